@@ -1,0 +1,1 @@
+"""Batched arithmetic on small matrices. Nothing here knows of manifolds."""

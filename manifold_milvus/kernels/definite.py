@@ -1,0 +1,113 @@
+"""Logarithms of one positive-definite matrix relative to another.
+
+Whitening the difference, L⁻¹(Y − X)L⁻ᴴ with X = LLᴴ, keeps tiny distances accurate. It loses
+eigenvalues far below the largest, so those pairs are redone from the singular values of L⁻¹·chol(Y).
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from manifold_milvus.arrays import Array, blocks, norms
+from manifold_milvus.errors import ConvergenceError
+from manifold_milvus.kernels.symmetric import adjoint, compose
+
+# A value this far below the largest keeps about eleven digits.
+TRUSTED_SPREAD = 1e5
+
+
+def are_definite(matrices: Array, margin: float) -> Array:
+    """Which matrices, scaled to a unit diagonal, have every eigenvalue above ``margin``."""
+    lowered = matrices * (1 - margin * np.eye(matrices.shape[-1]))
+    try:
+        np.linalg.cholesky(lowered)
+    except np.linalg.LinAlgError:
+        cholesky = lapack.get_lapack_funcs("potrf", (lowered,))
+        return np.array([cholesky(matrix, lower=True)[1] == 0 for matrix in lowered])
+    return np.ones(len(matrices), bool)
+
+
+def inverse_cholesky(matrices: Array) -> Array:
+    factors = np.linalg.cholesky(matrices)
+    # Rows of unit length keep the pivoting independent of each channel's unit.
+    lengths = norms(factors)
+    return np.asarray(np.linalg.inv(factors / lengths[..., :, None]) / lengths[..., None, :])
+
+
+def symmetric_frame(matrix: Array) -> tuple[Array, Array]:
+    """X^½ and X^−½ of one matrix, accurate when channels differ in scale."""
+    factor = np.linalg.cholesky(matrix)
+    left, values, right = np.linalg.svd(factor)
+    if values[0] > TRUSTED_SPREAD * values[-1]:
+        left, _, right = _jacobi_svd(factor)
+    rotation = left @ right
+    return factor @ adjoint(rotation), rotation @ inverse_cholesky(matrix)
+
+
+def relative_logs(base: Array, matrices: Array) -> Array:
+    """log(B^−½ X B^−½) for one base B and a stack of X."""
+    _, whitener = symmetric_frame(base)
+    shifts, vectors = np.linalg.eigh(whitener @ (matrices - base) @ adjoint(whitener))
+    logs = compose(vectors, _log1p(shifts))
+    if (redo := _untrusted(shifts)).any():
+        logs[redo] = gram_logs(whitener @ np.linalg.cholesky(matrices[redo]))
+    return logs
+
+
+def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+    """‖log eig(X⁻¹Y)‖ for the pairs ``x[x_rows]``, ``y[y_rows]``."""
+    result = np.empty(len(x_rows))
+    for block in blocks(len(result), x[:1].size):
+        rows, columns = x_rows[block], y_rows[block]
+        shifts = _relative_shifts(x, rows, y, columns)
+        result[block] = norms(_log1p(shifts))
+        if (redo := _untrusted(shifts)).any():
+            factors = inverse_cholesky(x[rows[redo]]) @ np.linalg.cholesky(y[columns[redo]])
+            result[block][redo] = norms(gram_logs(factors), (-2, -1))
+    return result
+
+
+def _relative_shifts(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+    """eig(X⁻¹Y) − 1."""
+    distinct, position = np.unique(x_rows, return_inverse=True)
+    whiteners = inverse_cholesky(x[distinct])[position]
+    return np.asarray(np.linalg.eigvalsh(whiteners @ (y[y_rows] - x[x_rows]) @ adjoint(whiteners)))
+
+
+def _untrusted(shifts: Array) -> Array:
+    low, high = shifts.min(axis=-1), shifts.max(axis=-1)
+    return np.asarray(~((1 + low) * TRUSTED_SPREAD > np.maximum(1 + high, 1)))
+
+
+def _log1p(shifts: Array) -> Array:
+    # The floor only touches rows that are about to be redone.
+    return np.asarray(np.log1p(np.maximum(shifts, 0.5 / TRUSTED_SPREAD - 1)))
+
+
+def gram_logs(factors: Array) -> Array:
+    """log(FFᴴ) for a stack of F."""
+    left, values, _ = np.linalg.svd(factors)
+    graded = values[:, 0] > TRUSTED_SPREAD * values[:, -1]
+    logs = compose(left, 2 * np.log(np.where(graded[:, None], 1.0, values)))
+    for row in np.flatnonzero(graded):
+        vectors, singular, _ = _jacobi_svd(factors[row])
+        logs[row] = compose(vectors, 2 * np.log(singular))
+    return logs
+
+
+def _jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """U, σ, Vᴴ with small relative error in every σ, however rows and columns are scaled.
+
+    SciPy wraps the real routine only. A complex matrix goes through its real form, and each
+    singular triple then comes back twice at half weight, which leaves U·f(σ)·Vᴴ unchanged.
+    """
+    if np.iscomplexobj(matrix):
+        n = len(matrix)
+        left, values, right = _jacobi_svd(
+            np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
+        )
+        half = 0.5**0.5
+        return (left[:n] + 1j * left[n:]) * half, values, (right[:, :n] - 1j * right[:, n:]) * half
+    values, left, right, work, _, failure = lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
+    if failure:
+        raise ConvergenceError(f"the Jacobi SVD failed (LAPACK code {failure})")
+    return left, values * (work[0] / work[1]), right.T

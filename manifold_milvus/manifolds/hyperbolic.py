@@ -1,0 +1,80 @@
+"""Hyperbolic space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import PositiveInt
+
+from manifold_milvus.arrays import Array, norms
+from manifold_milvus.manifolds.checked import CheckedManifold
+from manifold_milvus.manifolds.geometry import Geometry
+from manifold_milvus.manifolds.sphere import with_lengths
+from manifold_milvus.manifolds.validation import refuse
+
+
+def _depth(x: Array) -> Array:
+    """1 − ‖x‖²."""
+    radius = norms(x)
+    return np.asarray((1 - radius) * (1 + radius))
+
+
+@dataclass(frozen=True)
+class PoincareBall(Geometry):
+    n: int
+
+    @property
+    def dim(self) -> int:
+        return self.n
+
+    def origin(self) -> Array:
+        return np.zeros(self.n)
+
+    def log(self, base: Array, x: Array) -> Array:
+        # The direction of the Möbius sum (−base) ⊕ x, written so that nothing cancels.
+        step = x - base
+        directions = _depth(base) * step - np.sum(step**2, axis=-1, keepdims=True) * base
+        return with_lengths(directions, self.distance(base, x))
+
+    def exp(self, base: Array, coords: Array) -> Array:
+        step = with_lengths(coords, np.tanh(norms(coords) / 2))
+        total = base + step
+        squared = np.sum(total**2, axis=-1, keepdims=True)
+        depths = _depth(base) * _depth(step)[:, None]
+        return np.asarray((_depth(base) * total + squared * base) / (depths + squared))
+
+    def distance(self, x: Array, y: Array) -> Array:
+        return np.asarray(2 * np.arcsinh(norms(x - y) / np.sqrt(_depth(x) * _depth(y))))
+
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        return distance
+
+    def rounding(self, base: Array) -> float:
+        return 1e-11 + 16 * float(np.finfo(float).eps / _depth(base))
+
+
+class Hyperbolic(CheckedManifold):
+    """Points of the Poincaré ball in ℝⁿ, with curvature −1.
+
+    d(x, y) = 2·asinh(‖x − y‖ / √((1 − ‖x‖²)(1 − ‖y‖²))).
+    """
+
+    kind = "hyperbolic"
+    n: PositiveInt
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.n,)
+
+    @property
+    def geometry(self) -> Geometry:
+        return PoincareBall(self.n)
+
+    def check(self, points: Array, rounding: float) -> None:
+        radii = norms(points)
+        refuse(
+            radii >= 1,
+            lambda row: (
+                f"has norm {radii[row]:.17g}, outside the open unit ball; "
+                "convert hyperboloid coordinates with x[1:] / (1 + x[0])"
+            ),
+        )

@@ -1,0 +1,95 @@
+"""Directions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from manifold_milvus.arrays import Array, norms
+from manifold_milvus.kernels.frames import Complement
+from manifold_milvus.manifolds.checked import CheckedManifold
+from manifold_milvus.manifolds.geometry import Geometry, curved_search_radius
+from manifold_milvus.manifolds.validation import refuse
+
+
+def unit_vectors(vectors: Array) -> Array:
+    # Scaling first keeps the squares of tiny entries from underflowing.
+    scaled = vectors / np.abs(vectors).max(axis=-1, keepdims=True)
+    return np.asarray(scaled / norms(scaled)[..., None])
+
+
+def arcs(x: Array, y: Array) -> Array:
+    """Angles between unit vectors, accurate near 0 and near π."""
+    return np.asarray(2 * np.arctan2(norms(x - y), norms(x + y)))
+
+
+def chords(angles: Array) -> Array:
+    return np.asarray(2 * np.sin(np.minimum(angles, np.pi) / 2))
+
+
+def with_lengths(vectors: Array, lengths: Array) -> Array:
+    """Each vector at the given length. A zero vector, as at an antipode, takes the first axis."""
+    directions = vectors.copy()
+    directions[..., 0] += ~vectors.any(axis=-1)
+    return np.asarray(unit_vectors(directions) * lengths[..., None])
+
+
+def great_circle_log(base: Array, tangents: Complement, x: Array) -> Array:
+    return with_lengths(tangents.coordinates((x - base).T).T, arcs(base, x))
+
+
+def great_circle_exp(base: Array, tangents: Complement, coords: Array) -> Array:
+    angles = norms(coords)[:, None]
+    moved = np.cos(angles) * base + np.sinc(angles / np.pi) * tangents.vectors(coords.T).T
+    return unit_vectors(moved)
+
+
+@dataclass(frozen=True)
+class Round(Geometry):
+    n: int
+
+    @property
+    def dim(self) -> int:
+        return self.n - 1
+
+    def origin(self) -> Array:
+        return np.eye(1, self.n).ravel()
+
+    def log(self, base: Array, x: Array) -> Array:
+        return great_circle_log(base, Complement(base[:, None]), x)
+
+    def exp(self, base: Array, coords: Array) -> Array:
+        return great_circle_exp(base, Complement(base[:, None]), coords)
+
+    def distance(self, x: Array, y: Array) -> Array:
+        return arcs(x, y)
+
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        return curved_search_radius(distance, query_norm, 1, np.pi)
+
+    def vector_names(self) -> tuple[str, ...]:
+        return ("log", "point")
+
+    def embedding_radius(self, distance: Array) -> Array:
+        return chords(distance)
+
+
+class Sphere(CheckedManifold):
+    """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
+
+    kind = "sphere"
+    n: int = Field(ge=2)
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.n,)
+
+    @property
+    def geometry(self) -> Geometry:
+        return Round(self.n)
+
+    def check(self, points: Array, rounding: float) -> None:
+        refuse(~points.any(axis=-1), "is the zero vector, which has no direction; drop that row")
+
+    def canonical(self, points: Array) -> Array:
+        return unit_vectors(points)

@@ -1,0 +1,84 @@
+"""Turning what users pass into stacks of numbers, with errors that name the row."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.errors import InvalidInputError, InvalidPointError
+
+# Products of two entries must stay inside float64.
+LARGEST_ENTRY = 1e100
+# How far symmetry or orthonormality may be off: a long computation in float32 stays within it.
+SLOPPINESS = 1e-4
+
+
+def refuse(bad: Array, problem: str | Callable[[int], str]) -> None:
+    """Raise ``InvalidPointError`` for the first row marked in ``bad``, if there is one."""
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise InvalidPointError(row, problem if isinstance(problem, str) else problem(row))
+
+
+def as_numbers(values: ArrayLike, point_shape: tuple[int, ...] = ()) -> Array:
+    if np.ma.is_masked(values):
+        values = np.ma.filled(values * 1.0, np.nan)  # type: ignore[operator]
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = np.asarray(array.tolist())
+    except ValueError as error:
+        _name_odd_row(list(values), point_shape)  # type: ignore[arg-type]
+        raise InvalidInputError(f"the points do not form an array: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise InvalidInputError(f"points must be numbers, but these have the type {array.dtype}")
+    return array
+
+
+def _name_odd_row(rows: Sequence[ArrayLike], point_shape: tuple[int, ...]) -> None:
+    for index, row in enumerate(rows):
+        shape = np.asarray(row, dtype=object).shape
+        if shape != point_shape:
+            raise InvalidPointError(index, f"has shape {shape}; each point needs {point_shape}")
+
+
+def as_stack(points: ArrayLike, point_shape: tuple[int, ...], dtype: type) -> Array:
+    """One point or a stack of them as a stack, still in the precision in which it came."""
+    array = as_numbers(points, point_shape)
+    if array.shape in (point_shape, (0,)):
+        array = array.reshape(-1, *point_shape)
+    if array.shape[1:] != point_shape:
+        stack_shape = f"(N, {', '.join(map(str, point_shape))})"
+        problem = f"expected one point of shape {point_shape} or a stack {stack_shape}"
+        hint = ""
+        if array.shape[:-1] == point_shape:
+            hint = ". If the last axis counts the points, as in MATLAB, pass np.moveaxis(X, -1, 0)"
+        raise InvalidInputError(f"{problem}, got {array.shape}{hint}")
+    if np.iscomplexobj(array) and not np.issubdtype(dtype, np.complexfloating):
+        refuse(
+            _any_entry(array.imag != 0),
+            "has an imaginary part, and this manifold is real; use HPD for Hermitian matrices",
+        )
+        return array.real
+    return array
+
+
+def input_rounding(points: Array) -> float:
+    precision = points.dtype if points.dtype.kind in "fc" else np.dtype(float)
+    return max(float(np.finfo(precision).eps), float(np.finfo(float).eps))
+
+
+def check_finite(points: Array) -> None:
+    numbers = points.view(float)
+    if numbers.min() > -LARGEST_ENTRY and numbers.max() < LARGEST_ENTRY:
+        return
+    refuse(_any_entry(~np.isfinite(numbers)), "holds NaN or infinity; mend or drop that row")
+    refuse(
+        _any_entry(np.abs(numbers) >= LARGEST_ENTRY),
+        f"has an entry above {LARGEST_ENTRY:g}; rescale the data",
+    )
+
+
+def _any_entry(mask: Array) -> Array:
+    return np.asarray(mask.any(axis=tuple(range(1, mask.ndim))))
