@@ -1,0 +1,1 @@
+"""Certified search over any source of candidates. Nothing here does I/O."""

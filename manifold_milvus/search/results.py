@@ -1,0 +1,124 @@
+"""What a search returns."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.search.leaders import Neighbours, ranks_within
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Hit = dict[str, Any]
+
+
+class SearchResults(list[list[Hit]]):
+    """A list of hits for each query, best first, in ``MilvusClient``'s shape.
+
+    A hit is ``{"id", "distance", "entity"}``; spectral hits have ``"score"`` for ``"distance"``.
+    ``ids`` and ``distances`` (or ``scores``) hold one row a query: a 2-D array when all queries
+    have as many hits, and otherwise an array of arrays. ``certified`` says for each query whether
+    its answer is proved exact, and ``n_geodesics`` how many distances were computed for it.
+    """
+
+    def __init__(
+        self,
+        neighbours: Neighbours,
+        entities: Sequence[dict[str, Any]] | None = None,
+        measure: str = "distance",
+    ) -> None:
+        self._neighbours, self._measure = neighbours, measure
+        self.certified: Array = neighbours.certified
+        self.n_geodesics: Array = neighbours.n_geodesics
+        ids, values = neighbours.ids.tolist(), neighbours.values.tolist()
+        hits = [
+            {"id": id_, measure: value, "entity": entity}
+            for id_, value, entity in zip(ids, values, entities or ({} for _ in ids), strict=True)
+        ]
+        super().__init__(hits[start:stop] for start, stop in self._bounds())
+
+    @property
+    def ids(self) -> Array:
+        return self._rows(self._neighbours.ids)
+
+    @property
+    def distances(self) -> Array:
+        return self._values("distance")
+
+    @property
+    def scores(self) -> Array:
+        return self._values("score")
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """One line a hit. An output field named like one of the columns gets the prefix "entity."."""
+        import pandas as pd
+
+        owners = self._neighbours.owners
+        columns = {
+            "query": owners,
+            "rank": ranks_within(owners),
+            "id": self._neighbours.ids,
+            self._measure: self._neighbours.values,
+            "certified": self.certified[owners],
+        }
+        fields = pd.DataFrame([hit["entity"] for hits in self for hit in hits])
+        fields = fields.rename(columns={name: f"entity.{name}" for name in columns})
+        return pd.concat([pd.DataFrame(columns), fields], axis=1)
+
+    def vote(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
+        """The commonest value of an output field among the hits (Turaga and Chellappa, section 5.1).
+
+        With ``groups``, one label a query, each group of queries votes apart and the result maps
+        group to winner. A tie goes to the value with the best hit; no hits give None.
+        """
+        labels = [None] * len(self) if groups is None else np.asarray(groups, object).tolist()
+        if len(labels) != len(self):
+            raise InvalidInputError(f"there are {len(labels)} groups for {len(self)} queries")
+        ballots: dict[Hashable, list[Hit]] = {} if groups is not None else {None: []}
+        for label, hits in zip(labels, self, strict=True):
+            ballots.setdefault(label, []).extend(hits)
+        winners = {label: self._winner(field, hits) for label, hits in ballots.items()}
+        return winners[None] if groups is None else winners
+
+    def __repr__(self) -> str:
+        return f"{self._summary()}\n{self._preview().to_string(index=False, max_rows=20)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self._summary()}</p>{self._preview().to_html(index=False, max_rows=20)}"
+
+    def _winner(self, field: str, hits: list[Hit]) -> Any:
+        best_first = sorted(
+            hits, key=lambda hit: hit[self._measure], reverse=self._measure == "score"
+        )
+        votes = Counter(hit["entity"][field] for hit in best_first if field in hit["entity"])
+        if hits and not votes:
+            raise InvalidInputError(f"no hit has {field!r}; search with output_fields=[{field!r}]")
+        return votes.most_common(1)[0][0] if votes else None
+
+    def _summary(self) -> str:
+        return (
+            f"SearchResults: {len(self)} queries, {len(self._neighbours.ids)} hits, "
+            f"{self.certified.sum()} certified, {self.n_geodesics.sum()} geodesics"
+        )
+
+    def _preview(self) -> "pd.DataFrame":
+        return self.to_dataframe().drop(columns="point", errors="ignore")
+
+    def _values(self, measure: str) -> Array:
+        if measure != self._measure:
+            raise AttributeError(f"these hits have {self._measure}s: use .{self._measure}s")
+        return self._rows(self._neighbours.values)
+
+    def _bounds(self) -> "pairwise[tuple[int, int]]":
+        return pairwise([0, *np.cumsum(self._neighbours.counts).tolist()])
+
+    def _rows(self, values: Array) -> Array:
+        counts = self._neighbours.counts
+        if (counts == counts[:1]).all():
+            return values.reshape(len(counts), counts.max(initial=0))
+        return np.fromiter((values[start:stop] for start, stop in self._bounds()), object)
