@@ -1,0 +1,67 @@
+"""Exact geodesic nearest-neighbour search in Milvus."""
+
+import logging
+from importlib.metadata import version
+
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import (
+    CollectionBusyError,
+    CollectionError,
+    CollectionExistsError,
+    CollectionNotFoundError,
+    ConvergenceError,
+    DuplicateIdError,
+    InvalidInputError,
+    InvalidPointError,
+    ManifoldMilvusError,
+    PartialWriteError,
+    SpecError,
+    StoreError,
+)
+from manifold_milvus.manifolds import (
+    HPD,
+    SPD,
+    Euclidean,
+    Grassmann,
+    Hyperbolic,
+    Kendall,
+    Manifold,
+    Sphere,
+    Stiefel,
+    cumulative_mean,
+    karcher_mean,
+)
+from manifold_milvus.search.results import SearchResults
+from manifold_milvus.search.snapshot import Snapshot
+
+__version__ = version("manifold-milvus")
+__all__ = [
+    "HPD",
+    "SPD",
+    "CollectionBusyError",
+    "CollectionError",
+    "CollectionExistsError",
+    "CollectionNotFoundError",
+    "ConvergenceError",
+    "DuplicateIdError",
+    "Euclidean",
+    "Grassmann",
+    "Hyperbolic",
+    "InvalidInputError",
+    "InvalidPointError",
+    "Kendall",
+    "Manifold",
+    "ManifoldClient",
+    "ManifoldMilvusError",
+    "PartialWriteError",
+    "SearchResults",
+    "Snapshot",
+    "SpecError",
+    "Sphere",
+    "Stiefel",
+    "StoreError",
+    "cumulative_mean",
+    "karcher_mean",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,0 +1,1 @@
+"""The client's verbs: search and spectral ranking joined to the store."""

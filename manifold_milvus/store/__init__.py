@@ -1,0 +1,1 @@
+"""The only importer of pymilvus: schema, codec, stored spec, and each engine's quirks."""

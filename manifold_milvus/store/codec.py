@@ -1,0 +1,43 @@
+"""Arrays as base64 text: bit-exact, and the fastest form to fetch from either engine."""
+
+from binascii import Error, a2b_base64, b2a_base64
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
+
+LONGEST_TEXT = 65_535
+# A multiple of three doubles needs no padding, so the texts of a split point simply join.
+DOUBLES_PER_FIELD = 6_141
+
+
+class _Checked(str):
+    """Text that is known to be fine. pymilvus would check it one character at a time."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+
+def encode(values: Array) -> str:
+    return _Checked(b2a_base64(values.tobytes(), newline=False), "ascii")
+
+
+def decode(text: str, dtype: str) -> Array:
+    return np.frombuffer(a2b_base64(text), dtype)
+
+
+def decode_rows(texts: Sequence[str], width: int) -> Array:
+    """One row of doubles a text. A text of the wrong length, or not base64, gives NaNs."""
+    damaged = np.full(width, np.nan, "<f8").tobytes()
+
+    def read(text: str) -> bytes:
+        try:
+            data = a2b_base64(text)
+        except (Error, ValueError):
+            return damaged
+        return data if len(data) == len(damaged) else damaged
+
+    return np.frombuffer(b"".join(map(read, texts)), "<f8").reshape(len(texts), width)

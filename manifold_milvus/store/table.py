@@ -1,0 +1,107 @@
+"""Reads from any Milvus collection, split so that each stays under the engine's limits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.store.connection import (
+    LARGEST_REPLY_BYTES,
+    MESSAGE_BYTES,
+    MOST_ROWS,
+    Connection,
+)
+from manifold_milvus.store.filters import all_of, literal, one_of
+
+Row = dict[str, Any]
+# Lite searches unflushed rows several times more slowly, so writers flush at this many.
+UNFLUSHED_ROWS = 1000
+
+
+def rows_per_reply(row_bytes: int) -> int:
+    return int(np.clip(LARGEST_REPLY_BYTES // row_bytes, 1, MOST_ROWS))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a collection that pass ``filter`` and lie in ``partitions``."""
+
+    connection: Connection
+    name: str
+    key: str = "id"
+    filter: str = ""
+    partitions: Sequence[str] | None = None
+
+    def query(self, condition: str, fields: Sequence[str], **options: Any) -> list[Row]:
+        found = self.connection.read(
+            "query",
+            self.name,
+            filter=all_of(self.filter, condition),
+            output_fields=list(fields),
+            partition_names=self.partitions,
+            **options,
+        )
+        return list(found)
+
+    def count(self, condition: str = "") -> int:
+        return int(self.query(condition, ["count(*)"])[0]["count(*)"])
+
+    def id_pages(self, condition: str = "") -> Iterator[list[Id]]:
+        """The matching ids in ascending order."""
+        if self.connection.is_lite:
+            # Lite walks every row for each request and limits no reply, so one request is best.
+            rows = self.query(condition, [self.key], limit=2**31 - 1)
+            ids = sorted(row[self.key] for row in rows)
+            yield from (ids[page] for page in spans(len(ids), MOST_ROWS))
+            return
+        after = ""
+        while rows := self.query(all_of(condition, after), [self.key], limit=MOST_ROWS):
+            ids = sorted(row[self.key] for row in rows)
+            yield ids
+            after = f"{self.key} > {literal(ids[-1])}"
+
+    def fetch(self, ids: Sequence[Id], fields: Sequence[str], row_bytes: int) -> list[Row]:
+        """The rows that exist, in the order of ``ids``."""
+        found: dict[Id, Row] = {}
+        for part in spans(len(ids), rows_per_reply(row_bytes)):
+            rows = self.query(one_of(self.key, ids[part]), fields)
+            found.update((row[self.key], row) for row in rows)
+        return [found[id_] for id_ in ids if id_ in found]
+
+    def search(
+        self,
+        field: str,
+        vectors: Array,
+        count: int,
+        params: dict[str, Any],
+        fields: Sequence[str] = (),
+        hit_bytes: int = 1024,
+    ) -> Iterator[Any]:
+        """pymilvus's hits for each vector."""
+        step = min(
+            MOST_ROWS,
+            MESSAGE_BYTES // (4 * vectors.shape[1]),
+            LARGEST_REPLY_BYTES // (count * hit_bytes),
+            self._queries_that_fit_lite(vectors.shape[1], params["metric_type"]),
+        )
+        for part in spans(len(vectors), step):
+            yield from self.connection.read(
+                "search",
+                self.name,
+                list(vectors[part]),
+                anns_field=field,
+                limit=count,
+                filter=self.filter,
+                partition_names=self.partitions,
+                search_params=params,
+                # Lite returns every field unless one is named.
+                output_fields=list(fields) or [self.key],
+            )
+
+    def _queries_that_fit_lite(self, dim: int, metric: str) -> int:
+        """Lite scores a request in one array: queries × rows, times dim for unflushed L2 rows."""
+        if not self.connection.is_lite:
+            return MOST_ROWS
+        return min(512, 2**26 // (UNFLUSHED_ROWS * dim)) if metric == "L2" else 512
