@@ -3,6 +3,7 @@
 import logging
 from importlib.metadata import version
 
+from manifold_milvus.adapters.report import embedding_report
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     CollectionBusyError,
@@ -21,6 +22,7 @@ from manifold_milvus.errors import (
 from manifold_milvus.manifolds import (
     HPD,
     SPD,
+    Elastic,
     Euclidean,
     Grassmann,
     Hyperbolic,
@@ -44,6 +46,7 @@ __all__ = [
     "CollectionNotFoundError",
     "ConvergenceError",
     "DuplicateIdError",
+    "Elastic",
     "Euclidean",
     "Grassmann",
     "Hyperbolic",
@@ -61,6 +64,7 @@ __all__ = [
     "Stiefel",
     "StoreError",
     "cumulative_mean",
+    "embedding_report",
     "karcher_mean",
 ]
 

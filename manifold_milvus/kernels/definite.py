@@ -30,26 +30,28 @@ def inverse_cholesky(matrices: Array) -> Array:
     factors = np.linalg.cholesky(matrices)
     # Rows of unit length keep the pivoting independent of each channel's unit.
     lengths = norms(factors)
-    return np.asarray(np.linalg.inv(factors / lengths[..., :, None]) / lengths[..., None, :])
+    return np.tril(np.linalg.inv(factors / lengths[..., :, None])) / lengths[..., None, :]
 
 
-def symmetric_frame(matrix: Array) -> tuple[Array, Array]:
-    """X^½ and X^−½ of one matrix, accurate when channels differ in scale."""
+def cholesky_frame(matrix: Array) -> tuple[Array, Array]:
+    """L and the unitary Q with X^½ = L·Qᴴ, for one matrix whose channels may differ in scale."""
     factor = np.linalg.cholesky(matrix)
     left, values, right = np.linalg.svd(factor)
     if values[0] > TRUSTED_SPREAD * values[-1]:
         left, _, right = _jacobi_svd(factor)
-    rotation = left @ right
-    return factor @ adjoint(rotation), rotation @ inverse_cholesky(matrix)
+    return factor, left @ right
 
 
 def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
-    _, whitener = symmetric_frame(base)
+    (_, rotation), triangular = cholesky_frame(base), inverse_cholesky(base)
+    whitener = rotation @ triangular
     shifts, vectors = np.linalg.eigh(whitener @ (matrices - base) @ adjoint(whitener))
     logs = compose(vectors, _log1p(shifts))
     if (redo := _untrusted(shifts)).any():
-        logs[redo] = gram_logs(whitener @ np.linalg.cholesky(matrices[redo]))
+        # Rotating first would mix rows of very different size.
+        factors = triangular @ np.linalg.cholesky(matrices[redo])
+        logs[redo] = rotation @ gram_logs(factors) @ adjoint(rotation)
     return logs
 
 

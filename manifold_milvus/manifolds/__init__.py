@@ -1,6 +1,7 @@
 """Pure geometry: the spaces, their distances and their means."""
 
 from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.elastic import Elastic
 from manifold_milvus.manifolds.euclidean import Euclidean
 from manifold_milvus.manifolds.geometry import curved_search_radius
 from manifold_milvus.manifolds.grassmann import Grassmann
@@ -15,6 +16,7 @@ from manifold_milvus.manifolds.validation import refuse
 __all__ = [
     "HPD",
     "SPD",
+    "Elastic",
     "Euclidean",
     "Grassmann",
     "Hyperbolic",

@@ -61,7 +61,7 @@ class SPD(CheckedManifold):
             stack = as_stack(sample, self.point_shape, self.dtype).astype(self.dtype)
             usable = stack[(np.abs(stack) < LARGEST_ENTRY).all(axis=(-2, -1))]
             # A Cholesky factor depends on the basis, and a range has no basis of its own.
-            if self.shrinkage or self.shared_range or self.metric == "logchol" or not len(usable):
+            if self.shrinkage or self.shared_range or self.metric == "logchol" or len(usable) < 2:
                 raise
             for shared in SharedRange.candidates(usable):
                 narrowed = self.model_copy(update={"shared_range": shared})

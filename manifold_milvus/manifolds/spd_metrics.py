@@ -48,7 +48,8 @@ class AffineInvariant(MatrixMetric):
         return to_triangle(definite.relative_logs(base, x))
 
     def exp(self, base: Array, coords: Array) -> Array:
-        root, _ = definite.symmetric_frame(base)
+        factor, rotation = definite.cholesky_frame(base)
+        root = factor @ adjoint(rotation)
         factors = root @ matrix_function(from_triangle(coords, self.n) / 2, np.exp)
         return symmetrize(factors @ adjoint(factors))
 
