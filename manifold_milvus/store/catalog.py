@@ -214,7 +214,7 @@ def create_physical(connection: Connection, name: str, spec: Spec) -> None:
     connection.call("create_partition", name, SPEC_PARTITION)
     rows = layout.spec_rows(parts)
     for part in spans(len(rows), MESSAGE_BYTES // (codec.LONGEST_TEXT + 4 * layout.vector_dim)):
-        connection.call("upsert", name, rows[part], partition_name=SPEC_PARTITION)
+        Table(connection, name).put(rows[part], SPEC_PARTITION)
     spec.index.create(connection, name, layout.fields.vector, spec.metric)
 
 

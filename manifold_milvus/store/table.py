@@ -1,7 +1,7 @@
-"""Reads from any Milvus collection, split so that each stays under the engine's limits."""
+"""Requests to any Milvus collection, split so that each stays under the engine's limits."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,24 @@ class Table:
                 # Lite returns every field unless one is named.
                 output_fields=list(fields) or [self.key],
             )
+
+    def put(self, rows: list[Row], partition: str = "") -> None:
+        """Store rows in one request, replacing any with the same key whole.
+
+        A server's insert would store a row twice when pymilvus repeats a request whose answer was
+        lost, or when two processes race for a key. Lite's upsert would keep the old row's fields.
+        """
+        verb = "insert" if self.connection.is_lite else "upsert"
+        self.connection.call(verb, self.name, rows, partition_name=partition)
+
+    def delete(self, ids: Sequence[Id], partition: str | None = None) -> None:
+        for part in spans(len(ids), MOST_ROWS):
+            condition = one_of(self.key, ids[part])
+            self.connection.call("delete", self.name, filter=condition, partition_name=partition)
+        if ids:
+            # A session on Milvus 2.3 does not wait for its own deletes; one strong read does.
+            strong = replace(self, connection=self.connection.using(consistency_level="Strong"))
+            strong.query(one_of(self.key, ids[:1]), [self.key])
 
     def _queries_that_fit_lite(self, dim: int, metric: str) -> int:
         """Lite scores a request in one array: queries × rows, times dim for unflushed L2 rows."""

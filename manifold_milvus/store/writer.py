@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import (
     CollectionBusyError,
     DuplicateIdError,
@@ -17,10 +17,9 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.progress import progress
-from manifold_milvus.records import ID, Batch
+from manifold_milvus.records import Batch
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
-from manifold_milvus.store.connection import MESSAGE_BYTES, MOST_ROWS
-from manifold_milvus.store.filters import one_of
+from manifold_milvus.store.connection import MESSAGE_BYTES
 from manifold_milvus.store.layout import DEFAULT_PARTITION, Fields, StaleError
 from manifold_milvus.store.table import UNFLUSHED_ROWS
 
@@ -58,11 +57,7 @@ class Writer:
                 self.delete([id_ for id_ in homes if homes[id_] == home], home)
 
     def put(self, batch: Batch, partitions: Sequence[str]) -> None:
-        """Write each row into its partition.
-
-        Milvus's upsert serves inserts too: when pymilvus repeats a request whose answer was lost,
-        or two processes race for an id, its insert would store the row twice.
-        """
+        """Write each row into its partition."""
         if named := set(partitions) - {DEFAULT_PARTITION}:
             self._collection.require_partitions(sorted(named))
         stored: list[Id] = []
@@ -71,9 +66,7 @@ class Writer:
                 part = batch.take(rows)
                 request = self._collection.layout.rows(part, partition)
                 try:
-                    self._connection.call(
-                        "upsert", self._collection.name, request, partition_name=partition
-                    )
+                    self._collection.table().put(request, partition)
                     self.confirm()
                 except (StoreError, CollectionBusyError) as error:
                     raise PartialWriteError(str(error), stored, part.ids.tolist()) from error
@@ -82,11 +75,7 @@ class Writer:
         self._collection.habits.unflushed_rows += len(batch)
 
     def delete(self, ids: Sequence[Id], partition: str | None = None) -> None:
-        for part in spans(len(ids), MOST_ROWS):
-            condition = one_of(ID, ids[part])
-            self._connection.call(
-                "delete", self._collection.name, filter=condition, partition_name=partition
-            )
+        self._collection.table().delete(ids, partition)
         self.confirm()
 
     def confirm(self) -> None:
