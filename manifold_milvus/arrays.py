@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from manifold_milvus.errors import InvalidInputError
 
 Array = NDArray[Any]
 Id = int | str
@@ -42,6 +44,16 @@ class FrozenModel(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
     )
+
+    @classmethod
+    def checked(cls, **fields: Any) -> Self:
+        """Build from users' arguments, with a one-line error for a bad one."""
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            subject = f"{first['loc'][0]}={first['input']!r:.60}: " if first["loc"] else ""
+            raise InvalidInputError(f"{subject}{first['msg']}") from None
 
 
 class PackedArray(FrozenModel):

@@ -11,10 +11,11 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records import Metadata, Projection
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.snapshot import Snapshot
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.source import Goal, whole_number
 from manifold_milvus.service import lifecycle, reads, writes
 from manifold_milvus.service.request import FilterParams, Filters, SearchRequest
-from manifold_milvus.store import catalog, writer
+from manifold_milvus.service.spectral import build, regions
+from manifold_milvus.store import catalog
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.connection import DEFAULT_TIMEOUT, Connection
 from manifold_milvus.store.filters import fill
@@ -73,7 +74,7 @@ class ManifoldClient:
         "IVF_FLAT", "AUTOINDEX" and "LSH" trade the proof for speed.
         """
         connection = self._connection.using(timeout)
-        self._catalog.require_free(connection, collection_name)
+        catalog.require_free(connection, collection_name)
         spec = lifecycle.plan(
             connection,
             manifold,
@@ -108,6 +109,10 @@ class ManifoldClient:
         """Drop a collection of ours, if it exists, with its spectral embeddings."""
         lifecycle.drop(self._connection.using(timeout), collection_name)
         self._catalog.forget(collection_name)
+
+    def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
+        self._run(old_name, lambda c: lifecycle.rename(c, new_name), timeout)
+        self._catalog.forget(old_name)
 
     def create_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
@@ -184,7 +189,7 @@ class ManifoldClient:
 
     def flush(self, collection_name: str, timeout: float | None = None) -> None:
         """Seal recent rows so that they are indexed. Rows are stored and found without this."""
-        self._run(collection_name, writer.flush, timeout)
+        self._run(collection_name, Collection.flush, timeout)
 
     def search(
         self,
@@ -197,7 +202,7 @@ class ManifoldClient:
         ids: Any = None,
         radius: float | None = None,
         candidates: int | None = None,
-        rerank: Literal["geodesic"] = "geodesic",
+        rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
         filter_params: FilterParams = None,
         partition_names: Sequence[str] | None = None,
         search_params: Mapping[str, Any] | None = None,
@@ -209,11 +214,16 @@ class ManifoldClient:
         Queries are the points in ``data``, or the stored rows with ``ids``, each left out of its
         own result. ``limit`` is 10, or no limit when ``radius`` is given. ``candidates`` fixes
         the shortlist. ``filter`` and ``filter_params`` may each be a list with one a query.
+
+        After ``build_spectral``, ``rerank="spectral"`` ranks along the data's own graph and hits
+        carry a ``score``. "fsr" is the paper's unmodified ranking, and "diffusion" the slow, exact
+        one that both approximate.
         """
         request = SearchRequest(
             data,
             ids,
             Goal.of(limit, radius, candidates),
+            rerank,
             filter,
             filter_params,
             partition_names,
@@ -222,7 +232,67 @@ class ManifoldClient:
         )
         connection = self._connection.using(timeout, consistency_level)
         return self._catalog.run(
-            connection, collection_name, lambda c: reads.geodesic_search(c, request), recent=True
+            connection,
+            collection_name,
+            lambda c: reads.search(c, request),
+            recent=rerank == "geodesic",
+        )
+
+    def build_spectral(
+        self,
+        collection_name: str,
+        rank: int = 256,
+        *,
+        alpha: float = 0.99,
+        neighbours: int | None = None,
+        query_neighbours: int | None = None,
+        backbone: bool = True,
+        group_by: str | None = None,
+        pooling: Literal["sum", "gmp"] = "gmp",
+        index_type: Literal["FLAT", "IVF_FLAT"] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Embed every row for ``rerank="spectral"``, and return a report with a ``summary``.
+
+        The graph joins mutual ``neighbours`` (10 to 20, by size). ``group_by`` names the metadata
+        that makes rows the regions of an item, for ``search_items``. Searches and writes go on
+        meanwhile, and the previous build serves until this one is complete.
+        """
+        options = build.BuildOptions.checked(
+            rank=rank,
+            alpha=alpha,
+            neighbours=neighbours,
+            query_neighbours=query_neighbours,
+            backbone=backbone,
+            group_by=group_by,
+            pooling=pooling,
+            index_type=index_type,
+        )
+        self._run(collection_name, lambda c: build.build(c, options), timeout)
+        return dict(self.describe_collection(collection_name, timeout)["spectral"])
+
+    def search_items(
+        self,
+        collection_name: str,
+        data: Sequence[ArrayLike],
+        filter: str = "",
+        limit: int = 10,
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> SearchResults:
+        """Regional search: ``data`` holds a stack of descriptors for each query, and hits are items.
+
+        A hit's id is the item's ``group_by`` value. An item passes a filter if any of its rows does.
+        """
+        expression, count = fill(filter, filter_params), whole_number("limit", limit)
+        return self._run(
+            collection_name,
+            lambda c: regions.search_items(c, c.table(expression, partition_names), data, count),
+            timeout,
+            consistency_level,
         )
 
     def get(

@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks, norms
-from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.leaders import Leaders, Neighbours
 from manifold_milvus.search.source import UNLIMITED, Goal, RowSource
 
@@ -71,12 +70,7 @@ class CertifiedSearch:
         complete = np.zeros(len(self._norms), bool)
         everyone = np.arange(len(complete))
         if goal.candidates is not None:
-            if goal.candidates > longest:
-                raise InvalidInputError(
-                    f"candidates={goal.candidates} is above the engine's {longest}; "
-                    "leave it out, and the search widens as far as it must"
-                )
-            complete = self._try(everyone, min(goal.candidates + self._spare, longest))
+            complete = self._try(everyone, min(goal.shortlist(longest) + self._spare, longest))
             return self._leaders.neighbours(complete & self._source.exact)
 
         length = min(history.first_length(goal.limit) + self._spare, longest)

@@ -35,6 +35,14 @@ class Goal:
             limit = DEFAULT_LIMIT if radius is None else UNLIMITED
         return cls(limit, math.inf if radius is None else float(radius), candidates)
 
+    def shortlist(self, longest: int) -> int:
+        if self.candidates is None or self.candidates > longest:
+            raise InvalidInputError(
+                f"candidates={self.candidates} is above the engine's {longest}; "
+                "leave it out, and the search widens as far as it must"
+            )
+        return self.candidates
+
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not hasattr(value, "__index__") or value < least:

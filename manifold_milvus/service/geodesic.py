@@ -30,7 +30,7 @@ def nearest(
     hashes = collection.spec.hashes
     if hashes is None:
         search = CertifiedSearch(collection.adapter, rows, queries, goal, own)
-        return search.run(collection.habits.shortlists)
+        return search.run(collection.shortlists)
 
     if goal.candidates is not None:
         raise InvalidInputError("an LSH index takes its candidates from buckets; drop candidates=")

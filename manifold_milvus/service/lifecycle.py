@@ -1,7 +1,6 @@
 """Creating, describing and dropping collections and partitions."""
 
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,12 +9,16 @@ from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records import as_id_type
+from manifold_milvus.service import writes
+from manifold_milvus.service.spectral import build
 from manifold_milvus.store import catalog
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
 from manifold_milvus.store.connection import Connection
+from manifold_milvus.store.filters import one_of
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import DEFAULT_PARTITION, stored_width
+from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, stored_width
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.spectral import SpectralBuild, table_prefix
 from manifold_milvus.store.writer import writing
 
 
@@ -39,7 +42,7 @@ def plan(
 
 
 def describe(collection: Collection, name: str) -> dict[str, Any]:
-    spec = collection.spec
+    spec, count = collection.spec, collection.count()
     manifold = spec.adapter.manifold.to_spec()
     if manifold.get("shared_range"):
         manifold["shared_range"] = {"rank": manifold["shared_range"]["basis"]["shape"][1]}
@@ -48,7 +51,7 @@ def describe(collection: Collection, name: str) -> dict[str, Any]:
         "collection_name": name,
         "manifold": manifold,
         "point_shape": list(spec.adapter.manifold.point_shape),
-        "count": collection.count(),
+        "count": count,
         "id_type": spec.id_type,
         "partitions": collection.partitions(),
         "vector": spec.adapter.name,
@@ -59,6 +62,7 @@ def describe(collection: Collection, name: str) -> dict[str, Any]:
         "exact": collection.is_exact,
         "format": spec.format,
         "reindexing": bool(collection.properties.get(FROZEN_PROPERTY)),
+        "spectral": build.describe(collection, count),
     }
 
 
@@ -67,15 +71,24 @@ def drop(connection: Connection, name: str) -> None:
     if (place := catalog.find(connection, name)) is None:
         return
     description = connection.call("describe_collection", place)
-    catalog.require_fields(description, name)
+    fields = catalog.require_fields(description, name)
     if description["collection_name"] != place:
         raise InvalidInputError(
             f"{name!r} is an alias of {description['collection_name']!r}; drop that by its own name"
         )
     # The retired twin goes first, or it would take the name back.
     for role in ("retired", "new", "next"):
-        catalog.drop_helpers(connection, catalog.helper_prefix(role, name), keep=place)
+        catalog.drop_helpers(connection, catalog.helper_prefix(role, name), keep=place.__eq__)
     connection.call("drop_collection", place)
+    catalog.drop_helpers(connection, table_prefix(fields.checksum))
+    if built := SpectralBuild.in_service(description["properties"]):
+        catalog.drop_helpers(connection, built.table)
+
+
+def rename(collection: Collection, name: str) -> None:
+    catalog.require_free(collection.connection, name)
+    with writing(collection):
+        collection.connection.call("rename_collection", collection.name, name)
 
 
 def create_partition(collection: Collection, partition: str) -> None:
@@ -89,10 +102,11 @@ def create_partition(collection: Collection, partition: str) -> None:
 def drop_partition(collection: Collection, partition: str) -> None:
     if catalog.check_name(partition, "partition") == DEFAULT_PARTITION:
         raise InvalidInputError("the default partition cannot be dropped; delete its rows instead")
-    connection, latest = collection.connection, collection.strongly()
-    with writing(collection) as writer:
-        # Lite would otherwise bring back the older copies of rows that were moved here.
-        writer.delete(list(chain.from_iterable(latest.id_pages(latest.table("", [partition])))))
+    connection = collection.connection
+    with writing(collection):
+        # Rows go first, with their embeddings. Lite would also bring back older copies of any
+        # that were moved here.
+        writes.delete(collection, None, one_of(PARTITION, [partition]), partition)
         if not connection.is_lite:
             connection.call("release_partitions", collection.name, [partition])
         connection.call("drop_partition", collection.name, partition)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
 from manifold_milvus.records import ID, POINT, Projection, as_ids
 from manifold_milvus.search.certified import query_batches
@@ -16,6 +17,7 @@ from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.service import geodesic
 from manifold_milvus.service.request import SearchRequest
+from manifold_milvus.service.spectral.search import METHODS, RowRanker
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.table import Table
 
@@ -26,18 +28,20 @@ Ranker = Callable[[Table, Array, Array | None], Neighbours]
 _REPEATS = 3
 
 
-def geodesic_search(collection: Collection, request: SearchRequest) -> SearchResults:
-    def rank(table: Table, queries: Array, own: Array | None) -> Neighbours:
-        return geodesic.nearest(
-            collection, table, queries, request.goal, own, request.search_params
+def _ranker(collection: Collection, request: SearchRequest) -> Ranker:
+    if request.rerank in METHODS:
+        return RowRanker(collection, request.rerank, request.goal)
+    if request.rerank != "geodesic":
+        raise InvalidInputError(
+            f"rerank must be one of {('geodesic', *METHODS)}, not {request.rerank!r}"
         )
+    return lambda table, queries, own: geodesic.nearest(
+        collection, table, queries, request.goal, own, request.search_params
+    )
 
-    return search(collection, request, rank, "distance")
 
-
-def search(
-    collection: Collection, request: SearchRequest, rank: Ranker, measure: str
-) -> SearchResults:
+def search(collection: Collection, request: SearchRequest) -> SearchResults:
+    rank = _ranker(collection, request)
     queries, own = request.queries(collection)
     records: dict[Id, Record] = {}
     parts, order = [], [np.empty(0, int)]
@@ -67,7 +71,7 @@ def search(
     entities = None
     if request.projection:
         entities = [_entity(records[id_], request.projection) for id_ in found.ids.tolist()]
-    return SearchResults(found, entities, measure)
+    return SearchResults(found, entities, "score" if request.rerank in METHODS else "distance")
 
 
 def _entity(record: Record, projection: Projection) -> Record:

@@ -24,6 +24,7 @@ class SearchRequest:
     data: Any
     ids: Any
     goal: Goal
+    rerank: str
     filter: Filters
     filter_params: FilterParams
     partitions: Sequence[str] | None

@@ -6,7 +6,9 @@ from typing import Any
 from manifold_milvus.arrays import Id
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.records import Batch, Metadata, as_ids
+from manifold_milvus.service.spectral import updates
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.spectral import SpectralBuild
 from manifold_milvus.store.writer import writing
 
 
@@ -14,7 +16,7 @@ def insert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
 ) -> dict[str, Any]:
     batch, ids_given = Batch.of(collection.manifold, collection.spec.id_type, data, ids, metadata)
-    with writing(collection) as writer:
+    with writing(collection) as writer, updates.embedding(collection, writer, batch):
         writer.insert(batch, partition, check_ids=ids_given)
     return {"insert_count": len(batch), "ids": batch.ids.tolist()}
 
@@ -27,7 +29,7 @@ def upsert(
         raise InvalidInputError(
             "upsert needs the ids of the rows; use insert to have them generated"
         )
-    with writing(collection) as writer:
+    with writing(collection) as writer, updates.embedding(collection, writer, batch):
         writer.upsert(batch, partition)
     return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
 
@@ -44,4 +46,5 @@ def delete(collection: Collection, ids: Any, filter: str, partition: str | None)
         else:
             doomed = list(latest.existing(as_ids(ids, collection.spec.id_type).tolist(), table))
         writer.delete(doomed)
+        updates.remove(collection, SpectralBuild.in_service(writer.properties), doomed)
     return {"delete_count": len(doomed)}

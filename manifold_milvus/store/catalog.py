@@ -19,11 +19,13 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.records import RESERVED_PREFIX
+from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store import codec
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection, Habits
+from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
 from manifold_milvus.store.connection import MESSAGE_BYTES, Connection, UnreachableError
 from manifold_milvus.store.layout import SPEC_PARTITION, Fields, Layout, StaleError
 from manifold_milvus.store.spec import Spec, checksum
+from manifold_milvus.store.spectral import SpectralBuild
 from manifold_milvus.store.table import Table
 
 logger = logging.getLogger(__name__)
@@ -84,9 +86,8 @@ class Catalog:
                 # The input may only be wrong for the collection that had this name a moment ago.
                 before, collection = collection, self.open(connection, name)
                 if _identity(collection) == _identity(before) and not isinstance(error, StaleError):
-                    if not isinstance(error, StoreError) or connection.is_loaded(collection.name):
+                    if not isinstance(error, StoreError) or not _load_released(collection):
                         raise
-                    connection.load(collection.name)
                 logger.debug("%r changed during a call, which is repeated: %s", name, error)
         return work(collection)
 
@@ -109,10 +110,14 @@ class Catalog:
         location = locate(connection, name)
         description = connection.call("describe_collection", location)
         fields = require_fields(description, name)
-        if known and known.layout.fields == fields:
-            layout, habits = known.layout, known.habits
+        is_known = known is not None and known.layout.fields == fields
+        if known and is_known:
+            layout, shortlists = known.layout, known.shortlists
         else:
-            layout, habits = _read_layout(connection, location, fields, name), Habits()
+            layout, shortlists = (
+                _read_layout(connection, location, fields, name),
+                ShortlistHistory(),
+            )
         index = connection.call("describe_index", location, fields.vector)
         collection = Collection(
             connection,
@@ -121,14 +126,16 @@ class Catalog:
             description["properties"],
             index["index_type"] if index else _index_type(connection, location),
             has_partitions=description["num_partitions"] > 2,
-            habits=habits,
+            shortlists=shortlists,
         )
+        if not is_known:
+            _load_released(collection)
         self._opened[name] = collection, started
         return collection
 
     def create(self, connection: Connection, name: str, spec: Spec) -> Collection:
         """Build under a hidden name and then rename, so that no one meets half a collection."""
-        self.require_free(connection, name)
+        require_free(connection, name)
         staging = f"{helper_prefix('new', name)}_{secrets.token_hex(4)}"
         try:
             create_physical(connection, staging, spec)
@@ -137,13 +144,9 @@ class Catalog:
             raise
         except StoreError:
             connection.call("drop_collection", staging)
-            self.require_free(connection, name)
+            require_free(connection, name)
             raise
         return self.open(connection, name)
-
-    def require_free(self, connection: Connection, name: str) -> None:
-        if find(connection, check_name(name)):
-            raise CollectionExistsError(f"{name!r} exists already; drop it or pick another name")
 
     def forget(self, name: str) -> None:
         """Have the next call look at the collection afresh."""
@@ -153,6 +156,16 @@ class Catalog:
 
 def _identity(collection: Collection) -> tuple[str, Fields, str | None]:
     return collection.name, collection.layout.fields, collection.properties.get(SPECTRAL_PROPERTY)
+
+
+def _load_released(collection: Collection) -> bool:
+    """Load whatever a restart, a rename or an administrator has released, and say if any was."""
+    connection, build = collection.connection, SpectralBuild.in_service(collection.properties)
+    names = [collection.name, *(build.tables if build else ())]
+    released = [name for name in names if connection.load_state(name) in ("NotLoad", "Loading")]
+    for name in released:
+        connection.load(name)
+    return bool(released)
 
 
 def _index_type(connection: Connection, name: str) -> str:
@@ -179,6 +192,11 @@ def locate(connection: Connection, name: str) -> str:
     raise CollectionNotFoundError(f"there is no collection {name!r}; call create_collection first")
 
 
+def require_free(connection: Connection, name: str) -> None:
+    if find(connection, check_name(name)):
+        raise CollectionExistsError(f"{name!r} exists already; drop it or pick another name")
+
+
 def require_fields(description: dict[str, Any], name: str) -> Fields:
     if fields := Fields.found_in(description):
         return fields
@@ -198,9 +216,11 @@ def our_collections(connection: Connection) -> list[str]:
     ]
 
 
-def drop_helpers(connection: Connection, prefix: str, keep: str | None = None) -> None:
+def drop_helpers(
+    connection: Connection, prefix: str, keep: Callable[[str], bool] = lambda _: False
+) -> None:
     for name in connection.call("list_collections"):
-        if name.startswith(prefix) and name != keep:
+        if name.startswith(prefix) and not keep(name):
             connection.call("drop_collection", name)
 
 

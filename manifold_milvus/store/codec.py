@@ -2,6 +2,7 @@
 
 from binascii import Error, a2b_base64, b2a_base64
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,11 @@ def encode(values: Array) -> str:
     return _Checked(b2a_base64(values.tobytes(), newline=False), "ascii")
 
 
-def decode(text: str, dtype: str) -> Array:
-    return np.frombuffer(a2b_base64(text), dtype)
+def decode_ragged(texts: Sequence[str], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """The values of all texts end to end, and how many each held."""
+    parts = [a2b_base64(text) for text in texts]
+    counts = np.fromiter(map(len, parts), int, len(parts)) // dtype.itemsize
+    return np.frombuffer(b"".join(parts), dtype), counts
 
 
 def decode_rows(texts: Sequence[str], width: int) -> Array:

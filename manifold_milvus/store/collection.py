@@ -1,7 +1,7 @@
 """An open collection, and reading rows from it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from manifold_milvus.adapters import Adapter
@@ -30,15 +30,6 @@ FROZEN_PROPERTY = "manifold_milvus.reindex"
 SPECTRAL_PROPERTY = "manifold_milvus.spectral"
 
 
-@dataclass
-class Habits:
-    """What a client learns about a collection as it uses it."""
-
-    shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
-    unflushed_rows: int = 0
-    flushed_at: float = float("-inf")
-
-
 @dataclass(frozen=True)
 class Collection:
     """A collection as it was when it was opened, seen through the settings of one call."""
@@ -49,7 +40,7 @@ class Collection:
     properties: dict[str, str]
     index_type: str
     has_partitions: bool
-    habits: Habits
+    shortlists: ShortlistHistory
 
     @property
     def spec(self) -> Spec:
@@ -83,6 +74,9 @@ class Collection:
                 self.connection, self.name, filter=all_of(filter, one_of(PARTITION, names))
             )
         return Table(self.connection, self.name, filter=filter, partitions=names)
+
+    def flush(self) -> None:
+        self.table().flush(is_flat=self.index_type == "FLAT")
 
     def partitions(self) -> list[str]:
         names = self.connection.call("list_partitions", self.name)

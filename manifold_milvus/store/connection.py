@@ -40,7 +40,7 @@ class Connection:
         self._owned = not isinstance(target, MilvusClient)
         self._lite_path: str | None = None
         self.milvus = self._connect(os.fspath(target), options) if self._owned else target
-        self._address: str = self.milvus._get_connection().server_address
+        self.address: str = self.milvus._get_connection().server_address
         self._turn: AbstractContextManager[Any] = nullcontext()
         self.is_lite = self.call("get_server_version").startswith("milvus_lite")
         if self.is_lite:
@@ -58,7 +58,7 @@ class Connection:
     def lock(self, name: str) -> threading.RLock:
         """A lock that all clients of this database share within the process."""
         with _registry_lock:
-            return _locks[self._address, name]
+            return _locks[self.address, name]
 
     def call(self, verb: str, *args: Any, **options: Any) -> Any:
         options.setdefault("timeout", self.timeout)
@@ -75,13 +75,15 @@ class Connection:
         """Load a collection, which can take far longer than one request may."""
         if self.is_lite:
             self.call("load_collection", name, timeout=None)
-        elif not self.is_loaded(name):
+        elif self.load_state(name) != "Loaded":
             self.call("load_collection", name, _async=True)
-            while not self.is_loaded(name):
+            while (state := self.load_state(name)) == "Loading":
                 time.sleep(0.1)
+            if state != "Loaded":
+                raise StoreError(f"Milvus gave up loading {name!r}; check the server's memory")
 
-    def is_loaded(self, name: str) -> bool:
-        return bool(self.call("get_load_state", name)["state"].name == "Loaded")
+    def load_state(self, name: str) -> str:
+        return str(self.call("get_load_state", name)["state"].name)
 
     def close(self) -> None:
         if not self._owned:
@@ -89,7 +91,7 @@ class Connection:
         with _registry_lock, self._turn:
             self.milvus.close()
             connections = ConnectionManager.get_instance().get_stats()["connections"]
-            in_use = any(c["address"] == self._address and c["client_count"] for c in connections)
+            in_use = any(c["address"] == self.address and c["client_count"] for c in connections)
             if self._lite_path and not in_use:
                 from milvus_lite.server_manager import server_manager_instance
 
@@ -126,7 +128,7 @@ class Connection:
             code, message = error.code, error.message
         if code in _NO_ANSWER or "Retry timeout" in message or "Fail connecting" in message:
             return UnreachableError(
-                f"Milvus at {self._address} did not answer {verb} within {self.timeout:g} s; "
+                f"Milvus at {self.address} did not answer {verb} within {self.timeout:g} s; "
                 "check that it is running, or raise timeout"
             )
         return StoreError(f"Milvus refused {verb}: {message}")

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from manifold_milvus.adapters.hashing import HashParams
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.errors import InvalidInputError
@@ -31,13 +29,7 @@ class Index(FrozenModel):
         """Check here what one engine would refuse late and the other ignore."""
         name, given = str(index_type).upper(), dict(params or {})
         if name == "LSH":
-            try:
-                return cls(type=name, params=HashParams(**given).model_dump())
-            except ValidationError as error:
-                first = error.errors()[0]
-                raise InvalidInputError(
-                    f"LSH parameter {first['loc'][0]}: {first['msg']}"
-                ) from None
+            return cls(type=name, params=HashParams.checked(**given).model_dump())
         if name not in _BUILD_PARAMS:
             raise InvalidInputError(f"index_type must be one of {INDEX_TYPES}, not {index_type!r}")
         known = _BUILD_PARAMS[name]

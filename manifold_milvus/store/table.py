@@ -1,5 +1,7 @@
 """Requests to any Milvus collection, split so that each stays under the engine's limits."""
 
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.errors import StoreError
 from manifold_milvus.store.connection import (
     LARGEST_REPLY_BYTES,
     MESSAGE_BYTES,
@@ -18,6 +21,13 @@ from manifold_milvus.store.filters import all_of, literal, one_of
 Row = dict[str, Any]
 # Lite searches unflushed rows several times more slowly, so writers flush at this many.
 UNFLUSHED_ROWS = 1000
+# So does a server, but it limits how often it flushes and is slowed by many small segments.
+_SERVER_FLUSH_ROWS = 10_000
+_SERVER_FLUSH_SECONDS = 60
+# For each database and collection: the rows written since this process last flushed, and when.
+_backlogs: dict[tuple[str, str], tuple[int, float]] = {}
+
+logger = logging.getLogger(__name__)
 
 
 def rows_per_reply(row_bytes: int) -> int:
@@ -114,9 +124,43 @@ class Table:
             condition = one_of(self.key, ids[part])
             self.connection.call("delete", self.name, filter=condition, partition_name=partition)
         if ids:
-            # A session on Milvus 2.3 does not wait for its own deletes; one strong read does.
+            self.wait_for_writes()  # a session on Milvus 2.3 does not wait for its own deletes
+
+    def wait_for_writes(self) -> None:
+        """Return once the server shows every acknowledged write, which one strong read ensures."""
+        if not self.connection.is_lite:
             strong = replace(self, connection=self.connection.using(consistency_level="Strong"))
-            strong.query(one_of(self.key, ids[:1]), [self.key])
+            strong.count()
+
+    def flush(self, *, is_flat: bool = True) -> None:
+        """Seal recent rows, so that they are indexed and searched at full speed."""
+        connection = self.connection
+        _backlogs[connection.address, self.name] = 0, time.monotonic()
+        if connection.is_lite and not is_flat:
+            # Lite indexes in the background and until then scans by L2, which can exhaust memory.
+            # Loading waits for the index.
+            with connection.lock(""):
+                connection.call("release_collection", self.name)
+                connection.call("flush", self.name)
+                connection.load(self.name)
+        else:
+            connection.call("flush", self.name)
+
+    def settle(self, written: int, *, is_flat: bool = True) -> None:
+        """Count newly written rows, and flush if enough have gathered."""
+        key = self.connection.address, self.name
+        rows, flushed_at = _backlogs.get(key, (0, float("-inf")))
+        _backlogs[key] = rows + written, flushed_at
+        if self.connection.is_lite:
+            due = rows + written >= UNFLUSHED_ROWS
+        else:
+            rested = time.monotonic() - flushed_at > _SERVER_FLUSH_SECONDS
+            due = rested and rows + written >= _SERVER_FLUSH_ROWS
+        try:
+            if due:
+                self.flush(is_flat=is_flat)
+        except StoreError as error:
+            logger.info("the rows are stored, but were not flushed: %s", error)
 
     def _queries_that_fit_lite(self, dim: int, metric: str) -> int:
         """Lite scores a request in one array: queries × rows, times dim for unflushed L2 rows."""

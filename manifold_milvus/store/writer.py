@@ -1,8 +1,6 @@
 """Writes that never lose, overwrite by accident, or double a row."""
 
 import json
-import logging
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,13 +19,6 @@ from manifold_milvus.records import Batch
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
 from manifold_milvus.store.connection import MESSAGE_BYTES
 from manifold_milvus.store.layout import DEFAULT_PARTITION, Fields, StaleError
-from manifold_milvus.store.table import UNFLUSHED_ROWS
-
-logger = logging.getLogger(__name__)
-
-# A server searches sealed rows several times faster, but limits flushes and dislikes tiny segments.
-_SERVER_FLUSH_ROWS = 10_000
-_SERVER_FLUSH_SECONDS = 60
 
 
 class Writer:
@@ -35,7 +26,7 @@ class Writer:
 
     def __init__(self, collection: Collection) -> None:
         self._collection, self._connection = collection, collection.connection
-        self.properties = collection.properties
+        self.properties, self.written = collection.properties, 0
 
     def insert(self, batch: Batch, partition: str | None, *, check_ids: bool = True) -> None:
         if check_ids and (taken := self._collection.strongly().existing(batch.ids.tolist())):
@@ -72,7 +63,7 @@ class Writer:
                     raise PartialWriteError(str(error), stored, part.ids.tolist()) from error
                 stored += part.ids.tolist()
                 advance(len(part))
-        self._collection.habits.unflushed_rows += len(batch)
+        self.written += len(batch)
 
     def delete(self, ids: Sequence[Id], partition: str | None = None) -> None:
         self._collection.table().delete(ids, partition)
@@ -107,36 +98,7 @@ def writing(collection: Collection, *, settle: bool = True) -> Iterator[Writer]:
         writer.confirm()
         yield writer
         if settle:
-            _flush_if_due(collection)
-
-
-def flush(collection: Collection, **options: bool) -> None:
-    """Seal recent rows, so that they are indexed and searched at full speed."""
-    connection, name = collection.connection, collection.name
-    collection.habits.unflushed_rows, collection.habits.flushed_at = 0, time.monotonic()
-    if connection.is_lite and collection.index_type != "FLAT":
-        # Lite indexes in the background, and until then scans by L2, which can exhaust memory.
-        # Loading waits for the index.
-        with connection.lock(""):
-            connection.call("release_collection", name)
-            connection.call("flush", name)
-            connection.load(name)
-    else:
-        connection.call("flush", name, **options)
-
-
-def _flush_if_due(collection: Collection) -> None:
-    habits = collection.habits
-    if collection.connection.is_lite:
-        due = habits.unflushed_rows >= UNFLUSHED_ROWS
-    else:
-        rested = time.monotonic() - habits.flushed_at > _SERVER_FLUSH_SECONDS
-        due = rested and habits.unflushed_rows >= _SERVER_FLUSH_ROWS
-    if due:
-        try:
-            flush(collection, retry_on_rate_limit=False, _async=not collection.connection.is_lite)
-        except StoreError as error:
-            logger.info("the rows are stored, but were not flushed: %s", error)
+            collection.table().settle(writer.written, is_flat=collection.index_type == "FLAT")
 
 
 def _refuse_if_frozen(properties: dict[str, str]) -> None:

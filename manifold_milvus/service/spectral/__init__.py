@@ -1,0 +1,1 @@
+"""Spectral ranking on a live collection: building, keeping up with writes, and searching."""

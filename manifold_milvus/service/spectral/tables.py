@@ -1,0 +1,82 @@
+"""Ranking the entries of an embedding table, which row and item search share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.arrays import Array, Id
+from manifold_milvus.errors import CollectionError
+from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.spectral import ranking
+from manifold_milvus.spectral.embeddings import Embeddings
+from manifold_milvus.spectral.ranking import Scores
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.connection import MOST_ROWS
+from manifold_milvus.store.spectral import EmbeddingTable, SpectralBuild
+
+_SHORT_LIST = 256
+
+
+def rank_table(
+    embeddings: EmbeddingTable,
+    queries: Embeddings,
+    limit: int,
+    admit: Callable[[Array], Array],
+    admitted_pages: Callable[[], Iterator[list[Id]]],
+    *,
+    index: ranking.EmbeddingIndex | None = None,
+    by_index: bool = True,
+) -> Scores:
+    """Let Milvus rank, widening while a filter leaves too few. Past its top-k, score every row."""
+    none = Scores(
+        np.empty(0, int),
+        np.empty(0, np.int64 if embeddings.id_type == "int" else object),
+        np.empty(0),
+    )
+    parts, waiting, count = [], np.arange(len(queries.vectors)), limit + limit // 2 + 32
+    while by_index and len(waiting) and _index_pays(count, len(waiting), embeddings.built_rows):
+        scores, enough = ranking.rank_by_index(
+            index or embeddings, queries.take(waiting), limit, count, admit
+        )
+        scores = scores.take(enough[scores.owners])
+        parts.append(scores._replace(owners=waiting[scores.owners]))
+        waiting, count = waiting[~enough], 8 * count
+    if len(waiting):
+        rest = queries.take(waiting)
+        pages = embeddings.pages(admitted_pages())
+        scored = ((entries.ids, ranking.score_all(rest, entries.embeddings)) for entries in pages)
+        scores = ranking.rank_pages(scored, limit, none)
+        parts.append(scores._replace(owners=waiting[scores.owners]))
+    joined = none.plus(*parts)
+    return joined.take(np.argsort(joined.owners, kind="stable"))
+
+
+def _index_pays(count: int, queries: int, rows: int) -> bool:
+    """Long shortlists for many queries would return each row over and over."""
+    return count <= _SHORT_LIST or (count <= MOST_ROWS and count * queries <= 4 * rows)
+
+
+def admission(passing: Callable[[Sequence[Id]], Any]) -> Callable[[Array], Array]:
+    """A test of ids that asks about each only once. The collection has the last word on rows."""
+    verdicts: dict[Id, bool] = {}
+
+    def admit(ids: Array) -> Array:
+        unknown = list(set(ids.tolist()) - verdicts.keys())
+        verdicts.update(dict.fromkeys(unknown, False) | dict.fromkeys(passing(unknown), True))
+        return np.fromiter(map(verdicts.__getitem__, ids.tolist()), bool, len(ids))
+
+    return admit
+
+
+def as_neighbours(scores: Scores, n_geodesics: Array) -> Neighbours:
+    counts = np.bincount(scores.owners, minlength=len(n_geodesics))
+    return Neighbours(scores.ids, scores.values, counts, np.zeros(len(counts), bool), n_geodesics)
+
+
+def require_build(collection: Collection) -> SpectralBuild:
+    if build := SpectralBuild.in_service(collection.properties):
+        return build
+    raise CollectionError(
+        f"{collection.name!r} has no spectral embeddings; call build_spectral({collection.name!r}) first"
+    )
