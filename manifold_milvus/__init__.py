@@ -19,6 +19,7 @@ from manifold_milvus.errors import (
     SpecError,
     StoreError,
 )
+from manifold_milvus.kernels.dispatch import warm_up
 from manifold_milvus.manifolds import (
     HPD,
     SPD,
@@ -66,6 +67,7 @@ __all__ = [
     "cumulative_mean",
     "embedding_report",
     "karcher_mean",
+    "warm_up",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

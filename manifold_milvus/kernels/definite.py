@@ -9,10 +9,13 @@ from scipy.linalg import lapack
 
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.errors import ConvergenceError
-from manifold_milvus.kernels.symmetric import adjoint, compose
+from manifold_milvus.kernels import dispatch
+from manifold_milvus.kernels.symmetric import adjoint, compose, eigh
 
 # A value this far below the largest keeps about eleven digits.
 TRUSTED_SPREAD = 1e5
+# The compiled kernels square their entries.
+_HUGE = 1e100
 
 
 def are_definite(matrices: Array, margin: float) -> Array:
@@ -24,6 +27,15 @@ def are_definite(matrices: Array, margin: float) -> Array:
         cholesky = lapack.get_lapack_funcs("potrf", (lowered,))
         return np.array([cholesky(matrix, lower=True)[1] == 0 for matrix in lowered])
     return np.ones(len(matrices), bool)
+
+
+def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: float) -> bool:
+    """Whether one compiled pass finds all matrices symmetric and definite. False decides nothing."""
+    count, n, _ = matrices.shape
+    cleared = np.ones(1, bool)
+    if compiled := dispatch.kernels_for(count, n, matrices, largest=64):
+        dispatch.run(compiled.screen, count, n, matrices, asymmetry, margin, floor, out=[cleared])
+    return bool(compiled and cleared[0])
 
 
 def inverse_cholesky(matrices: Array) -> Array:
@@ -46,7 +58,7 @@ def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
     (_, rotation), triangular = cholesky_frame(base), inverse_cholesky(base)
     whitener = rotation @ triangular
-    shifts, vectors = np.linalg.eigh(whitener @ (matrices - base) @ adjoint(whitener))
+    shifts, vectors = eigh(whitener @ (matrices - base) @ adjoint(whitener))
     logs = compose(vectors, _log1p(shifts))
     if (redo := _untrusted(shifts)).any():
         # Rotating first would mix rows of very different size.
@@ -61,7 +73,8 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
     for block in blocks(len(result), x[:1].size):
         rows, columns = x_rows[block], y_rows[block]
         shifts = _relative_shifts(x, rows, y, columns)
-        result[block] = norms(_log1p(shifts))
+        logs = _log1p(shifts)
+        result[block] = np.sqrt(np.einsum("ij,ij->i", logs, logs))
         if (redo := _untrusted(shifts)).any():
             factors = inverse_cholesky(x[rows[redo]]) @ np.linalg.cholesky(y[columns[redo]])
             result[block][redo] = norms(gram_logs(factors), (-2, -1))
@@ -70,6 +83,11 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
 
 def _relative_shifts(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     """eig(X⁻¹Y) − 1."""
+    count, n = len(x_rows), x.shape[-1]
+    if compiled := dispatch.kernels_for(count, n, x):
+        shifts = np.empty((n, count))
+        dispatch.run(compiled.relative_shifts, count, n, x, x_rows, y, y_rows, out=[shifts])
+        return shifts.T
     distinct, position = np.unique(x_rows, return_inverse=True)
     whiteners = inverse_cholesky(x[distinct])[position]
     return np.asarray(np.linalg.eigvalsh(whiteners @ (y[y_rows] - x[x_rows]) @ adjoint(whiteners)))
@@ -77,12 +95,12 @@ def _relative_shifts(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
 
 def _untrusted(shifts: Array) -> Array:
     low, high = shifts.min(axis=-1), shifts.max(axis=-1)
-    return np.asarray(~((1 + low) * TRUSTED_SPREAD > np.maximum(1 + high, 1)))
+    return np.asarray(~((1 + low > np.maximum(1 + high, 1) / TRUSTED_SPREAD) & (high < _HUGE)))
 
 
 def _log1p(shifts: Array) -> Array:
-    # The floor only touches rows that are about to be redone.
-    return np.asarray(np.log1p(np.maximum(shifts, 0.5 / TRUSTED_SPREAD - 1)))
+    # The limits only touch rows that are about to be redone.
+    return np.asarray(np.log1p(np.fmin(np.fmax(shifts, 0.5 / TRUSTED_SPREAD - 1), _HUGE)))
 
 
 def gram_logs(factors: Array) -> Array:

@@ -3,7 +3,10 @@
 import numpy as np
 
 from manifold_milvus.arrays import Array, norms
-from manifold_milvus.kernels.symmetric import adjoint
+from manifold_milvus.kernels import dispatch
+from manifold_milvus.kernels.symmetric import adjoint, eigh
+
+_LARGEST_COMPILED_FRAME = 1024
 
 # A reflector flips its sign where the pivot crosses this value. LAPACK flips at zero, where
 # structured data sits, so rounding could give two machines different bases.
@@ -64,10 +67,22 @@ def principal_angles(x: Array, y: Array) -> Array:
 
     Sines resolve small angles and cosines resolve angles near π/2, so both are used.
     """
-    difference = y - x
-    outside = difference - x @ (adjoint(x) @ difference)
-    squared_sines = np.linalg.eigvalsh(adjoint(outside) @ outside).clip(0, 1)
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    x, y = (np.broadcast_to(side, shape).reshape(-1, *shape[-2:]) for side in (x, y))
+    squared_sines = np.sort(eigh(_outside_grams(x, y), with_vectors=False)[0]).clip(0, 1)
     cosines = np.sqrt(1 - squared_sines)
     if (steep := squared_sines[..., -1] > 0.999).any():
         cosines[steep] = np.linalg.svd((adjoint(x) @ y)[steep], compute_uv=False)
-    return np.asarray(np.arctan2(np.sqrt(squared_sines), cosines))
+    return np.asarray(np.arctan2(np.sqrt(squared_sines), cosines).reshape(*shape[:-2], shape[-1]))
+
+
+def _outside_grams(x: Array, y: Array) -> Array:
+    """RᵀR for R, the part of Y outside the span of X. Starting from Y − X keeps small angles."""
+    count, n, k = x.shape
+    if n * k <= _LARGEST_COMPILED_FRAME and (compiled := dispatch.kernels_for(count, k, x)):
+        grams = np.empty((count, k, k))
+        dispatch.run(compiled.outside_grams, count, k, x, y, out=[grams])
+        return grams
+    difference = y - x
+    outside = difference - x @ (adjoint(x) @ difference)
+    return np.asarray(adjoint(outside) @ outside)

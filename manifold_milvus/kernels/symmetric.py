@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.kernels import dispatch
 
 
 def adjoint(matrices: Array) -> Array:
@@ -14,6 +15,11 @@ def adjoint(matrices: Array) -> Array:
 
 
 def symmetrize(matrices: Array) -> Array:
+    """(X + Xᴴ)/2, which may be ``matrices`` itself."""
+    if matrices.ndim == 3:
+        compiled = dispatch.kernels_for(len(matrices), 1, matrices)
+        if compiled and compiled.all_symmetric(dispatch.read_only(matrices)):
+            return matrices
     return np.asarray((matrices + adjoint(matrices)) / 2)
 
 
@@ -26,8 +32,23 @@ def compose(vectors: Array, values: Array) -> Array:
     return np.asarray((vectors * values[..., None, :]) @ adjoint(vectors))
 
 
+def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
+    """Eigenvalues of a stack, in any order, and eigenvectors as columns."""
+    count, n, _ = matrices.shape
+    if compiled := dispatch.kernels_for(count, n, matrices, largest=48):
+        values, rows = np.empty((count, n)), np.empty((count, n, n * with_vectors))
+        dispatch.run(compiled.eigh, count, n, matrices, out=[values, rows])
+        if np.isfinite(values).all() and np.abs(values).max() < 1e100:
+            return values, adjoint(rows)
+    return (
+        np.linalg.eigh(matrices)
+        if with_vectors
+        else (np.linalg.eigvalsh(matrices), matrices[..., :0])
+    )
+
+
 def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
-    values, vectors = np.linalg.eigh(matrices)
+    values, vectors = eigh(matrices)
     return compose(vectors, function(values))
 
 

@@ -75,6 +75,12 @@ class SPD(CheckedManifold):
         return self
 
     def check(self, points: Array, rounding: float) -> None:
+        # Rounding moves the eigenvalues of a unit-diagonal matrix by up to n·ε/2. They must stand
+        # clear of that in the input's type, and keep three digits in float64.
+        margin = self.rank * max(rounding / 2, 5e-13)
+        as_given = not (self.shrinkage or self.shared_range)
+        if as_given and definite.quickly_cleared(points, SLOPPINESS, margin, 1 / LARGEST_ENTRY):
+            return
         asymmetry = asymmetries(points)
         refuse(
             asymmetry > SLOPPINESS,
@@ -90,9 +96,6 @@ class SPD(CheckedManifold):
                 "preprocess it like the sample, or create the collection with shrinkage",
             )
         compared = self._compared(points)
-        # Rounding moves the eigenvalues of a unit-diagonal matrix by up to n·ε/2. They must stand
-        # clear of that in the input's type, and keep three digits in float64.
-        margin = self.rank * max(rounding / 2, 5e-13)
         singular = ~definite.are_definite(compared, margin)
         refuse(
             singular | (diagonals(compared).min(axis=-1) < 1 / LARGEST_ENTRY),

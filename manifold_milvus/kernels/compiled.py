@@ -1,0 +1,321 @@
+"""Numba kernels that work on sixteen real matrices in lock step. Only ``dispatch`` imports this.
+
+Each public kernel fills ``out[start:stop]``. A last, short group repeats its final matrix.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.kernels.lanes import (
+    WIDTH,
+    all_above,
+    any_above,
+    copysign,
+    every,
+    get,
+    if_above,
+    magnitude,
+    put,
+    sqrt,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_EPSILON = 2.0**-52
+_NOTHING = 1e-290
+_MOST_SWEEPS = 40
+# The rows of the scratch array that holds a tridiagonal matrix.
+_DIAGONAL, _BESIDE, _WEIGHT, _WORK = range(4)
+
+
+def _kernel(function: F) -> F:
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the package's folder nor the user's cache is writable
+        return cast(F, numba.njit(**options)(function))
+
+
+@_kernel
+def _scratch(rows: int, columns: int) -> Array:
+    """Aligned to a cache line, so that no load straddles two."""
+    space = np.empty(rows * columns * WIDTH + 8)
+    skip = (-space.ctypes.data // 8) % 8
+    return space[skip : skip + rows * columns * WIDTH].reshape(rows, columns, WIDTH)
+
+
+@_kernel
+def _cholesky(a: Array) -> bool:
+    """Factor the lower triangle in place, leaving reciprocals on the diagonal."""
+    definite = True
+    for i in range(len(a)):
+        for j in range(i + 1):
+            total = get(a, i, j)
+            for k in range(j):
+                total -= get(a, i, k) * get(a, j, k)
+            if j < i:
+                put(a, i, j, total * get(a, j, j))
+            else:
+                definite &= all_above(total, 0.0)
+                put(a, i, i, 1.0 / sqrt(total))
+    return definite
+
+
+@_kernel
+def _whiten(factor: Array, a: Array) -> None:
+    """A ← L⁻¹·A·L⁻ᵀ. Each solve needs only one triangle of the step before it."""
+    n = len(a)
+    for j in range(n):
+        for i in range(j + 1):
+            total = get(a, j, i)
+            for k in range(i):
+                total -= get(factor, i, k) * get(a, j, k)
+            put(a, j, i, total * get(factor, i, i))
+    for i in range(n):
+        for j in range(i, n):
+            total = get(a, j, i)
+            for k in range(j):
+                total -= get(factor, j, k) * get(a, i, k)
+            total *= get(factor, j, j)
+            put(a, i, j, total)
+            put(a, j, i, total)
+
+
+@_kernel
+def _tridiagonalize(a: Array, t: Array) -> None:
+    """Householder reduction of the lower triangle. Row m of ``a`` is left holding reflector m."""
+    n = len(a)
+    for m in range(n - 1, 1, -1):
+        squares = every(0.0)
+        for k in range(m):
+            squares += get(a, m, k) * get(a, m, k)
+        last = get(a, m, m - 1)
+        length = copysign(sqrt(squares), last)
+        weight = if_above(squares, _NOTHING, 1.0 / (squares + last * length), 0.0)
+        put(a, m, m - 1, last + length)
+        put(t, _BESIDE, m - 1, 0.0 - length)
+        put(t, _WEIGHT, m, weight)
+        for i in range(m):
+            own = get(a, m, i)
+            total = get(a, i, i) * own
+            for k in range(i):
+                entry = get(a, i, k)
+                total += entry * get(a, m, k)
+                put(t, _WORK, k, get(t, _WORK, k) + entry * own)
+            put(t, _WORK, i, total)
+        along = every(0.0)
+        for k in range(m):
+            along += get(t, _WORK, k) * get(a, m, k)
+        along *= 0.5 * weight
+        for i in range(m):
+            own = get(a, m, i)
+            image = weight * (get(t, _WORK, i) - along * own)
+            put(t, _WORK, i, image)
+            for k in range(i + 1):
+                put(a, i, k, get(a, i, k) - own * get(t, _WORK, k) - image * get(a, m, k))
+    for i in range(n):
+        put(t, _DIAGONAL, i, get(a, i, i))
+    if n > 1:
+        put(t, _BESIDE, 0, get(a, 1, 0))
+    put(t, _BESIDE, n - 1, every(0.0))
+
+
+@_kernel
+def _gather_reflectors(a: Array, t: Array, vectors: Array) -> None:
+    """The basis in which the matrix is tridiagonal, one vector a row."""
+    for i in range(len(a)):
+        for k in range(len(a)):
+            put(vectors, i, k, every(1.0 if i == k else 0.0))
+    for m in range(2, len(a)):
+        for i in range(m):
+            along = every(0.0)
+            for k in range(m):
+                along += get(vectors, i, k) * get(a, m, k)
+            along *= get(t, _WEIGHT, m)
+            for k in range(m):
+                put(vectors, i, k, get(vectors, i, k) - along * get(a, m, k))
+
+
+@_kernel
+def _diagonalize(t: Array, vectors: Array) -> None:
+    """QL sweeps until every lane has converged; one that does not gets NaN.
+
+    The shift is explicit, because lanes cannot split their matrices at different places, and an
+    implicit shift is lost at a zero beside the diagonal. ``vectors`` may have no columns.
+    """
+    n = t.shape[1]
+    size = every(0.0)
+    for i in range(n):
+        row = magnitude(get(t, _DIAGONAL, i)) + magnitude(get(t, _BESIDE, i))
+        size = if_above(row, size, row, size)
+    negligible = _EPSILON * size + 1e-140
+    for top in range(n - 1):
+        for _ in range(_MOST_SWEEPS):
+            if not any_above(magnitude(get(t, _BESIDE, top)), negligible):
+                break
+            _sweep(t, vectors, top, negligible)
+        left = magnitude(get(t, _BESIDE, top))
+        put(t, _DIAGONAL, top, if_above(left, negligible, np.nan, get(t, _DIAGONAL, top)))
+
+
+@_kernel
+def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
+    coupling = get(t, _BESIDE, top)
+    coupling = if_above(magnitude(coupling), negligible, coupling, 0.0)
+    put(t, _BESIDE, top, coupling)
+    half_gap = 0.5 * (get(t, _DIAGONAL, top + 1) - get(t, _DIAGONAL, top))
+    root = sqrt(half_gap * half_gap + coupling * coupling + _NOTHING)
+    shift = get(t, _DIAGONAL, top) - coupling * coupling / (half_gap + copysign(root, half_gap))
+
+    bottom = t.shape[1] - 1
+    pivot, cosine, sine = get(t, _DIAGONAL, bottom) - shift, every(1.0), every(0.0)
+    for i in range(bottom - 1, top - 1, -1):
+        beside, diagonal = get(t, _BESIDE, i), get(t, _DIAGONAL, i) - shift
+        carried, kept = cosine * beside, cosine * pivot
+        squares = pivot * pivot + beside * beside
+        length = sqrt(squares)
+        put(t, _BESIDE, i + 1, sine * length)
+        inverse = 1.0 / length
+        sine = if_above(squares, _NOTHING, beside * inverse, 0.0)
+        cosine = if_above(squares, _NOTHING, pivot * inverse, 1.0)
+        pivot = cosine * diagonal - sine * carried
+        put(t, _DIAGONAL, i + 1, shift + kept + sine * (cosine * carried + sine * diagonal))
+        for k in range(vectors.shape[1]):
+            upper, lower = get(vectors, i, k), get(vectors, i + 1, k)
+            put(vectors, i, k, cosine * upper - sine * lower)
+            put(vectors, i + 1, k, sine * upper + cosine * lower)
+    put(t, _BESIDE, top, sine * pivot)
+    put(t, _DIAGONAL, top, shift + cosine * pivot)
+
+
+@_kernel
+def relative_shifts(
+    start: int, stop: int, x: Array, x_rows: Array, y: Array, y_rows: Array, out: Array
+) -> None:
+    """eig(X⁻¹Y) − 1 of each pair, unordered. ``out`` has shape (n, pairs)."""
+    n = x.shape[1]
+    factor, a, t, no_vectors = _scratch(n, n), _scratch(n, n), _scratch(4, n), _scratch(n, 0)
+    factored = -1  # the row whose factor fills every lane, if one does
+    for first in range(start, stop, WIDTH):
+        shared = x_rows[first]
+        for lane in range(WIDTH):
+            pair = min(first + lane, stop - 1)
+            left, right = x[x_rows[pair]], y[y_rows[pair]]
+            shared = shared if x_rows[pair] == shared else -1
+            for i in range(n):
+                for j in range(i + 1):
+                    a[i, j, lane] = right[i, j] - left[i, j]
+        if shared < 0 or shared != factored:
+            for lane in range(WIDTH):
+                left = x[x_rows[min(first + lane, stop - 1)]]
+                for i in range(n):
+                    for j in range(i + 1):
+                        factor[i, j, lane] = left[i, j]
+            _cholesky(factor)
+            factored = shared
+        _whiten(factor, a)
+        _tridiagonalize(a, t)
+        _diagonalize(t, no_vectors)
+        for i in range(n):
+            for lane in range(min(WIDTH, stop - first)):
+                out[i, first + lane] = t[_DIAGONAL, i, lane]
+
+
+@_kernel
+def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> None:
+    """Unordered eigenvalues, and in ``out`` eigenvectors as rows, unless it has no columns."""
+    n, columns = matrices.shape[1], out.shape[2]
+    a, t, vectors = _scratch(n, n), _scratch(4, n), _scratch(n, columns)
+    for first in range(start, stop, WIDTH):
+        for lane in range(WIDTH):
+            matrix = matrices[min(first + lane, stop - 1)]
+            for i in range(n):
+                for j in range(i + 1):
+                    a[i, j, lane] = matrix[i, j]
+        _tridiagonalize(a, t)
+        if columns:
+            _gather_reflectors(a, t, vectors)
+        _diagonalize(t, vectors)
+        for lane in range(min(WIDTH, stop - first)):
+            for i in range(n):
+                values[first + lane, i] = t[_DIAGONAL, i, lane]
+                for k in range(columns):
+                    out[first + lane, i, k] = vectors[i, k, lane]
+
+
+@_kernel
+def outside_grams(start: int, stop: int, x: Array, y: Array, out: Array) -> None:
+    """RᵀR for R, the part of each Y outside the span of its orthonormal X."""
+    _, n, k = x.shape
+    basis, rest, gram = _scratch(k, n), _scratch(k, n), _scratch(k, k)
+    for first in range(start, stop, WIDTH):
+        for lane in range(WIDTH):
+            pair = min(first + lane, stop - 1)
+            for row in range(n):
+                for i in range(k):
+                    basis[i, row, lane] = x[pair, row, i]
+                    rest[i, row, lane] = y[pair, row, i] - x[pair, row, i]
+        for j in range(k):
+            for i in range(k):
+                along = every(0.0)
+                for row in range(n):
+                    along += get(basis, i, row) * get(rest, j, row)
+                for row in range(n):
+                    put(rest, j, row, get(rest, j, row) - along * get(basis, i, row))
+            for i in range(j + 1):
+                along = every(0.0)
+                for row in range(n):
+                    along += get(rest, i, row) * get(rest, j, row)
+                put(gram, j, i, along)
+        for lane in range(min(WIDTH, stop - first)):
+            for j in range(k):
+                for i in range(j + 1):
+                    out[first + lane, j, i] = out[first + lane, i, j] = gram[j, i, lane]
+
+
+@_kernel
+def screen(
+    start: int,
+    stop: int,
+    matrices: Array,
+    asymmetry: float,
+    margin: float,
+    floor: float,
+    out: Array,
+) -> None:
+    """Clear ``out`` for a group unless all are symmetric, definite and above ``floor``."""
+    n = matrices.shape[1]
+    a = _scratch(n, n)
+    for first in range(start, stop, WIDTH):
+        for lane in range(WIDTH):
+            matrix = matrices[min(first + lane, stop - 1)]
+            for i in range(n):
+                for j in range(n):
+                    a[i, j, lane] = matrix[i, j]
+        fine = True
+        for i in range(n):
+            variance = get(a, i, i)
+            fine &= all_above(variance, floor)
+            for j in range(i):
+                gap = get(a, i, j) - get(a, j, i)
+                fine &= all_above(asymmetry**2 * variance * get(a, j, j), gap * gap)
+                put(a, i, j, get(a, i, j) - 0.5 * gap)
+            put(a, i, i, variance * (1 - margin))
+        if not (fine and _cholesky(a)):
+            out[0] = False
+
+
+@_kernel
+def all_symmetric(matrices: Array) -> bool:
+    different = 0
+    for matrix in matrices:
+        for i in range(len(matrix)):
+            for j in range(i):
+                different += matrix[i, j] != matrix[j, i]
+        if different:
+            return False
+    return True
