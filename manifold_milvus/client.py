@@ -1,11 +1,10 @@
 """The client: a thin facade over ``service``."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
-from pymilvus import MilvusClient
 
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records import Metadata, Projection
@@ -17,10 +16,8 @@ from manifold_milvus.service.request import FilterParams, Filters, SearchRequest
 from manifold_milvus.service.spectral import build, regions
 from manifold_milvus.store import catalog
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.connection import DEFAULT_TIMEOUT, Connection
+from manifold_milvus.store.connection import DEFAULT_TIMEOUT, Connection, MilvusClient
 from manifold_milvus.store.filters import fill
-
-T = TypeVar("T")
 
 
 class ManifoldClient:
@@ -39,11 +36,11 @@ class ManifoldClient:
         **options: Any,
     ) -> None:
         self._connection = Connection(uri, timeout or DEFAULT_TIMEOUT, **options)
-        self._catalog = catalog.Catalog()
+        self.catalog = catalog.Catalog(self._connection)
 
     @property
     def milvus(self) -> MilvusClient:
-        """The wrapped client, for aliases, users and the like. Writing through it skips encoding."""
+        """The wrapped client, for aliases and the like. Writing through it skips the encoding."""
         return self._connection.milvus
 
     def close(self) -> None:
@@ -84,7 +81,7 @@ class ManifoldClient:
             index_type=index_type,
             index_params=index_params,
         )
-        self._catalog.create(connection, collection_name, spec)
+        self.catalog.create(connection, collection_name, spec)
         return self.describe_collection(collection_name, timeout=timeout)
 
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
@@ -99,28 +96,32 @@ class ManifoldClient:
         self, collection_name: str, timeout: float | None = None
     ) -> dict[str, Any]:
         """The manifold, vector, index, row count and spectral build, in JSON types."""
-        return self._run(collection_name, lambda c: lifecycle.describe(c, collection_name), timeout)
+        return self.catalog.run(
+            collection_name, lambda c: lifecycle.describe(c, collection_name), timeout
+        )
 
     def get_manifold(self, collection_name: str, timeout: float | None = None) -> Manifold:
         """The collection's manifold, with whatever was fitted on its sample."""
-        return self._run(collection_name, lambda c: c.manifold, timeout)
+        return self.catalog.run(collection_name, lambda c: c.manifold, timeout)
 
     def drop_collection(self, collection_name: str, timeout: float | None = None) -> None:
         """Drop a collection of ours, if it exists, with its spectral embeddings."""
         lifecycle.drop(self._connection.using(timeout), collection_name)
-        self._catalog.forget(collection_name)
+        self.catalog.forget(collection_name)
 
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
-        self._run(old_name, lambda c: lifecycle.rename(c, new_name), timeout)
-        self._catalog.forget(old_name)
+        self.catalog.run(old_name, lambda c: lifecycle.rename(c, new_name), timeout)
+        self.catalog.forget(old_name)
 
     def create_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        self._run(collection_name, lambda c: lifecycle.create_partition(c, partition_name), timeout)
+        self.catalog.run(
+            collection_name, lambda c: lifecycle.create_partition(c, partition_name), timeout
+        )
 
     def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:
-        return self._run(collection_name, Collection.partitions, timeout)
+        return self.catalog.run(collection_name, Collection.partitions, timeout)
 
     def has_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
@@ -130,7 +131,9 @@ class ManifoldClient:
     def drop_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        self._run(collection_name, lambda c: lifecycle.drop_partition(c, partition_name), timeout)
+        self.catalog.run(
+            collection_name, lambda c: lifecycle.drop_partition(c, partition_name), timeout
+        )
 
     def insert(
         self,
@@ -148,7 +151,7 @@ class ManifoldClient:
         is columns by name, a DataFrame or a list of dicts. Missing ids are generated. Nothing is
         written if any row is invalid or any id is already stored.
         """
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: writes.insert(c, data, ids, metadata, partition_name),
             timeout,
@@ -164,8 +167,8 @@ class ManifoldClient:
         partition_name: str | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
-        """As ``insert``, but a stored row is replaced whole. It moves only if a partition is named."""
-        return self._run(
+        """As ``insert``, but a stored row is replaced whole. It moves only to a named partition."""
+        return self.catalog.run(
             collection_name,
             lambda c: writes.upsert(c, data, ids, metadata, partition_name),
             timeout,
@@ -183,13 +186,13 @@ class ManifoldClient:
     ) -> dict[str, int]:
         """Delete by ids or by filter, and return ``{"delete_count"}`` for the rows that existed."""
         expression = fill(filter, filter_params)
-        return self._run(
+        return self.catalog.run(
             collection_name, lambda c: writes.delete(c, ids, expression, partition_name), timeout
         )
 
     def flush(self, collection_name: str, timeout: float | None = None) -> None:
         """Seal recent rows so that they are indexed. Rows are stored and found without this."""
-        self._run(collection_name, Collection.flush, timeout)
+        self.catalog.run(collection_name, Collection.flush, timeout)
 
     def search(
         self,
@@ -230,11 +233,11 @@ class ManifoldClient:
             Projection.of(output_fields),
             search_params,
         )
-        connection = self._connection.using(timeout, consistency_level)
-        return self._catalog.run(
-            connection,
+        return self.catalog.run(
             collection_name,
             lambda c: reads.search(c, request),
+            timeout,
+            consistency_level,
             recent=rerank == "geodesic",
         )
 
@@ -268,7 +271,7 @@ class ManifoldClient:
             pooling=pooling,
             index_type=index_type,
         )
-        self._run(collection_name, lambda c: build.build(c, options), timeout)
+        self.catalog.run(collection_name, lambda c: build.build(c, options), timeout)
         return dict(self.describe_collection(collection_name, timeout)["spectral"])
 
     def search_items(
@@ -283,12 +286,12 @@ class ManifoldClient:
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> SearchResults:
-        """Regional search: ``data`` holds a stack of descriptors for each query, and hits are items.
+        """Regional search: ``data`` holds a stack of descriptors a query, and hits are items.
 
-        A hit's id is the item's ``group_by`` value. An item passes a filter if any of its rows does.
+        A hit's id is the item's ``group_by`` value. An item passes a filter if any row of it does.
         """
         expression, count = fill(filter, filter_params), whole_number("limit", limit)
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: regions.search_items(c, c.table(expression, partition_names), data, count),
             timeout,
@@ -306,7 +309,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that exist, in the order asked, each with its id, point and metadata."""
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: reads.query(c, c.table("", partition_names), ids, output_fields),
             timeout,
@@ -329,7 +332,7 @@ class ManifoldClient:
     ) -> list[dict[str, Any]]:
         """The rows that pass ``filter``, in ascending order of id, however many they are."""
         expression = fill(filter, filter_params)
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: reads.query(
                 c, c.table(expression, partition_names), ids, output_fields, offset, limit
@@ -349,7 +352,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> int:
         expression = fill(filter, filter_params)
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: c.count(c.table(expression, partition_names)),
             timeout,
@@ -368,18 +371,9 @@ class ManifoldClient:
     ) -> Snapshot:
         """A read-only copy of the matching rows in memory, with the same certified search."""
         expression = fill(filter, filter_params)
-        return self._run(
+        return self.catalog.run(
             collection_name,
             lambda c: reads.snapshot(c, c.table(expression, partition_names)),
             timeout,
             consistency_level,
         )
-
-    def _run(
-        self,
-        name: str,
-        work: Callable[[Collection], T],
-        timeout: float | None = None,
-        consistency_level: str | None = None,
-    ) -> T:
-        return self._catalog.run(self._connection.using(timeout, consistency_level), name, work)

@@ -20,6 +20,7 @@ ID, POINT = "id", "point"
 RESERVED_PREFIX = "_mm_"
 # The integer ids below this hold a collection's spec.
 LOWEST_INT_ID = -(2**63) + 2**16
+LOWEST_GENERATED_ID = 2**61
 LONGEST_ID_BYTES = 512
 LARGEST_METADATA_BYTES = 65_536
 
@@ -39,6 +40,10 @@ def as_id_type(value: Any) -> IdType:
 
 def id_array(ids: Iterable[Any], id_type: IdType) -> Array:
     return np.fromiter(ids, np.int64 if id_type == "int" else object)
+
+
+def is_reserved(id_: int | str) -> bool:
+    return id_ < LOWEST_INT_ID if isinstance(id_, int) else id_.startswith(RESERVED_PREFIX)
 
 
 def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
@@ -94,7 +99,7 @@ def new_ids(count: int, id_type: IdType) -> Array:
     """Random ids, far above those that people count out, so that writers need not confer."""
     if id_type == "str":
         return id_array((uuid.uuid4().hex for _ in range(count)), "str")
-    return 2**61 + secrets.randbits(62) + np.arange(count)
+    return LOWEST_GENERATED_ID + secrets.randbits(62) + np.arange(count)
 
 
 def as_metadata(metadata: Metadata, count: int) -> list[dict[str, Any]]:
@@ -115,7 +120,8 @@ def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
         values = column.tolist() if as_list else column
         if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
             raise InvalidInputError(
-                f"the metadata column {name!r} needs one value a point, such as [{values!r}] * {count}"
+                f"the metadata column {name!r} needs one value a point, "
+                f"such as [{values!r}] * {count}"
             )
         if len(values) != count:
             raise InvalidInputError(

@@ -55,7 +55,7 @@ class Adapter(FrozenModel):
     def _encode_block(self, points: Array) -> Array: ...
 
     @abstractmethod
-    def _rounding(self) -> float:
+    def rounding(self) -> float:
         """An allowance for float64 error in a vector or a distance."""
 
     def encode(self, points: ArrayLike) -> Array:
@@ -80,7 +80,7 @@ class Adapter(FrozenModel):
         r + R. Rounding both vectors to float32, and summing D products in any order, expanded
         into dot products or not, then errs by less than (D + 16)·2⁻²⁴·(2r + R)².
         """
-        rounding = self._rounding()
+        rounding = self.rounding()
         with np.errstate(over="ignore"):
             radius = self.search_radius(distance * (1 + 1e-9) + rounding, query_norm + rounding)
             radius, norm = (radius + rounding) / self.unit, query_norm / self.unit

@@ -23,9 +23,9 @@ _TRIAL_NEIGHBOURS = 10
 _CLEAR_WIN = 2 / 3
 
 
-def sample_size(manifold: Manifold) -> int:
+def sample_size(point_shape: tuple[int, ...]) -> int:
     """How many points of a sample ``fit_adapter`` uses."""
-    return int(np.clip(_SAMPLE_NUMBERS // np.prod(manifold.point_shape), 16, _SAMPLE_ROWS))
+    return int(np.clip(_SAMPLE_NUMBERS // np.prod(point_shape), 16, _SAMPLE_ROWS))
 
 
 def fit_adapter(
@@ -44,12 +44,12 @@ def fit_adapter(
     points = manifold.validate(sample)
     if not len(points):
         raise InvalidInputError("the sample is empty; pass some points, or no sample at all")
-    points = manifold.canonical(points[draw(len(points), sample_size(manifold))])
+    points = manifold.canonical(points[draw(len(points), sample_size(manifold.point_shape))])
     if len(names) == 1 or len(points) < 3:
         return _fit(manifold, points, names[0]), {}
 
     adapters = {name: _fit(manifold, points, name) for name in names}
-    costs = _geodesics_needed(adapters, points)
+    costs = geodesics_needed(adapters, points)
     best = min(names, key=costs.__getitem__)
     chosen = best if costs[best] < _CLEAR_WIN * costs[names[0]] else names[0]
     logger.info("chose the %r vector; mean geodesics a query on the sample: %s", chosen, costs)
@@ -65,7 +65,7 @@ def _fit(manifold: Manifold, points: Array, name: str) -> BuiltinAdapter:
     return adapter.model_copy(update={"unit": 2.0 ** np.round(np.log2(spread))})
 
 
-def _geodesics_needed(adapters: dict[str, BuiltinAdapter], points: Array) -> dict[str, float]:
+def geodesics_needed(adapters: dict[str, BuiltinAdapter], points: Array) -> dict[str, float]:
     """Leave-one-out on the sample: how many rows fall within each vector's search radius."""
     geometry = next(iter(adapters.values())).manifold.geometry
     queries, everything = draw(len(points), _TRIAL_QUERIES), np.arange(len(points))

@@ -1,7 +1,7 @@
 """Logarithms of one positive-definite matrix relative to another.
 
 Whitening the difference, L⁻¹(Y − X)L⁻ᴴ with X = LLᴴ, keeps tiny distances accurate. It loses
-eigenvalues far below the largest, so those pairs are redone from the singular values of L⁻¹·chol(Y).
+eigenvalues far below the largest, so those pairs are redone by an SVD of L⁻¹·chol(Y).
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def are_definite(matrices: Array, margin: float) -> Array:
 
 
 def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: float) -> bool:
-    """Whether one compiled pass finds all matrices symmetric and definite. False decides nothing."""
+    """Whether a compiled pass finds all matrices symmetric and definite. False decides nothing."""
     count, n, _ = matrices.shape
     cleared = np.ones(1, bool)
     if compiled := dispatch.kernels_for(count, n, matrices, largest=64):

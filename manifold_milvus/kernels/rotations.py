@@ -45,7 +45,7 @@ def shortest_generators(frames: Array) -> Array:
 
 
 def sturdy_generator(rotation: Array, k: int) -> Array:
-    """The shortest generator found by descent from ``rotation`` and from a few fixed turns of it."""
+    """The shortest generator found by descent from ``rotation`` and a few fixed turns of it."""
     free = len(rotation) - k
     random = np.random.default_rng(0).normal(size=(_STURDY_STARTS - 1, free, free))
     turns = [np.eye(free), *polar_factor(random, proper=True)]

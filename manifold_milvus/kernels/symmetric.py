@@ -54,7 +54,7 @@ def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Arra
 
 @cache
 def _layout(n: int) -> tuple[Array, Array, Array]:
-    """Flat positions of the upper triangle, which of them are off the diagonal, and the way back."""
+    """Flat positions of the upper triangle, which are off the diagonal, and the way back."""
     rows, columns = np.triu_indices(n)
     source = np.empty((n, n), np.intp)
     source[rows, columns] = source[columns, rows] = np.arange(len(rows))

@@ -76,6 +76,20 @@ class Manifold(FrozenModel, Geometry):
                 raise InvalidPointError(block.start + error.index, error.problem)
         return stack
 
+    def problems(self, points: Array) -> dict[int, str]:
+        """Every bad row of a stack, with what is wrong."""
+        found: dict[int, str] = {}
+        start, step = 0, len(points)
+        while start < len(points):
+            try:
+                self.validate(points[start : start + step])
+                start, step = start + step, 2 * step
+            except InvalidPointError as error:
+                found[start + error.index] = error.problem
+                # Short steps after a failure keep a file full of bad rows linear in time.
+                start, step = start + error.index + 1, 1
+        return found
+
     def prepare(self, points: ArrayLike) -> Array:
         """``canonical`` after ``validate``."""
         return self.canonical(self.validate(points))

@@ -1,6 +1,7 @@
 """The base of the built-in manifolds."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,13 @@ class CheckedManifold(Manifold):
 
     Search validates each point once, on the way in, and then calls ``geometry`` directly.
     """
+
+    # For each axis of a point: the field that gives its length, or the length itself.
+    axes: ClassVar[tuple[str | int, ...]]
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self, axis) if isinstance(axis, str) else axis for axis in self.axes)
 
     @property
     @abstractmethod

@@ -41,7 +41,8 @@ class SquareRootVelocity(Geometry):
         return 2 * self.n - 1
 
     def origin(self) -> Array:
-        return np.exp(2j * np.pi * np.arange(self.n) / self.n).view(float) / self.n**0.5
+        circle: Array = np.exp(2j * np.pi * np.arange(self.n) / self.n) / self.n**0.5
+        return circle.view(float)
 
     def log(self, base: Array, x: Array) -> Array:
         return sphere.great_circle_log(base, Complement(base[:, None]), _facing(base, x))
@@ -81,11 +82,8 @@ class Elastic(CheckedManifold):
     """
 
     kind = "elastic"
+    axes = ("n_points", 2)
     n_points: int = Field(ge=4, le=1024)
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n_points, 2)
 
     @property
     def geometry(self) -> Geometry:

@@ -46,11 +46,8 @@ class Euclidean(CheckedManifold):
     """Vectors of length ``n`` with the distance ‖x − y‖."""
 
     kind = "euclidean"
+    axes = ("n",)
     n: PositiveInt
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n,)
 
     @property
     def geometry(self) -> Geometry:

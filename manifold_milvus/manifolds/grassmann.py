@@ -67,6 +67,7 @@ class Grassmann(CheckedManifold):
     """
 
     kind = "grassmann"
+    axes = ("n", "k")
     n: PositiveInt
     k: PositiveInt
 
@@ -75,10 +76,6 @@ class Grassmann(CheckedManifold):
         if self.k >= self.n:
             raise ValueError(f"k={self.k} must be below n={self.n}: a basis has shape (n, k)")
         return self
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n, self.k)
 
     @property
     def geometry(self) -> Geometry:

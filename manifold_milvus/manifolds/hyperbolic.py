@@ -59,11 +59,8 @@ class Hyperbolic(CheckedManifold):
     """
 
     kind = "hyperbolic"
+    axes = ("n",)
     n: PositiveInt
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n,)
 
     @property
     def geometry(self) -> Geometry:

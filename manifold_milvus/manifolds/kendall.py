@@ -83,6 +83,7 @@ class Kendall(CheckedManifold):
     """
 
     kind = "kendall"
+    axes = ("n_landmarks", "n_dims")
     n_landmarks: PositiveInt
     n_dims: Literal[2, 3] = 2
     reflections: bool = False
@@ -94,10 +95,6 @@ class Kendall(CheckedManifold):
                 f"a shape in {self.n_dims}-D needs {self.n_dims + 1} landmarks or more"
             )
         return self
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n_landmarks, self.n_dims)
 
     @property
     def geometry(self) -> Geometry:

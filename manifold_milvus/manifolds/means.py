@@ -61,7 +61,7 @@ def descend_to_mean(geometry: Geometry, points: Array, tolerance: float, max_ste
         trial_pull, trial_variance = _pull_and_variance(geometry, trial, points)
         # Close to the mean the variance no longer resolves progress, but the pull does.
         if strength < 1e-10 * variance:
-            improved = trial_pull @ trial_pull < (1 - rate / 100) * strength
+            improved = float(trial_pull @ trial_pull) < (1 - rate / 100) * strength
         else:
             improved = trial_variance < variance - rate * strength / 2
         if improved:

@@ -36,14 +36,11 @@ class SPD(CheckedManifold):
     """
 
     kind = "spd"
+    axes = ("n", "n")
     n: PositiveInt
     metric: Literal["riemann", "logeuclid", "logchol", "wasserstein", "euclid"] = "riemann"
     shrinkage: float = Field(default=0, ge=0, lt=1)
     shared_range: SharedRange | None = Field(default=None, repr=False)
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n, self.n)
 
     @property
     def rank(self) -> int:
@@ -58,7 +55,7 @@ class SPD(CheckedManifold):
         try:
             self.validate(sample)
         except InvalidPointError as error:
-            stack = as_stack(sample, self.point_shape, self.dtype).astype(self.dtype)
+            stack: Array = as_stack(sample, self.point_shape, self.dtype).astype(self.dtype)
             usable = stack[(np.abs(stack) < LARGEST_ENTRY).all(axis=(-2, -1))]
             # A Cholesky factor depends on the basis, and a range has no basis of its own.
             if self.shrinkage or self.shared_range or self.metric == "logchol" or len(usable) < 2:
@@ -147,7 +144,7 @@ class SPD(CheckedManifold):
 
 
 class HPD(SPD):
-    """Hermitian positive-definite (n, n) matrices, such as cross-spectra, with ``SPD``'s options."""
+    """Hermitian positive-definite (n, n) matrices, such as cross-spectra. Options as ``SPD``."""
 
     kind = "hpd"
     dtype = np.complex128

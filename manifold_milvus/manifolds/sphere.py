@@ -78,11 +78,8 @@ class Sphere(CheckedManifold):
     """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
 
     kind = "sphere"
+    axes = ("n",)
     n: int = Field(ge=2)
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n,)
 
     @property
     def geometry(self) -> Geometry:

@@ -119,6 +119,7 @@ class Stiefel(CheckedManifold):
     """
 
     kind = "stiefel"
+    axes = ("n", "k")
     n: PositiveInt
     k: PositiveInt
     metric: Literal["canonical", "chordal"] = "canonical"
@@ -133,10 +134,6 @@ class Stiefel(CheckedManifold):
                 f'the first k={self.n - 1} columns, or use metric="chordal"'
             )
         return self
-
-    @property
-    def point_shape(self) -> tuple[int, ...]:
-        return (self.n, self.k)
 
     @property
     def geometry(self) -> Geometry:

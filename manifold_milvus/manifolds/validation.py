@@ -1,6 +1,7 @@
 """Turning what users pass into stacks of numbers, with errors that name the row."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ LARGEST_ENTRY = 1e100
 SLOPPINESS = 1e-4
 
 
-def refuse(bad: Array, problem: str | Callable[[int], str]) -> None:
+def refuse(bad: Array | np.bool_, problem: str | Callable[[int], str]) -> None:
     """Raise ``InvalidPointError`` for the first row marked in ``bad``, if there is one."""
     if bad.any():
         row = int(np.argmax(bad))
@@ -65,7 +66,7 @@ def as_stack(points: ArrayLike, point_shape: tuple[int, ...], dtype: type) -> Ar
 
 
 def input_rounding(points: Array) -> float:
-    precision = points.dtype if points.dtype.kind in "fc" else np.dtype(float)
+    precision: np.dtype[Any] = points.dtype if points.dtype.kind in "fc" else np.dtype(float)
     return max(float(np.finfo(precision).eps), float(np.finfo(float).eps))
 
 

@@ -89,7 +89,7 @@ class CertifiedSearch:
         return self._leaders.neighbours(np.full(len(complete), self._source.exact))
 
     def rerank(self, owners: Array, slots: Array) -> Neighbours:
-        """Rank given candidates instead, such as the contents of hash buckets. Nothing is proved."""
+        """Rank given candidates instead, such as those in hash buckets. Nothing is proved."""
         fresh = self._unseen(owners, slots)
         self._leaders.measure(owners[fresh], slots[fresh])
         return self._leaders.neighbours(np.zeros(len(self._norms), bool))

@@ -55,7 +55,7 @@ class SearchResults(list[list[Hit]]):
         return self._values("score")
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One line a hit. An output field named like one of the columns gets the prefix "entity."."""
+        """One line a hit. An output field named like another column gets the prefix "entity."."""
         import pandas as pd
 
         owners = self._neighbours.owners
@@ -71,7 +71,7 @@ class SearchResults(list[list[Hit]]):
         return pd.concat([pd.DataFrame(columns), fields], axis=1)
 
     def vote(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
-        """The commonest value of an output field among the hits (Turaga and Chellappa, section 5.1).
+        """The commonest value of an output field among the hits (Turaga and Chellappa, 5.1).
 
         With ``groups``, one label a query, each group of queries votes apart and the result maps
         group to winner. A tie goes to the value with the best hit; no hits give None.

@@ -57,9 +57,10 @@ class FaissIndex:
 
         self.exact, self.longest_shortlist = exact, sys.maxsize if exact else 256
         dim = vectors.shape[1]
-        self._index = faiss.IndexFlatL2(dim) if exact else faiss.IndexHNSWFlat(dim, 24)
+        self._index: faiss.Index = faiss.IndexFlatL2(dim)
         if not exact:
-            self._index.hnsw.efConstruction, self._index.hnsw.efSearch = 80, 96
+            self._index = graph = faiss.IndexHNSWFlat(dim, 24)
+            graph.hnsw.efConstruction, graph.hnsw.efSearch = 80, 96
         self._index.add(vectors)
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Diffusion by conjugate gradients (Iscen, Tolias, Avrithis, Furon and Chum 2017): the reference."""
+"""The reference: diffusion by conjugate gradients (Iscen, Tolias, Avrithis, Furon, Chum 2017)."""
 
 import numpy as np
 from scipy import sparse

@@ -91,7 +91,7 @@ class Decomposition:
 
 
 def closeness(found: Neighbours, width: int) -> sparse.csr_array:
-    """Weights exp(−(d / dₗₐₛₜ)²) of each query's neighbours, whose ids are columns below ``width``."""
+    """Weights exp(−(d / dₗₐₛₜ)²) of each query's neighbours, whose ids are column numbers."""
     furthest = np.full(len(found.counts), np.finfo(float).tiny)
     np.maximum.at(furthest, found.owners, found.values)
     weights = np.exp(-((found.values / furthest[found.owners]) ** 2))

@@ -112,7 +112,8 @@ def hold_places(ranked: Scores, places: dict[int, dict[int, object]], limit: int
     for query, deadlines in places.items():
         own = ranked.take(ranked.owners == query)
         scores = dict(zip(own.ids.tolist(), own.values.tolist(), strict=True))
-        queue, order = iter([*scores, *deadlines.values()]), {}
+        queue = iter([*scores, *deadlines.values()])
+        order: dict[object, float] = {}
         while len(order) < limit:
             due = deadlines.get(len(order))
             if due is None or due in order:

@@ -123,11 +123,16 @@ class _PointCache:
     """Canonical points by slot. It starts again when it is full."""
 
     def __init__(self) -> None:
-        self.rows, self.points, self._used = np.empty(0, int), np.empty(0), 0
+        self._empty()
+
+    def _empty(self) -> None:
+        self.rows: Array = np.empty(0, int)
+        self.points: Array = np.empty(0)
+        self._used = 0
 
     def make_room(self, slots: int) -> None:
         if self.points[: self._used].nbytes > _CACHE_BYTES:
-            self.rows, self.points, self._used = np.empty(0, int), np.empty(0), 0
+            self._empty()
         if slots > len(self.rows):
             self.rows = np.concatenate([self.rows, np.full(2 * slots - len(self.rows), -1)])
 

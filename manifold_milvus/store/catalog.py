@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
+RETIRED_PREFIX = f"{RESERVED_PREFIX}retired"
 _SPEC_PART = codec.LONGEST_TEXT - 16
 # A server takes longer than this to release, reindex and load a collection, so a search that
 # trusts what it learnt this recently never certifies on an index that was replaced.
@@ -61,14 +62,16 @@ def retired_name(name: str) -> str:
 class Catalog:
     """Opens collections by name, and remembers their specs."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._opened: dict[str, tuple[Collection, float]] = {}
 
     def run(
         self,
-        connection: Connection,
         name: str,
         work: Callable[[Collection], T],
+        timeout: float | None = None,
+        consistency_level: str | None = None,
         *,
         recent: bool = False,
     ) -> T:
@@ -76,22 +79,29 @@ class Catalog:
 
         ``recent`` saves three round trips by trusting a view that was checked a moment ago.
         """
-        collection = self.open(connection, name, recent=recent)
+        connection = self.connection.using(timeout, consistency_level)
+        collection = self.open(name, connection, recent=recent)
         for _ in range(_ATTEMPTS - 1):
             try:
+                collection.see_own_writes()
                 return work(collection)
             except (UnreachableError, PartialWriteError):
                 raise
             except (StoreError, InvalidInputError) as error:
                 # The input may only be wrong for the collection that had this name a moment ago.
-                before, collection = collection, self.open(connection, name)
-                if _identity(collection) == _identity(before) and not isinstance(error, StaleError):
-                    if not isinstance(error, StoreError) or not _load_released(collection):
-                        raise
+                before, collection = collection, self.open(name, connection)
+                changed = _identity(collection) != _identity(before) or isinstance(
+                    error, StaleError
+                )
+                if not (changed or (isinstance(error, StoreError) and _load_released(collection))):
+                    raise
                 logger.debug("%r changed during a call, which is repeated: %s", name, error)
         return work(collection)
 
-    def open(self, connection: Connection, name: str, *, recent: bool = False) -> Collection:
+    def open(
+        self, name: str, connection: Connection | None = None, *, recent: bool = False
+    ) -> Collection:
+        connection = connection or self.connection
         known, checked_at = self._opened.get(name, (None, 0.0))
         fresh = time.monotonic() - checked_at < _TRUSTED_SECONDS and not connection.is_lite
         if known and recent and fresh and known.name == name:
@@ -118,13 +128,12 @@ class Catalog:
                 _read_layout(connection, location, fields, name),
                 ShortlistHistory(),
             )
-        index = connection.call("describe_index", location, fields.vector)
         collection = Collection(
             connection,
             location,
             layout,
             description["properties"],
-            index["index_type"] if index else _index_type(connection, location),
+            index_type(connection, location, fields),
             has_partitions=description["num_partitions"] > 2,
             shortlists=shortlists,
         )
@@ -146,7 +155,7 @@ class Catalog:
             connection.call("drop_collection", staging)
             require_free(connection, name)
             raise
-        return self.open(connection, name)
+        return self.open(name, connection)
 
     def forget(self, name: str) -> None:
         """Have the next call look at the collection afresh."""
@@ -168,13 +177,14 @@ def _load_released(collection: Collection) -> bool:
     return bool(released)
 
 
-def _index_type(connection: Connection, name: str) -> str:
-    """The type of a vector index that an administrator made under another name."""
-    for index_name in connection.call("list_indexes", name):
-        index = connection.call("describe_index", name, index_name)
-        if index and "metric_type" in index and index["field_name"].startswith(RESERVED_PREFIX):
-            return str(index["index_type"])
-    raise StoreError(f"{name!r} has no vector index; run reindex to build one")
+def index_type(connection: Connection, name: str, fields: Fields) -> str:
+    """What Milvus has, which an administrator may have replaced under any name."""
+    index = connection.call("describe_index", name, fields.vector)
+    for other in () if index else connection.call("list_indexes", name, field_name=fields.vector):
+        index = connection.call("describe_index", name, other)
+    if not index:
+        raise StoreError(f"{name!r} has no index on {fields.vector}; create one with MilvusClient")
+    return str(index["index_type"])
 
 
 def find(connection: Connection, name: str) -> str | None:

@@ -26,6 +26,10 @@ def encode(values: Array) -> str:
     return _Checked(b2a_base64(values.tobytes(), newline=False), "ascii")
 
 
+def count_doubles(text: str) -> int:
+    return len(text.rstrip("=")) * 3 // 32
+
+
 def decode_ragged(texts: Sequence[str], dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """The values of all texts end to end, and how many each held."""
     parts = [a2b_base64(text) for text in texts]

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.arrays import Array, Id, draw, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records import (
@@ -17,6 +19,7 @@ from manifold_milvus.records import (
     Batch,
     Projection,
     id_array,
+    is_reserved,
 )
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store.connection import MESSAGE_BYTES, Connection
@@ -28,6 +31,9 @@ from manifold_milvus.store.table import Row, Table
 # Collection properties hold the little that changes; everything else is in the spec.
 FROZEN_PROPERTY = "manifold_milvus.reindex"
 SPECTRAL_PROPERTY = "manifold_milvus.spectral"
+
+# A mark for the latest write under each checksum and name, until a strong read has followed it.
+_unseen_writes: dict[tuple[str, str], object] = {}
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,24 @@ class Collection:
 
     @property
     def is_exact(self) -> bool:
-        """By the index that Milvus reports, which an administrator may have replaced."""
-        return self.index_type == "FLAT" and self.spec.index.type != "LSH"
+        """By the index that Milvus reports, which an administrator may have replaced.
+
+        Zilliz Cloud applies its own approximate index whatever was asked for.
+        """
+        is_flat = self.index_type == "FLAT" and self.spec.index.type != "LSH"
+        return is_flat and bool(self.connection.milvus.is_self_hosted)
+
+    def note_write(self) -> None:
+        _unseen_writes[self.layout.fields.checksum, self.name] = object()
+
+    def see_own_writes(self) -> None:
+        """pymilvus keeps a session for each name, so one under an alias would miss the others'."""
+        checksum = self.layout.fields.checksum
+        for key, mark in list(_unseen_writes.items()):
+            if key[0] == checksum and key[1] != self.name:
+                self.table().wait_for_writes()
+                if _unseen_writes.get(key) is mark:
+                    _unseen_writes.pop(key, None)
 
     def strongly(self) -> Self:
         """A view that sees every write that any client has had acknowledged."""
@@ -96,9 +118,8 @@ class Collection:
 
     def id_pages(self, table: Table | None = None) -> Iterator[list[Id]]:
         """The ids of users' rows, in ascending order."""
-        reserved = set(self.layout.spec_ids)
         for page in (table or self.table()).id_pages():
-            if ids := [id_ for id_ in page if id_ not in reserved]:
+            if ids := [id_ for id_ in page if not is_reserved(id_)]:
                 yield ids
 
     def existing(self, ids: Sequence[Id], table: Table | None = None) -> dict[Id, str]:
@@ -153,6 +174,11 @@ class Collection:
             for part in spans(len(ids), self.rows_per_page):
                 if rows := self.fetch(ids[part], projection, extra=extra):
                     yield rows
+
+    def sample(self, count: int) -> Batch:
+        """A repeatable random choice of rows."""
+        ids = np.concatenate([self.ids([]), *map(self.ids, self.id_pages())])
+        return self.batch(self.fetch(ids[draw(len(ids), count)].tolist(), Projection(point=True)))
 
     def batch(self, rows: Sequence[Row]) -> Batch:
         ids = self.ids(row[ID] for row in rows)

@@ -4,13 +4,14 @@ import os
 import threading
 import time
 from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
-from pymilvus import MilvusClient, MilvusException
+from pymilvus import MilvusClient as MilvusClient
+from pymilvus import MilvusException
 from pymilvus.client.connection_manager import ConnectionManager
 
 from manifold_milvus.errors import InvalidInputError, StoreError
@@ -22,10 +23,15 @@ MOST_ROWS = 16_384
 MESSAGE_BYTES = 16 * 2**20
 LARGEST_REPLY_BYTES = 60 * 2**20
 
+_LONGEST_DIAL_SECONDS = 15
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _locks: defaultdict[tuple[str, str], threading.RLock] = defaultdict(threading.RLock)
 _registry_lock = threading.RLock()
+
+
+def token_from_environment() -> str:
+    return os.environ.get("MILVUS_TOKEN", "")
 
 
 class UnreachableError(StoreError):
@@ -109,7 +115,7 @@ class Connection:
             )
         try:
             with _registry_lock if self._lite_path else nullcontext():
-                return MilvusClient(uri, timeout=self.timeout, **options)
+                return MilvusClient(uri, **options) if self._lite_path else self._dial(uri, options)
         except MilvusException as error:
             if self._lite_path:
                 raise StoreError(
@@ -121,6 +127,18 @@ class Connection:
         except grpc.RpcError as error:
             raise StoreError(f"Milvus refused the connection: {error.details()}") from None
 
+    def _dial(self, uri: str, options: dict[str, Any]) -> MilvusClient:
+        """Connect with the shortest wait that works.
+
+        pymilvus waits that long again whenever it reconnects, whatever a call's own timeout is.
+        """
+        wait, left = 1.0, min(self.timeout, _LONGEST_DIAL_SECONDS)
+        while wait < left:
+            with suppress(MilvusException):
+                return MilvusClient(uri, timeout=wait, **options)
+            wait, left = 2 * wait, left - wait
+        return MilvusClient(uri, timeout=left, **options)
+
     def _translate(self, verb: str, error: Any) -> StoreError:
         if isinstance(error, grpc.RpcError):
             code, message = error.code(), error.details()
@@ -128,7 +146,7 @@ class Connection:
             code, message = error.code, error.message
         if code in _NO_ANSWER or "Retry timeout" in message or "Fail connecting" in message:
             return UnreachableError(
-                f"Milvus at {self.address} did not answer {verb} within {self.timeout:g} s; "
+                f"Milvus at {self.address} did not answer {verb} (timeout {self.timeout:g} s); "
                 "check that it is running, or raise timeout"
             )
         return StoreError(f"Milvus refused {verb}: {message}")

@@ -188,8 +188,12 @@ class Layout:
             for metadata, *values in zip(batch.metadata, *columns.values(), strict=True)
         ]
 
+    def packed_points(self, rows: Sequence[Row]) -> Array:
+        """One row of doubles each, which is NaN where the stored text is damaged."""
+        return codec.decode_rows(self.fields.point_texts(rows), self.width)
+
     def points(self, rows: Sequence[Row]) -> Array:
-        packed = codec.decode_rows(self.fields.point_texts(rows), self.width)
+        packed = self.packed_points(rows)
         if (damaged := ~np.isfinite(packed).all(axis=1)).any():
             raise SpecError(
                 f"the stored point of id {rows[int(damaged.argmax())][ID]!r} is damaged; "

@@ -46,10 +46,15 @@ class Spec(FrozenModel):
             vector_costs=costs,
             id_type=id_type,
             index=index,
-            # Lite's exact L2 search allocates queries × rows × dim floats; its inner product does not.
+            # Lite's exact L2 search allocates queries × rows × dim floats; inner products do not.
             metric="IP" if is_lite and index.milvus_type == "FLAT" else "L2",
             hashes=_draw_hashes(index, adapter),
         )
+
+    def moved(self, index: Index, *, is_lite: bool) -> Self:
+        """The same adapter for another collection, index or engine."""
+        moved = self.plan((self.adapter, self.vector_costs), self.id_type, index, is_lite=is_lite)
+        return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
 
     @classmethod
     def parse(cls, text: str, collection: str) -> Self:

@@ -64,6 +64,7 @@ class Writer:
                 stored += part.ids.tolist()
                 advance(len(part))
         self.written += len(batch)
+        self._collection.note_write()
 
     def delete(self, ids: Sequence[Id], partition: str | None = None) -> None:
         self._collection.table().delete(ids, partition)

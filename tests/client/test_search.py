@@ -166,7 +166,7 @@ def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
 )
 def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params):
     fill(client, name, index_type="LSH", index_params=params)
-    spec = client._catalog.open(client._connection, name).spec
+    spec = client.catalog.open(name).spec
     digits = [
         (spec.adapter.encode(side) @ spec.hashes.directions.array).reshape(
             -1, params["L"], params["K"]

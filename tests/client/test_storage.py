@@ -206,7 +206,8 @@ def test_another_process_needs_only_the_name(uri, name):
         client.insert(name, POINTS, ids=range(20))
     program = (
         "import sys, manifold_milvus as m;"
-        f"print(m.ManifoldClient(sys.argv[1]).search(sys.argv[2], {POINTS[13].tolist()})[0][0]['id'])"
+        "client = m.ManifoldClient(sys.argv[1]);"
+        f"print(client.search(sys.argv[2], {POINTS[13].tolist()})[0][0]['id'])"
     )
     done = subprocess.run(
         [sys.executable, "-c", program, uri, name], capture_output=True, text=True

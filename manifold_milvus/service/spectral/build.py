@@ -187,8 +187,8 @@ def _rank_verdict(built: SpectralBuild) -> str:
         "the rank is enough" if gain < 0.25 else "a higher rank would come closer to diffusion"
     )
     return (
-        f"{graph} The last eigenvalue kept is {built.spectrum.eigenvalues.array[-1]:.3f}, where the "
-        f"filter passes {gain:.0%}: {verdict}."
+        f"{graph} The last eigenvalue kept is {built.spectrum.eigenvalues.array[-1]:.3f}, where "
+        f"the filter passes {gain:.0%}: {verdict}."
     )
 
 

@@ -122,7 +122,7 @@ class RowRanker:
 
     @cached_property
     def _adjacency(self) -> sparse.csr_array:
-        """𝒲 from the stored links. Either end of an edge is enough, so deleted rows still conduct."""
+        """𝒲 from the stored links. One end of an edge is enough, so deleted rows still conduct."""
         nodes, links = [], []
         for entries in self._embeddings.pages(self._embeddings.table.id_pages(), whole=True):
             in_graph = np.flatnonzero(entries.state == State.IN_GRAPH)

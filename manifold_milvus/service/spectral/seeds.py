@@ -16,7 +16,7 @@ from manifold_milvus.store.spectral import EmbeddingTable, Entries, SpectralBuil
 
 # How far past a crowd of copies the search for different neighbours goes.
 _MOST_NEIGHBOURS = 1024
-# Late rows that merely fill in the graph are mixed with older ones. A crowd of them is a new region.
+# Late rows that merely fill in the graph mix with older ones. A crowd of them is a new region.
 _MOSTLY_LATE = 0.7
 
 

@@ -78,5 +78,5 @@ def require_build(collection: Collection) -> SpectralBuild:
     if build := SpectralBuild.in_service(collection.properties):
         return build
     raise CollectionError(
-        f"{collection.name!r} has no spectral embeddings; call build_spectral({collection.name!r}) first"
+        f"{collection.name!r} has no spectral embeddings; call build_spectral on it first"
     )

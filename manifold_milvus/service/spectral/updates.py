@@ -62,7 +62,7 @@ def outdated(collection: Collection, build: SpectralBuild, batch: Batch) -> Arra
     known = table.column(ids, "digest")
     fingerprints = digests(collection.manifold.pack(batch.points)).tolist()
     stale = np.array(
-        [known.get(id_) != digest for id_, digest in zip(ids, fingerprints, strict=True)]
+        [known.get(id_) != digest for id_, digest in zip(ids, fingerprints, strict=True)], bool
     )
     if build.group_by:
         held = table.column(ids, "item")

@@ -1,0 +1,81 @@
+"""Writing exports a chunk at a time. See docs/format.md."""
+
+import json
+import shutil
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manifold_milvus.arrays import spans
+from manifold_milvus.formats.numpy_files import ROWS, SPEC
+from manifold_milvus.formats.parquet import SPEC_KEY
+from manifold_milvus.formats.source import CHUNK_ROWS, Chunk
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.records import IdType
+
+
+def write_npz(
+    path: Path, chunks: Iterable[Chunk], spec: dict[str, Any], manifold: Manifold, id_type: IdType
+) -> int:
+    """An array's header holds its length, so data waits in temporary files until that is known."""
+    ids: list[Any] = []
+    with TemporaryFile(dir=path.parent) as points, TemporaryFile(dir=path.parent) as rows:
+        for chunk in chunks:
+            points.write(chunk.points.tobytes())
+            ids += chunk.ids or ()
+            pairs = zip(chunk.partitions or (), chunk.metadata or (), strict=True)
+            rows.write("".join(f"{json.dumps(pair)}\n" for pair in pairs).encode())
+
+        id_dtype = np.dtype("<i8" if id_type == "int" else f"<U{max([1, *map(len, ids)])}")
+        text = json.dumps(spec).encode()
+        with zipfile.ZipFile(path, "w") as archive:
+            with _member(archive, "ids", id_dtype, (len(ids),)) as member:
+                for part in spans(len(ids), CHUNK_ROWS):
+                    member.write(np.array(ids[part], id_dtype).tobytes())
+            with _member(archive, SPEC, np.dtype("u1"), (len(text),)) as member:
+                member.write(text)
+            for name, dtype, shape, spool in (
+                ("points", np.dtype(manifold.dtype), (len(ids), *manifold.point_shape), points),
+                (ROWS, np.dtype("u1"), (rows.tell(),), rows),
+            ):
+                spool.seek(0)
+                with _member(archive, name, dtype, shape) as member:
+                    shutil.copyfileobj(spool, member)
+    return len(ids)
+
+
+def _member(
+    archive: zipfile.ZipFile, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> IO[bytes]:
+    member = archive.open(f"{name}.npy", "w", force_zip64=True)
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(member, header)
+    return member
+
+
+def write_parquet(
+    path: Path, chunks: Iterable[Chunk], spec: dict[str, Any], manifold: Manifold, id_type: IdType
+) -> int:
+    width = np.zeros(manifold.point_shape, manifold.dtype).view(float).size
+    fields = {
+        "id": pa.int64() if id_type == "int" else pa.string(),
+        "point": pa.list_(pa.float64(), width),
+        "metadata": pa.string(),
+        "partition": pa.string(),
+    }
+    schema, count = pa.schema(fields, {SPEC_KEY: json.dumps(spec)}), 0
+    with pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
+        for chunk in chunks:
+            points = pa.FixedSizeListArray.from_arrays(chunk.points.ravel().view(float), width)
+            metadata = [json.dumps(row, ensure_ascii=False) for row in chunk.metadata or ()]
+            writer.write_table(
+                pa.table([chunk.ids, points, metadata, chunk.partitions], schema=schema)
+            )
+            count += len(chunk.points)
+    return count

@@ -1,0 +1,38 @@
+"""A manifold whose sizes are still to come from the data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from manifold_milvus.manifolds.base import Manifold, manifold_class
+
+
+@dataclass(frozen=True)
+class ManifoldChoice:
+    """A kind and some of its fields, such as ``ManifoldChoice("spd", {"shrinkage": 0.1})``."""
+
+    kind: str
+    fields: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def axes(self) -> tuple[str | int, ...]:
+        """Of a built-in manifold, the fields that give its shape; of any other, the shape."""
+        family = manifold_class(self.kind)
+        return getattr(family, "axes", None) or family.checked(**self.fields).point_shape
+
+    def sized(self, shape: tuple[int, ...]) -> Manifold:
+        sizes = {
+            axis: size
+            for axis, size in zip(self.axes, shape, strict=False)
+            if isinstance(axis, str)
+        }
+        return manifold_class(self.kind).checked(**sizes | self.fields)
+
+    def describes(self, manifold: Manifold) -> bool:
+        given = self.fields.items()
+        return manifold.kind == self.kind and all(getattr(manifold, k, None) == v for k, v in given)
+
+
+def as_choice(manifold: Manifold | ManifoldChoice | str) -> ManifoldChoice:
+    if isinstance(manifold, Manifold):
+        return ManifoldChoice(manifold.kind, {k: v for k, v in manifold if v is not None})
+    return ManifoldChoice(manifold.lower()) if isinstance(manifold, str) else manifold
