@@ -1,0 +1,3 @@
+from manifold_milvus.cli import main
+
+raise SystemExit(main())

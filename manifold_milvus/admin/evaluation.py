@@ -1,0 +1,131 @@
+"""Measuring a collection against brute force, on its own rows."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.adapters import LogMapAdapter, fit_adapter
+from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
+from manifold_milvus.arrays import Array, blocks, norms
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.progress import progress
+from manifold_milvus.records import Batch, Projection
+from manifold_milvus.search.source import whole_number
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.connection import MOST_ROWS
+
+_GOOD_RECALL = 0.99
+_WORTH_A_REINDEX = 1.5
+_LARGE_COLLECTION = 200_000
+
+
+def evaluate(
+    client: ManifoldClient, name: str, *, limit: int = 10, queries: int = 50
+) -> dict[str, Any]:
+    """Recall, geodesics and latency by candidate count, the pole's drift, and a recommendation.
+
+    Queries are random stored rows, each left out of its own result. In ``searches``, the line
+    with ``candidates`` None is the default search.
+    """
+    collection = client.catalog.open(name)
+    count = collection.count()
+    if count < 3:
+        raise InvalidInputError(f"{name!r} has {count} rows, and an evaluation needs 3 or more")
+    limit = min(whole_number("limit", limit), count - 1)
+    probes = collection.sample(whole_number("queries", queries))
+    kth = _brute_force(collection, probes, limit)
+
+    shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(MOST_ROWS, max(count, limit))]
+    searches = []
+    for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
+        client.search(name, ids=probes.ids[:1], limit=limit, candidates=candidates)
+        start = time.perf_counter()
+        results = client.search(name, ids=probes.ids, limit=limit, candidates=candidates)
+        seconds = time.perf_counter() - start
+        # By distance, so that either of two tied rows counts.
+        found = [
+            np.sum(row <= bound * (1 + 1e-9))
+            for row, bound in zip(results.distances, kth, strict=True)
+        ]
+        searches.append(
+            {
+                "candidates": candidates,
+                "recall": float(np.mean(found) / limit),
+                "certified": float(results.certified.mean()),
+                "geodesics": float(results.n_geodesics.mean()),
+                "ms_per_query": 1e3 * seconds / len(probes),
+            }
+        )
+    report = {
+        "collection": name,
+        "count": count,
+        "limit": limit,
+        "queries": len(probes),
+        "searches": searches,
+    }
+    report |= _drift(collection)
+    return report | {"recommendation": _recommend(collection, report)}
+
+
+def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
+    """Each probe's distance to its ``limit``-th neighbour, streaming every row past it."""
+    manifold, best = collection.manifold, np.full((len(probes), limit), np.inf)
+    queries = manifold.canonical(probes.points)
+    with progress("brute force", collection.count()) as advance:
+        for rows in collection.pages(Projection(point=True)):
+            batch = collection.batch(rows)
+            points = manifold.canonical(batch.points)
+            for part in blocks(len(queries), len(points)):
+                first, second = np.mgrid[part, : len(points)].reshape(2, -1)
+                distances = manifold.geometry.pair_distances(queries, first, points, second)
+                distances[probes.ids[first] == batch.ids[second]] = np.inf
+                best[part] = np.sort(np.hstack([best[part], distances.reshape(-1, len(points))]))[
+                    :, :limit
+                ]
+            advance(len(rows))
+    return best[:, -1]
+
+
+def _drift(collection: Collection) -> dict[str, Any]:
+    """How far the mean vector is from the pole, in spreads, and what a refit would save."""
+    manifold, current = collection.manifold, collection.spec.adapter
+    sample = collection.sample(sample_size(manifold.point_shape)).points
+    points = manifold.canonical(sample)
+    vectors = current.encode_canonical(points)
+    mean = vectors.mean(axis=0)
+    if isinstance(current, LogMapAdapter) and current.coordinates:
+        vectors, mean = vectors[:, :-1], mean[:-1]  # a residual's norm never averages out
+    spread = np.sqrt(np.mean(norms(vectors - mean) ** 2))
+    refitted, _ = fit_adapter(manifold, sample)
+    costs = geodesics_needed({"current": current, "refitted": refitted}, points)
+    return {
+        "pole_drift": float(np.linalg.norm(mean) / spread) if spread else 0.0,
+        "vector": current.name,
+        "refitted_vector": refitted.name,
+        "sample_geodesics": costs,
+    }
+
+
+def _recommend(collection: Collection, report: dict[str, Any]) -> str:
+    *fixed, default = report["searches"]
+    costs, advice = report["sample_geodesics"], []
+    if costs["current"] > _WORTH_A_REINDEX * costs["refitted"]:
+        advice.append(
+            f"Run reindex: on a sample, a refitted {report['refitted_vector']} vector needs "
+            f"{costs['refitted']:.0f} geodesics a query in place of {costs['current']:.0f}."
+        )
+    if default["recall"] < _GOOD_RECALL:
+        advice.append(
+            f"The index finds only {default['recall']:.1%}; run set-index FLAT for exact answers."
+        )
+    elif collection.is_exact and report["count"] > _LARGE_COLLECTION:
+        advice.append("At this size, set-index HNSW is much faster, but gives up the proof.")
+    enough = next((line for line in fixed if line["recall"] >= _GOOD_RECALL), None)
+    if enough and default["geodesics"] > 2 * enough["geodesics"]:
+        advice.append(
+            f"Without a proof, candidates={enough['candidates']} finds {enough['recall']:.1%} with "
+            f"{enough['geodesics']:.0f} geodesics in place of {default['geodesics']:.0f}."
+        )
+    return " ".join(advice) or "Keep the defaults: the pole and the index suit the data."

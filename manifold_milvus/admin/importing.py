@@ -1,0 +1,298 @@
+"""Loading files, exports and ordinary collections. Everything is checked before the first write."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.admin import labels
+from manifold_milvus.admin.inputs import bad_point, chunk_problems, open_sources
+from manifold_milvus.admin.labels import LabelledSources, Piece
+from manifold_milvus.admin.survey import Survey, fit_despite_bad_rows
+from manifold_milvus.arrays import Array, Id
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import (
+    CollectionExistsError,
+    DuplicateIdError,
+    InvalidInputError,
+    InvalidPointError,
+)
+from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
+from manifold_milvus.formats.source import Chunk, ReadOptions, Source
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
+from manifold_milvus.progress import progress
+from manifold_milvus.records import Batch, Projection, as_ids, as_metadata
+from manifold_milvus.service import lifecycle
+from manifold_milvus.service.spectral import updates
+from manifold_milvus.store import catalog
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.foreign import foreign_id_type, foreign_pages
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.layout import DEFAULT_PARTITION, stored_width
+from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.spectral import SpectralBuild
+from manifold_milvus.store.writer import writing
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keyword arguments of an import. The first four shape a new collection only.
+
+    ``upsert`` replaces stored rows that differ from the file's; without it they stop the import.
+    """
+
+    id_type: type[int] | type[str] | str | None = None
+    index_type: str | None = None
+    index_params: Mapping[str, Any] | None = None
+    vector: str = "auto"
+    partition: str | None = None
+    skip_invalid: bool = False
+    upsert: bool = False
+
+
+def import_files(
+    client: ManifoldClient,
+    name: str,
+    paths: Sequence[StrPath],
+    manifold: Manifold | ManifoldChoice | str | None = None,
+    *,
+    ids: StrPath | None = None,
+    metadata: StrPath | None = None,
+    descriptor: str | None = None,
+    options: ReadOptions | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Stream files and folders into a collection, which is created if needed.
+
+    ``manifold`` may be just a kind, such as "spd"; an export or an existing collection needs none.
+    Rows that are stored already are passed over, so running it again finishes an interrupted job.
+    """
+    options, first = options or ReadOptions(), find_files(paths)[0][0]
+    export = None
+    with reading(first):
+        if stored := exported_spec(first):
+            export = Spec.parse(json.dumps(stored["spec"]), str(first)), list(stored["partitions"])
+    job = _Import(client, name, manifold, Settings(**settings), export)
+    return job.run(
+        LabelledSources(
+            open_sources(paths, job.choice, options, descriptor), options, ids, metadata
+        )
+    )
+
+
+def import_collection(
+    client: ManifoldClient,
+    name: str,
+    source: str,
+    manifold: Manifold | ManifoldChoice | str | None = None,
+    *,
+    vector_field: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points."""
+
+    def chunks() -> Iterator[Chunk]:
+        return (
+            Chunk(*page) for page in foreign_pages(client.catalog.connection, source, vector_field)
+        )
+
+    settings["id_type"] = settings.get("id_type") or foreign_id_type(
+        client.catalog.connection, source
+    )
+    job = _Import(client, name, manifold, Settings(**settings), None)
+    return job.run(LabelledSources([Source(f"collection {source}", chunks)], ReadOptions()))
+
+
+class _Import:
+    def __init__(
+        self,
+        client: ManifoldClient,
+        name: str,
+        manifold: Manifold | ManifoldChoice | str | None,
+        settings: Settings,
+        export: tuple[Spec, list[str]] | None,
+    ) -> None:
+        self._client, self._name, self._settings, self._export = client, name, settings, export
+        self._existing = client.catalog.open(name) if client.has_collection(name) else None
+        self._spec = self._existing.spec if self._existing else export[0] if export else None
+        self._skipped: list[dict[str, Any]] = []
+        self._first_ids: dict[Path, int] = {}
+        catalog.check_name(name)
+        if settings.partition:
+            catalog.check_name(settings.partition, "partition")
+        Index.of(settings.index_type or "FLAT", settings.index_params)
+        if self._spec:
+            known = self._spec.adapter.manifold
+            if manifold is not None and not as_choice(manifold).describes(known):
+                raise InvalidInputError(f"the manifold is {known!r} already; leave --manifold out")
+            manifold = known
+        if manifold is None:
+            raise InvalidInputError(f"{name!r} does not exist yet, so say --manifold, such as spd")
+        self.choice = as_choice(manifold)
+
+    def run(self, pieces: LabelledSources) -> dict[str, Any]:
+        survey = Survey.of(pieces, sampled=self._spec is None)
+        spec = self._existing.spec if self._existing else self._plan(survey)
+        self._check(pieces, spec, survey)
+        collection = self._existing or self._create(spec)
+        self._first_ids = labels.reserve_ids(collection, survey.unnamed)
+        for partition in self._export[1] if self._export else ():
+            self._client.create_partition(self._name, partition)
+
+        written = present = 0
+        with progress("importing", survey.rows) as advance:
+            for piece in pieces:
+                batch, partitions = self._valid_rows(piece, collection.spec, note=False)
+                fresh = self._client.catalog.run(
+                    self._name, partial(self._write, batch, partitions)
+                )
+                written, present = written + fresh, present + len(batch) - fresh
+                advance(len(piece.chunk.points))
+        collection = self._client.catalog.open(self._name)
+        if present and (build := SpectralBuild.in_service(collection.properties)):
+            updates.catch_up(collection, build)  # the last run may have died between two writes
+        collection.table().settle(written, is_flat=collection.index_type == "FLAT")
+        collection.table().wait_for_writes()
+        return {
+            "collection": self._name,
+            "manifold": repr(collection.manifold),
+            "created": self._existing is None,
+            "imported": written,
+            "already_stored": present,
+            "count": collection.count(),
+            "skipped": self._skipped,
+        }
+
+    def _plan(self, survey: Survey) -> Spec:
+        settings, connection = self._settings, self._client.catalog.connection
+        if self._spec:
+            index = (
+                Index.of(settings.index_type, settings.index_params)
+                if settings.index_type
+                else self._spec.index
+            )
+            return self._spec.moved(index, is_lite=connection.is_lite)
+        if not survey.rows:
+            raise InvalidInputError("there are no points to import")
+        shape = survey.shapes.most_common(1)[0][0]
+        manifold = self.choice.sized(shape)
+        stored_width(manifold)
+        manifold, sample = fit_despite_bad_rows(manifold, survey.samples[shape][1])
+        return lifecycle.plan(
+            connection,
+            manifold,
+            sample if len(sample) else None,
+            vector=settings.vector,
+            id_type=settings.id_type or ("int" if survey.all_whole else "str"),
+            index_type=settings.index_type or "FLAT",
+            index_params=settings.index_params,
+        )
+
+    def _check(self, pieces: Iterable[Piece], spec: Spec, survey: Survey) -> None:
+        seen: set[Id] = set()
+        with progress("checking", survey.rows) as advance:
+            for piece in pieces:
+                batch, _ = self._valid_rows(piece, spec, note=True)
+                advance(len(piece.chunk.points))
+                if piece.chunk.ids is None:
+                    continue
+                for id_ in batch.ids.tolist():
+                    if id_ in seen:
+                        raise DuplicateIdError(
+                            f"the id {id_!r} comes a second time in {piece.source.name}; keep one"
+                        )
+                    seen.add(id_)
+                if self._existing:
+                    self._new_rows(self._existing, batch)
+        if survey.rows and len(self._skipped) == survey.rows:
+            first = self._skipped[0]
+            raise InvalidPointError(
+                first["row"], f"of {first['file']} {first['problem']}; no row is valid"
+            )
+
+    def _create(self, spec: Spec) -> Collection:
+        try:
+            return self._client.catalog.create(self._client.catalog.connection, self._name, spec)
+        except CollectionExistsError:  # another import was a moment faster
+            collection = self._client.catalog.open(self._name)
+            if (collection.manifold, collection.spec.id_type) != (
+                spec.adapter.manifold,
+                spec.id_type,
+            ):
+                raise
+            return collection
+
+    def _valid_rows(self, piece: Piece, spec: Spec, *, note: bool) -> tuple[Batch, list[str]]:
+        chunk, source, manifold = piece.chunk, piece.source, spec.adapter.manifold
+        count, problems = len(chunk.points), chunk_problems(manifold, chunk)
+        for row, problem in problems.items() if note else ():
+            id_ = chunk.ids[row] if chunk.ids else None
+            if not self._settings.skip_invalid:
+                named = "" if id_ is None else f"(id {id_!r}) "
+                raise bad_point(
+                    source, piece.start + row, f"{named}{problem}; or pass --skip-invalid"
+                )
+            self._skipped.append(
+                {"file": source.name, "row": piece.start + row, "id": id_, "problem": problem}
+            )
+
+        first = piece.start + (self._first_ids.get(source.path, 0) if source.path else 0)
+        try:
+            ids = as_ids(
+                labels.converted(chunk.ids or range(first, first + count), spec.id_type),
+                spec.id_type,
+            )
+            metadata = as_metadata(chunk.metadata, count)
+        except InvalidInputError as error:
+            raise InvalidInputError(
+                f"{source.name}, counting from row {piece.start}: {error}"
+            ) from None
+        good = np.setdiff1d(np.arange(count), list(problems))
+        points = manifold.validate(chunk.points[good] if len(good) else [])
+        own = chunk.partitions or [DEFAULT_PARTITION] * count
+        partitions = [self._settings.partition or own[row] for row in good]
+        return Batch(points, ids[good], [metadata[row] for row in good]), partitions
+
+    def _new_rows(self, collection: Collection, batch: Batch) -> Array:
+        """The rows that are not yet stored as they are."""
+        latest, manifold = collection.strongly(), collection.manifold
+        taken = list(latest.existing(batch.ids.tolist()))
+        stored = collection.batch(collection.fetch(taken, Projection(point=True, keys=None)))
+        pairs = zip(
+            map(np.ndarray.tobytes, manifold.pack(stored.points)), stored.metadata, strict=True
+        )
+        held = dict(zip(stored.ids.tolist(), pairs, strict=True))
+        fresh = []
+        for row, (id_, point) in enumerate(
+            zip(batch.ids.tolist(), manifold.pack(batch.points), strict=True)
+        ):
+            if id_ in held and held[id_] == (point.tobytes(), batch.metadata[row]):
+                continue
+            if id_ in held and not self._settings.upsert:
+                raise DuplicateIdError(
+                    f"the id {id_!r} is stored with another point or other metadata; "
+                    "pass --upsert to replace such rows"
+                )
+            fresh.append(row)
+        return np.array(fresh, int)
+
+    def _write(self, batch: Batch, partitions: list[str], collection: Collection) -> int:
+        with writing(collection, settle=collection.connection.is_lite) as writer:
+            fresh = self._new_rows(collection, batch)
+            for partition in dict.fromkeys(partitions):
+                if partition != DEFAULT_PARTITION:
+                    lifecycle.create_partition(collection, partition)
+                part = batch.take(
+                    np.array([row for row in fresh if partitions[row] == partition], int)
+                )
+                with updates.embedding(collection, writer, part):
+                    if self._settings.upsert:
+                        writer.upsert(part, None if partition == DEFAULT_PARTITION else partition)
+                    else:
+                        writer.insert(part, partition, check_ids=False)
+        return len(fresh)

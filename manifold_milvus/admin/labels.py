@@ -1,0 +1,169 @@
+"""Ids and metadata for imported rows: from the file, from a table beside it, or by numbering."""
+
+import hashlib
+import random
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from manifold_milvus.arrays import Id
+from manifold_milvus.formats import variables
+from manifold_milvus.formats.files import StrPath, read_columns, read_ids
+from manifold_milvus.formats.source import (
+    Chunk,
+    FileError,
+    ReadOptions,
+    Source,
+    as_file_ids,
+    records,
+)
+from manifold_milvus.records import LOWEST_GENERATED_ID, IdType
+from manifold_milvus.store.collection import Collection
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_RANGE_PROPERTY = "manifold_milvus.import."
+
+
+def is_whole(id_: Any) -> bool:
+    """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
+    return type(id_) is int or (isinstance(id_, str) and _WHOLE.fullmatch(id_) is not None)
+
+
+def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
+    convert = int if id_type == "int" else str
+    return [convert(id_) if is_whole(id_) else id_ for id_ in ids]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A chunk, and where in its source it starts."""
+
+    source: Source
+    start: int
+    chunk: Chunk
+
+
+class LabelledSources:
+    """The chunks of all sources in turn, joined to the ids and metadata of other files."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        options: ReadOptions,
+        ids: StrPath | None = None,
+        metadata: StrPath | None = None,
+    ) -> None:
+        self._sources = sources
+        self._ids = (Path(ids), as_file_ids(read_ids(Path(ids)))) if ids else None
+        self._table = _Table(Path(metadata), options) if metadata else None
+
+    def __iter__(self) -> Iterator[Piece]:
+        position, by_order = 0, False
+        for source in self._sources:
+            start = 0
+            for chunk in source.chunks():
+                rows = slice(position, position + len(chunk.points))
+                if self._ids:
+                    chunk = replace(chunk, ids=_rows_of(*self._ids, rows))
+                if self._table:
+                    by_order |= not self._table.joins(chunk)
+                    chunk = self._table.attach(chunk, rows)
+                if chunk.ids is None and chunk.own_id is not None:
+                    chunk = replace(chunk, ids=[chunk.own_id])
+                yield Piece(source, start, chunk)
+                start, position = start + len(chunk.points), rows.stop
+        if self._ids and len(self._ids[1]) != position:
+            raise FileError(self._ids[0], f"has {len(self._ids[1])} ids for {position} points")
+        if self._table and by_order and self._table.count != position:
+            raise FileError(self._table.path, f"has {self._table.count} rows for {position} points")
+
+
+def _rows_of(path: Path, values: list[Any], rows: slice) -> list[Any]:
+    if len(values) < rows.stop:
+        raise FileError(path, f"has {len(values)} rows, fewer than there are points")
+    return values[rows]
+
+
+class _Table:
+    """Metadata that is joined by id if both sides have ids, and otherwise by order."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self._columns = path, read_columns(path, options)
+        self.count = len(next(iter(self._columns.values()), ()))
+        key = variables.find_name(
+            list(self._columns), options.id_column, "id", "ids", "specimen_id"
+        )
+        self._keys = as_file_ids(self._columns.pop(key)) if key else None
+        self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
+        if self._keys and len(self._row_of) < self.count:
+            again = next(id_ for row, id_ in enumerate(self._keys) if self._row_of[str(id_)] != row)
+            raise FileError(path, f"has two rows for the id {again!r}; keep one")
+
+    def joins(self, chunk: Chunk) -> bool:
+        return self._keys is not None and (chunk.ids is not None or chunk.own_id is not None)
+
+    def attach(self, chunk: Chunk, rows: slice) -> Chunk:
+        ids = chunk.ids
+        if self.joins(chunk):
+            try:
+                chosen = [self._row_of[str(id_)] for id_ in ids or [chunk.own_id or ""]]
+            except KeyError as error:
+                raise FileError(self.path, f"has no row for the id {error}; add one") from None
+            columns = {
+                name: [values[row] for row in chosen] for name, values in self._columns.items()
+            }
+        else:
+            columns = {
+                name: _rows_of(self.path, values, rows) for name, values in self._columns.items()
+            }
+            ids = _rows_of(self.path, self._keys, rows) if self._keys else ids
+        added = records(columns, len(chunk.points))
+        own = chunk.metadata or [{}] * len(added)
+        return replace(chunk, ids=ids, metadata=[a | b for a, b in zip(own, added, strict=True)])
+
+
+def reserve_ids(collection: Collection, counts: dict[Path, int]) -> dict[Path, int]:
+    """The first id for each file without ids: the next free number, or the one it had before.
+
+    A property remembers the range under the file's checksum, so the same file always gets the same
+    ids. That is what lets an interrupted import run again without doubling rows.
+    """
+    connection, keys = collection.connection, {path: _range_key(path) for path in counts}
+
+    def reserved() -> dict[str, range]:
+        properties = connection.call("describe_collection", collection.name)["properties"]
+        return {
+            key: range(*map(int, value.split(":")))
+            for key, value in properties.items()
+            if key.startswith(_RANGE_PROPERTY)
+        }
+
+    ranges = reserved()
+    wanted = {key: counts[path] for path, key in keys.items() if key not in ranges}
+    used = _first_unused(collection) if wanted else 0
+    while wanted:
+        start = max([used, *(taken.stop for key, taken in ranges.items() if key not in wanted)])
+        claims, first = {}, start
+        for key, count in wanted.items():
+            claims[key], start = f"{start}:{start + count}", start + count
+        connection.call("alter_collection_properties", collection.name, claims)
+        ranges = reserved()
+        rivals = (taken for key, taken in ranges.items() if key not in wanted)
+        if not any(taken.start < start and first < taken.stop for taken in rivals):
+            break
+        time.sleep(random.random())  # another import claimed the same numbers at the same moment
+    return {path: ranges[key].start for path, key in keys.items()}
+
+
+def _range_key(path: Path) -> str:
+    with path.open("rb") as stream:
+        return _RANGE_PROPERTY + hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+
+def _first_unused(collection: Collection) -> int:
+    ids: Iterator[Id] = (id_ for page in collection.strongly().id_pages() for id_ in page)
+    numbers = (int(id_) for id_ in ids if is_whole(id_))
+    return 1 + max((n for n in numbers if 0 <= n < LOWEST_GENERATED_ID), default=-1)

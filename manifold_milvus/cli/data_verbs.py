@@ -1,0 +1,171 @@
+"""The verbs that move or read rows: import, export and search."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from manifold_milvus import admin
+from manifold_milvus.admin.labels import converted
+from manifold_milvus.cli import options as o
+from manifold_milvus.cli.output import print_json, show, show_table
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.store.connection import DEFAULT_TIMEOUT
+
+app = Typer()
+Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
+
+
+@app.command("import")
+def import_(
+    name: o.Name,
+    files: Files = None,
+    *,
+    from_collection: Annotated[
+        str | None, Option(help="Copy this ordinary collection instead.")
+    ] = None,
+    ids: Annotated[Path | None, Option(help="A .npy file, or text with one id a line.")] = None,
+    metadata: Annotated[
+        Path | None, Option(help="A CSV or Parquet table, joined by id or order.")
+    ] = None,
+    id_type: Annotated[
+        Literal["int", "str"] | None, Option(help="By default, as the ids are.")
+    ] = None,
+    partition: Annotated[str | None, Option(help="Created if needed.")] = None,
+    skip_invalid: Annotated[
+        bool, Option("--skip-invalid", help="List bad points and go on.")
+    ] = False,
+    upsert: Annotated[bool, Option("--upsert", help="Replace stored rows that differ.")] = False,
+    index_type: o.IndexType = None,
+    index_params: o.IndexParams = None,
+    vector: o.Vector = "auto",
+    kind: o.Kind = None,
+    metric: o.Metric = None,
+    shrinkage: o.Shrinkage = None,
+    reflections: o.Reflections = False,
+    shape: o.Shape = None,
+    key: o.Key = None,
+    columns: o.Columns = None,
+    id_column: o.IdColumn = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    curves: o.Curves = False,
+    descriptor: o.Descriptor = None,
+    uri: o.Uri = o.DEFAULT_URI,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Load files, folders or an export. Safe to run again after an interruption."""
+    if bool(files) == bool(from_collection):
+        raise InvalidInputError("give either files or --from-collection")
+    reading = o.read_options(
+        shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
+    )
+    sizes = None if descriptor else reading.shape
+    manifold = o.manifold_choice(
+        kind, sizes, metric=metric, shrinkage=shrinkage, reflections=reflections
+    )
+    settings = {
+        "id_type": id_type,
+        "index_type": index_type,
+        "index_params": o.key_values(index_params),
+        "vector": vector,
+        "partition": partition,
+        "skip_invalid": skip_invalid,
+        "upsert": upsert,
+    }
+    with o.connect(uri, timeout, may_create=True) as client:
+        if from_collection:
+            report = admin.import_collection(
+                client, name, from_collection, manifold, vector_field=key, **settings
+            )
+        else:
+            report = admin.import_files(
+                client,
+                name,
+                files or (),
+                manifold,
+                ids=ids,
+                metadata=metadata,
+                descriptor=descriptor,
+                options=reading,
+                **settings,
+            )
+    show(report, as_json)
+
+
+@app.command()
+def export(
+    name: o.Name,
+    file: Annotated[Path, Argument(help="Ends in .npz or .parquet.", show_default=False)],
+    *,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the file if it exists.")
+    ] = False,
+    uri: o.Uri = o.DEFAULT_URI,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Write a collection to one file, which import restores bit for bit."""
+    with o.connect(uri, timeout) as client:
+        show(admin.export_collection(client, name, file, overwrite=overwrite), as_json)
+
+
+@app.command()
+def search(
+    name: o.Name,
+    files: Files = None,
+    *,
+    ids: Annotated[
+        list[str] | None, Option("--id", help="Search from a stored row instead.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option("--limit", "-k", help="10, or all within --radius.")
+    ] = None,
+    radius: Annotated[float | None, Option(help="A geodesic distance.")] = None,
+    candidates: Annotated[int | None, Option(help="Fix the shortlist.")] = None,
+    rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
+    filter: Annotated[str, Option(help="A Milvus expression, such as 'subject != 3'.")] = "",
+    fields: Annotated[
+        list[str] | None, Option("--field", help="Metadata to show; '*' for all.")
+    ] = None,
+    partitions: Annotated[list[str] | None, Option("--partition")] = None,
+    shape: o.Shape = None,
+    key: o.Key = None,
+    columns: o.Columns = None,
+    id_column: o.IdColumn = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    curves: o.Curves = False,
+    descriptor: o.Descriptor = None,
+    uri: o.Uri = o.DEFAULT_URI,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Find the nearest rows to the points in some files, or to stored rows."""
+    if bool(files) == bool(ids):
+        raise InvalidInputError("give either files of query points or --id")
+    reading = o.read_options(
+        shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
+    )
+    with o.connect(uri, timeout) as client:
+        collection = client.catalog.open(name)
+        results = client.search(
+            name,
+            admin.read_points(files, collection.manifold, reading, descriptor) if files else None,
+            filter,
+            limit,
+            fields,
+            ids=converted(ids, collection.spec.id_type) if ids else None,
+            radius=radius,
+            candidates=candidates,
+            rerank=rerank,
+            partition_names=partitions,
+        )
+    if as_json:
+        lines = zip(results, results.certified, results.n_geodesics, strict=True)
+        print_json(
+            [{"hits": hits, "certified": proved, "n_geodesics": n} for hits, proved, n in lines]
+        )
+    else:
+        show_table(results.to_dataframe().drop(columns="point", errors="ignore").to_dict("records"))

@@ -1,0 +1,62 @@
+"""The entry point: every failure becomes one line and a non-zero status."""
+
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from manifold_milvus.cli import admin_verbs, data_verbs
+from manifold_milvus.cli.output import printable
+from manifold_milvus.errors import ManifoldMilvusError
+from manifold_milvus.store.connection import token_from_environment
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(data_verbs.app)
+app.add_typer(admin_verbs.app)
+
+
+@app.callback(invoke_without_command=True)
+def _start(
+    context: typer.Context,
+    load: Annotated[
+        list[str] | None, typer.Option(help="Import a module that defines a manifold.")
+    ] = None,
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Exact geodesic search in Milvus. A server's token is read from MILVUS_TOKEN."""
+    for module in load or ():
+        import_module(module)
+    if show_version:
+        print(version("manifold-milvus"))
+    elif context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Both log a traceback for each failure that is reported below.
+    for name in [*logging.root.manager.loggerDict, "milvus_lite"]:
+        if name.startswith(("pymilvus", "milvus_lite")):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        return int(app(arguments, prog_name="manifold-milvus", standalone_mode=False) or 0)
+    except (ManifoldMilvusError, OSError, ImportError) as error:
+        return _fail(str(error), 1)
+    except (typer.Abort, KeyboardInterrupt):
+        return _fail("interrupted", 130)
+    except Exception as error:
+        # Typer does not export the class of its usage errors.
+        if not hasattr(error, "format_message"):
+            raise
+        return _fail(f"{error.format_message()} See --help.", 2)
+
+
+def _fail(message: str, status: int) -> int:
+    if secret := token_from_environment():
+        message = message.replace(secret, "***")
+    print(f"error: {printable(re.sub(r'://[^/ ]*@', '://***@', message))}", file=sys.stderr)
+    return status

@@ -1,0 +1,141 @@
+"""Options that several verbs share, and their meaning."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from manifold_milvus.admin import ManifoldChoice
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.formats import ReadOptions
+from manifold_milvus.store.connection import token_from_environment
+
+_FILES, _MANIFOLD = "Reading files", "The manifold"
+
+Name = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
+Uri = Annotated[
+    str,
+    Option(envvar="MANIFOLD_MILVUS_URI", help="A server's address, or a path that ends in .db."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Timeout = Annotated[float, Option(min=0.1, help="Seconds to wait for each request.")]
+IndexType = Annotated[str | None, Option("--index", help="FLAT, HNSW, IVF_FLAT, AUTOINDEX or LSH.")]
+IndexParams = Annotated[
+    list[str] | None,
+    Option("--param", metavar="KEY=VALUE", help="An index parameter, such as M=32."),
+]
+Vector = Annotated[str, Option(help="auto, log, projector, point or root.")]
+
+Kind = Annotated[
+    str | None,
+    Option(
+        "--manifold",
+        help="spd, hpd, grassmann, stiefel, sphere, kendall, hyperbolic, euclidean or elastic; "
+        "or JSON with a kind and its fields.",
+        rich_help_panel=_MANIFOLD,
+    ),
+]
+Metric = Annotated[str | None, Option(help="For spd, hpd and stiefel.", rich_help_panel=_MANIFOLD)]
+Shrinkage = Annotated[float | None, Option(help="For spd and hpd.", rich_help_panel=_MANIFOLD)]
+Reflections = Annotated[
+    bool,
+    Option(
+        "--reflections", help="Kendall shapes equal their mirror images.", rich_help_panel=_MANIFOLD
+    ),
+]
+Shape = Annotated[
+    str | None,
+    Option(help="Of one point, such as 68,2, where files do not tell.", rich_help_panel=_MANIFOLD),
+]
+
+Key = Annotated[
+    str | None,
+    Option(help="The array, variable or field that holds the points.", rich_help_panel=_FILES),
+]
+Columns = Annotated[
+    str | None,
+    Option(help="The columns of coordinates, such as 'a,b,c' or 'f*'.", rich_help_panel=_FILES),
+]
+IdColumn = Annotated[
+    str | None, Option(help="The column that holds the ids.", rich_help_panel=_FILES)
+]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a table has one.", rich_help_panel=_FILES),
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark.", rich_help_panel=_FILES)
+]
+Curves = Annotated[
+    bool,
+    Option(
+        "--curves", help="Append a .tps file's curves to its landmarks.", rich_help_panel=_FILES
+    ),
+]
+Descriptor = Annotated[
+    str | None,
+    Option(help="Apply affine-shape or elastic-shape to landmarks.", rich_help_panel=_FILES),
+]
+
+DEFAULT_URI = "http://localhost:19530"
+
+
+def connect(uri: str, timeout: float, *, may_create: bool = False) -> ManifoldClient:
+    if uri.endswith(".db") and not may_create and not Path(uri).expanduser().exists():
+        raise InvalidInputError(f"there is no database at {uri}; check the path, or import first")
+    return ManifoldClient(uri, timeout=timeout, token=token_from_environment())
+
+
+def parse_shape(text: str | None) -> tuple[int, ...] | None:
+    sizes = text.lower().replace("x", ",").split(",") if text else []
+    if not all(size.strip().isdecimal() for size in sizes):
+        raise InvalidInputError(f"--shape takes sizes such as 68,2, not {text!r}")
+    return tuple(map(int, sizes)) or None
+
+
+def manifold_choice(
+    kind: str | None, shape: tuple[int, ...] | None, **fields: Any
+) -> ManifoldChoice | None:
+    given = {
+        name: value for name, value in fields.items() if value is not None and value is not False
+    }
+    if kind is None:
+        if given:
+            raise InvalidInputError(f"--{next(iter(given))} needs --manifold")
+        return None
+    if kind.lstrip().startswith("{"):
+        given = dict(_json(kind, "--manifold")) | given
+        kind = str(given.pop("kind", ""))
+    axes = ManifoldChoice(kind.lower(), given).axes
+    sizes = {
+        axis: size for axis, size in zip(axes, shape or (), strict=False) if isinstance(axis, str)
+    }
+    return ManifoldChoice(kind.lower(), sizes | given)
+
+
+def read_options(shape: str | None, columns: str | None, **others: Any) -> ReadOptions:
+    names = [name.strip() for name in columns.split(",")] if columns else ()
+    return ReadOptions(shape=parse_shape(shape), columns=names, **others)
+
+
+def key_values(pairs: list[str] | None) -> dict[str, Any] | None:
+    """Values are read as JSON where they are JSON, and are text otherwise."""
+    values = {}
+    for pair in pairs or ():
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InvalidInputError(f"expected KEY=VALUE, got {pair!r}")
+        try:
+            values[key] = json.loads(text)
+        except ValueError:
+            values[key] = text
+    return values or None
+
+
+def _json(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InvalidInputError(f"{option} is not valid JSON: {error}") from None

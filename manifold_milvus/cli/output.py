@@ -1,0 +1,78 @@
+"""Printing reports for people or as JSON. Users' text is never read as markup."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, default=_plain))
+
+
+def show(report: Mapping[str, Any], as_json: bool) -> None:
+    """Single values as a list, then each list of records as a table."""
+    if as_json:
+        print_json(report)
+        return
+    tables = {
+        name: value
+        for name, value in report.items()
+        if isinstance(value, list) and value and isinstance(value[0], Mapping)
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in report.items():
+        if name not in tables and name != "eigenvalues" and value not in ([], {}, None):
+            grid.add_row(
+                Text(name.replace("_", " ")),
+                _cell(value["summary"] if name == "spectral" else value),
+            )
+    _console().print(grid)
+    for name, rows in tables.items():
+        show_table(rows, title=name)
+
+
+def show_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in names:
+        table.add_column(_cell(name), overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(row.get(name)) for name in names))
+    _console().print(table if rows else "none")
+
+
+def printable(text: str) -> str:
+    """Without line breaks or anything else that could steer a terminal."""
+    return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in text)
+
+
+def _console() -> Console:
+    console = Console()
+    # In a pipe, wrapped lines would defeat grep.
+    return console if console.is_terminal else Console(width=10_000)
+
+
+def _cell(value: Any) -> Text:
+    return Text(printable(_text(value)))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(
+            f"{name}={_text(item)}" for name, item in value.items() if item is not None
+        )
+    if isinstance(value, list | np.ndarray):
+        return ", ".join(map(_text, value))
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    return [value.real, value.imag] if isinstance(value, complex) else value.tolist()

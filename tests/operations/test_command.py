@@ -1,0 +1,203 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, ManifoldClient, cli
+from tests import oracles
+
+POINTS = oracles.covariances(60)
+
+
+@pytest.fixture
+def run(capsys):
+    def command(uri, *arguments, status=0):
+        found = cli.main([*map(str, arguments), "--uri", uri])
+        out, err = capsys.readouterr()
+        assert found == status, err
+        if status:
+            assert err.count("error: ") == err.count("\n") == 1
+            return err
+        return json.loads(out) if "--json" in arguments else out
+
+    return command
+
+
+@pytest.fixture
+def trials(tmp_path):
+    np.savez(
+        tmp_path / "trials.npz", covs=POINTS, subject=np.arange(60) % 3, note=["[red]x\x1b"] * 60
+    )
+    np.save(tmp_path / "queries.npy", 1.1 * POINTS[:2])
+    return tmp_path / "trials.npz"
+
+
+def test_every_verb(run, uri, name, trials, tmp_path, monkeypatch):
+    assert run(uri, "import", name, trials, "--manifold", "spd", "--json")["imported"] == 60
+    assert name in run(uri, "list", "--json")
+    assert name in run(uri, "list")
+    assert run(uri, "describe", name, "--json")["manifold"]["n"] == 3
+
+    query = (
+        "search",
+        name,
+        tmp_path / "queries.npy",
+        "-k",
+        3,
+        "--filter",
+        "subject != 1",
+        "--field",
+        "*",
+    )
+    first, second = run(uri, *query, "--json")
+    expected = np.where(np.arange(60) % 3 != 1, oracles.spd(1.1 * POINTS[:2], POINTS), np.inf)
+    assert [[hit["id"] for hit in line["hits"]] for line in (first, second)] == expected.argsort()[
+        :, :3
+    ].tolist()
+    assert first["certified"] is True
+    assert r"[red]x\x1b" in run(uri, *query)
+
+    assert "components" in run(uri, "build-spectral", name, "--rank", 8)
+    assert "score" in run(uri, "search", name, "--id", 4, "--rerank", "spectral")
+    assert "up to date" in run(uri, "describe", name)
+    assert run(uri, "verify", name, "--json")["checked"] == 60
+    report = run(uri, "evaluate", name, "--plot", tmp_path / "recall.png", "--json")
+    assert report["searches"][-1]["recall"] == 1
+    assert (tmp_path / "recall.png").read_bytes().startswith(b"\x89PNG")
+    assert run(uri, "set-index", name, "hnsw", "--param", "M=8", "--json")["index_params"]["M"] == 8
+    rebuilt = run(
+        uri,
+        "reindex",
+        name,
+        "--index",
+        "FLAT",
+        "--manifold",
+        "spd",
+        "--metric",
+        "logeuclid",
+        "--json",
+    )
+    assert (rebuilt["exact"], rebuilt["manifold"]["metric"], rebuilt["spectral"]) == (
+        True,
+        "logeuclid",
+        None,
+    )
+
+    run(uri, "export", name, tmp_path / "out.npz")
+    assert "--overwrite" in run(uri, "export", name, tmp_path / "out.npz", status=1)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["points"], POINTS)
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\ny\n"))
+    assert "nothing was dropped" in run(uri, "drop", name, status=1)
+    assert run(uri, "drop", name, "--json") == {"dropped": name}
+    assert "no collection" in run(uri, "describe", name, status=1)
+
+
+def test_importing_again_doubles_nothing_and_other_files_append(run, lite_uri, tmp_path):
+    for stem, points in zip("abc", np.split(POINTS, 3), strict=True):
+        np.save(tmp_path / f"{stem}.npy", points)
+    a, b, c = (tmp_path / f"{stem}.npy" for stem in "abc")
+    run(lite_uri, "import", "c", a, "--manifold", "spd")
+    report = run(lite_uri, "import", "c", b, a, c, "--json")
+    assert (report["imported"], report["already_stored"], report["count"]) == (40, 20, 60)
+    run(lite_uri, "reindex", "c")
+    assert run(lite_uri, "import", "c", c, "--json")["imported"] == 0
+    with ManifoldClient(lite_uri) as client:
+        np.testing.assert_array_equal([row["point"] for row in client.get("c", range(60))], POINTS)
+
+    (tmp_path / "ids.txt").write_text("\n".join(map(str, range(50, 70))))
+    assert "id 50 is stored with another point" in run(
+        lite_uri, "import", "c", a, "--ids", tmp_path / "ids.txt", status=1
+    )
+    assert (
+        run(lite_uri, "import", "c", a, "--ids", tmp_path / "ids.txt", "--upsert", "--json")[
+            "count"
+        ]
+        == 70
+    )
+
+
+def test_a_bad_point_stops_the_import_before_any_write(run, lite_uri, tmp_path):
+    reference = np.eye(3) - 1 / 3
+    points = reference @ oracles.covariances(40_000) @ reference
+    points[[35_000, 39_999]] = np.nan
+    np.save(tmp_path / "a.npy", points)
+    arguments = ("import", "c", tmp_path / "a.npy", "--manifold", "spd", "--json")
+    assert "row 35000 of" in run(lite_uri, *arguments, status=1)
+    assert run(lite_uri, "list", "--json") == []
+    report = run(lite_uri, *arguments, "--skip-invalid")
+    assert (report["count"], [line["row"] for line in report["skipped"]]) == (
+        39_998,
+        [35_000, 39_999],
+    )
+
+
+def test_a_folder_with_a_table_of_metadata(run, lite_uri, tmp_path):
+    (tmp_path / "in" / "day 2").mkdir(parents=True)
+    names = ["007", "day 2/007", 'say "hi"']
+    for name, point in zip(names, POINTS, strict=False):
+        np.savetxt(tmp_path / "in" / f"{name}.csv", point, delimiter=",")
+    table = tmp_path / "labels.csv"
+    table.write_text('ID;age\n"say ""hi""";3,5\nday 2/007;2\n')
+    arguments = (
+        "import",
+        "c",
+        tmp_path / "in",
+        "--manifold",
+        "spd",
+        "--metadata",
+        table,
+        "--partition",
+        "p",
+    )
+    assert "no row for the id '007'" in run(lite_uri, *arguments, status=1)
+    table.write_text(table.read_text() + "007;1\n")
+    run(lite_uri, *arguments)
+    with ManifoldClient(lite_uri) as client:
+        assert [row["age"] for row in client.get("c", names, partition_names=["p"])] == [1, 2, 3.5]
+        assert client.get_manifold("c") == SPD(n=3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["import", "c", "FILE"], 1, "--manifold"),
+        (["import", "c", "FILE", "--manifold", "spdd"], 1, "Known: "),
+        (["import", "c", "FILE", "--manifold", "spd", "--shrinkage", "2"], 1, "shrinkage=2"),
+        (["import", "c", "FILE", "--manifold", "sphere", "--key", "covs"], 1, "not vectors"),
+        (
+            ["import", "c", "FILE", "--manifold", "spd", "--index", "HNSW", "--param", "m=2"],
+            1,
+            "'M'",
+        ),
+        (["import", "bad name", "FILE", "--manifold", "spd"], 1, "cannot name"),
+        (["import", "c", "absent.npy", "--manifold", "spd"], 1, "does not exist"),
+        (["describe", "c"], 1, "no database"),
+        (["search", "c", "--limt", "3"], 2, "--limit"),
+    ],
+)
+def test_failures_are_one_line(run, lite_uri, trials, arguments, status, message):
+    assert message in run(
+        lite_uri, *[trials if a == "FILE" else a for a in arguments], status=status
+    )
+
+
+def test_a_second_process_on_a_lite_database_is_told_the_cause(lite, lite_uri):
+    done = subprocess.run(
+        [sys.executable, "-m", "manifold_milvus", "list", "--uri", lite_uri],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1
+    assert "another process holds it" in done.stderr
+
+
+def test_the_token_is_sent_and_never_printed(run, lite_uri, trials, monkeypatch):
+    monkeypatch.setenv("MILVUS_TOKEN", "user:hunter2")
+    with cli.options.connect(lite_uri, 5, may_create=True) as client:
+        assert client.milvus._config.token == "user:hunter2"
+    assert "hunter2" not in run(lite_uri, "describe", "user:hunter2", status=1)
