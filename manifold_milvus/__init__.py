@@ -4,6 +4,7 @@ import logging
 from importlib.metadata import version
 
 from manifold_milvus.adapters.report import embedding_report
+from manifold_milvus.aio import AsyncManifoldClient
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     CollectionBusyError,
@@ -41,6 +42,7 @@ __version__ = version("manifold-milvus")
 __all__ = [
     "HPD",
     "SPD",
+    "AsyncManifoldClient",
     "CollectionBusyError",
     "CollectionError",
     "CollectionExistsError",

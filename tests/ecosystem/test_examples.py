@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, admin, embedding_report, plot
+from tests import oracles
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("textures", "same neighbours: True"),
+        ("embeddings", "spectral: 8"),
+        ("eeg", "180 certified"),
+        ("shapes", "Lyra"),
+        ("custom_manifold", "1 certified"),
+    ],
+)
+def test_examples_run(example, expected, tmp_path, pytestconfig):
+    script = pytestconfig.rootpath / "examples" / f"{example}.py"
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert expected in done.stdout
+    assert (tmp_path / "output" / f"{example}.png").exists() == (
+        example in ("textures", "embeddings")
+    )
+
+
+def test_pictures_show_their_reports(lite):
+    points = oracles.covariances(80)
+    lite.create_collection("c", SPD(n=3), sample=points)
+    lite.insert("c", points)
+    report = embedding_report(SPD(n=3), points)
+    np.testing.assert_array_equal(
+        plot.distances(report).collections[0].get_offsets()[:, 0], report.geodesic
+    )
+    evaluation = admin.evaluate(lite, "c")
+    assert plot.recall(evaluation).lines[0].get_xydata()[0].tolist() == [
+        10,
+        evaluation["searches"][0]["recall"],
+    ]
+    stems = plot.spectrum(lite.build_spectral("c", rank=6)).collections[0].get_segments()
+    assert len(stems) == 6
+    np.testing.assert_allclose(stems[0], [[1, 0], [1, 1]], atol=1e-9)

@@ -1,0 +1,128 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pyriemann.classification import KNearestNeighbor
+from pyriemann.estimation import Covariances
+from sklearn.base import clone
+from sklearn.cluster import DBSCAN
+from sklearn.manifold import TSNE, Isomap
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from manifold_milvus import SPD, ManifoldClient
+from manifold_milvus.sklearn import (
+    ManifoldKNeighborsClassifier,
+    ManifoldKNeighborsTransformer,
+    ManifoldNearestNeighbors,
+)
+from tests import oracles
+
+POINTS, QUERIES = np.split(oracles.covariances(90), [80])
+LABELS = np.array(list("abc"))[np.arange(80) % 3]
+
+
+@parametrize_with_checks(
+    [
+        ManifoldKNeighborsClassifier("euclidean"),
+        ManifoldNearestNeighbors("euclidean"),
+        ManifoldKNeighborsTransformer("euclidean"),
+    ]
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_the_classifier_equals_scikit_learns_on_precomputed_distances(weights):
+    ours = ManifoldKNeighborsClassifier(SPD(n=3), 4, weights=weights).fit(POINTS, LABELS)
+    peer = KNeighborsClassifier(4, metric="precomputed", weights=weights).fit(
+        oracles.spd(POINTS, POINTS), LABELS
+    )
+    np.testing.assert_allclose(
+        ours.predict_proba(QUERIES), peer.predict_proba(oracles.spd(QUERIES, POINTS))
+    )
+    np.testing.assert_array_equal(ours.predict(QUERIES), peer.predict(oracles.spd(QUERIES, POINTS)))
+
+
+def test_predictions_equal_pyriemanns_across_ssvep_subjects(data):
+    ssvep = data.ssvep()
+    ours, peer = (
+        cross_val_predict(
+            model,
+            ssvep["covs"].astype(float),
+            ssvep["label"],
+            groups=ssvep["subject"],
+            cv=LeaveOneGroupOut(),
+        )
+        for model in (ManifoldKNeighborsClassifier(SPD(n=24), n_neighbors=5), KNearestNeighbor(5))
+    )
+    np.testing.assert_array_equal(ours, peer)
+
+
+def test_neighbours_in_milvus_survive_pickling(uri):
+    fitted = ManifoldNearestNeighbors("spd", 3, uri=uri).fit(POINTS)
+    restored, distances = pickle.loads(pickle.dumps(fitted)), oracles.spd(QUERIES, POINTS)
+    for model in (restored, clone(fitted).set_params(uri=None).fit(POINTS)):
+        found, rows = model.kneighbors(QUERIES)
+        np.testing.assert_array_equal(rows, distances.argsort()[:, :3])
+        np.testing.assert_allclose(found, np.sort(distances)[:, :3])
+        np.testing.assert_array_equal(
+            model.kneighbors()[1], oracles.spd(POINTS, POINTS).argsort()[:, 1:4]
+        )
+        within = model.radius_neighbors(QUERIES, 1.5, return_distance=False)
+        assert [len(row) for row in within] == (distances <= 1.5).sum(axis=1).tolist()
+    fitted.drop()
+    with ManifoldClient(uri) as client:
+        assert not client.has_collection(fitted.collection_name_)
+
+
+@pytest.mark.parametrize("place", [None, "lite_uri", "server_uri"])
+def test_a_parallel_grid_search_after_pyriemanns_covariances(request, place, rng):
+    uri = place and request.getfixturevalue(place)
+    labels = np.arange(40) % 2
+    signals = rng.normal(size=(40, 3, 30)) * (1 + 0.4 * labels[:, None, None])
+
+    def scores(model, parameter, jobs):
+        search = GridSearchCV(
+            make_pipeline(Covariances(), model),
+            {parameter: [1, 5]},
+            cv=2,
+            n_jobs=jobs,
+            error_score="raise",
+        )
+        return search.fit(signals, labels).cv_results_["mean_test_score"].tolist()
+
+    ours = scores(
+        ManifoldKNeighborsClassifier(SPD(n=3), uri=uri),
+        "manifoldkneighborsclassifier__n_neighbors",
+        2,
+    )
+    assert ours == scores(KNearestNeighbor(), "knearestneighbor__n_neighbors", 1)
+
+
+def test_the_graph_feeds_isomap_dbscan_and_tsne():
+    points = POINTS * np.where(np.arange(80) < 40, 1, 1e3)[:, None, None]
+    graph = ManifoldKNeighborsTransformer(SPD(n=3), 45).fit_transform(points)
+    dense = oracles.spd(points, points) * (1 - np.eye(80))
+    clusters = DBSCAN(eps=4, metric="precomputed").fit_predict(graph)
+    assert clusters.tolist() == [0] * 40 + [1] * 40
+    ours, peer = (
+        Isomap(n_neighbors=44, metric="precomputed").fit_transform(d) for d in (graph, dense)
+    )
+    np.testing.assert_allclose(np.abs(ours), np.abs(peer), atol=1e-6)
+    plane = TSNE(perplexity=10, metric="precomputed", init="random", random_state=0).fit_transform(
+        graph
+    )
+    assert KNeighborsClassifier().fit(plane, clusters).score(plane, clusters) == 1
+
+
+@pytest.mark.parametrize(("package", "extra"), [("sklearn", "sklearn"), ("matplotlib", "plot")])
+def test_a_missing_extra_says_what_to_install(package, extra):
+    program = f"import sys; sys.modules[{package!r}] = None; import manifold_milvus.{extra}"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert f"[{extra}] extra" in done.stderr
