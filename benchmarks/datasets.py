@@ -32,7 +32,7 @@ def brodatz_images():
 
 
 def brodatz_windows(images, quadrants, per_quadrant, seed=0):
-    """Covariances of random windows in some quadrants of each texture, and the textures' numbers."""
+    """Covariances of random windows in some quadrants of each texture, with texture numbers."""
     covariances = []
     for number, image in enumerate(images):
         for row, column in quadrants:

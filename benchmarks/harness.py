@@ -4,7 +4,10 @@ import os
 import tempfile
 import time
 import uuid
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 
@@ -22,15 +25,36 @@ def server_uri():
     return os.environ["MANIFOLD_MILVUS_TEST_URI"]
 
 
+def engine_names(options):
+    wanted = [options.engine] if options.engine else ["lite", "server"]
+    if not options.engine and "MANIFOLD_MILVUS_TEST_URI" not in os.environ:
+        wanted.pop()
+    return [name.replace("lite", "Lite") for name in wanted]
+
+
+@contextmanager
+def connected(engine):
+    with tempfile.TemporaryDirectory() as folder:
+        uri = f"{folder}/benchmark.db" if engine == "Lite" else server_uri()
+        with ManifoldClient(uri, timeout=600) as client:
+            yield client
+
+
 def engines(options):
-    if options.engine != "server":
-        with tempfile.TemporaryDirectory() as folder, ManifoldClient(f"{folder}/b.db") as client:
-            yield "Lite", client
-    if options.engine == "server" or (
-        not options.engine and "MANIFOLD_MILVUS_TEST_URI" in os.environ
-    ):
-        with ManifoldClient(server_uri(), timeout=600) as client:
-            yield "server", client
+    for engine in engine_names(options):
+        with connected(engine) as client:
+            yield engine, client
+
+
+def in_own_process(work, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def peak_megabytes():
+    """Of this process, on Linux. getrusage would include its parent's peak."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def scratch_name():

@@ -1,0 +1,251 @@
+"""Brodatz at k = 10 beside the peers. Each runs in its own process, with all cores on offer."""
+
+import argparse
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import datasets, harness
+from benchmarks.harness import connected, median_seconds, print_table, timed
+from manifold_milvus import SPD, Snapshot, warm_up
+
+K = 10
+
+
+def task():
+    data = datasets.brodatz()
+    return data["train"], data["test"][::22][:1000]
+
+
+def compiled_geodesic():
+    import numba
+
+    @numba.njit(fastmath=True)
+    def geodesic(x, y):
+        factor = np.linalg.cholesky(x.astype(np.float64).reshape(5, 5))
+        matrix = y.astype(np.float64).reshape(5, 5)
+        for _ in range(2):
+            for i in range(5):
+                for j in range(5):
+                    for k in range(i):
+                        matrix[i, j] -= factor[i, k] * matrix[k, j]
+                    matrix[i, j] /= factor[i, i]
+            matrix = matrix.T.copy()
+        return np.sqrt(np.sum(np.log(np.linalg.eigvalsh(matrix)) ** 2))
+
+    return geodesic
+
+
+# Each contender loads and compiles first, then yields a function that builds and returns searches.
+
+
+@contextmanager
+def exhaustive():
+    from pyriemann.geometry.distance import pairwise_distance
+
+    def build(points):
+        return {"pyRiemann": lambda q: np.argpartition(pairwise_distance(q, points), K)[:, :K]}
+
+    yield build
+
+
+@contextmanager
+def ball_tree():
+    from sklearn.neighbors import BallTree
+
+    geodesic = compiled_geodesic()
+    geodesic(np.eye(5).ravel(), np.eye(5).ravel())
+
+    def build(points):
+        tree = BallTree(points.reshape(-1, 25), metric=geodesic)
+        return {"BallTree": lambda q: tree.query(q.reshape(-1, 25), K)[1]}
+
+    yield build
+
+
+@contextmanager
+def nn_descent():
+    from pynndescent import NNDescent
+
+    geodesic = compiled_geodesic()
+
+    def build(points):
+        index = NNDescent(
+            points.reshape(-1, 25), metric=geodesic, random_state=0, parallel_batch_queries=True
+        )
+        index.prepare()
+
+        def search(queries, epsilon):
+            return index.query(queries.reshape(-1, 25), K, epsilon)[0]
+
+        return {f"PyNNDescent, ε = {e}": partial(search, epsilon=e) for e in (0.0, 0.1, 0.2)}
+
+    for search in build(task()[0][::40]).values():
+        search(task()[1][:2])
+    yield build
+
+
+@contextmanager
+def snapshot():
+    warm_up()
+
+    def build(points):
+        local = Snapshot.of(SPD(n=5), points)
+        return {"Snapshot": lambda q: local.search(q, limit=K).ids}
+
+    yield build
+
+
+@contextmanager
+def glue(engine, codec):
+    from benchmarks.glue import Glue
+
+    made = []
+
+    def build(points):
+        made.append(peer := Glue(client.milvus, points[::11], codec))
+        peer.insert(points)
+        harness.settle(client.milvus, peer.name)
+        return {f"{engine}: glue, {codec}": peer.search}
+
+    with connected(engine) as client:
+        yield build
+        made[0].drop()
+
+
+@contextmanager
+def ours(engine, index_type):
+    warm_up()
+    name = harness.scratch_name()
+
+    def build(points):
+        client.create_collection(name, SPD(n=5), points, index_type=index_type)
+        client.insert(name, points, range(len(points)))
+        harness.settle(client.milvus, name)
+        layout = client.catalog.open(name).layout
+        vectors = layout.query_vectors(layout.index_vectors(task()[1]))
+
+        def floor(queries):
+            """A bare search for K rows with their points, from vectors made beforehand."""
+            replies = client.milvus.search(
+                name, list(vectors[: len(queries)]), limit=K, output_fields=layout.fields.points
+            )
+            return [hits.ids for hits in replies]
+
+        return {
+            f"{engine}: ours, {index_type}": lambda q: client.search(name, q, limit=K).ids,
+            f"{engine}: floor, {index_type}": floor,
+        }
+
+    with connected(engine) as client:
+        yield build
+        client.drop_collection(name)
+
+
+def measure(contender, batch, truth):
+    points, queries = task()
+    with contender() as build:
+        build_seconds, searches = timed(build, points)
+        whole = median_seconds({name: partial(s, queries[:batch]) for name, s in searches.items()})
+        single = median_seconds({name: partial(s, queries[:1]) for name, s in searches.items()}, 21)
+        recalls = {
+            name: harness.recall(s(queries[:batch]), truth[:batch]) for name, s in searches.items()
+        }
+    return {
+        name: {
+            "recall": recalls[name],
+            "rate": batch / whole[name],
+            "latency": single[name],
+            "build": build_seconds,
+            "memory": harness.peak_megabytes(),
+        }
+        for name in searches
+    }
+
+
+def print_ratios(figures, engines):
+    def rate(prefix):
+        return max(line["rate"] for name, line in figures.items() if name.startswith(prefix))
+
+    descent = figures["PyNNDescent, ε = 0.1"]
+    rows = [
+        ("Snapshot / pyRiemann", f"{rate('Snapshot') / rate('pyRiemann'):.0f}×"),
+        ("Snapshot / PyNNDescent at its default ε", f"{rate('Snapshot') / descent['rate']:.1f}×"),
+        (
+            "PyNNDescent's build / snapshot's",
+            f"{descent['build'] / figures['Snapshot']['build']:.0f}×",
+        ),
+    ]
+    for engine in engines:
+        for index in ("FLAT", "HNSW"):
+            own = rate(f"{engine}: ours, {index}")
+            ratios = (
+                own / rate("pyRiemann"),
+                own / rate(f"{engine}: glue"),
+                own / rate(f"{engine}: floor, {index}"),
+            )
+            rows.append(
+                (
+                    f"{engine}, {index} / pyRiemann, glue, floor",
+                    "{:.0f}×, {:.1f}×, {:.0%}".format(*ratios),
+                )
+            )
+    print_table(["Ratio", "Measured"], rows)
+
+
+def draw(figures, path):
+    import matplotlib.pyplot as plt
+
+    figure, ax = plt.subplots(figsize=(8, 4.6), layout="constrained")
+    for number, (name, line) in enumerate(figures.items()):
+        marker = "*" if "ours" in name or name == "Snapshot" else "x" if "floor" in name else "o"
+        ax.semilogy(
+            line["recall"],
+            line["rate"],
+            marker,
+            ms=11 if marker == "*" else 6,
+            label=name,
+            color=plt.cm.tab20(number),
+        )
+    ax.set(xlabel="recall@10", ylabel="queries a second", title="Brodatz, 22,200 covariances")
+    figure.legend(loc="outside right center", fontsize=8, frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--picture", type=Path, default=Path("output/peers.png"))
+    options = harness.add_engine_options(parser).parse_args()
+    engines = harness.engine_names(options)
+    points, queries = task()
+    truth = [np.argsort(SPD(n=5).distance(query, points))[:K] for query in queries]
+    contenders = [(exhaustive, 30), (ball_tree, 100), (nn_descent, 1000), (snapshot, 1000)]
+    for engine in engines:
+        contenders += [(partial(glue, engine, codec), 300) for codec in ("array", "base64")]
+        contenders += [(partial(ours, engine, index), 1000) for index in ("FLAT", "HNSW")]
+    figures = {}
+    for contender, batch in contenders:
+        figures |= harness.in_own_process(measure, contender, batch, truth)
+    print_table(
+        ["Method", "Recall@10", "Queries/s", "One query, ms", "Build, s", "Peak MB"],
+        [
+            (
+                name,
+                f"{f['recall']:.3f}",
+                f"{f['rate']:,.0f}",
+                f"{1e3 * f['latency']:.2f}",
+                f"{f['build']:.2f}",
+                f["memory"],
+            )
+            for name, f in figures.items()
+        ],
+    )
+    print_ratios(figures, engines)
+    draw(figures, options.picture)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Large collections on the server: ingest, SPD(24) at 100,000 rows, and a million rows."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import datasets, harness
+from benchmarks.harness import connected, in_own_process, median_seconds, print_table, recall, timed
+from manifold_milvus import SPD, Snapshot, admin, karcher_mean, warm_up
+
+
+def ssvep_like(count, seed=0):
+    """Synthetic: Gaussian in the tangent space, with the mean and covariance of SSVEP."""
+    manifold, real = SPD(n=24), datasets.ssvep()["covs"].astype(float)
+    mean, rng = karcher_mean(manifold, real), np.random.default_rng(seed)
+    mixing = np.linalg.cholesky(np.cov(manifold.log(mean, real).T))
+    sizes = np.diff([*range(0, count, 10_000), count])
+    return np.concatenate([manifold.exp(mean, rng.normal(size=(n, 300)) @ mixing.T) for n in sizes])
+
+
+def ingest(options):
+    """Until every row is acknowledged and flushed, with HNSW on both sides."""
+    from benchmarks.glue import Glue
+
+    points = ssvep_like(20_000)
+    for engine, client in harness.engines(options):
+
+        def ours(client=client):
+            with harness.scratch_collection(
+                client, SPD(n=24), points[:2000], index_type="HNSW"
+            ) as name:
+                return timed(client.insert, name, points, range(len(points)))[0]
+
+        def glue(codec, client=client):
+            peer = Glue(client.milvus, points[:2000], codec)
+            seconds = timed(peer.insert, points)[0]
+            # Our insert flushes, and on Lite waits for the index, so the glue must get as far.
+            seconds += timed(
+                harness.settle if client.catalog.connection.is_lite else type(client.milvus).flush,
+                client.milvus,
+                peer.name,
+            )[0]
+            peer.drop()
+            return seconds
+
+        own, *peers = np.median([[ours(), glue("array"), glue("base64")] for _ in range(3)], axis=0)
+        rates = (f"{len(points) / seconds:,.0f}" for seconds in (own, *peers))
+        print_table(
+            ["SPD(24), rows/s", "Ours", "Glue, array", "Glue, base64", "Ratio"],
+            [(engine, *rates, f"{min(peers) / own:.1f}×")],
+        )
+
+
+def eeg(options):
+    from pyriemann.geometry.distance import pairwise_distance
+
+    points, queries = ssvep_like(100_000), ssvep_like(100, seed=1)
+    exact = Snapshot.of(SPD(n=24), points).search(queries)
+    peer = timed(pairwise_distance, queries[:3], points)[0] / 3
+    with (
+        connected("server") as client,
+        harness.scratch_collection(client, SPD(n=24), points, index_type="HNSW") as name,
+    ):
+        client.insert(name, points, range(len(points)))
+        harness.settle(client.milvus, name)
+
+        def line(candidates, effort):
+            def search():
+                return client.search(
+                    name, queries, candidates=candidates, search_params={"ef": effort}
+                )
+
+            seconds, results = median_seconds({"ours": search}, 3)["ours"] / len(queries), search()
+            return (
+                candidates or "default",
+                effort,
+                f"{recall(results.ids, exact.ids):.3f}",
+                f"{results.n_geodesics.mean():.0f}",
+                f"{1e3 * seconds:.1f}",
+                f"{peer / seconds:.0f}×",
+            )
+
+        header = [
+            "Candidates",
+            "ef",
+            "Recall@10",
+            "Geodesics",
+            "ms a query",
+            f"pyRiemann ({peer:.2f} s)",
+        ]
+        print_table(
+            header, (line(*setting) for setting in [(50, 64), (100, 256), (200, 256), (None, 64)])
+        )
+
+
+def _transfer(verb, name, path):
+    with connected("server") as client:
+        if verb == "import":
+            seconds = timed(admin.import_files, client, name, [path], "spd", index_type="HNSW")[0]
+        else:
+            seconds = timed(admin.export_collection, client, name, path)[0]
+    return seconds, harness.peak_megabytes()
+
+
+def _serve(name, queries, truth):
+    warm_up()
+    with connected("server") as client:
+        client.search(name, queries[:50])
+        latency = np.median([timed(client.search, name, query)[0] for query in queries[:200]])
+        seconds, results = timed(client.search, name, queries)
+    return recall(results.ids, truth), latency, len(queries) / seconds, harness.peak_megabytes()
+
+
+def million(options):
+    """Real windows of the Brodatz textures, loaded from a file and exported again."""
+    images, queries, rows = datasets.brodatz_images(), datasets.brodatz()["test"][::22][:1000], []
+    everything = datasets.brodatz_windows(images, [(0, 0), (1, 1)], 4505)[0]
+    for count in (100_000, 1_000_000):
+        points = everything[np.random.default_rng(0).permutation(len(everything))[:count]]
+        truth, name = Snapshot.of(SPD(n=5), points).search(queries).ids, harness.scratch_name()
+        with tempfile.TemporaryDirectory() as folder, connected("server") as client:
+            np.save(Path(folder, "in.npy"), points)
+            loading = in_own_process(_transfer, "import", name, Path(folder, "in.npy"))
+            harness.settle(client.milvus, name)
+            found, latency, rate, memory = in_own_process(_serve, name, queries, truth)
+            saving = in_own_process(_transfer, "export", name, Path(folder, "out.npz"))
+            client.drop_collection(name)
+        transfers = ("{:.0f} s, {} MB".format(*pair) for pair in (loading, saving))
+        rows.append(
+            (
+                f"{count:,}",
+                f"{found:.3f}",
+                f"{1e3 * latency:.1f}",
+                f"{rate:,.0f}",
+                memory,
+                *transfers,
+            )
+        )
+    print_table(
+        ["Rows", "Recall@10", "One query, ms", "Queries/s", "Search MB", "Import", "Export"], rows
+    )
+
+
+if __name__ == "__main__":
+    parts = {"ingest": ingest, "eeg": eeg, "million": million}
+    parser = harness.add_engine_options(argparse.ArgumentParser(description=__doc__))
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {list(parts)}")
+    options = parser.parse_args()
+    warm_up()
+    for part in options.parts:
+        parts[part](options)
