@@ -22,7 +22,7 @@ def compare(n, count):
         "peer": lambda: pairwise_distance(points[:1], points[1:])[0],
     }
     error = np.abs(contenders["ours"]() / contenders["peer"]() - 1).max()
-    ours, peer = median_seconds(contenders, repeats=9).values()
+    ours, peer = median_seconds(contenders, repeats=21).values()
     return (
         n,
         f"{1e6 * ours / count:.2f}",

@@ -4,8 +4,10 @@ import argparse
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+from pymilvus import MilvusClient
 
 from benchmarks import datasets, harness
 from benchmarks.harness import connected, median_seconds, print_table, timed
@@ -72,9 +74,8 @@ def nn_descent():
     geodesic = compiled_geodesic()
 
     def build(points):
-        index = NNDescent(
-            points.reshape(-1, 25), metric=geodesic, random_state=0, parallel_batch_queries=True
-        )
+        # parallel_batch_queries does not compile with a custom metric, so queries use one core.
+        index = NNDescent(points.reshape(-1, 25), metric=geodesic, random_state=0)
         index.prepare()
 
         def search(queries, epsilon):
@@ -144,11 +145,33 @@ def ours(engine, index_type):
         client.drop_collection(name)
 
 
+def share_in_milvus(search, queries):
+    """How much of a search passes inside MilvusClient's own calls."""
+    inside = []
+
+    def clocked(verb):
+        def call(*args, **options):
+            seconds, result = timed(verb, *args, **options)
+            inside.append(seconds)
+            return result
+
+        return call
+
+    with patch.multiple(
+        MilvusClient, search=clocked(MilvusClient.search), query=clocked(MilvusClient.query)
+    ):
+        total = sum(timed(search, queries)[0] for _ in range(3))
+    return sum(inside) / total
+
+
 def measure(contender, batch, truth):
     points, queries = task()
     with contender() as build:
         build_seconds, searches = timed(build, points)
-        whole = median_seconds({name: partial(s, queries[:batch]) for name, s in searches.items()})
+        whole = median_seconds(
+            {name: partial(s, queries[:batch]) for name, s in searches.items()}, 11
+        )
+        shares = {name: share_in_milvus(s, queries[:batch]) for name, s in searches.items()}
         single = median_seconds({name: partial(s, queries[:1]) for name, s in searches.items()}, 21)
         recalls = {
             name: harness.recall(s(queries[:batch]), truth[:batch]) for name, s in searches.items()
@@ -159,6 +182,7 @@ def measure(contender, batch, truth):
             "rate": batch / whole[name],
             "latency": single[name],
             "build": build_seconds,
+            "share": f"{shares[name]:.0%}" if shares[name] else "",
             "memory": harness.peak_megabytes(),
         }
         for name in searches
@@ -230,7 +254,15 @@ def main():
     for contender, batch in contenders:
         figures |= harness.in_own_process(measure, contender, batch, truth)
     print_table(
-        ["Method", "Recall@10", "Queries/s", "One query, ms", "Build, s", "Peak MB"],
+        [
+            "Method",
+            "Recall@10",
+            "Queries/s",
+            "One query, ms",
+            "Build, s",
+            "Peak MB",
+            "Time in pymilvus",
+        ],
         [
             (
                 name,
@@ -239,6 +271,7 @@ def main():
                 f"{1e3 * f['latency']:.2f}",
                 f"{f['build']:.2f}",
                 f["memory"],
+                f["share"],
             )
             for name, f in figures.items()
         ],

@@ -1,6 +1,7 @@
 """What every adapter does: points to vectors, and geodesic distances to vector distances."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,12 @@ class Adapter(FrozenModel):
     def _encode_block(self, points: Array) -> Array: ...
 
     @abstractmethod
+    def _estimate_rounding(self) -> float: ...
+
+    @cached_property
     def rounding(self) -> float:
         """An allowance for float64 error in a vector or a distance."""
+        return self._estimate_rounding()
 
     def encode(self, points: ArrayLike) -> Array:
         """The float64 vectors of points as users hold them, shape (count, dim)."""
@@ -80,7 +85,7 @@ class Adapter(FrozenModel):
         r + R. Rounding both vectors to float32, and summing D products in any order, expanded
         into dot products or not, then errs by less than (D + 16)·2⁻²⁴·(2r + R)².
         """
-        rounding = self.rounding()
+        rounding = self.rounding
         with np.errstate(over="ignore"):
             radius = self.search_radius(distance * (1 + 1e-9) + rounding, query_norm + rounding)
             radius, norm = (radius + rounding) / self.unit, query_norm / self.unit

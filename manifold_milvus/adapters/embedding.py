@@ -58,5 +58,5 @@ class EmbeddingAdapter(Adapter):
             vectors = self.coordinates.project(vectors)
         return np.asarray(vectors - self.pole.array)
 
-    def rounding(self) -> float:
+    def _estimate_rounding(self) -> float:
         return 1e-10 * float(np.linalg.norm(self.pole.array))

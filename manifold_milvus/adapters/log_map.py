@@ -42,5 +42,5 @@ class LogMapAdapter(Adapter):
         vectors = self.manifold.geometry.log(self.pole.array, points)
         return self.coordinates.project(vectors) if self.coordinates else vectors
 
-    def rounding(self) -> float:
+    def _estimate_rounding(self) -> float:
         return self.manifold.geometry.rounding(self.pole.array)

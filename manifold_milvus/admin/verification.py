@@ -88,7 +88,7 @@ def row_damage(collection: Collection, rows: Sequence[Row]) -> Iterator[Damage]:
     stored = np.array([row[layout.fields.vector] for row in sound], np.float32)
     own = stored[:, : adapter.dim]
     # Another machine may round each coordinate the other way.
-    allowed = 2**-22 * norms(vectors.astype(float)) + adapter.rounding() / adapter.unit + 1e-30
+    allowed = 2**-22 * norms(vectors.astype(float)) + adapter.rounding / adapter.unit + 1e-30
     right = norms(own.astype(float) - vectors) <= allowed
     right &= np.isclose(stored, layout.stored_vectors(own), rtol=1e-6, atol=0).all(axis=1)
     if hashes := collection.spec.hashes:

@@ -16,9 +16,11 @@ from manifold_milvus.kernels.lanes import (
     any_above,
     copysign,
     every,
+    exponent,
     get,
     if_above,
     magnitude,
+    mantissa,
     put,
     sqrt,
 )
@@ -152,7 +154,8 @@ def _diagonalize(t: Array, vectors: Array) -> None:
     for i in range(n):
         row = magnitude(get(t, _DIAGONAL, i)) + magnitude(get(t, _BESIDE, i))
         size = if_above(row, size, row, size)
-    negligible = _EPSILON * size + 1e-140
+    # Distances sum a smooth function of the eigenvalues, which a dropped entry moves by its square.
+    negligible = (1 if vectors.shape[1] else 256) * _EPSILON * size + 1e-140
     for top in range(n - 1):
         for _ in range(_MOST_SWEEPS):
             if not any_above(magnitude(get(t, _BESIDE, top)), negligible):
@@ -193,10 +196,43 @@ def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
 
 
 @_kernel
-def relative_shifts(
-    start: int, stop: int, x: Array, x_rows: Array, y: Array, y_rows: Array, out: Array
+def _log1p(shift: Any) -> Any:
+    """log(2ᵖ·m) = p·log 2 + 2·atanh((m − 1)/(m + 1)), with m near 1. The C library is scalar."""
+    scaled = (1.0 + shift) * 2**0.5
+    power, near_one = exponent(scaled), mantissa(scaled) * 0.5**0.5
+    excess = if_above(magnitude(power), 0.5, near_one - 1.0, shift)
+    ratio = excess / (2.0 + excess)
+    series = every(0.0)
+    for odd in range(21, 0, -2):
+        series = series * (ratio * ratio) + 2.0 / odd
+    return power * np.log(2.0) + ratio * series
+
+
+@_kernel
+def _log_norm(t: Array, spread: float) -> Any:
+    """‖log1p‖ of the diagonal, or NaN if its values are too far apart or too large to trust."""
+    total, low, high = every(0.0), every(np.inf), every(0.0)
+    for i in range(t.shape[1]):
+        shift = get(t, _DIAGONAL, i)
+        low, high = if_above(shift, low, low, shift), if_above(shift, high, shift, high)
+        log = _log1p(shift)
+        total += log * log + 0.0 * shift  # the second term carries a NaN along
+    total = if_above(high, 1e100, np.nan, total)
+    return if_above((1.0 + low) * spread, 1.0 + high, sqrt(total), np.nan)
+
+
+@_kernel
+def relative_log_norms(
+    start: int,
+    stop: int,
+    x: Array,
+    x_rows: Array,
+    y: Array,
+    y_rows: Array,
+    spread: float,
+    out: Array,
 ) -> None:
-    """eig(X⁻¹Y) − 1 of each pair, unordered. ``out`` has shape (n, pairs)."""
+    """‖log eig(X⁻¹Y)‖ of each pair, or NaN where the eigenvalues exceed the trusted ``spread``."""
     n = x.shape[1]
     factor, a, t, no_vectors = _scratch(n, n), _scratch(n, n), _scratch(4, n), _scratch(n, 0)
     factored = -1  # the row whose factor fills every lane, if one does
@@ -204,25 +240,25 @@ def relative_shifts(
         shared = x_rows[first]
         for lane in range(WIDTH):
             pair = min(first + lane, stop - 1)
-            left, right = x[x_rows[pair]], y[y_rows[pair]]
-            shared = shared if x_rows[pair] == shared else -1
+            left, right = x_rows[pair], y_rows[pair]
+            shared = shared if left == shared else -1
             for i in range(n):
                 for j in range(i + 1):
-                    a[i, j, lane] = right[i, j] - left[i, j]
+                    a[i, j, lane] = y[right, i, j] - x[left, i, j]
         if shared < 0 or shared != factored:
             for lane in range(WIDTH):
-                left = x[x_rows[min(first + lane, stop - 1)]]
+                left = x_rows[min(first + lane, stop - 1)]
                 for i in range(n):
                     for j in range(i + 1):
-                        factor[i, j, lane] = left[i, j]
+                        factor[i, j, lane] = x[left, i, j]
             _cholesky(factor)
             factored = shared
         _whiten(factor, a)
         _tridiagonalize(a, t)
         _diagonalize(t, no_vectors)
-        for i in range(n):
-            for lane in range(min(WIDTH, stop - first)):
-                out[i, first + lane] = t[_DIAGONAL, i, lane]
+        put(t, _WORK, 0, _log_norm(t, spread))
+        for lane in range(min(WIDTH, stop - first)):
+            out[first + lane] = t[_WORK, 0, lane]
 
 
 @_kernel
@@ -232,10 +268,10 @@ def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> N
     a, t, vectors = _scratch(n, n), _scratch(4, n), _scratch(n, columns)
     for first in range(start, stop, WIDTH):
         for lane in range(WIDTH):
-            matrix = matrices[min(first + lane, stop - 1)]
+            row = min(first + lane, stop - 1)
             for i in range(n):
                 for j in range(i + 1):
-                    a[i, j, lane] = matrix[i, j]
+                    a[i, j, lane] = matrices[row, i, j]
         _tridiagonalize(a, t)
         if columns:
             _gather_reflectors(a, t, vectors)
@@ -292,10 +328,10 @@ def screen(
     a = _scratch(n, n)
     for first in range(start, stop, WIDTH):
         for lane in range(WIDTH):
-            matrix = matrices[min(first + lane, stop - 1)]
+            row = min(first + lane, stop - 1)
             for i in range(n):
                 for j in range(n):
-                    a[i, j, lane] = matrix[i, j]
+                    a[i, j, lane] = matrices[row, i, j]
         fine = True
         for i in range(n):
             variance = get(a, i, i)
@@ -311,11 +347,10 @@ def screen(
 
 @_kernel
 def all_symmetric(matrices: Array) -> bool:
-    different = 0
-    for matrix in matrices:
-        for i in range(len(matrix)):
+    count, n, _ = matrices.shape
+    for row in range(count):
+        for i in range(n):
             for j in range(i):
-                different += matrix[i, j] != matrix[j, i]
-        if different:
-            return False
+                if matrices[row, i, j] != matrices[row, j, i]:
+                    return False
     return True

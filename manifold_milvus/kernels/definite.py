@@ -4,6 +4,9 @@ Whitening the difference, L⁻¹(Y − X)L⁻ᴴ with X = LLᴴ, keeps tiny dist
 eigenvalues far below the largest, so those pairs are redone by an SVD of L⁻¹·chol(Y).
 """
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -14,8 +17,6 @@ from manifold_milvus.kernels.symmetric import adjoint, compose, eigh
 
 # A value this far below the largest keeps about eleven digits.
 TRUSTED_SPREAD = 1e5
-# The compiled kernels square their entries.
-_HUGE = 1e100
 
 
 def are_definite(matrices: Array, margin: float) -> Array:
@@ -56,51 +57,52 @@ def cholesky_frame(matrix: Array) -> tuple[Array, Array]:
 
 def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
-    (_, rotation), triangular = cholesky_frame(base), inverse_cholesky(base)
+    rotation, triangular = _whitening(base.tobytes(), base.dtype, len(base))
     whitener = rotation @ triangular
     shifts, vectors = eigh(whitener @ (matrices - base) @ adjoint(whitener))
-    logs = compose(vectors, _log1p(shifts))
-    if (redo := _untrusted(shifts)).any():
+    logs, untrusted = _log1p(shifts)
+    logs = compose(vectors, logs)
+    if untrusted.any():
         # Rotating first would mix rows of very different size.
-        factors = triangular @ np.linalg.cholesky(matrices[redo])
-        logs[redo] = rotation @ gram_logs(factors) @ adjoint(rotation)
+        factors = triangular @ np.linalg.cholesky(matrices[untrusted])
+        logs[untrusted] = rotation @ gram_logs(factors) @ adjoint(rotation)
     return logs
+
+
+@lru_cache(maxsize=8)
+def _whitening(base: bytes, dtype: np.dtype[Any], n: int) -> tuple[Array, Array]:
+    """Q and L⁻¹, remembered because every search of a collection starts from the same pole."""
+    matrix = np.frombuffer(base, dtype).reshape(n, n)
+    return cholesky_frame(matrix)[1], inverse_cholesky(matrix)
 
 
 def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     """‖log eig(X⁻¹Y)‖ for the pairs ``x[x_rows]``, ``y[y_rows]``."""
-    result = np.empty(len(x_rows))
-    for block in blocks(len(result), x[:1].size):
-        rows, columns = x_rows[block], y_rows[block]
-        shifts = _relative_shifts(x, rows, y, columns)
-        logs = _log1p(shifts)
-        result[block] = np.sqrt(np.einsum("ij,ij->i", logs, logs))
-        if (redo := _untrusted(shifts)).any():
-            factors = inverse_cholesky(x[rows[redo]]) @ np.linalg.cholesky(y[columns[redo]])
-            result[block][redo] = norms(gram_logs(factors), (-2, -1))
+    count, n = len(x_rows), x.shape[-1]
+    result = np.empty(count)
+    if compiled := dispatch.kernels_for(count, n, x):
+        pairs = x, x_rows, y, y_rows
+        dispatch.run(compiled.relative_log_norms, count, n, *pairs, TRUSTED_SPREAD, out=[result])
+    else:
+        for block in blocks(count, n * n):
+            distinct, position = np.unique(x_rows[block], return_inverse=True)
+            whiteners = inverse_cholesky(x[distinct])[position]
+            steps = whiteners @ (y[y_rows[block]] - x[x_rows[block]]) @ adjoint(whiteners)
+            logs, untrusted = _log1p(np.linalg.eigvalsh(steps))
+            result[block] = np.where(untrusted, np.nan, norms(logs))
+    unsettled = np.flatnonzero(np.isnan(result))
+    for block in blocks(len(unsettled), n * n):
+        redo = unsettled[block]
+        factors = inverse_cholesky(x[x_rows[redo]]) @ np.linalg.cholesky(y[y_rows[redo]])
+        result[redo] = norms(gram_logs(factors), (-2, -1))
     return result
 
 
-def _relative_shifts(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
-    """eig(X⁻¹Y) − 1."""
-    count, n = len(x_rows), x.shape[-1]
-    if compiled := dispatch.kernels_for(count, n, x):
-        shifts = np.empty((n, count))
-        dispatch.run(compiled.relative_shifts, count, n, x, x_rows, y, y_rows, out=[shifts])
-        return shifts.T
-    distinct, position = np.unique(x_rows, return_inverse=True)
-    whiteners = inverse_cholesky(x[distinct])[position]
-    return np.asarray(np.linalg.eigvalsh(whiteners @ (y[y_rows] - x[x_rows]) @ adjoint(whiteners)))
-
-
-def _untrusted(shifts: Array) -> Array:
+def _log1p(shifts: Array) -> tuple[Array, Array]:
+    """The logs, and which rows of them must not be used."""
     low, high = shifts.min(axis=-1), shifts.max(axis=-1)
-    return np.asarray(~((1 + low > np.maximum(1 + high, 1) / TRUSTED_SPREAD) & (high < _HUGE)))
-
-
-def _log1p(shifts: Array) -> Array:
-    # The limits only touch rows that are about to be redone.
-    return np.asarray(np.log1p(np.fmin(np.fmax(shifts, 0.5 / TRUSTED_SPREAD - 1), _HUGE)))
+    untrusted = (1 + low) * TRUSTED_SPREAD <= np.maximum(1 + high, 1)
+    return np.log1p(np.where(untrusted[:, None], 0, shifts)), untrusted
 
 
 def gram_logs(factors: Array) -> Array:

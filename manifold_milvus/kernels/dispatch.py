@@ -30,7 +30,7 @@ def warm_up() -> None:
     from manifold_milvus.kernels import compiled
 
     matrices, rows = np.ones((1, 1, 1)), np.zeros(1, np.intp)
-    run(compiled.relative_shifts, 1, 1, matrices, rows, matrices, rows, out=[np.empty((1, 1))])
+    run(compiled.relative_log_norms, 1, 1, matrices, rows, matrices, rows, 1.0, out=[np.empty(1)])
     run(compiled.eigh, 1, 1, matrices, out=[np.empty((1, 1)), np.empty((1, 1, 1))])
     run(compiled.outside_grams, 1, 1, matrices, matrices, out=[np.empty((1, 1, 1))])
     run(compiled.screen, 1, 1, matrices, 0.0, 0.0, 0.0, out=[np.ones(1, bool)])

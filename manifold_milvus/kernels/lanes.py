@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
 class _Lanes(types.Type):
@@ -112,6 +113,31 @@ def if_above(_, value, threshold, then, otherwise):
         return builder.select(builder.fcmp_ordered(">", value, threshold), then, otherwise)
 
     return lanes(value, threshold, then, otherwise), _lanewise(build)
+
+
+@intrinsic
+def exponent(_, value):
+    """⌊log₂⌋ of positive, normal numbers."""
+
+    def build(builder, value):
+        biased = builder.lshr(builder.bitcast(value, _BITS), _BITS(52))
+        narrow = builder.trunc(
+            builder.sub(biased, _BITS(1023)), ir.VectorType(ir.IntType(32), WIDTH)
+        )
+        return builder.sitofp(narrow, _VECTOR)
+
+    return lanes(value), _lanewise(build)
+
+
+@intrinsic
+def mantissa(_, value):
+    """The factor in [1, 2) that is left when the exponent is taken out."""
+
+    def build(builder, value):
+        fraction = builder.and_(builder.bitcast(value, _BITS), _BITS(2**52 - 1))
+        return builder.bitcast(builder.or_(fraction, _BITS(1023 << 52)), _VECTOR)
+
+    return lanes(value), _lanewise(build)
 
 
 def _mask(builder, value, threshold):

@@ -1,11 +1,12 @@
 """Running work that releases the GIL on all cores."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def thread_count() -> int:
@@ -13,6 +14,20 @@ def thread_count() -> int:
     if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(1, int(limit))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_ahead(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+    """``map``, with each next result made in another thread while this one is in use."""
+    pending = list(tasks)
+    if len(pending) < 2:
+        yield from map(work, pending)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(work, pending[0])
+        for task in pending[1:]:
+            result, coming = coming.result(), pool.submit(work, task)
+            yield result
+        yield coming.result()
 
 
 def map_in_threads(work: Callable[[T], None], tasks: Iterable[T]) -> None:

@@ -13,9 +13,9 @@ from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.connection import MOST_ROWS
 from manifold_milvus.store.filters import literal
 from manifold_milvus.store.layout import BUCKETS
-from manifold_milvus.store.table import Row, Table
+from manifold_milvus.store.table import Table
 
-_CACHE_BYTES = 256 * 2**20
+_CACHE_BYTES = 128 * 2**20
 # Points come with the hits while that costs less than a second request: small points, which are
 # cheap even when queries share them, or a small reply.
 _SMALL_POINT_BYTES = 1024
@@ -35,15 +35,18 @@ class StoredRows:
         self.exact = collection.is_exact
         self._slots: dict[Id, int] = dict.fromkeys(self._layout.spec_ids, -1)
         self._ids: list[Id] = []
-        self._delivered: dict[int, Row] = {}
+        self._delivered: dict[int, str] = {}
         self._cache = _PointCache()
 
     def slots(self, ids: Sequence[Id]) -> Array:
+        return np.array(self._slot_list(ids), int)
+
+    def _slot_list(self, ids: Sequence[Id]) -> list[int]:
         for id_ in ids:
             if id_ not in self._slots:
                 self._slots[id_] = len(self._ids)
                 self._ids.append(id_)
-        return np.fromiter(map(self._slots.__getitem__, ids), int, len(ids))
+        return [self._slots[id_] for id_ in ids]
 
     def ids(self, slots: Array) -> Array:
         return self._collection.ids(map(self._ids.__getitem__, slots.tolist()))
@@ -64,10 +67,11 @@ class StoredRows:
         )
         slots, scores = np.full((len(vectors), count), -1), np.zeros((len(vectors), count))
         for row, hits in enumerate(replies):
-            found = slots[row, : len(hits)] = self.slots(hits.ids)
+            found = slots[row, : len(hits)] = self._slot_list(hits.ids)
             scores[row, : len(hits)] = hits.distances
             if with_points:
-                self._delivered.update(zip(found.tolist(), hits, strict=True))
+                texts = layout.fields.point_texts([hit["entity"] for hit in hits])
+                self._delivered.update(zip(found, texts, strict=True))
         return slots, np.where(slots < 0, np.inf, layout.squared_distances(vectors, scores))
 
     def scan(self) -> Iterator[Array]:
@@ -76,15 +80,20 @@ class StoredRows:
                 yield self.slots(ids[page])
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
-        wanted = np.unique(slots)
-        for page in spans(len(wanted), 4 * self._collection.rows_per_page):
-            part = wanted[page]
-            self._cache.make_room(len(self._ids))
-            self._load(part[self._cache.rows[part] < 0].tolist())
-            rows = self._cache.rows[slots]
-            positions = np.flatnonzero((slots >= part[0]) & (slots <= part[-1]) & (rows >= 0))
-            if len(positions):
-                yield PointGroup(positions, self._cache.points, rows[positions])
+        """Cached points first, then a page at a time, with the next page on its way."""
+        cache = self._cache
+        cache.make_room(len(self._ids))
+        rows = cache.rows[slots]
+        if (cached := rows >= 0).any():
+            yield PointGroup(np.flatnonzero(cached), cache.points, rows[cached])
+        missing = np.unique(slots[~cached])
+        pages = (missing[page] for page in spans(len(missing), self._collection.rows_per_page))
+        for found, points in self._collection.connection.pipelined(self._load, pages):
+            cache.add(found, points)
+            place = np.full(len(self._ids), -1)
+            place[found] = np.arange(len(found))
+            if (here := place[slots] >= 0).any():
+                yield PointGroup(np.flatnonzero(here), points, place[slots[here]])
 
     def bucket_members(self, keys: Array) -> tuple[Array, Array]:
         """Each query, given by its row of bucket keys, paired with the slots that share one."""
@@ -104,19 +113,16 @@ class StoredRows:
         owners, members = (asked @ held.T).nonzero()
         return owners.astype(int), self.slots(list(found))[members]
 
-    def _load(self, slots: list[int]) -> None:
-        rows = [
-            self._delivered.pop(slot)["entity"] | {ID: self._ids[slot]}
-            for slot in slots
-            if slot in self._delivered
-        ]
-        if len(rows) < len(slots):
-            here = {row[ID] for row in rows}
-            ids = [self._ids[slot] for slot in slots if self._ids[slot] not in here]
-            rows += self._collection.fetch(ids, Projection(point=True))
-        if rows:
-            points = self._layout.manifold.canonical(self._layout.points(rows))
-            self._cache.add(self.slots([row[ID] for row in rows]), points)
+    def _load(self, slots: Array) -> tuple[Array, Array]:
+        """The slots whose rows still exist, and their canonical points."""
+        wanted, layout = slots.tolist(), self._layout
+        texts = {slot: self._delivered.pop(slot) for slot in wanted if slot in self._delivered}
+        absent = [self._ids[slot] for slot in wanted if slot not in texts]
+        rows = self._collection.fetch(absent, Projection(point=True))
+        found = self._slot_list([row[ID] for row in rows])
+        texts.update(zip(found, layout.fields.point_texts(rows), strict=True))
+        points = layout.decode(list(texts.values()), [self._ids[slot] for slot in texts])
+        return np.fromiter(texts, int), layout.manifold.canonical(points)
 
 
 class _PointCache:
@@ -130,13 +136,19 @@ class _PointCache:
         self.points: Array = np.empty(0)
         self._used = 0
 
+    @property
+    def _is_full(self) -> bool:
+        return self.points[: self._used].nbytes > _CACHE_BYTES
+
     def make_room(self, slots: int) -> None:
-        if self.points[: self._used].nbytes > _CACHE_BYTES:
+        if self._is_full:
             self._empty()
         if slots > len(self.rows):
             self.rows = np.concatenate([self.rows, np.full(2 * slots - len(self.rows), -1)])
 
     def add(self, slots: Array, points: Array) -> None:
+        if self._is_full or not len(points):
+            return
         end = self._used + len(points)
         if end > len(self.points):
             grown = np.empty((2 * end, *points.shape[1:]), points.dtype)

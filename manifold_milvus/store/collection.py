@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -171,9 +172,9 @@ class Collection:
     ) -> Iterator[list[Row]]:
         """Every stored row, in pages of bounded size."""
         for ids in self.id_pages(table):
-            for part in spans(len(ids), self.rows_per_page):
-                if rows := self.fetch(ids[part], projection, extra=extra):
-                    yield rows
+            parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
+            fetch = partial(self.fetch, projection=projection, extra=extra)
+            yield from filter(None, self.connection.pipelined(fetch, parts))
 
     def sample(self, count: int) -> Batch:
         """A repeatable random choice of rows."""

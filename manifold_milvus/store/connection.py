@@ -4,10 +4,11 @@ import os
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import grpc
 from pymilvus import MilvusClient as MilvusClient
@@ -15,6 +16,10 @@ from pymilvus import MilvusException
 from pymilvus.client.connection_manager import ConnectionManager
 
 from manifold_milvus.errors import InvalidInputError, StoreError
+from manifold_milvus.kernels.threads import map_ahead
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 60.0
 # Top-k, queries a search, and rows a query.
@@ -76,6 +81,10 @@ class Connection:
 
     def read(self, verb: str, *args: Any, **options: Any) -> Any:
         return self.call(verb, *args, consistency_level=self.consistency, **options)
+
+    def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+        """Replies in order, with the next request under way. Lite shares our GIL, so not there."""
+        return map(request, tasks) if self.is_lite else map_ahead(request, tasks)
 
     def load(self, name: str) -> None:
         """Load a collection, which can take far longer than one request may."""

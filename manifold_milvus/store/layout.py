@@ -193,10 +193,13 @@ class Layout:
         return codec.decode_rows(self.fields.point_texts(rows), self.width)
 
     def points(self, rows: Sequence[Row]) -> Array:
-        packed = self.packed_points(rows)
+        return self.decode(self.fields.point_texts(rows), [row[ID] for row in rows])
+
+    def decode(self, texts: Sequence[str], ids: Sequence[Id]) -> Array:
+        packed = codec.decode_rows(texts, self.width)
         if (damaged := ~np.isfinite(packed).all(axis=1)).any():
             raise SpecError(
-                f"the stored point of id {rows[int(damaged.argmax())][ID]!r} is damaged; "
+                f"the stored point of id {ids[int(damaged.argmax())]!r} is damaged; "
                 "upsert or delete it, and run verify to find any others"
             )
         return self.manifold.unpack(packed.copy())

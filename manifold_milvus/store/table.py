@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from manifold_milvus.store.connection import (
 from manifold_milvus.store.filters import all_of, literal, one_of
 
 Row = dict[str, Any]
+# Enough to share a request's cost, few enough to overlap with the next. Lite also scores a whole
+# request in one queries × rows array.
+_QUERIES_PER_REQUEST = 512
 # Lite searches unflushed rows several times more slowly, so writers flush at this many.
 UNFLUSHED_ROWS = 1000
 # So does a server, but it limits how often it flushes and is slowed by many small segments.
@@ -91,13 +95,14 @@ class Table:
     ) -> Iterator[Any]:
         """pymilvus's hits for each vector."""
         step = min(
-            MOST_ROWS,
+            _QUERIES_PER_REQUEST,
             MESSAGE_BYTES // (4 * vectors.shape[1]),
             LARGEST_REPLY_BYTES // (count * hit_bytes),
             self._queries_that_fit_lite(vectors.shape[1], params["metric_type"]),
         )
-        for part in spans(len(vectors), step):
-            yield from self.connection.read(
+
+        def request(part: slice) -> Any:
+            return self.connection.read(
                 "search",
                 self.name,
                 list(vectors[part]),
@@ -109,6 +114,8 @@ class Table:
                 # Lite returns every field unless one is named.
                 output_fields=list(fields) or [self.key],
             )
+
+        return chain.from_iterable(self.connection.pipelined(request, spans(len(vectors), step)))
 
     def put(self, rows: list[Row], partition: str = "") -> None:
         """Store rows in one request, replacing any with the same key whole.
@@ -163,7 +170,7 @@ class Table:
             logger.info("the rows are stored, but were not flushed: %s", error)
 
     def _queries_that_fit_lite(self, dim: int, metric: str) -> int:
-        """Lite scores a request in one array: queries × rows, times dim for unflushed L2 rows."""
-        if not self.connection.is_lite:
-            return MOST_ROWS
-        return min(512, 2**26 // (UNFLUSHED_ROWS * dim)) if metric == "L2" else 512
+        """Lite's L2 search of unflushed rows allocates queries × rows × dim floats."""
+        if self.connection.is_lite and metric == "L2":
+            return 2**26 // (UNFLUSHED_ROWS * dim)
+        return MOST_ROWS

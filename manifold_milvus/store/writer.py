@@ -14,11 +14,13 @@ from manifold_milvus.errors import (
     PartialWriteError,
     StoreError,
 )
+from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.records import Batch
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
 from manifold_milvus.store.connection import MESSAGE_BYTES
 from manifold_milvus.store.layout import DEFAULT_PARTITION, Fields, StaleError
+from manifold_milvus.store.table import Row
 
 
 class Writer:
@@ -51,11 +53,14 @@ class Writer:
         """Write each row into its partition."""
         if named := set(partitions) - {DEFAULT_PARTITION}:
             self._collection.require_partitions(sorted(named))
+
+        def encode(task: tuple[str, Array]) -> tuple[str, Batch, list[Row]]:
+            partition, part = task[0], batch.take(task[1])
+            return partition, part, self._collection.layout.rows(part, partition)
+
         stored: list[Id] = []
         with progress("writing", len(batch)) as advance:
-            for partition, rows in self._requests(batch, partitions):
-                part = batch.take(rows)
-                request = self._collection.layout.rows(part, partition)
+            for partition, part, request in map_ahead(encode, self._requests(batch, partitions)):
                 try:
                     self._collection.table().put(request, partition)
                     self.confirm()
