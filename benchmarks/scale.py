@@ -21,7 +21,7 @@ def ssvep_like(count, seed=0):
 
 
 def ingest(options):
-    """Until every row is acknowledged and flushed, with HNSW on both sides."""
+    """Until every row is acknowledged, with HNSW on both sides."""
     from benchmarks.glue import Glue
 
     points = ssvep_like(20_000)
@@ -29,19 +29,15 @@ def ingest(options):
 
         def ours(client=client):
             with harness.scratch_collection(
-                client, SPD(n=24), points[:2000], index_type="HNSW"
+                client, SPD(n=24), points[:200], index_type="HNSW"
             ) as name:
                 return timed(client.insert, name, points, range(len(points)))[0]
 
         def glue(codec, client=client):
-            peer = Glue(client.milvus, points[:2000], codec)
+            peer = Glue(client.milvus, points[:200], codec)
             seconds = timed(peer.insert, points)[0]
-            # Our insert flushes, and on Lite waits for the index, so the glue must get as far.
-            seconds += timed(
-                harness.settle if client.catalog.connection.is_lite else type(client.milvus).flush,
-                client.milvus,
-                peer.name,
-            )[0]
+            if client.catalog.connection.is_lite:  # where our insert waits for the index too
+                seconds += timed(harness.settle, client.milvus, peer.name)[0]
             peer.drop()
             return seconds
 
@@ -69,13 +65,13 @@ def eeg(options):
         def line(candidates, effort):
             def search():
                 return client.search(
-                    name, queries, candidates=candidates, search_params={"ef": effort}
+                    name, queries, candidates=candidates, search_params=effort and {"ef": effort}
                 )
 
             seconds, results = median_seconds({"ours": search}, 3)["ours"] / len(queries), search()
             return (
                 candidates or "default",
-                effort,
+                effort or "default",
                 f"{recall(results.ids, exact.ids):.3f}",
                 f"{results.n_geodesics.mean():.0f}",
                 f"{1e3 * seconds:.1f}",
@@ -91,7 +87,7 @@ def eeg(options):
             f"pyRiemann ({peer:.2f} s)",
         ]
         print_table(
-            header, (line(*setting) for setting in [(50, 64), (100, 256), (200, 256), (None, 64)])
+            header, (line(*setting) for setting in [(100, None), (100, 1024), (None, None)])
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from numpy.typing import ArrayLike
 
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import Metadata, Projection
+from manifold_milvus.records import Metadata, Projection, reusable
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import Goal, whole_number
@@ -151,6 +151,7 @@ class ManifoldClient:
         is columns by name, a DataFrame or a list of dicts. Missing ids are generated. Nothing is
         written if any row is invalid or any id is already stored.
         """
+        ids, metadata = reusable(ids), reusable(metadata)
         return self.catalog.run(
             collection_name,
             lambda c: writes.insert(c, data, ids, metadata, partition_name),
@@ -168,6 +169,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """As ``insert``, but a stored row is replaced whole. It moves only to a named partition."""
+        ids, metadata = reusable(ids), reusable(metadata)
         return self.catalog.run(
             collection_name,
             lambda c: writes.upsert(c, data, ids, metadata, partition_name),
@@ -185,6 +187,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> dict[str, int]:
         """Delete by ids or by filter, and return ``{"delete_count"}`` for the rows that existed."""
+        ids = reusable(ids)
         expression = fill(filter, filter_params)
         return self.catalog.run(
             collection_name, lambda c: writes.delete(c, ids, expression, partition_name), timeout
@@ -222,6 +225,7 @@ class ManifoldClient:
         carry a ``score``. "fsr" is the paper's unmodified ranking, and "diffusion" the slow, exact
         one that both approximate.
         """
+        ids = reusable(ids)
         request = SearchRequest(
             data,
             ids,
@@ -309,6 +313,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that exist, in the order asked, each with its id, point and metadata."""
+        ids = reusable(ids)
         return self.catalog.run(
             collection_name,
             lambda c: reads.query(c, c.table("", partition_names), ids, output_fields),
@@ -331,6 +336,7 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that pass ``filter``, in ascending order of id, however many they are."""
+        ids = reusable(ids)
         expression = fill(filter, filter_params)
         return self.catalog.run(
             collection_name,

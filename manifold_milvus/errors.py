@@ -51,6 +51,10 @@ class SpecError(CollectionError):
     """The collection is not ours, is in a newer format, or has a damaged spec."""
 
 
+class DamagedSpecError(SpecError):
+    """The spec does not match its checksum. A reindex with the manifold rebuilds it."""
+
+
 class StoreError(ManifoldMilvusError):
     """Milvus refused a request or could not be reached."""
 

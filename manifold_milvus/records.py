@@ -4,7 +4,7 @@ import json
 import math
 import secrets
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -40,6 +40,11 @@ def as_id_type(value: Any) -> IdType:
 
 def id_array(ids: Iterable[Any], id_type: IdType) -> Array:
     return np.fromiter(ids, np.int64 if id_type == "int" else object)
+
+
+def reusable(values: Any) -> Any:
+    """A call may be repeated, and must not find its generator spent."""
+    return list(values) if isinstance(values, Iterator) else values
 
 
 def is_reserved(id_: int | str) -> bool:
@@ -174,7 +179,10 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, float):
         if not math.isfinite(value):
-            raise ValueError(f"JSON cannot hold {value}; use None for a missing value")
+            raise ValueError(
+                f"JSON cannot hold {value}; use None for a missing value, as "
+                "frame.astype(object).where(frame.notna(), None) does"
+            )
         return value
     if isinstance(value, str):
         if not _is_unicode(value):

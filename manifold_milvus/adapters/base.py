@@ -78,6 +78,9 @@ class Adapter(FrozenModel):
         divisors = np.maximum(self.unit, norms(vectors) / LARGEST_NORM)
         return np.asarray(vectors / divisors[:, None], np.float32)
 
+    def index_vectors(self, canonical: Array) -> Array:
+        return self.to_index(self.encode_canonical(canonical))
+
     def index_cutoff(self, distance: Array, query_norm: Array) -> Array:
         """The largest squared distance that an index can report for a point within ``distance``.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
@@ -37,7 +38,11 @@ def export_collection(
 
     def export(collection: Collection) -> int:
         partitions = [name for name in collection.partitions() if name != DEFAULT_PARTITION]
-        spec = {"spec": json.loads(collection.spec.text()), "partitions": partitions}
+        spec = {
+            "spec": json.loads(collection.spec.text()),
+            "partitions": partitions,
+            "descriptor": collection.properties.get(DESCRIPTOR_PROPERTY),
+        }
         with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
             draft = Path(folder, target.name)
             count = write(

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from manifold_milvus.admin import labels
-from manifold_milvus.admin.inputs import bad_point, chunk_problems, open_sources
+from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY, chosen_descriptor, open_sources
 from manifold_milvus.admin.labels import LabelledSources, Piece
+from manifold_milvus.admin.screening import Rows, Screen
 from manifold_milvus.admin.survey import Survey, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.client import ManifoldClient
@@ -26,7 +26,7 @@ from manifold_milvus.formats.source import Chunk, ReadOptions, Source
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Batch, Projection, as_ids, as_metadata
+from manifold_milvus.records import Batch, Projection, as_id_type
 from manifold_milvus.service import lifecycle
 from manifold_milvus.service.spectral import updates
 from manifold_milvus.store import catalog
@@ -78,11 +78,13 @@ def import_files(
         if stored := exported_spec(first):
             export = Spec.parse(json.dumps(stored["spec"]), str(first)), list(stored["partitions"])
     job = _Import(client, name, manifold, Settings(**settings), export)
-    return job.run(
-        LabelledSources(
-            open_sources(paths, job.choice, options, descriptor), options, ids, metadata
-        )
-    )
+    if stored:  # an export's points have been through its descriptor already
+        applied, descriptor = None, stored.get("descriptor")
+    else:
+        applied = descriptor = chosen_descriptor(job.existing, descriptor)
+    sources = open_sources(paths, job.choice, options, applied)
+    part = json.dumps([options.key, list(options.columns), options.header])
+    return job.run(LabelledSources(sources, options, ids, metadata), part, descriptor)
 
 
 def import_collection(
@@ -118,10 +120,8 @@ class _Import:
         export: tuple[Spec, list[str]] | None,
     ) -> None:
         self._client, self._name, self._settings, self._export = client, name, settings, export
-        self._existing = client.catalog.open(name) if client.has_collection(name) else None
-        self._spec = self._existing.spec if self._existing else export[0] if export else None
-        self._skipped: list[dict[str, Any]] = []
-        self._first_ids: dict[Path, int] = {}
+        self.existing = client.catalog.open(name) if client.has_collection(name) else None
+        self._spec = self.existing.spec if self.existing else export[0] if export else None
         catalog.check_name(name)
         if settings.partition:
             catalog.check_name(settings.partition, "partition")
@@ -130,29 +130,33 @@ class _Import:
             known = self._spec.adapter.manifold
             if manifold is not None and not as_choice(manifold).describes(known):
                 raise InvalidInputError(f"the manifold is {known!r} already; leave --manifold out")
+            self._refuse_other_settings(self._spec)
             manifold = known
         if manifold is None:
             raise InvalidInputError(f"{name!r} does not exist yet, so say --manifold, such as spd")
         self.choice = as_choice(manifold)
 
-    def run(self, pieces: LabelledSources) -> dict[str, Any]:
-        survey = Survey.of(pieces, sampled=self._spec is None)
-        spec = self._existing.spec if self._existing else self._plan(survey)
-        self._check(pieces, spec, survey)
-        collection = self._existing or self._create(spec)
-        self._first_ids = labels.reserve_ids(collection, survey.unnamed)
+    def run(
+        self, pieces: LabelledSources, part: str = "", descriptor: str | None = None
+    ) -> dict[str, Any]:
+        """``part`` says which part of each file is read, and so tells its ranges of ids apart."""
+        settings, survey = self._settings, Survey.of(pieces, sampled=self._spec is None)
+        spec = self.existing.spec if self.existing else self._plan(survey)
+        checking = Screen(spec, settings.skip_invalid, settings.partition)
+        self._check(pieces, checking, survey.rows)
+
+        collection = self.existing or self._create(spec)
+        if descriptor and DESCRIPTOR_PROPERTY not in collection.properties:
+            collection.set_properties({DESCRIPTOR_PROPERTY: descriptor})
         for partition in self._export[1] if self._export else ():
             self._client.create_partition(self._name, partition)
-
+        first_ids = labels.reserve_ids(collection, survey.unnamed, part, survey.first_free_id)
         written = present = 0
         with progress("importing", survey.rows) as advance:
-            for piece in pieces:
-                batch, partitions = self._valid_rows(piece, collection.spec, note=False)
-                fresh = self._client.catalog.run(
-                    self._name, partial(self._write, batch, partitions)
-                )
-                written, present = written + fresh, present + len(batch) - fresh
-                advance(len(piece.chunk.points))
+            for rows in replace(checking, first_ids=first_ids, skipped=[]).batches(pieces):
+                fresh = self._client.catalog.run(self._name, partial(self._write, rows))
+                written, present = written + fresh, present + len(rows.batch) - fresh
+                advance(len(rows.batch))
         collection = self._client.catalog.open(self._name)
         if present and (build := SpectralBuild.in_service(collection.properties)):
             updates.catch_up(collection, build)  # the last run may have died between two writes
@@ -161,11 +165,11 @@ class _Import:
         return {
             "collection": self._name,
             "manifold": repr(collection.manifold),
-            "created": self._existing is None,
+            "created": self.existing is None,
             "imported": written,
             "already_stored": present,
             "count": collection.count(),
-            "skipped": self._skipped,
+            "skipped": checking.skipped,
         }
 
     def _plan(self, survey: Survey) -> Spec:
@@ -193,27 +197,39 @@ class _Import:
             index_params=settings.index_params,
         )
 
-    def _check(self, pieces: Iterable[Piece], spec: Spec, survey: Survey) -> None:
+    def _check(self, pieces: Iterable[Piece], screen: Screen, total: int) -> None:
         seen: set[Id] = set()
-        with progress("checking", survey.rows) as advance:
-            for piece in pieces:
-                batch, _ = self._valid_rows(piece, spec, note=True)
-                advance(len(piece.chunk.points))
-                if piece.chunk.ids is None:
-                    continue
-                for id_ in batch.ids.tolist():
+        with progress("checking", total) as advance:
+            for rows in screen.batches(pieces):
+                named = rows.batch.take(np.flatnonzero(rows.named))
+                for id_ in named.ids.tolist():
                     if id_ in seen:
-                        raise DuplicateIdError(
-                            f"the id {id_!r} comes a second time in {piece.source.name}; keep one"
-                        )
+                        raise DuplicateIdError(f"the id {id_!r} comes twice in the input; keep one")
                     seen.add(id_)
-                if self._existing:
-                    self._new_rows(self._existing, batch)
-        if survey.rows and len(self._skipped) == survey.rows:
-            first = self._skipped[0]
+                if self.existing:
+                    self._new_rows(self.existing, named)
+                advance(len(rows.batch))
+        if total and len(screen.skipped) == total:
+            first = screen.skipped[0]
             raise InvalidPointError(
                 first["row"], f"of {first['file']} {first['problem']}; no row is valid"
             )
+
+    def _refuse_other_settings(self, spec: Spec) -> None:
+        settings = self._settings
+        held = {"--id-type": spec.id_type, "--vector": spec.adapter.name}
+        wanted = {
+            "--id-type": settings.id_type and as_id_type(settings.id_type),
+            "--vector": settings.vector != "auto" and settings.vector,
+        }
+        if self.existing:
+            held["--index"] = spec.index.type
+            wanted["--index"] = settings.index_type and settings.index_type.upper()
+        for option, value in wanted.items():
+            if value and value != held[option]:
+                raise InvalidInputError(
+                    f"{option} is {held[option]} already; leave it out, or reindex"
+                )
 
     def _create(self, spec: Spec) -> Collection:
         try:
@@ -227,42 +243,11 @@ class _Import:
                 raise
             return collection
 
-    def _valid_rows(self, piece: Piece, spec: Spec, *, note: bool) -> tuple[Batch, list[str]]:
-        chunk, source, manifold = piece.chunk, piece.source, spec.adapter.manifold
-        count, problems = len(chunk.points), chunk_problems(manifold, chunk)
-        for row, problem in problems.items() if note else ():
-            id_ = chunk.ids[row] if chunk.ids else None
-            if not self._settings.skip_invalid:
-                named = "" if id_ is None else f"(id {id_!r}) "
-                raise bad_point(
-                    source, piece.start + row, f"{named}{problem}; or pass --skip-invalid"
-                )
-            self._skipped.append(
-                {"file": source.name, "row": piece.start + row, "id": id_, "problem": problem}
-            )
-
-        first = piece.start + (self._first_ids.get(source.path, 0) if source.path else 0)
-        try:
-            ids = as_ids(
-                labels.converted(chunk.ids or range(first, first + count), spec.id_type),
-                spec.id_type,
-            )
-            metadata = as_metadata(chunk.metadata, count)
-        except InvalidInputError as error:
-            raise InvalidInputError(
-                f"{source.name}, counting from row {piece.start}: {error}"
-            ) from None
-        good = np.setdiff1d(np.arange(count), list(problems))
-        points = manifold.validate(chunk.points[good] if len(good) else [])
-        own = chunk.partitions or [DEFAULT_PARTITION] * count
-        partitions = [self._settings.partition or own[row] for row in good]
-        return Batch(points, ids[good], [metadata[row] for row in good]), partitions
-
     def _new_rows(self, collection: Collection, batch: Batch) -> Array:
         """The rows that are not yet stored as they are."""
         latest, manifold = collection.strongly(), collection.manifold
-        taken = list(latest.existing(batch.ids.tolist()))
-        stored = collection.batch(collection.fetch(taken, Projection(point=True, keys=None)))
+        homes = latest.existing(batch.ids.tolist())
+        stored = collection.batch(collection.fetch(list(homes), Projection(point=True, keys=None)))
         pairs = zip(
             map(np.ndarray.tobytes, manifold.pack(stored.points)), stored.metadata, strict=True
         )
@@ -271,25 +256,25 @@ class _Import:
         for row, (id_, point) in enumerate(
             zip(batch.ids.tolist(), manifold.pack(batch.points), strict=True)
         ):
-            if id_ in held and held[id_] == (point.tobytes(), batch.metadata[row]):
+            in_place = self._settings.partition in (None, homes.get(id_))
+            if in_place and held.get(id_) == (point.tobytes(), batch.metadata[row]):
                 continue
             if id_ in held and not self._settings.upsert:
                 raise DuplicateIdError(
-                    f"the id {id_!r} is stored with another point or other metadata; "
+                    f"the id {id_!r} is stored with another point, metadata or partition; "
                     "pass --upsert to replace such rows"
                 )
             fresh.append(row)
         return np.array(fresh, int)
 
-    def _write(self, batch: Batch, partitions: list[str], collection: Collection) -> int:
+    def _write(self, rows: Rows, collection: Collection) -> int:
+        batch, partitions = rows.batch, rows.partitions
         with writing(collection, settle=collection.connection.is_lite) as writer:
             fresh = self._new_rows(collection, batch)
             for partition in dict.fromkeys(partitions):
                 if partition != DEFAULT_PARTITION:
                     lifecycle.create_partition(collection, partition)
-                part = batch.take(
-                    np.array([row for row in fresh if partitions[row] == partition], int)
-                )
+                part = batch.take(fresh[partitions[fresh] == partition])
                 with updates.embedding(collection, writer, part):
                     if self._settings.upsert:
                         writer.upsert(part, None if partition == DEFAULT_PARTITION else partition)

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from manifold_milvus import descriptors
-from manifold_milvus.arrays import Array
+from manifold_milvus.admin.labels import LabelledSources
+from manifold_milvus.admin.screening import sound_rows
+from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.files import StrPath, find_files, open_file
 from manifold_milvus.formats.source import Chunk, ReadOptions, Source
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
+from manifold_milvus.store.collection import Collection
 
+DESCRIPTOR_PROPERTY = "manifold_milvus.descriptor"
 # Steps from the landmarks in a file to points.
 DESCRIPTORS: dict[str, Callable[[Array], Array]] = {
     "affine-shape": descriptors.affine_shape,
@@ -34,6 +39,7 @@ def open_sources(
         raise InvalidInputError(
             f"descriptor must be one of {list(DESCRIPTORS)}, not {descriptor!r}"
         )
+    options = replace(options, outlines=descriptor == "elastic-shape")
     sources = [open_file(path, own_id, options) for path, own_id in find_files(paths)]
     return (
         [_described(source, DESCRIPTORS[descriptor]) for source in sources]
@@ -58,18 +64,12 @@ def _described(source: Source, describe: Callable[[Array], Array]) -> Source:
     return replace(source, chunks=chunks)
 
 
-def chunk_problems(manifold: Manifold, chunk: Chunk) -> dict[int, str]:
-    """What is wrong with each bad row, in order."""
-    if chunk.points.shape[1:] != manifold.point_shape:
-        problem = (
-            f"has shape {chunk.points.shape[1:]}, and {manifold!r} takes {manifold.point_shape}"
-        )
-        return dict.fromkeys(range(len(chunk.points)), problem)
-    return dict(sorted((manifold.problems(chunk.points) | dict(chunk.problems)).items()))
-
-
-def bad_point(source: Source, row: int, problem: str) -> InvalidPointError:
-    return InvalidPointError(row, f"of {source.name} {problem}")
+def chosen_descriptor(collection: Collection | None, wanted: str | None) -> str | None:
+    """The collection's own descriptor by default, or raw landmarks could pass for its points."""
+    stored = collection.properties.get(DESCRIPTOR_PROPERTY) if collection else None
+    if stored and wanted not in (None, "none", stored):
+        raise InvalidInputError(f"the collection holds {stored} points; leave --descriptor out")
+    return None if wanted == "none" else wanted or stored
 
 
 def read_points(
@@ -79,12 +79,25 @@ def read_points(
     descriptor: str | None = None,
 ) -> Array:
     """All points of some files and folders as one valid stack."""
-    stacks = [manifold.validate([])]
-    for source in open_sources(paths, as_choice(manifold), options or ReadOptions(), descriptor):
-        start = 0
-        for chunk in source.chunks():
-            for row, problem in chunk_problems(manifold, chunk).items():
-                raise bad_point(source, start + row, problem)
-            stacks.append(manifold.validate(chunk.points))
-            start += len(chunk.points)
-    return np.concatenate(stacks)
+    return read_named_points(paths, manifold, options or ReadOptions(), descriptor, None)[0]
+
+
+def read_named_points(
+    paths: Sequence[StrPath],
+    manifold: Manifold,
+    options: ReadOptions,
+    descriptor: str | None,
+    skipped: list[dict[str, Any]] | None,
+) -> tuple[Array, list[Id]]:
+    """The valid points, each with its id or else its position in the input."""
+    stacks, position = [manifold.validate([])], 0
+    names: list[Id] = []
+    for piece in LabelledSources(
+        open_sources(paths, as_choice(manifold), options, descriptor), options
+    ):
+        chunk, good = piece.chunk, sound_rows(manifold, piece, skipped).tolist()
+        if good:
+            stacks.append(manifold.validate(chunk.points[good]))
+        names += [chunk.ids[row] if chunk.ids else position + row for row in good]
+        position += len(chunk.points)
+    return np.concatenate(stacks), names

@@ -2,7 +2,6 @@
 
 import hashlib
 import random
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from manifold_milvus.arrays import Id
 from manifold_milvus.formats import variables
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.source import (
+    WHOLE,
     Chunk,
     FileError,
     ReadOptions,
@@ -23,13 +23,12 @@ from manifold_milvus.formats.source import (
 from manifold_milvus.records import LOWEST_GENERATED_ID, IdType
 from manifold_milvus.store.collection import Collection
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _RANGE_PROPERTY = "manifold_milvus.import."
 
 
 def is_whole(id_: Any) -> bool:
     """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
-    return type(id_) is int or (isinstance(id_, str) and _WHOLE.fullmatch(id_) is not None)
+    return type(id_) is int or (isinstance(id_, str) and WHOLE.fullmatch(id_) is not None)
 
 
 def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
@@ -93,8 +92,13 @@ class _Table:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self._columns = path, read_columns(path, options)
         self.count = len(next(iter(self._columns.values()), ()))
-        key = variables.find_name(
-            list(self._columns), options.id_column, "id", "ids", "specimen_id"
+        key = variables.find_name(list(self._columns), options.id_column, "id", "ids") or next(
+            (
+                name
+                for name in self._columns
+                if variables.SPECIMEN_COLUMN.fullmatch(name.casefold())
+            ),
+            None,
         )
         self._keys = as_file_ids(self._columns.pop(key)) if key else None
         self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
@@ -116,6 +120,10 @@ class _Table:
                 name: [values[row] for row in chosen] for name, values in self._columns.items()
             }
         else:
+            if self._keys and any("specimen" in row for row in chunk.metadata or ()):
+                raise FileError(
+                    self.path, "cannot be joined by id, as the specimens' ids repeat or are missing"
+                )
             columns = {
                 name: _rows_of(self.path, values, rows) for name, values in self._columns.items()
             }
@@ -125,13 +133,15 @@ class _Table:
         return replace(chunk, ids=ids, metadata=[a | b for a, b in zip(own, added, strict=True)])
 
 
-def reserve_ids(collection: Collection, counts: dict[Path, int]) -> dict[Path, int]:
+def reserve_ids(
+    collection: Collection, counts: dict[Path, int], part: str, lowest: int
+) -> dict[Path, int]:
     """The first id for each file without ids: the next free number, or the one it had before.
 
     A property remembers the range under the file's checksum, so the same file always gets the same
     ids. That is what lets an interrupted import run again without doubling rows.
     """
-    connection, keys = collection.connection, {path: _range_key(path) for path in counts}
+    connection, keys = collection.connection, {path: _range_key(path, part) for path in counts}
 
     def reserved() -> dict[str, range]:
         properties = connection.call("describe_collection", collection.name)["properties"]
@@ -143,13 +153,13 @@ def reserve_ids(collection: Collection, counts: dict[Path, int]) -> dict[Path, i
 
     ranges = reserved()
     wanted = {key: counts[path] for path, key in keys.items() if key not in ranges}
-    used = _first_unused(collection) if wanted else 0
+    used = max(lowest, _first_unused(collection)) if wanted else 0
     while wanted:
         start = max([used, *(taken.stop for key, taken in ranges.items() if key not in wanted)])
         claims, first = {}, start
         for key, count in wanted.items():
             claims[key], start = f"{start}:{start + count}", start + count
-        connection.call("alter_collection_properties", collection.name, claims)
+        collection.set_properties(claims)
         ranges = reserved()
         rivals = (taken for key, taken in ranges.items() if key not in wanted)
         if not any(taken.start < start and first < taken.stop for taken in rivals):
@@ -158,12 +168,17 @@ def reserve_ids(collection: Collection, counts: dict[Path, int]) -> dict[Path, i
     return {path: ranges[key].start for path, key in keys.items()}
 
 
-def _range_key(path: Path) -> str:
+def _range_key(path: Path, part: str) -> str:
     with path.open("rb") as stream:
-        return _RANGE_PROPERTY + hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        digest = hashlib.file_digest(stream, lambda: hashlib.sha256(part.encode()))
+    return _RANGE_PROPERTY + digest.hexdigest()[:16]
 
 
 def _first_unused(collection: Collection) -> int:
-    ids: Iterator[Id] = (id_ for page in collection.strongly().id_pages() for id_ in page)
+    return max(map(next_free, collection.strongly().id_pages()), default=0)
+
+
+def next_free(ids: Sequence[Id]) -> int:
+    """The number after the largest of these ids, leaving generated ones aside."""
     numbers = (int(id_) for id_ in ids if is_whole(id_))
     return 1 + max((n for n in numbers if 0 <= n < LOWEST_GENERATED_ID), default=-1)

@@ -20,8 +20,8 @@ from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     CollectionBusyError,
     CollectionError,
+    DamagedSpecError,
     InvalidInputError,
-    SpecError,
     StoreError,
 )
 from manifold_milvus.manifolds import Manifold
@@ -62,7 +62,7 @@ def reindex(
     try:
         old = client.catalog.open(real_name)
         chosen, keeps_spectral = _changed(old.manifold, manifold), True
-    except SpecError:
+    except DamagedSpecError:
         if manifold is None:
             raise
         old = open_despite_damage(client.catalog.connection, real_name, as_choice(manifold))

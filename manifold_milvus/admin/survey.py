@@ -30,6 +30,7 @@ class Survey:
     samples: dict[tuple[int, ...], tuple[Array, Array]] = field(default_factory=dict)
     unnamed: Counter[Path] = field(default_factory=Counter)
     all_whole: bool = True
+    first_free_id: int = 0
 
     @classmethod
     def of(cls, pieces: Iterable[Piece], *, sampled: bool) -> Self:
@@ -41,6 +42,7 @@ class Survey:
                 if ids is None and piece.source.path:
                     survey.unnamed[piece.source.path] = piece.start + len(points)
                 survey.all_whole &= all(map(labels.is_whole, ids or ()))
+                survey.first_free_id = max(survey.first_free_id, labels.next_free(ids or ()))
                 if sampled:
                     shape = points.shape[1:]
                     survey.shapes[shape] += len(points)

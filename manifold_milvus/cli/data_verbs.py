@@ -1,14 +1,16 @@
 """The verbs that move or read rows: import, export and search."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from manifold_milvus import admin
+from manifold_milvus.admin.inputs import chosen_descriptor, read_named_points
 from manifold_milvus.admin.labels import converted
 from manifold_milvus.cli import options as o
-from manifold_milvus.cli.output import print_json, show, show_table
+from manifold_milvus.cli.output import print_json, printable, show, show_table
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.store.connection import DEFAULT_TIMEOUT
 
@@ -32,9 +34,7 @@ def import_(
         Literal["int", "str"] | None, Option(help="By default, as the ids are.")
     ] = None,
     partition: Annotated[str | None, Option(help="Created if needed.")] = None,
-    skip_invalid: Annotated[
-        bool, Option("--skip-invalid", help="List bad points and go on.")
-    ] = False,
+    skip_invalid: o.SkipInvalid = False,
     upsert: Annotated[bool, Option("--upsert", help="Replace stored rows that differ.")] = False,
     index_type: o.IndexType = None,
     index_params: o.IndexParams = None,
@@ -58,6 +58,8 @@ def import_(
     """Load files, folders or an export. Safe to run again after an interruption."""
     if bool(files) == bool(from_collection):
         raise InvalidInputError("give either files or --from-collection")
+    if from_collection and (ids or metadata or descriptor):
+        raise InvalidInputError("--ids, --metadata and --descriptor apply to files only")
     reading = o.read_options(
         shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
     )
@@ -130,6 +132,7 @@ def search(
         list[str] | None, Option("--field", help="Metadata to show; '*' for all.")
     ] = None,
     partitions: Annotated[list[str] | None, Option("--partition")] = None,
+    skip_invalid: o.SkipInvalid = False,
     shape: o.Shape = None,
     key: o.Key = None,
     columns: o.Columns = None,
@@ -148,24 +151,36 @@ def search(
     reading = o.read_options(
         shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
     )
+    skipped: list[dict[str, Any]] = []
     with o.connect(uri, timeout) as client:
         collection = client.catalog.open(name)
+        points, queries = None, converted(ids or (), collection.spec.id_type)
+        if files:
+            descriptor, listed = (
+                chosen_descriptor(collection, descriptor),
+                skipped if skip_invalid else None,
+            )
+            points, queries = read_named_points(
+                files, collection.manifold, reading, descriptor, listed
+            )
         results = client.search(
             name,
-            admin.read_points(files, collection.manifold, reading, descriptor) if files else None,
+            points,
             filter,
             limit,
             fields,
-            ids=converted(ids, collection.spec.id_type) if ids else None,
+            ids=queries if ids else None,
             radius=radius,
             candidates=candidates,
             rerank=rerank,
             partition_names=partitions,
         )
+    for line in skipped:
+        print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)
     if as_json:
-        lines = zip(results, results.certified, results.n_geodesics, strict=True)
-        print_json(
-            [{"hits": hits, "certified": proved, "n_geodesics": n} for hits, proved, n in lines]
-        )
+        values = queries, results, results.certified, results.n_geodesics
+        names = "query", "hits", "certified", "n_geodesics"
+        print_json([dict(zip(names, line, strict=True)) for line in zip(*values, strict=True)])
     else:
-        show_table(results.to_dataframe().drop(columns="point", errors="ignore").to_dict("records"))
+        lines = results.to_dataframe().drop(columns="point", errors="ignore").to_dict("records")
+        show_table([line | {"query": queries[line["query"]]} for line in lines])

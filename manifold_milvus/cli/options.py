@@ -26,6 +26,7 @@ IndexParams = Annotated[
     list[str] | None,
     Option("--param", metavar="KEY=VALUE", help="An index parameter, such as M=32."),
 ]
+SkipInvalid = Annotated[bool, Option("--skip-invalid", help="List bad points and go on.")]
 Vector = Annotated[str, Option(help="auto, log, projector, point or root.")]
 
 Kind = Annotated[
@@ -76,7 +77,10 @@ Curves = Annotated[
 ]
 Descriptor = Annotated[
     str | None,
-    Option(help="Apply affine-shape or elastic-shape to landmarks.", rich_help_panel=_FILES),
+    Option(
+        help="affine-shape or elastic-shape, which the collection remembers; or none.",
+        rich_help_panel=_FILES,
+    ),
 ]
 
 DEFAULT_URI = "http://localhost:19530"
@@ -108,11 +112,7 @@ def manifold_choice(
     if kind.lstrip().startswith("{"):
         given = dict(_json(kind, "--manifold")) | given
         kind = str(given.pop("kind", ""))
-    axes = ManifoldChoice(kind.lower(), given).axes
-    sizes = {
-        axis: size for axis, size in zip(axes, shape or (), strict=False) if isinstance(axis, str)
-    }
-    return ManifoldChoice(kind.lower(), sizes | given)
+    return ManifoldChoice(kind.lower(), given).with_shape(shape or ())
 
 
 def read_options(shape: str | None, columns: str | None, **others: Any) -> ReadOptions:

@@ -7,7 +7,7 @@ from scipy.ndimage import correlate1d
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors.inputs import finite_items
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.kernels.symmetric import from_triangle
+from manifold_milvus.kernels.symmetric import diagonals, from_triangle
 from manifold_milvus.manifolds.validation import refuse
 
 
@@ -71,6 +71,10 @@ def region_covariances(features: ArrayLike, windows: ArrayLike, ridge: float = 0
         for i, j in zip(*np.triu_indices(len(planes)), strict=True)
     ]
     covariances = from_triangle(np.stack(scatter, axis=-1), len(planes), off_diagonal=1)
+    # A feature that is constant in a window is left with the rounding of the whole image's sums.
+    noise = 64 * np.finfo(float).eps * np.sum(values**2, axis=(-3, -2))[..., None, :]
+    varies = diagonals(covariances) * (area - 1)[:, None] > noise
+    covariances *= varies[..., :, None] & varies[..., None, :]
     return np.asarray(covariances + ridge * np.eye(len(planes)))
 
 

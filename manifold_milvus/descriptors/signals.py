@@ -46,4 +46,6 @@ def _centred(signals: ArrayLike, *, complex_ok: bool = False) -> Array:
     values = finite_items(signals, ("channels", "samples"), complex_ok=complex_ok)
     if values.shape[-1] < 2:
         raise InvalidInputError(f"the last axis must hold two samples or more: {values.shape}")
+    # A constant channel must come out as exact zeros, which its rounded mean would not give.
+    values = values - values[..., :1]
     return np.asarray(values - values.mean(axis=-1, keepdims=True))

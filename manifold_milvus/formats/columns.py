@@ -13,7 +13,10 @@ from manifold_milvus.formats.source import FileError, ReadOptions
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
 _LANDMARK = re.compile(r"([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")
-_LABELS = re.compile(r"|index|label|class|target|group|subject|session|trial|run|fold|.*[\W_]id")
+_LABELS = re.compile(
+    r"|unnamed: \d+|index|class(es)?|.*[\W_]id"
+    r"|(label|target|group|subject|session|trial|run|fold)s?"
+)
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,17 @@ class Roles:
 
     @classmethod
     def assign(
-        cls, path: Path, names: Sequence[str], numeric: Sequence[int], options: ReadOptions
+        cls,
+        path: Path,
+        names: Sequence[str],
+        numeric: Sequence[int],
+        fractional: Sequence[int],
+        options: ReadOptions,
     ) -> Self:
         id_name = variables.id_name(path, names, options)
         id_column = names.index(id_name) if id_name else None
+        if id_column is None and not names[0] and 0 not in numeric:
+            id_column = 0  # row names, as R and pandas write them
         folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
         coordinates = _coordinates(path, folded, numeric, options)
         shape = options.unflattened(len(coordinates))
@@ -47,6 +57,14 @@ class Roles:
                 f"{options.expectation}; name them with --columns, or give --shape",
             )
         rest = sorted(folded.keys() - set(coordinates))
+        # Nothing fixes the length of a vector, so a further measurement may well belong to it.
+        if options.rank == 1 and not (options.columns or options.shape):
+            for column in set(rest) & set(fractional):
+                if not _LABELS.fullmatch(folded[column]):
+                    raise FileError(
+                        path,
+                        f"may have {names[column]!r} as a coordinate; name them with --columns",
+                    )
         return cls(coordinates, shape, id_column, metadata_columns(path, names, rest))
 
 
@@ -73,7 +91,7 @@ def _coordinates(
     for column, name in names.items():
         if name in ("x", "y", "z") or _LANDMARK.fullmatch(name):
             families["xyz" if len(name) == 1 else "landmarks"].append(column)
-        elif match := _NUMBERED.fullmatch(name):
+        elif (match := _NUMBERED.fullmatch(name)) and not _LABELS.fullmatch(name):
             families[match[1]].append(column)
     series = [
         columns for columns in families.values() if len(columns) > 1 and set(columns) & set(numeric)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,11 +27,11 @@ from manifold_milvus.formats.text_table import TextTable
 _LANDMARK_COLUMN = re.compile(
     r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index)?"
 )
-_SPECIMEN_COLUMN = re.compile(r"((specimen|individual|shape|sample)[\W_]?(id|name)?|id|name)")
 
 
 def read_table(path: Path, options: ReadOptions) -> Source:
-    table = TextTable(path, options)
+    status = path.stat()
+    table = _scanned(path, (status.st_mtime_ns, status.st_size), options.header, options.decimal)
     if not table.count:
         raise FileError(path, "has a header and no rows")
     names = [name.casefold() for name in table.names or ()]
@@ -38,6 +40,12 @@ def read_table(path: Path, options: ReadOptions) -> Source:
     if options.rank == 2 and (matrix := _matrix(table, options)):
         return matrix
     return _point_rows(table, options)
+
+
+@lru_cache(maxsize=8)
+def _scanned(path: Path, version: tuple[int, int], header: bool | None, decimal: Any) -> TextTable:
+    """An import reads a file three times, and its columns need to be surveyed only once."""
+    return TextTable(path, ReadOptions(header=header, decimal=decimal))
 
 
 def _whole(table: TextTable) -> pd.DataFrame:
@@ -75,7 +83,7 @@ def _point_rows(table: TextTable, options: ReadOptions) -> Source:
         raise FileError(
             table.path, f"has numbers in column {nameless[0]}, which the header does not name"
         )
-    roles = Roles.assign(table.path, names, table.numeric, options)
+    roles = Roles.assign(table.path, names, table.numeric, table.fractional, options)
 
     def chunks() -> Iterator[Chunk]:
         for block in table.blocks():
@@ -104,7 +112,7 @@ def _long_table(table: TextTable, names: list[str], options: ReadOptions) -> Sou
         specimen: int | None = names.index(str(variables.id_name(path, names, options)))
     else:
         specimen = next(
-            (c for c, name in enumerate(names) if _SPECIMEN_COLUMN.fullmatch(name)), None
+            (c for c, name in enumerate(names) if variables.SPECIMEN_COLUMN.fullmatch(name)), None
         )
     others = [c for c, name in enumerate(names) if name and c not in (*axes, order, specimen)]
     if specimen is None and (others or (order is not None and cells[order].duplicated().any())):
@@ -119,15 +127,18 @@ def _long_table(table: TextTable, names: list[str], options: ReadOptions) -> Sou
         places = pd.Series(owners).groupby(owners).cumcount().to_numpy()
     else:
         _ids(table, cells, order)
-        places = pd.factorize(pd.Series(table.values(cells, order)), sort=True)[0]
+        places = pd.factorize(pd.Series(table.values(cells, order)), sort=order in table.numeric)[0]
     if (again := pd.DataFrame({"owner": owners, "place": places}).duplicated().to_numpy()).any():
         raise FileError(path, f"line {cells.index[again][0]} repeats a landmark of its specimen")
     count = int(places.max()) + 1
-    if len(ids) * count > 4 * len(cells):
+    if len(ids) * count > 16 * len(cells):
         raise FileError(path, "has specimens that share few landmarks; number them alike in each")
 
     points = np.full((len(ids), count, len(axes)), np.nan)
     points[owners, places] = coordinates
+    if options.outlines:
+        for row, last in pd.Series(places).groupby(owners).max().items():
+            points[row, last:] = points[row, last]
     problems = {
         int(row): f"is missing the landmarks {(np.flatnonzero(gaps) + 1).tolist()} of {count}; "
         "estimate them or leave the specimen out"

@@ -70,14 +70,14 @@ def find_files(paths: Sequence[StrPath]) -> list[tuple[Path, str]]:
         inside = [
             (file, file.relative_to(path).with_suffix("").as_posix())
             for file in sorted(path.rglob("*"))
-            # Text files in a folder are usually notes, and hidden ones are the system's.
-            if file.suffix.lower() in READERS.keys() - {".txt"}
+            if file.suffix.lower() in READERS
             and file.is_file()
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
         ]
         if not inside:
             raise FileError(path, f"holds no file that ends in one of {' '.join(READERS)}")
-        found += inside
+        # Beside other files, .txt files are usually notes.
+        found += [entry for entry in inside if entry[0].suffix.lower() != ".txt"] or inside
     if not found:
         raise InvalidInputError("no file was given")
     return found
@@ -110,7 +110,7 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
         if path.suffix.lower() == ".parquet":
             table = pq.read_table(path)
             return {name: plain_values(table[name]) for name in table.column_names}
-        text = TextTable(path, replace(options, header=True))
+        text = TextTable(path, replace(options, header=True), of_labels=True)
         columns = metadata_columns(path, text.names or (), range(text.width))
         values: dict[str, list[Any]] = {name: [] for name in columns}
         for block in text.blocks():

@@ -65,6 +65,10 @@ def read_tps(path: Path, options: ReadOptions) -> Source:
     """Coordinates stay as digitised. SCALE, IMAGE and other fields become metadata."""
     specimens = _parse_tps(path)
     shapes = [s.landmarks + s.curves if options.curves else s.landmarks for s in specimens]
+    if options.outlines:
+        longest = max(map(len, shapes))
+        require_size(path, 8 * len(shapes) * longest, LARGEST_TEXT_BYTES)
+        shapes = [shape + shape[-1:] * (longest - len(shape)) for shape in shapes]
     sizes = [(len(shape), s.n_dims) for shape, s in zip(shapes, specimens, strict=True)]
     usual = Counter(sizes).most_common(1)[0][0]
     if not usual[0]:
@@ -88,8 +92,8 @@ def read_tps(path: Path, options: ReadOptions) -> Source:
             )
 
     names = [specimen.fields.get("id", "") for specimen in specimens]
-    # tpsDig numbers specimens anew in each file, so joined files repeat their ids.
-    named = all(names) and len(set(names)) == len(names)
+    # tpsDig numbers specimens from 0 in each file, and such numbers name nothing.
+    named = all(names) and len(set(names)) == len(names) and names != ["0"]
     metadata = [
         {
             "specimen" if key == "id" else key: value
@@ -98,7 +102,8 @@ def read_tps(path: Path, options: ReadOptions) -> Source:
         }
         for s in specimens
     ]
-    return whole_file(path, Chunk(points, names if named else None, metadata, problems=problems))
+    chunk = Chunk(points, names if named else None, metadata, problems=problems)
+    return whole_file(path, chunk, single=len(points) == 1)
 
 
 def _parse_tps(path: Path) -> list[_Specimen]:

@@ -64,6 +64,8 @@ def _stack(value: Array, options: ReadOptions) -> Array | None:
         value = np.squeeze(value).T if options.rank == 1 else value
     if value.dtype.kind not in "iufc" or not value.size:
         return None
+    if options.rank == 1 and value.ndim == 2 and value.shape[1] == 1 and options.shape != (1,):
+        value = value.T  # one column vector
     last_axis_first = np.moveaxis(value, -1, 0)
     # Matrices are stacked along the last axis, and vectors by rows, unless only the other way fits.
     orders = (last_axis_first, value) if options.rank == 2 else (value, last_axis_first)

@@ -24,6 +24,7 @@ from manifold_milvus.formats.source import (
 )
 
 SPEC_KEY = b"manifold_milvus_spec"
+_INDEX = "__index_level_0__"  # a data frame's unnamed index
 
 
 def parquet_spec(path: Path) -> dict[str, Any] | None:
@@ -41,9 +42,12 @@ def read_parquet(path: Path, options: ReadOptions) -> Source:
         id_name, shape = variables.id_name(path, names, options), None
     else:
         numeric = [c for c, name in enumerate(names) if _is_number(schema.field(name).type)]
-        roles = Roles.assign(path, names, numeric, options)
+        fractional = [c for c in numeric if pa.types.is_floating(schema.field(names[c]).type)]
+        roles = Roles.assign(path, names, numeric, fractional, options)
         coordinates, shape = [names[column] for column in roles.coordinates], roles.shape
         id_name = None if roles.id is None else names[roles.id]
+    if id_name is None and _INDEX in schema.names and not _is_number(schema.field(_INDEX).type):
+        id_name = _INDEX
     others = [name for name in names if name not in (*coordinates, id_name)]
 
     def points_of(batch: pa.RecordBatch, start: int) -> Array:
@@ -69,7 +73,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Source:
             start, step = 0, 1 if first is None else chunk_rows(path, points_of(first, 0).shape[1:])
             for batch in file.iter_batches(step):
                 points = points_of(batch, start)
-                ids = as_file_ids(batch[id_name].to_pylist()) if id_name else None
+                ids = as_file_ids(plain_values(batch[id_name])) if id_name else None
                 columns = {name: plain_values(batch[name]) for name in others}
                 if is_export:
                     yield Chunk(

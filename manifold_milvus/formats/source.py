@@ -1,20 +1,22 @@
 """What every reader gives: points in chunks, which can be read again."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.arrays import BLOCK_NUMBERS, Array, Id
 from manifold_milvus.errors import InvalidInputError
 
-CHUNK_NUMBERS = 2**21
 CHUNK_ROWS = 32_768
 # Formats that can be streamed have no limit on their size. These bound the others.
 LARGEST_LOADED_BYTES = 4 * 2**30
 LARGEST_TEXT_BYTES = 256 * 2**20
 LARGEST_POINT_NUMBERS = 2**19
+# An integer as a program writes it. With a leading zero it is a code, and stays text.
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class FileError(InvalidInputError):
@@ -38,6 +40,8 @@ class ReadOptions:
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     curves: bool = False
+    # Outlines may differ in length: short ones repeat their last vertex, which changes nothing.
+    outlines: bool = False
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is not None:
@@ -89,7 +93,7 @@ def chunk_rows(path: Path, point_shape: tuple[int, ...]) -> int:
             path,
             f"a point of shape {point_shape} is not within 1 to {LARGEST_POINT_NUMBERS} numbers",
         )
-    return min(CHUNK_ROWS, CHUNK_NUMBERS // size)
+    return min(CHUNK_ROWS, BLOCK_NUMBERS // size)
 
 
 def require_size(path: Path, size: int, limit: int) -> None:

@@ -13,15 +13,14 @@ import numpy as np
 import pandas as pd
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.source import FileError, ReadOptions, chunk_rows
+from manifold_milvus.formats.source import WHOLE, FileError, ReadOptions, chunk_rows
 
 # The first wins a tie, and the last two also occur within the cells of the others.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD_LINES, _HEAD_BYTES = 50, 16 * 2**20
 _NUMBER = re.compile(
-    r"[+-]?((\d+([.,]\d+)*[.,]?|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
+    r"[+-]?((\d+([.,]\d+)*\.?|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
-_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 _PADDED_OR_LONG = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+", re.ASCII)
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
@@ -44,12 +43,14 @@ class _Census:
 class TextTable:
     """Cells as text, in blocks that are indexed by their line in the file."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Path, options: ReadOptions, *, of_labels: bool = False) -> None:
         self.path, self._options = path, options
         with path.open(encoding="utf-8-sig") as stream:
             head = stream.read(_HEAD_BYTES).split("\n", _HEAD_LINES)
         lines = head[:-1] if len(head) > _HEAD_LINES else head
-        self._separator = max(_SEPARATORS, key=lambda mark: _plausibility(_split(lines, mark)))
+        # Labels hold spaces far more often than they are separated by them.
+        separators = _SEPARATORS[:-1] if of_labels else _SEPARATORS
+        self._separator = max(separators, key=lambda mark: _plausibility(_split(lines, mark)))
         self._skip, self.names, self.width = self._find_table(_split(lines, self._separator))
         self._block_rows = chunk_rows(path, (self.width,)) // 4 + 1
 
@@ -61,6 +62,10 @@ class TextTable:
     def numeric(self) -> list[int]:
         """The columns that hold mostly numbers. A stray word in one is an error, not a label."""
         return self._census.numeric
+
+    @property
+    def fractional(self) -> list[int]:
+        return [column for column in self.numeric if self._census.kinds[column] == "real"]
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         reader = pd.read_csv(
@@ -135,7 +140,7 @@ class TextTable:
                 found = [cell for cell in cells if _is_number(cell.replace("−", "-"))]
                 numbers[column] += len(found)
                 words[column] += len(cells) - len(found)
-                whole[column] += sum(1 for cell in found if _WHOLE.fullmatch(cell))
+                whole[column] += sum(1 for cell in found if WHOLE.fullmatch(cell))
                 codes[column] |= any(map(_PADDED_OR_LONG.fullmatch, found))
                 if len(found) * 2 > len(cells):
                     commas = [cell for cell in found if "," in cell]
@@ -171,7 +176,9 @@ class TextTable:
         (number, first), body = filled[0], [row for _, row in filled[1:]]
         if not self._is_header(number, first, body):
             return number, None, width
-        if len(first) == width - 1:  # R leaves out the name of the column of row names
+        if len(first) == width - 1 and any(
+            row[-1] for row in body
+        ):  # R leaves out the name of the column of row names
             first = ["", *first]
         width = max(width, len(first))
         return number + 1, [first[0].lstrip("# "), *first[1:], *[""] * (width - len(first))], width
@@ -189,7 +196,7 @@ class TextTable:
         )
         # pandas names unnamed columns 0, 1, 2, …
         counting = len(numerals) > 1 and numerals == [str(n) for n in range(len(numerals))]
-        if counting and (named or (len(numerals) > 3 and not all(map(_WHOLE.fullmatch, below)))):
+        if counting and (named or (len(numerals) > 3 and not all(map(WHOLE.fullmatch, below)))):
             return True
         if named or (counting and body):
             raise FileError(

@@ -1,9 +1,12 @@
 """Finding the points, ids and metadata among a file's named arrays."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from manifold_milvus.formats.source import FileError, ReadOptions
+
+SPECIMEN_COLUMN = re.compile(r"(specimen|individual|shape|sample)[\W_]?(id|name)?|id|name")
 
 
 def find_name(names: Iterable[str], *wanted: str | None) -> str | None:

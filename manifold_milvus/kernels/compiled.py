@@ -1,6 +1,7 @@
 """Numba kernels that work on sixteen real matrices in lock step. Only ``dispatch`` imports this.
 
-Each public kernel fills ``out[start:stop]``. A last, short group repeats its final matrix.
+Each public kernel fills ``out[start:stop]``. A last, short group repeats its final matrix. Row
+numbers are unsigned where that spares Numba's check for negative indices.
 """
 
 from collections.abc import Callable
@@ -240,14 +241,14 @@ def relative_log_norms(
         shared = x_rows[first]
         for lane in range(WIDTH):
             pair = min(first + lane, stop - 1)
-            left, right = x_rows[pair], y_rows[pair]
-            shared = shared if left == shared else -1
+            shared = shared if x_rows[pair] == shared else -1
+            left, right = np.uintp(x_rows[pair]), np.uintp(y_rows[pair])
             for i in range(n):
                 for j in range(i + 1):
                     a[i, j, lane] = y[right, i, j] - x[left, i, j]
         if shared < 0 or shared != factored:
             for lane in range(WIDTH):
-                left = x_rows[min(first + lane, stop - 1)]
+                left = np.uintp(x_rows[min(first + lane, stop - 1)])
                 for i in range(n):
                     for j in range(i + 1):
                         factor[i, j, lane] = x[left, i, j]
@@ -268,7 +269,7 @@ def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> N
     a, t, vectors = _scratch(n, n), _scratch(4, n), _scratch(n, columns)
     for first in range(start, stop, WIDTH):
         for lane in range(WIDTH):
-            row = min(first + lane, stop - 1)
+            row = np.uintp(min(first + lane, stop - 1))
             for i in range(n):
                 for j in range(i + 1):
                     a[i, j, lane] = matrices[row, i, j]
@@ -328,7 +329,7 @@ def screen(
     a = _scratch(n, n)
     for first in range(start, stop, WIDTH):
         for lane in range(WIDTH):
-            row = min(first + lane, stop - 1)
+            row = np.uintp(min(first + lane, stop - 1))
             for i in range(n):
                 for j in range(n):
                     a[i, j, lane] = matrices[row, i, j]

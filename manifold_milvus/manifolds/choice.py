@@ -19,13 +19,13 @@ class ManifoldChoice:
         family = manifold_class(self.kind)
         return getattr(family, "axes", None) or family.checked(**self.fields).point_shape
 
+    def with_shape(self, shape: tuple[int, ...]) -> "ManifoldChoice":
+        lengths = zip(self.axes, shape, strict=False)
+        sizes = {axis: size for axis, size in lengths if isinstance(axis, str)}
+        return ManifoldChoice(self.kind, sizes | self.fields)
+
     def sized(self, shape: tuple[int, ...]) -> Manifold:
-        sizes = {
-            axis: size
-            for axis, size in zip(self.axes, shape, strict=False)
-            if isinstance(axis, str)
-        }
-        return manifold_class(self.kind).checked(**sizes | self.fields)
+        return manifold_class(self.kind).checked(**self.with_shape(shape).fields)
 
     def describes(self, manifold: Manifold) -> bool:
         given = self.fields.items()

@@ -72,7 +72,7 @@ def input_rounding(points: Array) -> float:
 
 def check_finite(points: Array) -> None:
     numbers = points.view(float)
-    if numbers.min() > -LARGEST_ENTRY and numbers.max() < LARGEST_ENTRY:
+    if np.vdot(numbers, numbers) < LARGEST_ENTRY**2:  # one fast pass clears almost every batch
         return
     refuse(_any_entry(~np.isfinite(numbers)), "holds NaN or infinity; mend or drop that row")
     refuse(

@@ -96,7 +96,9 @@ class CertifiedSearch:
 
     def _starved(self, complete: Array) -> Array:
         """Queries that an approximate index left short, as a narrow filter can, or unbounded."""
-        unbounded = np.isinf(self._cutoffs(np.arange(len(complete))))
+        unbounded = np.isinf(self._leaders.bound) | np.isinf(
+            self._cutoffs(np.arange(len(complete)))
+        )
         return np.asarray(unbounded | (~complete & ~self._leaders.full))
 
     def _try(self, queries: Array, length: int) -> Array:
@@ -132,7 +134,7 @@ class CertifiedSearch:
             return
         for slots in self._source.scan():
             for positions, points, rows in self._source.points(slots):
-                vectors = self._adapter.to_index(self._adapter.encode_canonical(points[rows]))
+                vectors = self._adapter.index_vectors(points[rows])
                 for block in blocks(len(queries), 4 * len(rows)):
                     group = queries[block]
                     squared = cdist(self.vectors[group], vectors, "sqeuclidean")

@@ -1,6 +1,7 @@
 """Certified search over points that are held in memory."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -79,10 +80,13 @@ class Snapshot:
         entities = [self._entity(row, projection) for row in found.ids] if projection else None
         return SearchResults(found.with_ids(self.ids[found.ids]), entities)
 
+    @cached_property
+    def _row_of_id(self) -> dict[Id, int]:
+        return {id_: row for row, id_ in enumerate(self.ids.tolist())}
+
     def _rows_of(self, ids: ArrayLike | Id | None) -> Array:
-        known = {id_: row for row, id_ in enumerate(self.ids.tolist())}
         try:
-            return np.array([known[id_] for id_ in as_ids(ids).tolist()], int)
+            return np.array([self._row_of_id[id_] for id_ in as_ids(ids).tolist()], int)
         except KeyError as error:
             raise InvalidInputError(f"the id {error} is not in the snapshot") from None
 
@@ -104,7 +108,7 @@ class MemoryRows:
     def of(cls, adapter: Adapter, canonical: Array, *, exact: bool = True) -> Self:
         vectors = np.empty((len(canonical), adapter.dim), np.float32)
         for block in blocks(len(canonical), adapter.dim):
-            vectors[block] = adapter.to_index(adapter.encode_canonical(canonical[block]))
+            vectors[block] = adapter.index_vectors(canonical[block])
         return cls(adapter, canonical, build_index(vectors, exact=exact))
 
     def search(

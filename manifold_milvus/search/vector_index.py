@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from manifold_milvus.arrays import Array, draw
+from manifold_milvus.kernels.threads import thread_count
 
 # A k-d tree prunes well while this few principal axes hold most of the variance.
 _TREE_AXES = 8
@@ -43,7 +44,7 @@ class TreeIndex:
         self._tree = KDTree(vectors @ self._axes, leafsize=32, balanced_tree=False)
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        workers = -1 if len(vectors) >= 64 else 1
+        workers = thread_count() if len(vectors) >= 64 else 1
         gaps, rows = self._tree.query(vectors @ self._axes, count, workers=workers)
         gaps, rows = gaps.reshape(-1, count), rows.reshape(-1, count)
         return np.where(np.isinf(gaps), -1, rows), gaps**2

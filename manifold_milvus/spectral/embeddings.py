@@ -7,7 +7,6 @@ exact and the eigenvectors carry the rest:
     x = (1 − α)(I + α𝒲 + α²𝒲²)y + φ(αΛ)³φᵀy
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,23 +37,14 @@ class Embeddings:
         single = weights.astype(np.float32)
         return type(self)(single @ self.vectors, single @ self.anchors, single @ self.hops)
 
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            np.concatenate([part.vectors for part in parts]),
-            sparse.vstack([part.anchors for part in parts], format="csr"),
-            sparse.vstack([part.hops for part in parts], format="csr"),
-        )
-
 
 class Spectrum(FrozenModel):
     alpha: float
     eigenvalues: PackedArray
 
-    def transfer(self, values: Array | None = None) -> Array:
-        """The low-pass filter h, by default at the kept eigenvalues."""
-        values = self.eigenvalues.array if values is None else values
-        return np.asarray((1 - self.alpha) / (1 - self.alpha * values))
+    def transfer(self) -> Array:
+        """The low-pass filter h at the kept eigenvalues."""
+        return np.asarray((1 - self.alpha) / (1 - self.alpha * self.eigenvalues.array))
 
     def queries(self, observed: Embeddings, *, exact_hops: bool) -> Embeddings:
         """Embedded observations y as queries: a row scores vectors·φ + hops·anchors."""

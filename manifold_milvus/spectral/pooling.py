@@ -23,6 +23,14 @@ def pooling_weights(item_of_row: Array, descriptors: Array, pooling: Pooling) ->
         for start, stop in zip(weights.indptr, weights.indptr[1:], strict=False):
             regions = descriptors[weights.indices[start:stop]].astype(float)
             regions /= np.maximum(norms(regions), np.finfo(float).tiny)[:, None]
-            system = regions @ regions.T + np.eye(len(regions))
-            weights.data[start:stop] = np.linalg.solve(system, np.ones(len(regions)))
+            weights.data[start:stop] = _equalising_weights(regions)
     return weights
+
+
+def _equalising_weights(regions: Array) -> Array:
+    """(RRᵀ + I)⁻¹1, through whichever of the two Gram matrices is smaller."""
+    count, dim = regions.shape
+    if count <= dim:
+        return np.asarray(np.linalg.solve(regions @ regions.T + np.eye(count), np.ones(count)))
+    pooled = np.linalg.solve(regions.T @ regions + np.eye(dim), regions.sum(axis=0))
+    return np.asarray(1 - regions @ pooled)

@@ -13,6 +13,7 @@ from manifold_milvus.arrays import spans
 from manifold_milvus.errors import (
     CollectionExistsError,
     CollectionNotFoundError,
+    DamagedSpecError,
     InvalidInputError,
     PartialWriteError,
     SpecError,
@@ -263,7 +264,7 @@ def _read_layout(connection: Connection, location: str, fields: Fields, name: st
         parts += read(range(1, int(count)))
     text = "".join(part.partition(":")[2] for part in parts)
     if checksum(text) != fields.checksum:
-        raise SpecError(
+        raise DamagedSpecError(
             f"the spec of {name!r} is damaged or missing. Its points are intact: rebuild it with "
             f"`manifold-milvus reindex {name} --manifold ...`"
         )

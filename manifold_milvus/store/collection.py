@@ -70,6 +70,9 @@ class Collection:
         is_flat = self.index_type == "FLAT" and self.spec.index.type != "LSH"
         return is_flat and bool(self.connection.milvus.is_self_hosted)
 
+    def set_properties(self, properties: dict[str, str]) -> None:
+        self.connection.call("alter_collection_properties", self.name, properties)
+
     def note_write(self) -> None:
         _unseen_writes[self.layout.fields.checksum, self.name] = object()
 

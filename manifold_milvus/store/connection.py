@@ -29,6 +29,7 @@ MESSAGE_BYTES = 16 * 2**20
 LARGEST_REPLY_BYTES = 60 * 2**20
 
 _LONGEST_DIAL_SECONDS = 15
+_TIMEOUTS_TO_LOAD = 10
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _locks: defaultdict[tuple[str, str], threading.RLock] = defaultdict(threading.RLock)
@@ -92,10 +93,13 @@ class Connection:
             self.call("load_collection", name, timeout=None)
         elif self.load_state(name) != "Loaded":
             self.call("load_collection", name, _async=True)
-            while (state := self.load_state(name)) == "Loading":
+            deadline = time.monotonic() + _TIMEOUTS_TO_LOAD * self.timeout
+            while (state := self.load_state(name)) == "Loading" and time.monotonic() < deadline:
                 time.sleep(0.1)
             if state != "Loaded":
-                raise StoreError(f"Milvus gave up loading {name!r}; check the server's memory")
+                raise UnreachableError(
+                    f"Milvus has not loaded {name!r}; check the server's memory, or raise timeout"
+                )
 
     def load_state(self, name: str) -> str:
         return str(self.call("get_load_state", name)["state"].name)

@@ -37,7 +37,8 @@ def foreign_pages(
     key = next(field["name"] for field in fields if field.get("is_primary"))
     scalars = [f["name"] for f in fields if "VECTOR" not in f["type"].name and f["name"] != key]
     scalars += [METADATA] * description["enable_dynamic_field"]
-    row_bytes = 4 * vectors[chosen] + LARGEST_METADATA_BYTES * max(1, len(scalars))
+    unbounded = 1 + sum(f["type"].name in ("JSON", "VARCHAR", "TEXT", "ARRAY") for f in fields)
+    row_bytes = 4 * vectors[chosen] + LARGEST_METADATA_BYTES * unbounded
 
     connection.load(name)
     table = Table(connection, name, key)

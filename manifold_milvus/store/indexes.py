@@ -59,7 +59,8 @@ class Index(FrozenModel):
         given = dict(given or {})
         given = dict(given.get("params", given))
         if self.type in ("HNSW", "AUTOINDEX"):
-            return given | {"ef": max(count, given.get("ef", 64))}
+            effort = max(64, min(4 * count, count + 1024))
+            return given | {"ef": max(count, given.get("ef", effort))}
         if self.type == "IVF_FLAT":
             lists = self.params["nlist"]
             return {"nprobe": min(lists, math.ceil(1.5 * lists**0.5) + count // 32)} | given

@@ -153,8 +153,7 @@ class Layout:
         ]
 
     def index_vectors(self, points: Array) -> Array:
-        adapter = self.spec.adapter
-        return adapter.to_index(adapter.encode_canonical(self.manifold.canonical(points)))
+        return self.spec.adapter.index_vectors(self.manifold.canonical(points))
 
     def stored_vectors(self, vectors: Array) -> Array:
         """[v, −‖v‖²/2]·[q, 1] ranks as the distance from q to v does."""

@@ -57,6 +57,11 @@ class SpectralBuild(FrozenModel):
         return cls.model_validate_json(text) if text else None
 
     @property
+    def started(self) -> int:
+        """When the build began, in nanoseconds: the end of its table's name."""
+        return int(self.table.rpartition("_")[2], 16)
+
+    @property
     def tables(self) -> list[str]:
         """The table of rows, and that of items if there are any."""
         return [self.table, f"{self.table}_items"] if self.group_by else [self.table]

@@ -139,7 +139,7 @@ class Table:
             strong = replace(self, connection=self.connection.using(consistency_level="Strong"))
             strong.count()
 
-    def flush(self, *, is_flat: bool = True) -> None:
+    def flush(self, *, is_flat: bool = True, wait: bool = True) -> None:
         """Seal recent rows, so that they are indexed and searched at full speed."""
         connection = self.connection
         _backlogs[connection.address, self.name] = 0, time.monotonic()
@@ -151,7 +151,7 @@ class Table:
                 connection.call("flush", self.name)
                 connection.load(self.name)
         else:
-            connection.call("flush", self.name)
+            connection.call("flush", self.name, _async=not wait, retry_on_rate_limit=wait)
 
     def settle(self, written: int, *, is_flat: bool = True) -> None:
         """Count newly written rows, and flush if enough have gathered."""
@@ -165,7 +165,7 @@ class Table:
             due = rested and rows + written >= _SERVER_FLUSH_ROWS
         try:
             if due:
-                self.flush(is_flat=is_flat)
+                self.flush(is_flat=is_flat, wait=False)
         except StoreError as error:
             logger.info("the rows are stored, but were not flushed: %s", error)
 

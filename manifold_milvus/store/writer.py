@@ -19,7 +19,8 @@ from manifold_milvus.progress import progress
 from manifold_milvus.records import Batch
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
 from manifold_milvus.store.connection import MESSAGE_BYTES
-from manifold_milvus.store.layout import DEFAULT_PARTITION, Fields, StaleError
+from manifold_milvus.store.filters import literal
+from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, Fields, StaleError
 from manifold_milvus.store.table import Row
 
 
@@ -45,9 +46,11 @@ class Writer:
         homes = self._collection.strongly().existing(ids) if self._collection.has_partitions else {}
         self.put(batch, [partition or homes.get(id_, DEFAULT_PARTITION) for id_ in ids])
         # A server replaces a row within one partition only. Lite's delete would take the new row.
-        if partition and not self._connection.is_lite:
-            for home in set(homes.values()) - {partition}:
-                self.delete([id_ for id_ in homes if homes[id_] == home], home)
+        if partition and homes and not self._connection.is_lite:
+            elsewhere = self._collection.table(f"{PARTITION} != {literal(partition)}")
+            strays = self._collection.existing(list(homes), elsewhere)
+            for home in set(strays.values()):
+                self.delete([id_ for id_ in strays if strays[id_] == home], home)
 
     def put(self, batch: Batch, partitions: Sequence[str]) -> None:
         """Write each row into its partition."""

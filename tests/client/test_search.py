@@ -146,6 +146,14 @@ def test_approximate_indexes_find_neighbours_and_claim_no_proof(client, name, in
     assert client.search(name, QUERIES[0], limit=3000).ids.shape == (1, 3000)
 
 
+def test_a_narrow_probe_leaves_no_query_short(lite, rng):
+    points = rng.normal(size=(6000, 3))
+    lite.create_collection("c", Sphere(n=3), points, vector="point", index_type="IVF_FLAT")
+    lite.insert("c", points, range(6000))
+    results = lite.search("c", points[:3], "id < 20", search_params={"nprobe": 1})
+    assert_brute_force(results, oracles.sphere(points[:3], points[:20]), 10, certified=False)
+
+
 def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
     fill(client, name)
     assert client.search(name, QUERIES).certified.all()

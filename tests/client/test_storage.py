@@ -17,8 +17,11 @@ from manifold_milvus import (
     ManifoldClient,
     SpecError,
     StoreError,
+    admin,
 )
+from manifold_milvus.records import Batch
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.writer import writing
 from tests import oracles
 
 POINTS = oracles.covariances(20)
@@ -224,6 +227,25 @@ def test_foreign_and_newer_collections_get_clear_errors(client, name, monkeypatc
     monkeypatch.setattr(Spec, "text", lambda spec: '{"format": 2}')
     with pytest.raises(SpecError, match=r"format 2.*upgrade"):
         client.create_collection(name, SPD(n=3))
+    with pytest.raises(SpecError, match="format 2"):
+        admin.reindex(client, name, "spd")
+
+
+def test_a_repeated_call_still_has_its_generator(lite):
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS, range(20))
+    lite.milvus.release_collection("c")
+    assert lite.delete("c", (n for n in range(3))) == {"delete_count": 3}
+
+
+def test_a_move_between_partitions_is_finished_by_repeating_it(client, name):
+    client.create_collection(name, SPD(n=3))
+    client.create_partition(name, "new")
+    client.insert(name, POINTS[0], 1)
+    with writing(client.catalog.open(name)) as writer:  # as far as a crash would let it come
+        writer.put(Batch(POINTS[1:2], np.array([1]), [{}]), ["new"])
+    client.upsert(name, POINTS[1], 1, partition_name="new")
+    assert (client.count(name), client.count(name, partition_names=["new"])) == (1, 1)
 
 
 def test_a_callers_milvus_client_stays_open(lite_uri):

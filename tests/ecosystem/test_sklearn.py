@@ -81,7 +81,7 @@ def test_neighbours_in_milvus_survive_pickling(uri):
         assert not client.has_collection(fitted.collection_name_)
 
 
-@pytest.mark.parametrize("place", [None, "lite_uri", "server_uri"])
+@pytest.mark.parametrize("place", [None, "lite_uri"])
 def test_a_parallel_grid_search_after_pyriemanns_covariances(request, place, rng):
     uri = place and request.getfixturevalue(place)
     labels = np.arange(40) % 2

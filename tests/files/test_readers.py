@@ -45,6 +45,10 @@ SAVED_AS = {
     "tabs": lambda text: text.replace(",", "\t"),
     "pipes": lambda text: text.replace(",", "|"),
     "spaces": lambda text: text.replace(",", "   "),
+    "comma and space": lambda text: text.replace(",", ", "),
+    "trailing separators in the body": lambda text: text.replace("\n", ",\n").replace(
+        ",\n", "\n", text[0].isalpha()
+    ),
     "padded": lambda text: text.replace(",", " , "),
     "decimal commas": lambda text: semicolons(text).replace(".", ","),
     "quoted decimal commas": on_each_line(
@@ -125,7 +129,7 @@ def test_labels_in_a_table_keep_their_type(tmp_path):
     (tmp_path / "a.csv").write_text(
         'id,x,y,code,n,gain,note\n007,1,2,01,5,0.5,"a, ""b"""\nNA,3,4,02,,1,NA\n'
     )
-    _, ids, metadata = read(tmp_path / "a.csv", "euclidean")
+    _, ids, metadata = read(tmp_path / "a.csv", "euclidean", columns=["x", "y"])
     assert ids == ["007", "NA"]
     assert metadata == [
         {"code": "01", "n": 5, "gain": 0.5, "note": 'a, "b"'},
@@ -145,6 +149,7 @@ def test_labels_in_a_table_keep_their_type(tmp_path):
         ("1,234;2,500\n3,000;4,125\n", "decimals or thousands"),
         ("1.234,5;2,5\n3,5;4,5\n", "line 1 has '1.234,5'"),
         ("a1,a2,b1,b2\n1,2,3,4\n", "--columns"),
+        ("w,x,y,z\n0.5,1,2,3\n", "'w' as a coordinate"),
         ("id,x,y\n,1,2\n", "line 2 has no id"),
         ("x,y\n1,2\n3,4\nTotal,6\n", "line 4 has 'Total'"),
     ],
@@ -299,3 +304,18 @@ def test_the_real_landmark_tables(data):
     ).shape == (127, 18, 2)
     outlines = read(folder / "data_outline_mosquito_wings.csv", "kendall")[0]
     np.testing.assert_array_equal(outlines, data.mosquito_outlines())
+
+
+def test_names_and_labels_are_not_coordinates(tmp_path):
+    path, frame = tmp_path / "a.csv", pd.DataFrame(VECTORS, list("pqrs"), list("abc"))
+    frame.to_csv(path)
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert (
+        read(path, "euclidean")[1] == read(tmp_path / "a.parquet", "euclidean")[1] == list("pqrs")
+    )
+    path.write_text("Unnamed: 0,a,b,labels\n0,1,2,7\n1,3,4,8\n")
+    assert read(path, "euclidean")[0].tolist() == [[1, 2], [3, 4]]
+    path.write_text("lm,x,y\n" + "".join(f"LM{n},{n},0\n" for n in range(1, 13)))
+    assert read(path, "kendall")[0][0, :, 0].tolist() == list(range(1, 13))
+    savemat(tmp_path / "a.mat", {"v": VECTORS[:, :1]})
+    assert read(tmp_path / "a.mat", "euclidean")[0].shape == (1, 4)

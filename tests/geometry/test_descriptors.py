@@ -106,3 +106,13 @@ def test_elastic_distance_between_rectangles_has_its_closed_form():
     )
     expected = np.arccos(2 * (3 / 32) ** 0.5 + 2 * (1 / 32) ** 0.5)
     assert Elastic(n_points=48).distance(square, oblong) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_constant_channel_has_no_variance_at_all(rng):
+    signals = np.vstack([rng.normal(size=77), np.full(77, 0.1)])
+    assert not descriptors.signal_covariances(signals)[1].any()
+    features = rng.random((40, 40, 2))
+    features[20:, 20:, 1] = 0.1
+    covariances = descriptors.region_covariances(features, [(20 + n, 25, 9, 11) for n in range(9)])
+    assert not covariances[:, 1].any()
+    assert covariances[:, 0, 0].all()

@@ -201,3 +201,46 @@ def test_the_token_is_sent_and_never_printed(run, lite_uri, trials, monkeypatch)
     with cli.options.connect(lite_uri, 5, may_create=True) as client:
         assert client.milvus._config.token == "user:hunter2"
     assert "hunter2" not in run(lite_uri, "describe", "user:hunter2", status=1)
+
+
+def test_counted_ids_avoid_all_others(run, lite_uri, tmp_path):
+    np.savez(tmp_path / "two.npz", train=POINTS[:5], test=POINTS[5:10])
+    np.savez(tmp_path / "named.npz", points=POINTS[10:15], ids=range(10, 15))
+    np.save(tmp_path / "plain.npy", POINTS[15:20])
+    for key in ("train", "test"):
+        run(lite_uri, "import", "c", tmp_path / "two.npz", "--manifold", "spd", "--key", key)
+    run(lite_uri, "import", "c", tmp_path / "plain.npy", tmp_path / "named.npz")
+    assert "FLAT already" in run(
+        lite_uri, "import", "c", tmp_path / "plain.npy", "--index", "HNSW", status=1
+    )
+    with ManifoldClient(lite_uri) as client:
+        np.testing.assert_array_equal(
+            [row["point"] for row in client.get("c", range(20))], POINTS[:20]
+        )
+
+
+def test_outlines_keep_their_descriptor_and_their_labels(run, lite_uri, tmp_path):
+    outlines = {"square": "0,0 1,0 1,1 0,1", "wedge": "0,0 5,0 0,1", "broken": "0,0 1,NA 2,2"}
+    lines = [f"{name},{vertex}\n" for name, text in outlines.items() for vertex in text.split()]
+    file, table = tmp_path / "outlines.csv", tmp_path / "labels.csv"
+    file.write_text("specimen,x,y\n" + "".join(lines))
+    table.write_text("Specimen,note\nwedge,has 3 sides\nbroken,\nsquare,has 4 sides\n")
+    options = "--manifold", "elastic", "--descriptor", "elastic-shape", "--metadata", table
+    run(lite_uri, "import", "c", file, *options, "--skip-invalid")
+    run(lite_uri, "export", "c", tmp_path / "out.npz")
+    run(lite_uri, "import", "d", tmp_path / "out.npz")
+    found = run(
+        lite_uri, "search", "d", file, "-k", 1, "--field", "note", "--skip-invalid", "--json"
+    )
+    assert [(line["query"], line["hits"][0]["entity"]["note"]) for line in found] == [
+        ("square", "has 4 sides"),
+        ("wedge", "has 3 sides"),
+    ]
+
+
+def test_a_folder_of_single_specimens_is_named_by_its_files(run, lite_uri, tmp_path):
+    (tmp_path / "in").mkdir()
+    for height in (1, 2):
+        (tmp_path / "in" / f"s{height}.tps").write_text(f"LM=3\n0 0\n1 0\n0 {height}\nID=0\n")
+    run(lite_uri, "import", "c", tmp_path / "in", "--manifold", "kendall")
+    assert run(lite_uri, "search", "c", "--id", "s1", "--json")[0]["hits"][0]["id"] == "s2"

@@ -111,7 +111,7 @@ def test_options_hold_as_in_geodesic_search(uri, name):
         assert_ranked(search(filter="id < 3"), np.where(np.arange(400) < 3, expected, -np.inf), 10)
         near = cdist(QUERIES, POINTS).argsort().argsort() < 12
         assert_ranked(search(candidates=12), np.where(near, expected, -np.inf), 10)
-        others = client.search(name, ids=[5], limit=20, rerank="spectral").ids[0]
+        others = client.search(name, ids=[5], limit=20, candidates=20, rerank="spectral").ids[0]
         assert len(others) == 20
         assert 5 not in others
 
@@ -240,6 +240,22 @@ def test_an_approximate_collection_gets_an_approximate_spectral_index(client, na
     assert client.build_spectral(name, rank=32)["index_type"] == "IVF_FLAT"
     found = client.search(name, QUERIES, limit=50, rerank="spectral").ids
     assert (found % 2 == OUTER[:6, None]).all()
+
+
+def test_the_later_of_two_overlapping_builds_stays_in_service(lite, monkeypatch):
+    fill(lite, "c")
+    switch = build._put_in_service
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(build, "_put_in_service", switch)
+        lite.build_spectral("c", rank=8)
+        switch(*arguments)
+
+    monkeypatch.setattr(build, "_put_in_service", overtaken)
+    with pytest.raises(CollectionError, match="started later"):
+        lite.build_spectral("c", rank=4)
+    assert lite.describe_collection("c")["spectral"]["rank"] == 8
+    assert admin.verify(lite, "c")["ok"]
 
 
 def test_bad_builds_are_refused(lite):

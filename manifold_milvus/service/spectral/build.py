@@ -10,6 +10,7 @@ from pydantic import Field
 from scipy.sparse.csgraph import connected_components
 
 from manifold_milvus.arrays import Array, FrozenModel, spans
+from manifold_milvus.errors import CollectionError
 from manifold_milvus.progress import progress
 from manifold_milvus.records import Projection
 from manifold_milvus.service.reads import read_all
@@ -133,18 +134,24 @@ def _fill(table: EmbeddingTable, pages: Iterator[Entries], total: int) -> None:
 
 def _put_in_service(collection: Collection, built: SpectralBuild) -> None:
     """One change of a property switches every client over. Until then the old build serves."""
-    connection = collection.connection
+    if collection.strongly().count() != built.rows:
+        updates.catch_up(collection, built)
     with writing(collection) as writer:
         previous = SpectralBuild.in_service(writer.properties)
-        pointer = {SPECTRAL_PROPERTY: built.model_dump_json()}
-        connection.call("alter_collection_properties", collection.name, pointer)
+        if previous and previous.started > built.started:
+            catalog.drop_helpers(collection.connection, built.table)
+            raise CollectionError(
+                "a build that started later is in service, so this one is dropped"
+            )
+        collection.set_properties({SPECTRAL_PROPERTY: built.model_dump_json()})
         writer.confirm()
+    # Writers embed for this build from here on; this pass covers those just before the switch.
     updates.catch_up(collection, built)
     if previous:
-        catalog.drop_helpers(connection, previous.table)
+        catalog.drop_helpers(collection.connection, previous.table)
     # Tables from earlier on are the remains of interrupted builds.
     prefix = table_prefix(collection.layout.fields.checksum)
-    catalog.drop_helpers(connection, prefix, keep=lambda name: name >= built.table)
+    catalog.drop_helpers(collection.connection, prefix, keep=lambda name: name >= built.table)
     logger.info("the spectral build of %r is in service", collection.name)
 
 

@@ -53,7 +53,7 @@ class RowRanker:
     def _rank(self, table: Table, points: Array, own: Array | None) -> Neighbours:
         limit = self._goal.limit
         seeds = find_seeds(self._collection, self._build, points, own)
-        scores = self._scores(table, points, seeds, limit + (own is not None))
+        scores = self._scores(table, points, seeds, spare=own is not None)
         if own is not None:
             scores = scores.take(scores.ids != own[scores.owners]).best(limit)
         n_geodesics = seeds.n_geodesics
@@ -63,7 +63,9 @@ class RowRanker:
             n_geodesics = n_geodesics + plain.n_geodesics
         return as_neighbours(scores, n_geodesics)
 
-    def _scores(self, table: Table, points: Array, seeds: Seeds, limit: int) -> Scores:
+    def _scores(self, table: Table, points: Array, seeds: Seeds, spare: bool) -> Scores:
+        """``spare`` makes room for a query's own row, which is taken out afterwards."""
+        limit = self._goal.limit + spare
         queries = self._build.spectrum.queries(seeds.observed, exact_hops=self._method != "fsr")
         if self._method == "diffusion":
             if self._goal.candidates is not None:
@@ -75,7 +77,7 @@ class RowRanker:
         admit = admission(lambda ids: self._collection.existing(ids, table))
         late = seeds.late_scores(queries, self._build.spectrum.alpha)
         if self._goal.candidates is not None:
-            scores = self._score_candidates(table, points, queries)
+            scores = self._score_candidates(table, points, queries, spare)
             listed = set(zip(scores.owners.tolist(), scores.ids.tolist(), strict=True))
             pairs = zip(late.owners.tolist(), late.ids.tolist(), strict=True)
             return scores.plus(late.take(np.array([pair in listed for pair in pairs], bool))).best(
@@ -91,10 +93,12 @@ class RowRanker:
         )
         return scores.plus(late.take(admit(late.ids))).best(limit)
 
-    def _score_candidates(self, table: Table, points: Array, queries: Embeddings) -> Scores:
+    def _score_candidates(
+        self, table: Table, points: Array, queries: Embeddings, spare: bool
+    ) -> Scores:
         adapter, rows = self._collection.adapter, StoredRows(self._collection, table)
-        count = self._goal.shortlist(rows.longest_shortlist)
-        slots, _ = rows.nearest(adapter.to_index(adapter.encode_canonical(points)), count)
+        count = min(self._goal.shortlist(rows.longest_shortlist) + spare, rows.longest_shortlist)
+        slots, _ = rows.nearest(adapter.index_vectors(points), count)
         owners, ids = np.nonzero(slots >= 0)[0], rows.ids(slots[slots >= 0])
         entries = self._embeddings.get(list(set(ids.tolist())), whole=False)
         members = entries.positions(ids)

@@ -18,7 +18,7 @@ from manifold_milvus.service.spectral import items
 from manifold_milvus.spectral.embeddings import closeness
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spectral import EmbeddingTable, Entries, SpectralBuild, State, digests
-from manifold_milvus.store.writer import Writer
+from manifold_milvus.store.writer import Writer, writing
 
 _DONORS = 3
 _PAGE_ROWS = 2048
@@ -82,9 +82,11 @@ def catch_up(collection: Collection, build: SpectralBuild) -> None:
             batch = collection.batch(rows)
             gone.difference_update(batch.ids.tolist())
             if (stale := outdated(collection, build, batch)).any():
-                _replace(collection, build, batch.take(np.flatnonzero(stale)))
+                with writing(collection):  # read again, as a writer may just have had its turn
+                    current = latest.fetch(batch.ids[stale].tolist(), Projection(True, None))
+                    _replace(collection, build, collection.batch(current))
             advance(len(rows))
-    remove(collection, build, sorted(gone))
+    remove(collection, build, sorted(gone - latest.existing(list(gone)).keys()))
 
 
 def _replace(collection: Collection, build: SpectralBuild, batch: Batch) -> None:
