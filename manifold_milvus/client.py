@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 from numpy.typing import ArrayLike
 
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import Metadata, Projection, reusable
+from manifold_milvus.records.batch import reusable
+from manifold_milvus.records.metadata import Metadata
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import Goal, whole_number

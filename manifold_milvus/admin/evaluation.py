@@ -11,7 +11,8 @@ from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Batch, Projection
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.connection import MOST_ROWS

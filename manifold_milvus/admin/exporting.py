@@ -13,7 +13,7 @@ from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
 from manifold_milvus.formats.source import Chunk, FileError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Projection
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION
 

@@ -26,7 +26,9 @@ from manifold_milvus.formats.source import Chunk, ReadOptions, Source
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Batch, Projection, as_id_type
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import as_id_type
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.service import lifecycle
 from manifold_milvus.service.spectral import updates
 from manifold_milvus.store import catalog
@@ -180,7 +182,7 @@ class _Import:
                 if settings.index_type
                 else self._spec.index
             )
-            return self._spec.moved(index, is_lite=connection.is_lite)
+            return self._spec.moved(index, connection)
         if not survey.rows:
             raise InvalidInputError("there are no points to import")
         shape = survey.shapes.most_common(1)[0][0]
@@ -269,7 +271,7 @@ class _Import:
 
     def _write(self, rows: Rows, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
-        with writing(collection, settle=collection.connection.is_lite) as writer:
+        with writing(collection, more_to_come=True) as writer:
             fresh = self._new_rows(collection, batch)
             for partition in dict.fromkeys(partitions):
                 if partition != DEFAULT_PARTITION:

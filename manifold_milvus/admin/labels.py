@@ -20,7 +20,7 @@ from manifold_milvus.formats.source import (
     as_file_ids,
     records,
 )
-from manifold_milvus.records import LOWEST_GENERATED_ID, IdType
+from manifold_milvus.records.ids import LOWEST_GENERATED_ID, IdType
 from manifold_milvus.store.collection import Collection
 
 _RANGE_PROPERTY = "manifold_milvus.import."

@@ -9,7 +9,7 @@ import json
 import logging
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from manifold_milvus.adapters.fitting import sample_size
@@ -19,7 +19,6 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     CollectionBusyError,
-    CollectionError,
     DamagedSpecError,
     InvalidInputError,
     StoreError,
@@ -27,21 +26,20 @@ from manifold_milvus.errors import (
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
-from manifold_milvus.records import ID, Projection
+from manifold_milvus.records.ids import ID
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.service import lifecycle
 from manifold_milvus.store import catalog
 from manifold_milvus.store.collection import FROZEN_PROPERTY, SPECTRAL_PROPERTY, Collection
-from manifold_milvus.store.connection import Connection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, metadata_of
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spectral import SpectralBuild, table_prefix
+from manifold_milvus.store.swap import REPLACES_PROPERTY, recover, swap
 from manifold_milvus.store.table import Row
 from manifold_milvus.store.writer import writing
 
 logger = logging.getLogger(__name__)
-
-_REPLACES_PROPERTY = "manifold_milvus.replaces"
 
 
 def reindex(
@@ -58,7 +56,7 @@ def reindex(
     ``manifold`` changes the metric or shrinkage, and is needed if the spec is damaged. Searches go
     on meanwhile; writes are refused with ``CollectionBusyError``.
     """
-    real_name = _recover(client.catalog.connection, name)
+    real_name = recover(client.catalog.connection, name)
     try:
         old = client.catalog.open(real_name)
         chosen, keeps_spectral = _changed(old.manifold, manifold), True
@@ -93,17 +91,15 @@ def set_index(
 ) -> dict[str, Any]:
     """Change the index and keep the pole. It is a reindex, so searches never stop."""
     index = Index.of(index_type, index_params)
-    old = client.catalog.open(_recover(client.catalog.connection, name))
-    _rebuild(
-        client, old, old.spec.moved(index, is_lite=old.connection.is_lite), keeps_spectral=True
-    )
+    old = client.catalog.open(recover(client.catalog.connection, name))
+    _rebuild(client, old, old.spec.moved(index, old.connection), keeps_spectral=True)
     return client.describe_collection(name)
 
 
 def abort_reindex(client: ManifoldClient, name: str) -> None:
     """Let a collection take writes again after a reindex was killed, without finishing it."""
     connection = client.catalog.connection
-    real_name = _recover(connection, name)
+    real_name = recover(connection, name)
     connection.call("alter_collection_properties", real_name, {FROZEN_PROPERTY: ""})
     catalog.drop_helpers(connection, catalog.helper_prefix("next", real_name))
 
@@ -142,7 +138,7 @@ def _rebuild(client: ManifoldClient, old: Collection, spec: Spec, keeps_spectral
         catalog.create_physical(connection, staging, spec)
         new = catalog.Catalog(connection).open(staging)
         with connection.lock(old.layout.fields.checksum):
-            connection.call("alter_collection_properties", name, {FROZEN_PROPERTY: token})
+            old.set_properties({FROZEN_PROPERTY: token})
         catalog.drop_helpers(connection, catalog.helper_prefix("next", name), keep=staging.__eq__)
         _copy(old.strongly(), new)
 
@@ -154,20 +150,16 @@ def _rebuild(client: ManifoldClient, old: Collection, spec: Spec, keeps_spectral
         build = SpectralBuild.in_service(inherited)
         if not keeps_spectral:
             inherited.pop(SPECTRAL_PROPERTY, None)
-        inherited[_REPLACES_PROPERTY] = old.layout.fields.checksum
-        connection.call("alter_collection_properties", staging, inherited)
+        inherited[REPLACES_PROPERTY] = old.layout.fields.checksum
+        new.set_properties(inherited)
     except BaseException:
         with suppress(StoreError):
             if properties().get(FROZEN_PROPERTY) == token:
-                connection.call("alter_collection_properties", name, {FROZEN_PROPERTY: ""})
+                old.set_properties({FROZEN_PROPERTY: ""})
             connection.call("drop_collection", staging)
         raise
 
-    with connection.lock("") if connection.is_lite else nullcontext():
-        connection.call("rename_collection", name, catalog.retired_name(name))
-        connection.call("rename_collection", staging, name)
-        connection.load(name)
-        _recover(connection, name)
+    swap(connection, name, staging)
     client.catalog.forget(name)
     kept = build.tables if build and keeps_spectral else []
     for prefix in (table_prefix(old.layout.fields.checksum), *(build.tables if build else ())):
@@ -184,7 +176,7 @@ def _copy(old: Collection, new: Collection) -> None:
             batch = old.batch(rows)
             for row, problem in new.manifold.problems(batch.points).items():
                 raise InvalidInputError(f"the stored point of id {rows[row][ID]!r} {problem}")
-            with writing(new, settle=new.connection.is_lite) as writer:
+            with writing(new, more_to_come=True) as writer:
                 writer.put(batch, [row[PARTITION] for row in rows])
             copied += _fingerprint(new, batch.points, rows)
             advance(len(rows))
@@ -208,33 +200,3 @@ def _fingerprint(collection: Collection, points: Array, rows: Sequence[Row]) -> 
         labels = json.dumps([row[ID], row[PARTITION], metadata_of(row)], sort_keys=True).encode()
         total += int.from_bytes(hashlib.blake2b(packed.tobytes() + labels, digest_size=16).digest())
     return total
-
-
-def _recover(connection: Connection, name: str) -> str:
-    """Finish or undo a swap that was begun, and return the real name behind an alias."""
-    real_name = str(
-        connection.call("describe_collection", catalog.locate(connection, name))["collection_name"]
-    )
-    if real_name.startswith(catalog.retired_name(name)):
-        real_name = name
-    elif real_name.startswith(catalog.RETIRED_PREFIX):
-        raise CollectionError(
-            f"a reindex was interrupted; run it again on the collection behind {name!r}"
-        )
-    retired = catalog.retired_name(real_name)
-    if not connection.call("has_collection", retired):
-        return real_name
-    if not connection.call("has_collection", real_name):
-        connection.call("rename_collection", retired, real_name)
-        return real_name
-    former = catalog.require_fields(connection.call("describe_collection", retired), retired)
-    current = connection.call("describe_collection", real_name)["properties"]
-    if current.get(_REPLACES_PROPERTY) != former.checksum:
-        raise CollectionError(
-            f"an interrupted reindex left the rows in {retired!r}, and another collection has "
-            f"taken the name {real_name!r}; rename one of them"
-        )
-    for alias in connection.call("list_aliases", retired)["aliases"]:
-        connection.call("alter_alias", real_name, alias)
-    connection.call("drop_collection", retired)
-    return real_name

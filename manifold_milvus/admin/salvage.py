@@ -7,7 +7,7 @@ from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice
-from manifold_milvus.records import is_reserved
+from manifold_milvus.records.ids import is_reserved
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store import catalog, codec
 from manifold_milvus.store.collection import Collection
@@ -29,7 +29,7 @@ def open_despite_damage(connection: Connection, name: str, choice: ManifoldChoic
     manifold = _sized(choice, codec.count_doubles(fields.point_texts(rows)[0]))
     index_type = catalog.index_type(connection, name, fields)
     index = Index.of(index_type if index_type in INDEX_TYPES else "FLAT")
-    spec = Spec.plan(fit_adapter(manifold), fields.id_type, index, is_lite=connection.is_lite)
+    spec = Spec.plan(fit_adapter(manifold), fields.id_type, index, connection)
     layout = Layout(spec, fields, spec_parts=0)
     return Collection(
         connection, name, layout, description["properties"], index_type, True, ShortlistHistory()

@@ -16,7 +16,9 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.formats.source import CHUNK_ROWS
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import Batch, as_ids, as_metadata
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import as_ids
+from manifold_milvus.records.metadata import as_metadata
 from manifold_milvus.store.layout import DEFAULT_PARTITION
 from manifold_milvus.store.spec import Spec
 

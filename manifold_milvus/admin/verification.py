@@ -9,7 +9,8 @@ from manifold_milvus.arrays import Id, norms
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import SpecError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import ID, Projection
+from manifold_milvus.records.ids import ID
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.service.spectral import updates
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Collection

@@ -17,7 +17,7 @@ from manifold_milvus.formats.numpy_files import ROWS, SPEC
 from manifold_milvus.formats.parquet import SPEC_KEY
 from manifold_milvus.formats.source import CHUNK_ROWS, Chunk
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import IdType
+from manifold_milvus.records.ids import IdType
 
 
 def write_npz(

@@ -151,7 +151,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _coordinates(path: Path, number: int, line: str, n_dims: int | None) -> Coordinates:
     """Commas are decimal marks between spaces or semicolons, and separators otherwise."""
-    cells = re.split(r",\s+|[\s;]+", line)
+    cells = re.split(r",\s+|[\s;]+", line.replace("−", "-"))
     if len(cells) == 1 and "." in line:
         cells = line.split(",")
     if len(cells) not in ((n_dims,) if n_dims else (2, 3)) or not all(

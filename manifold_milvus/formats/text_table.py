@@ -23,13 +23,14 @@ _NUMBER = re.compile(
 )
 _PADDED_OR_LONG = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+", re.ASCII)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 
 Kind = Literal["whole", "real", "text"]
 
 
 def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+    return _NUMBER.fullmatch(cell.replace("−", "-")) is not None
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class TextTable:
         with reader:
             for block in reader:
                 cells = block.fillna("").map(str.strip).set_axis(block.index + self._skip + 1)
-                cells = cells[(cells != "").any(axis=1)]
+                cells = cells[(cells != "").any(axis=1) & (cells[0] != "```")]
                 if (extra := cells.pop(self.width) != "").any():
                     raise FileError(
                         self.path, f"line {extra.idxmax()} has more than {self.width} cells"
@@ -130,14 +131,14 @@ class TextTable:
 
     @cached_property
     def _census(self) -> _Census:
-        rows, marks = 0, Counter[str]()
+        rows, plain_commas = 0, 0
         numbers, words, whole = (np.zeros(self.width, int) for _ in range(3))
         codes, example = np.zeros(self.width, bool), ""
         for block in self.blocks():
-            rows += len(block)
+            rows, last = rows + len(block), block.iloc[-1]
             for column in range(self.width):
                 cells = [cell for cell in block[column] if cell.lower() not in _MISSING]
-                found = [cell for cell in cells if _is_number(cell.replace("−", "-"))]
+                found = [cell for cell in cells if _is_number(cell)]
                 numbers[column] += len(found)
                 words[column] += len(cells) - len(found)
                 whole[column] += sum(1 for cell in found if WHOLE.fullmatch(cell))
@@ -145,8 +146,15 @@ class TextTable:
                 if len(found) * 2 > len(cells):
                     commas = [cell for cell in found if "," in cell]
                     example = example or "".join(commas[:1])
-                    marks[","] += sum(1 for cell in commas if not _MAYBE_THOUSANDS.fullmatch(cell))
-        if example and not marks[","] and not self._options.decimal:
+                    plain_commas += sum(
+                        1 for cell in commas if not _MAYBE_THOUSANDS.fullmatch(cell)
+                    )
+        if rows > 2 and (label := next(filter(_SUMMARY.fullmatch, last.iloc[:1]), None)):
+            raise FileError(
+                self.path,
+                f"line {last.name} has {label!r}, so it sums up the others; remove or rename it",
+            )
+        if example and not plain_commas and not self._options.decimal:
             raise FileError(
                 self.path,
                 f"has numbers such as {example!r}, whose comma may mark decimals or thousands; "
@@ -167,7 +175,7 @@ class TextTable:
 
     def _find_table(self, rows: list[list[str]]) -> tuple[int, list[str] | None, int]:
         """How many lines precede the data, the header if there is one, and the table's width."""
-        filled = [(number, row) for number, row in enumerate(rows) if any(row)]
+        filled = [(number, row) for number, row in enumerate(rows) if any(row) and row[0] != "```"]
         if not filled:
             raise FileError(self.path, "is empty")
         width = _usual_width([row for _, row in filled])
@@ -198,7 +206,8 @@ class TextTable:
         counting = len(numerals) > 1 and numerals == [str(n) for n in range(len(numerals))]
         if counting and (named or (len(numerals) > 3 and not all(map(WHOLE.fullmatch, below)))):
             return True
-        if named or (counting and body):
+        gaps_only = all(_is_number(cell) or cell.lower() in _MISSING for cell in first)
+        if (named and not gaps_only) or (counting and body):
             raise FileError(
                 self.path,
                 f"line {number + 1} may be a header or data; pass --header or --no-header",

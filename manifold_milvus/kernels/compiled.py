@@ -52,6 +52,22 @@ def _scratch(rows: int, columns: int) -> Array:
 
 
 @_kernel
+def _group(first: int, stop: int, rows: Array) -> Array:
+    for lane in range(WIDTH):
+        rows[lane] = min(first + lane, stop - 1)
+    return rows
+
+
+@_kernel
+def _gather(matrices: Array, rows: Array, a: Array) -> None:
+    """The lower triangle of one matrix into each lane."""
+    for i in range(len(a)):
+        for j in range(i + 1):
+            for lane in range(WIDTH):
+                a[i, j, lane] = matrices[rows[lane], i, j]
+
+
+@_kernel
 def _cholesky(a: Array) -> bool:
     """Factor the lower triangle in place, leaving reciprocals on the diagonal."""
     definite = True
@@ -183,7 +199,7 @@ def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
         squares = pivot * pivot + beside * beside
         length = sqrt(squares)
         put(t, _BESIDE, i + 1, sine * length)
-        inverse = 1.0 / length
+        inverse = length * (1.0 / squares)  # the division need not wait for the root
         sine = if_above(squares, _NOTHING, beside * inverse, 0.0)
         cosine = if_above(squares, _NOTHING, pivot * inverse, 1.0)
         pivot = cosine * diagonal - sine * carried
@@ -235,25 +251,27 @@ def relative_log_norms(
 ) -> None:
     """‖log eig(X⁻¹Y)‖ of each pair, or NaN where the eigenvalues exceed the trusted ``spread``."""
     n = x.shape[1]
-    factor, a, t, no_vectors = _scratch(n, n), _scratch(n, n), _scratch(4, n), _scratch(n, 0)
+    base, factor, a = _scratch(n, n), _scratch(n, n), _scratch(n, n)
+    t, no_vectors = _scratch(4, n), _scratch(n, 0)
+    left, right = np.empty(WIDTH, np.uintp), np.empty(WIDTH, np.uintp)
     factored = -1  # the row whose factor fills every lane, if one does
     for first in range(start, stop, WIDTH):
         shared = x_rows[first]
         for lane in range(WIDTH):
             pair = min(first + lane, stop - 1)
+            left[lane], right[lane] = x_rows[pair], y_rows[pair]
             shared = shared if x_rows[pair] == shared else -1
-            left, right = np.uintp(x_rows[pair]), np.uintp(y_rows[pair])
+        if shared < 0 or shared != factored:
+            _gather(x, left, base)
             for i in range(n):
                 for j in range(i + 1):
-                    a[i, j, lane] = y[right, i, j] - x[left, i, j]
-        if shared < 0 or shared != factored:
-            for lane in range(WIDTH):
-                left = np.uintp(x_rows[min(first + lane, stop - 1)])
-                for i in range(n):
-                    for j in range(i + 1):
-                        factor[i, j, lane] = x[left, i, j]
+                    put(factor, i, j, get(base, i, j))
             _cholesky(factor)
             factored = shared
+        _gather(y, right, a)
+        for i in range(n):
+            for j in range(i + 1):
+                put(a, i, j, get(a, i, j) - get(base, i, j))
         _whiten(factor, a)
         _tridiagonalize(a, t)
         _diagonalize(t, no_vectors)
@@ -267,12 +285,9 @@ def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> N
     """Unordered eigenvalues, and in ``out`` eigenvectors as rows, unless it has no columns."""
     n, columns = matrices.shape[1], out.shape[2]
     a, t, vectors = _scratch(n, n), _scratch(4, n), _scratch(n, columns)
+    rows = np.empty(WIDTH, np.uintp)
     for first in range(start, stop, WIDTH):
-        for lane in range(WIDTH):
-            row = np.uintp(min(first + lane, stop - 1))
-            for i in range(n):
-                for j in range(i + 1):
-                    a[i, j, lane] = matrices[row, i, j]
+        _gather(matrices, _group(first, stop, rows), a)
         _tridiagonalize(a, t)
         if columns:
             _gather_reflectors(a, t, vectors)
@@ -326,13 +341,13 @@ def screen(
 ) -> None:
     """Clear ``out`` for a group unless all are symmetric, definite and above ``floor``."""
     n = matrices.shape[1]
-    a = _scratch(n, n)
+    a, rows = _scratch(n, n), np.empty(WIDTH, np.uintp)
     for first in range(start, stop, WIDTH):
-        for lane in range(WIDTH):
-            row = np.uintp(min(first + lane, stop - 1))
-            for i in range(n):
-                for j in range(n):
-                    a[i, j, lane] = matrices[row, i, j]
+        _gather(matrices, _group(first, stop, rows), a)
+        for i in range(n):
+            for j in range(i):
+                for lane in range(WIDTH):
+                    a[j, i, lane] = matrices[rows[lane], j, i]
         fine = True
         for i in range(n):
             variance = get(a, i, i)

@@ -12,7 +12,9 @@ from manifold_milvus.arrays import Array, Id, blocks
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.progress import progress
-from manifold_milvus.records import POINT, Metadata, Projection, as_ids, as_metadata, distinct
+from manifold_milvus.records.ids import POINT, as_ids, distinct
+from manifold_milvus.records.metadata import Metadata, as_metadata
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import CertifiedSearch, ShortlistHistory, query_batches
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.search.results import SearchResults

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import as_id_type
+from manifold_milvus.records.ids import as_id_type
 from manifold_milvus.service import writes
 from manifold_milvus.service.spectral import build
 from manifold_milvus.store import catalog
@@ -38,7 +38,7 @@ def plan(
     manifold.to_spec()
     stored_width(manifold)
     key, index = as_id_type(id_type), Index.of(index_type, index_params)
-    return Spec.plan(fit_adapter(manifold, sample, vector), key, index, is_lite=connection.is_lite)
+    return Spec.plan(fit_adapter(manifold, sample, vector), key, index, connection)
 
 
 def describe(collection: Collection, name: str) -> dict[str, Any]:
@@ -102,11 +102,7 @@ def create_partition(collection: Collection, partition: str) -> None:
 def drop_partition(collection: Collection, partition: str) -> None:
     if catalog.check_name(partition, "partition") == DEFAULT_PARTITION:
         raise InvalidInputError("the default partition cannot be dropped; delete its rows instead")
-    connection = collection.connection
-    with writing(collection):
-        # Rows go first, with their embeddings. Lite would also bring back older copies of any
-        # that were moved here.
+    with writing(collection) as writer:
+        # Rows go first, so that their embeddings, and any older copies elsewhere, go with them.
         writes.delete(collection, None, one_of(PARTITION, [partition]), partition)
-        if not connection.is_lite:
-            connection.call("release_partitions", collection.name, [partition])
-        connection.call("drop_partition", collection.name, partition)
+        writer.drop_partition(partition)

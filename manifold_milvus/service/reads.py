@@ -9,7 +9,8 @@ import numpy as np
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import ID, POINT, Projection, as_ids
+from manifold_milvus.records.ids import ID, POINT, as_ids
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import query_batches
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.search.results import SearchResults

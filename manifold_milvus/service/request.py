@@ -9,7 +9,8 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records import POINT, Projection, as_ids
+from manifold_milvus.records.ids import POINT, as_ids
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.source import Goal
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.filters import fill

@@ -5,7 +5,9 @@ from typing import Any
 
 from manifold_milvus.arrays import Id
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records import Batch, Metadata, as_ids
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import as_ids
+from manifold_milvus.records.metadata import Metadata
 from manifold_milvus.service.spectral import updates
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spectral import SpectralBuild

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, Id, spans
-from manifold_milvus.records import ID, LONGEST_ID_BYTES, Projection
+from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.source import PointGroup
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.connection import MOST_ROWS

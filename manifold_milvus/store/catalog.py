@@ -19,7 +19,7 @@ from manifold_milvus.errors import (
     SpecError,
     StoreError,
 )
-from manifold_milvus.records import RESERVED_PREFIX
+from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store import codec
 from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection

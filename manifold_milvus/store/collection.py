@@ -11,17 +11,17 @@ from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, Id, draw, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import (
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import (
     ID,
-    LARGEST_METADATA_BYTES,
     LONGEST_ID_BYTES,
     POINT,
     RESERVED_PREFIX,
-    Batch,
-    Projection,
     id_array,
     is_reserved,
 )
+from manifold_milvus.records.metadata import LARGEST_METADATA_BYTES
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store.connection import MESSAGE_BYTES, Connection
 from manifold_milvus.store.filters import all_of, literal, one_of

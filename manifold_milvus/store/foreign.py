@@ -8,7 +8,8 @@ from pymilvus import DataType
 
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records import LARGEST_METADATA_BYTES, IdType, as_id_type
+from manifold_milvus.records.ids import IdType, as_id_type
+from manifold_milvus.records.metadata import LARGEST_METADATA_BYTES
 from manifold_milvus.store import catalog
 from manifold_milvus.store.connection import MESSAGE_BYTES, Connection
 from manifold_milvus.store.layout import METADATA, Fields

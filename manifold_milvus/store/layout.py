@@ -13,7 +13,8 @@ from manifold_milvus.adapters.base import LARGEST_NORM
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.errors import InvalidInputError, SpecError, StoreError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, Batch, IdType
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType
 from manifold_milvus.store import codec
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.table import Row

@@ -12,7 +12,8 @@ from manifold_milvus.adapters.fitting import BuiltinAdapter
 from manifold_milvus.adapters.hashing import Hashes, HashParams
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.errors import SpecError
-from manifold_milvus.records import IdType
+from manifold_milvus.records.ids import IdType
+from manifold_milvus.store.connection import Connection
 from manifold_milvus.store.indexes import Index
 
 FORMAT_VERSION = 1
@@ -37,8 +38,7 @@ class Spec(FrozenModel):
         fitted: tuple[BuiltinAdapter, dict[str, float]],
         id_type: IdType,
         index: Index,
-        *,
-        is_lite: bool,
+        connection: Connection,
     ) -> Self:
         adapter, costs = fitted
         return cls(
@@ -47,13 +47,13 @@ class Spec(FrozenModel):
             id_type=id_type,
             index=index,
             # Lite's exact L2 search allocates queries × rows × dim floats; inner products do not.
-            metric="IP" if is_lite and index.milvus_type == "FLAT" else "L2",
+            metric="IP" if connection.is_lite and index.milvus_type == "FLAT" else "L2",
             hashes=_draw_hashes(index, adapter),
         )
 
-    def moved(self, index: Index, *, is_lite: bool) -> Self:
+    def moved(self, index: Index, connection: Connection) -> Self:
         """The same adapter for another collection, index or engine."""
-        moved = self.plan((self.adapter, self.vector_costs), self.id_type, index, is_lite=is_lite)
+        moved = self.plan((self.adapter, self.vector_costs), self.id_type, index, connection)
         return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
 
     @classmethod

@@ -11,7 +11,7 @@ from pymilvus import DataType, MilvusClient
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, FrozenModel, Id, spans
-from manifold_milvus.records import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType, id_array
+from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType, id_array
 from manifold_milvus.spectral.embeddings import Embeddings, Spectrum
 from manifold_milvus.spectral.pooling import Pooling
 from manifold_milvus.spectral.ranking import Scores

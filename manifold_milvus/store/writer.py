@@ -16,9 +16,10 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Batch
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import ID
 from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
-from manifold_milvus.store.connection import MESSAGE_BYTES
+from manifold_milvus.store.connection import MESSAGE_BYTES, MOST_ROWS
 from manifold_milvus.store.filters import literal
 from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, Fields, StaleError
 from manifold_milvus.store.table import Row
@@ -32,7 +33,7 @@ class Writer:
         self.properties, self.written = collection.properties, 0
 
     def insert(self, batch: Batch, partition: str | None, *, check_ids: bool = True) -> None:
-        if check_ids and (taken := self._collection.strongly().existing(batch.ids.tolist())):
+        if check_ids and (taken := self._taken(batch.ids.tolist())):
             first = next(iter(taken))
             raise DuplicateIdError(
                 f"row {batch.ids.tolist().index(first)} has the id {first!r}, which is already "
@@ -78,6 +79,12 @@ class Writer:
         self._collection.table().delete(ids, partition)
         self.confirm()
 
+    def drop_partition(self, partition: str) -> None:
+        name = self._collection.name
+        if not self._connection.is_lite:
+            self._connection.call("release_partitions", name, [partition])
+        self._connection.call("drop_partition", name, partition)
+
     def confirm(self) -> None:
         """Raise unless a reindex that starts now would still see what has been written."""
         description = self._connection.call("describe_collection", self._collection.name)
@@ -85,6 +92,15 @@ class Writer:
         if Fields.found_in(description) != self._collection.layout.fields:
             raise StaleError("the collection was replaced during the write")
         _refuse_if_frozen(self.properties)
+
+    def _taken(self, ids: list[Id]) -> dict[Id, str]:
+        latest = self._collection.strongly()
+        # Each strong read waits for the server's clock, and one clears a large run of new ids.
+        if len(ids) > MOST_ROWS:
+            within = f"{ID} >= {literal(min(ids))} and {ID} <= {literal(max(ids))}"
+            if not latest.table().count(within):
+                return {}
+        return latest.existing(ids)
 
     def _requests(self, batch: Batch, partitions: Sequence[str]) -> Iterator[tuple[str, Array]]:
         layout = self._collection.layout
@@ -100,13 +116,14 @@ class Writer:
 
 
 @contextmanager
-def writing(collection: Collection, *, settle: bool = True) -> Iterator[Writer]:
+def writing(collection: Collection, *, more_to_come: bool = False) -> Iterator[Writer]:
     """A writer that has the collection to itself within this process."""
     with collection.connection.lock(collection.layout.fields.checksum):
         writer = Writer(collection)
         writer.confirm()
         yield writer
-        if settle:
+        # A server is flushed once, after the last batch; Lite slows down unless flushed as it goes.
+        if collection.connection.is_lite or not more_to_come:
             collection.table().settle(writer.written, is_flat=collection.index_type == "FLAT")
 
 

@@ -5,6 +5,7 @@ from examples.custom_manifold import Torus
 from manifold_milvus import (
     HPD,
     SPD,
+    DuplicateIdError,
     Elastic,
     Euclidean,
     Grassmann,
@@ -115,6 +116,8 @@ def test_search_is_exact_past_the_top_k_limit(client, name, rng):
     points = rng.normal(size=(17_000, 2))
     client.create_collection(name, Euclidean(n=2), sample=points)
     client.insert(name, points, ids=range(len(points)), metadata={"kept": points[:, 0] > -2.5})
+    with pytest.raises(DuplicateIdError, match="id 16999"):
+        client.insert(name, points, ids=range(16_999, 33_999))
     distances = np.linalg.norm(points[:1, None] - points, axis=-1)
     assert_brute_force(client.search(name, points[0], limit=16_900), distances, 16_900)
     kept = np.where(points[:, 0] > -2.5, distances, np.inf)

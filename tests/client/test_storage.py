@@ -19,7 +19,7 @@ from manifold_milvus import (
     StoreError,
     admin,
 )
-from manifold_milvus.records import Batch
+from manifold_milvus.records.batch import Batch
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.writer import writing
 from tests import oracles

@@ -65,6 +65,8 @@ SAVED_AS = {
     "padded title": lambda text: "Export" + "," * text.split("\n")[0].count(",") + "\n" + text,
     "excel hint": lambda text: "sep=;\n" + semicolons(text),
     "capitals": str.upper,
+    "typeset minus": lambda text: text.replace(",-", ",−"),
+    "fenced": lambda text: f"```\n{text}```\n",
 }
 LAYOUTS = {
     "matrix": ("spd", rows(MATRICES[0]), MATRICES[:1]),
@@ -150,6 +152,7 @@ def test_labels_in_a_table_keep_their_type(tmp_path):
         ("1.234,5;2,5\n3,5;4,5\n", "line 1 has '1.234,5'"),
         ("a1,a2,b1,b2\n1,2,3,4\n", "--columns"),
         ("w,x,y,z\n0.5,1,2,3\n", "'w' as a coordinate"),
+        ("id,x,y\na,1,2\nb,3,4\nSum,4,6\n", "line 4 has 'Sum'"),
         ("id,x,y\n,1,2\n", "line 2 has no id"),
         ("x,y\n1,2\n3,4\nTotal,6\n", "line 4 has 'Total'"),
     ],

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.errors import CollectionError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Projection
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.service.reads import read_all
 from manifold_milvus.service.spectral import items, updates
 from manifold_milvus.spectral.embeddings import Decomposition

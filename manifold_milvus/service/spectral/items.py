@@ -9,7 +9,8 @@ from scipy import sparse
 
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records import LONGEST_ID_BYTES, Projection, id_array
+from manifold_milvus.records.ids import LONGEST_ID_BYTES, id_array
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.spectral.embeddings import Embeddings
 from manifold_milvus.spectral.pooling import pooling_weights
 from manifold_milvus.store.collection import Collection

@@ -10,7 +10,8 @@ from scipy import sparse
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.errors import PartialWriteError, StoreError
 from manifold_milvus.progress import progress
-from manifold_milvus.records import Batch, Projection
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.leaders import Neighbours, ranks_within
 from manifold_milvus.search.source import Goal
 from manifold_milvus.service import geodesic

@@ -1,0 +1,1 @@
+"""Rows as users pass and receive them. Nothing here does I/O."""

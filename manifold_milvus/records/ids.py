@@ -1,0 +1,94 @@
+"""Ids, and the names that the library keeps for itself."""
+
+import secrets
+import uuid
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.errors import DuplicateIdError, InvalidInputError
+
+ID, POINT = "id", "point"
+# Fields, string ids, partitions and collections that start with this belong to the library.
+RESERVED_PREFIX = "_mm_"
+# The integer ids below this hold a collection's spec.
+LOWEST_INT_ID = -(2**63) + 2**16
+LOWEST_GENERATED_ID = 2**61
+LONGEST_ID_BYTES = 512
+
+IdType = Literal["int", "str"]
+
+
+def as_id_type(value: Any) -> IdType:
+    name = str(getattr(value, "__name__", getattr(value, "name", value))).lower()
+    if name in ("int", "int64"):
+        return "int"
+    if name in ("str", "string", "varchar"):
+        return "str"
+    raise InvalidInputError(f"id_type must be int or str, not {value!r}")
+
+
+def id_array(ids: Iterable[Any], id_type: IdType) -> Array:
+    return np.fromiter(ids, np.int64 if id_type == "int" else object)
+
+
+def is_reserved(id_: int | str) -> bool:
+    return id_ < LOWEST_INT_ID if isinstance(id_, int) else id_.startswith(RESERVED_PREFIX)
+
+
+def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
+    """One id or many as an array. Without ``id_type``, the first id sets it."""
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        ids = [ids]
+    values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    id_type = id_type or ("str" if values and isinstance(values[0], str) else "int")
+    find_problem = _int_id_problem if id_type == "int" else _str_id_problem
+    for row, value in enumerate(values):
+        if problem := find_problem(value):
+            raise InvalidInputError(f"row {row} has the id {value!r:.80}, which {problem}")
+    return id_array(values, id_type)
+
+
+def _int_id_problem(value: Any) -> str | None:
+    if type(value) is not int:
+        return "is not an integer; for text ids, create the collection with id_type=str"
+    if not LOWEST_INT_ID <= value < 2**63:
+        return "is outside −2⁶³ + 2¹⁶ to 2⁶³ − 1; use id_type=str"
+    return None
+
+
+def _str_id_problem(value: Any) -> str | None:
+    if not isinstance(value, str):
+        return "is not a string, and this collection has id_type=str"
+    if value.startswith(RESERVED_PREFIX):
+        return f"starts with the reserved {RESERVED_PREFIX!r}; rename it"
+    if "\0" in value or not is_unicode(value):
+        return "holds a NUL or a lone surrogate; remove it"
+    if len(value.encode()) > LONGEST_ID_BYTES:
+        return f"is longer than {LONGEST_ID_BYTES} bytes; shorten it"
+    return None
+
+
+def is_unicode(text: str) -> bool:
+    return text.isascii() or text.encode(errors="ignore").decode() == text
+
+
+def distinct(ids: Array, count: int) -> Array:
+    """``ids``, if there is one for each of ``count`` points and none repeats."""
+    if len(ids) != count:
+        raise InvalidInputError(f"there are {len(ids)} ids for {count} points")
+    first_rows: dict[Any, int] = {}
+    for row, id_ in enumerate(ids.tolist()):
+        if (first := first_rows.setdefault(id_, row)) != row:
+            raise DuplicateIdError(f"rows {first} and {row} share the id {id_!r}; keep one of them")
+    return ids
+
+
+def new_ids(count: int, id_type: IdType) -> Array:
+    """Random ids, far above those that people count out, so that writers need not confer."""
+    if id_type == "str":
+        return id_array((uuid.uuid4().hex for _ in range(count)), "str")
+    return LOWEST_GENERATED_ID + secrets.randbits(62) + np.arange(count)
