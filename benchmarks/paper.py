@@ -57,21 +57,19 @@ def faces():
     return manifold, shapes, subjects, run
 
 
-def rows(client, experiment, published):
+def rows(client, experiment, published, sample=slice(None)):
+    """The pole is the mean of the ``sample`` rows."""
     manifold, points, labels, run = experiment()
     for hashes, paper in published.items():
-        index = (
-            {"index_type": "LSH", "index_params": dict(zip("KL", hashes, strict=True))}
-            if hashes
-            else {}
-        )
-        with harness.scratch_collection(client, manifold, points, vector="log", **index) as name:
+        settings = {"vector": "log"}
+        if hashes:
+            settings |= {"index_type": "LSH", "index_params": {"K": hashes[0], "L": hashes[1]}}
+        with harness.scratch_collection(client, manifold, points[sample], **settings) as name:
             client.insert(name, points, range(len(points)), {"label": labels})
             geodesics, right, results = run(client, name)
+        exact = f"Paper: exhaustive; ours: {results.certified.mean():.0%} certified"
         yield (
-            "Hash, K = {}, L = {}".format(*hashes)
-            if hashes
-            else f"Paper: exhaustive; ours: {results.certified.mean():.0%} certified",
+            "Hash, K = {}, L = {}".format(*hashes) if hashes else exact,
             "{:g} / {:g} / {:g}".format(*paper[:3]),
             f"{paper[3]:.2f}%",
             f"{np.median(geodesics):.1f} / {geodesics.mean():.1f} / {geodesics.max():.0f}",
@@ -81,16 +79,10 @@ def rows(client, experiment, published):
 
 if __name__ == "__main__":
     options = harness.add_engine_options(argparse.ArgumentParser(description=__doc__)).parse_args()
+    columns = ["Paper's geodesics", "Paper's accuracy", "Our geodesics", "Our accuracy"]
     with harness.connected(harness.engine_names(options)[-1]) as client:
-        for title, experiment, published in (
-            ("Brodatz", textures, TABLE_2),
-            ("FG-NET", faces, TABLE_4),
-        ):
-            header = [
-                title,
-                "Paper's geodesics",
-                "Paper's accuracy",
-                "Our geodesics",
-                "Our accuracy",
-            ]
-            harness.print_table(header, rows(client, experiment, published))
+        harness.print_table(["Brodatz", *columns], rows(client, textures, TABLE_2))
+        harness.print_table(["FG-NET", *columns], rows(client, faces, TABLE_4))
+        # Sign hashes cut through the pole, so its place decides how large the buckets are.
+        off_centre = rows(client, faces, TABLE_4, sample=slice(1))
+        harness.print_table(["FG-NET, pole at the first face", *columns], off_centre)

@@ -82,9 +82,8 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
                 first, second = np.mgrid[part, : len(points)].reshape(2, -1)
                 distances = manifold.geometry.pair_distances(queries, first, points, second)
                 distances[probes.ids[first] == batch.ids[second]] = np.inf
-                best[part] = np.sort(np.hstack([best[part], distances.reshape(-1, len(points))]))[
-                    :, :limit
-                ]
+                rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
+                best[part] = np.sort(rivals)[:, :limit]
             advance(len(rows))
     return best[:, -1]
 

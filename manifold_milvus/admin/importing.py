@@ -99,15 +99,12 @@ def import_collection(
     **settings: Any,
 ) -> dict[str, Any]:
     """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points."""
+    connection = client.catalog.connection
 
     def chunks() -> Iterator[Chunk]:
-        return (
-            Chunk(*page) for page in foreign_pages(client.catalog.connection, source, vector_field)
-        )
+        return (Chunk(*page) for page in foreign_pages(connection, source, vector_field))
 
-    settings["id_type"] = settings.get("id_type") or foreign_id_type(
-        client.catalog.connection, source
-    )
+    settings["id_type"] = settings.get("id_type") or foreign_id_type(connection, source)
     job = _Import(client, name, manifold, Settings(**settings), None)
     return job.run(LabelledSources([Source(f"collection {source}", chunks)], ReadOptions()))
 
@@ -177,11 +174,9 @@ class _Import:
     def _plan(self, survey: Survey) -> Spec:
         settings, connection = self._settings, self._client.catalog.connection
         if self._spec:
-            index = (
-                Index.of(settings.index_type, settings.index_params)
-                if settings.index_type
-                else self._spec.index
-            )
+            index = self._spec.index
+            if settings.index_type:
+                index = Index.of(settings.index_type, settings.index_params)
             return self._spec.moved(index, connection)
         if not survey.rows:
             raise InvalidInputError("there are no points to import")
@@ -237,29 +232,20 @@ class _Import:
         try:
             return self._client.catalog.create(self._client.catalog.connection, self._name, spec)
         except CollectionExistsError:  # another import was a moment faster
-            collection = self._client.catalog.open(self._name)
-            if (collection.manifold, collection.spec.id_type) != (
-                spec.adapter.manifold,
-                spec.id_type,
-            ):
+            theirs = self._client.catalog.open(self._name)
+            if theirs.manifold != spec.adapter.manifold or theirs.spec.id_type != spec.id_type:
                 raise
-            return collection
+            return theirs
 
     def _new_rows(self, collection: Collection, batch: Batch) -> Array:
         """The rows that are not yet stored as they are."""
         latest, manifold = collection.strongly(), collection.manifold
         homes = latest.existing(batch.ids.tolist())
         stored = collection.batch(collection.fetch(list(homes), Projection(point=True, keys=None)))
-        pairs = zip(
-            map(np.ndarray.tobytes, manifold.pack(stored.points)), stored.metadata, strict=True
-        )
-        held = dict(zip(stored.ids.tolist(), pairs, strict=True))
-        fresh = []
-        for row, (id_, point) in enumerate(
-            zip(batch.ids.tolist(), manifold.pack(batch.points), strict=True)
-        ):
+        held, fresh = dict(_contents(manifold, stored)), []
+        for row, (id_, content) in enumerate(_contents(manifold, batch)):
             in_place = self._settings.partition in (None, homes.get(id_))
-            if in_place and held.get(id_) == (point.tobytes(), batch.metadata[row]):
+            if in_place and held.get(id_) == content:
                 continue
             if id_ in held and not self._settings.upsert:
                 raise DuplicateIdError(
@@ -283,3 +269,9 @@ class _Import:
                     else:
                         writer.insert(part, partition, check_ids=False)
         return len(fresh)
+
+
+def _contents(manifold: Manifold, batch: Batch) -> Iterator[tuple[Id, tuple[bytes, Any]]]:
+    """Each id with its point and metadata, in a form that compares exactly."""
+    points = map(np.ndarray.tobytes, manifold.pack(batch.points))
+    return zip(batch.ids.tolist(), zip(points, batch.metadata, strict=True), strict=True)

@@ -41,11 +41,9 @@ def open_sources(
         )
     options = replace(options, outlines=descriptor == "elastic-shape")
     sources = [open_file(path, own_id, options) for path, own_id in find_files(paths)]
-    return (
-        [_described(source, DESCRIPTORS[descriptor]) for source in sources]
-        if descriptor
-        else sources
-    )
+    if descriptor is None:
+        return sources
+    return [_described(source, DESCRIPTORS[descriptor]) for source in sources]
 
 
 def _described(source: Source, describe: Callable[[Array], Array]) -> Source:
@@ -92,9 +90,8 @@ def read_named_points(
     """The valid points, each with its id or else its position in the input."""
     stacks, position = [manifold.validate([])], 0
     names: list[Id] = []
-    for piece in LabelledSources(
-        open_sources(paths, as_choice(manifold), options, descriptor), options
-    ):
+    sources = open_sources(paths, as_choice(manifold), options, descriptor)
+    for piece in LabelledSources(sources, options):
         chunk, good = piece.chunk, sound_rows(manifold, piece, skipped).tolist()
         if good:
             stacks.append(manifold.validate(chunk.points[good]))

@@ -92,14 +92,9 @@ class _Table:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self._columns = path, read_columns(path, options)
         self.count = len(next(iter(self._columns.values()), ()))
-        key = variables.find_name(list(self._columns), options.id_column, "id", "ids") or next(
-            (
-                name
-                for name in self._columns
-                if variables.SPECIMEN_COLUMN.fullmatch(name.casefold())
-            ),
-            None,
-        )
+        names = list(self._columns)
+        key = variables.find_name(names, options.id_column, "id", "ids")
+        key = key or variables.specimen_name(names)
         self._keys = as_file_ids(self._columns.pop(key)) if key else None
         self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
         if self._keys and len(self._row_of) < self.count:

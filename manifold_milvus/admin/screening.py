@@ -9,12 +9,9 @@ import numpy as np
 
 from manifold_milvus.admin import labels
 from manifold_milvus.admin.labels import Piece
-from manifold_milvus.arrays import BLOCK_NUMBERS, Array
-from manifold_milvus.errors import (
-    InvalidInputError,
-    InvalidPointError,
-)
-from manifold_milvus.formats.source import CHUNK_ROWS
+from manifold_milvus.arrays import Array
+from manifold_milvus.errors import InvalidInputError, InvalidPointError
+from manifold_milvus.formats.source import rows_per_chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import as_ids
@@ -47,7 +44,7 @@ class Screen:
         for piece in pieces:
             waiting.append(rows := self._valid_rows(piece))
             count += len(rows.batch)
-            if count >= min(CHUNK_ROWS, BLOCK_NUMBERS // max(1, rows.batch.points[:1].size)) // 2:
+            if count >= rows_per_chunk(rows.batch.points[:1].size) // 2:
                 yield _joined(waiting)
                 waiting, count = [], 0
         if waiting:

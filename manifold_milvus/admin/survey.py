@@ -12,9 +12,7 @@ from manifold_milvus.adapters.fitting import sample_size
 from manifold_milvus.admin import labels
 from manifold_milvus.admin.labels import Piece
 from manifold_milvus.arrays import Array
-from manifold_milvus.errors import (
-    InvalidPointError,
-)
+from manifold_milvus.errors import InvalidPointError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.progress import progress
 
@@ -61,10 +59,8 @@ def _reservoir(
         entering = keys < (kept[0].max() if len(kept[0]) == size else 1)
         if not entering.any():
             return kept
-        keys, points = (
-            np.append(kept[0], keys[entering]),
-            np.concatenate([kept[1], points[entering]]),
-        )
+        keys = np.append(kept[0], keys[entering])
+        points = np.concatenate([kept[1], points[entering]])
     chosen = np.sort(np.argsort(keys)[:size])
     return keys[chosen], points[chosen]
 

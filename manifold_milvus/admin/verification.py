@@ -102,7 +102,7 @@ def row_damage(collection: Collection, rows: Sequence[Row]) -> Iterator[Damage]:
 def _embedding_damage(
     collection: Collection, build: SpectralBuild, ids: set[Id]
 ) -> Iterator[Damage]:
-    table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    table = EmbeddingTable(collection, build)
     for entries in table.pages(table.table.id_pages()):
         # A row of U has at most unit length, and the filter h is at most 1.
         plausible = norms(entries.embeddings.vectors) <= 1.001

@@ -156,12 +156,9 @@ def search(
         collection = client.catalog.open(name)
         points, queries = None, converted(ids or (), collection.spec.id_type)
         if files:
-            descriptor, listed = (
-                chosen_descriptor(collection, descriptor),
-                skipped if skip_invalid else None,
-            )
+            descriptor = chosen_descriptor(collection, descriptor)
             points, queries = read_named_points(
-                files, collection.manifold, reading, descriptor, listed
+                files, collection.manifold, reading, descriptor, skipped if skip_invalid else None
             )
         results = client.search(
             name,

@@ -44,11 +44,7 @@ class Roles:
         folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
         coordinates = _coordinates(path, folded, numeric, options)
         shape = options.unflattened(len(coordinates))
-        if (
-            options.rank == 2
-            and not options.square
-            and (landmarks := _by_landmark(folded, coordinates))
-        ):
+        if options.may_be_landmarks and (landmarks := _by_landmark(folded, coordinates)):
             coordinates, shape = landmarks
         if shape is None or not coordinates:
             raise FileError(

@@ -35,7 +35,7 @@ def read_table(path: Path, options: ReadOptions) -> Source:
     if not table.count:
         raise FileError(path, "has a header and no rows")
     names = [name.casefold() for name in table.names or ()]
-    if options.rank == 2 and not options.square and {"x", "y"} <= set(names):
+    if options.may_be_landmarks and {"x", "y"} <= set(names):
         return _long_table(table, names, options)
     if options.rank == 2 and (matrix := _matrix(table, options)):
         return matrix
@@ -73,11 +73,7 @@ def _point_rows(table: TextTable, options: ReadOptions) -> Source:
     names = table.names or [
         f"{'' if column in table.numeric else 'text_'}{column + 1}" for column in range(table.width)
     ]
-    if (
-        table.names is None
-        and options.rank == 2
-        and options.unflattened(len(table.numeric)) is None
-    ):
+    if table.names is None and options.rank == 2 and not options.unflattened(len(table.numeric)):
         raise variables.wrong_shape(table.path, (table.count, len(table.numeric)), options)
     if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
         raise FileError(
@@ -108,12 +104,10 @@ def _long_table(table: TextTable, names: list[str], options: ReadOptions) -> Sou
     axes = [names.index(axis) for axis in "xyz" if axis in names]
     coordinates = table.numbers(cells, axes)
     order = next((c for c, name in enumerate(names) if _LANDMARK_COLUMN.fullmatch(name)), None)
+    key = variables.specimen_name(names)
     if options.id_column:
-        specimen: int | None = names.index(str(variables.id_name(path, names, options)))
-    else:
-        specimen = next(
-            (c for c, name in enumerate(names) if variables.SPECIMEN_COLUMN.fullmatch(name)), None
-        )
+        key = variables.id_name(path, names, options)
+    specimen = names.index(key) if key else None
     others = [c for c, name in enumerate(names) if name and c not in (*axes, order, specimen)]
     if specimen is None and (others or (order is not None and cells[order].duplicated().any())):
         raise FileError(

@@ -15,7 +15,7 @@ from manifold_milvus.formats.source import (
     FileError,
     ReadOptions,
     Source,
-    chunk_rows,
+    checked_chunk_rows,
     require_size,
     whole_file,
 )
@@ -48,7 +48,7 @@ def read_pts(path: Path, options: ReadOptions) -> Source:
         raise FileError(
             path, f"says n_points: {promised} but lists {len(points)}; correct one of them"
         )
-    chunk_rows(path, (len(points), len(points[0])))
+    checked_chunk_rows(path, (len(points), len(points[0])))
     return whole_file(path, Chunk(np.array([points])), single=True)
 
 
@@ -73,7 +73,7 @@ def read_tps(path: Path, options: ReadOptions) -> Source:
     usual = Counter(sizes).most_common(1)[0][0]
     if not usual[0]:
         raise FileError(path, "has no landmarks; pass --curves to read the points of its curves")
-    chunk_rows(path, usual)
+    checked_chunk_rows(path, usual)
     require_size(path, 8 * len(shapes) * usual[0] * usual[1], 4 * LARGEST_TEXT_BYTES)
 
     points, problems = np.full((len(shapes), *usual), np.nan), {}
@@ -82,10 +82,8 @@ def read_tps(path: Path, options: ReadOptions) -> Source:
             problems[row] = f"(line {specimen.line}) has shape {sizes[row]}, and most have {usual}"
             continue
         points[row] = shape
-        missing = np.flatnonzero(
-            np.isnan(points[row]).any(axis=1) | (points[row] == -1).all(axis=1)
-        )
-        if len(missing):
+        marked = np.isnan(points[row]).any(axis=1) | (points[row] == -1).all(axis=1)
+        if len(missing := np.flatnonzero(marked)):
             problems[row] = (
                 f"(line {specimen.line}) is missing the landmarks {(missing + 1).tolist()}, marked "
                 "-1 or NaN; estimate them or leave the specimen out"
@@ -154,9 +152,8 @@ def _coordinates(path: Path, number: int, line: str, n_dims: int | None) -> Coor
     cells = re.split(r",\s+|[\s;]+", line.replace("−", "-"))
     if len(cells) == 1 and "." in line:
         cells = line.split(",")
-    if len(cells) not in ((n_dims,) if n_dims else (2, 3)) or not all(
-        map(_NUMBER.fullmatch, cells)
-    ):
+    allowed = (n_dims,) if n_dims else (2, 3)
+    if len(cells) not in allowed or not all(map(_NUMBER.fullmatch, cells)):
         wanted = n_dims or "2 or 3"
         raise FileError(
             path, f"line {number}, {line[:40]!r}, is not {wanted} numbers with spaces between"

@@ -16,7 +16,7 @@ from manifold_milvus.formats.source import (
     ReadOptions,
     Source,
     as_file_ids,
-    chunk_rows,
+    checked_chunk_rows,
     records,
     require_size,
     whole_file,
@@ -43,7 +43,7 @@ def read_mat(path: Path, options: ReadOptions) -> Source:
         raise variables.wrong_shape(path, shapes[name], options)
 
     points = stacks[name]
-    chunk_rows(path, points.shape[1:])
+    checked_chunk_rows(path, points.shape[1:])
     columns = {
         other: values
         for other in shapes

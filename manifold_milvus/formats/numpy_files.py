@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
+from numpy.lib import format as npy
 
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.formats import variables
@@ -22,7 +23,7 @@ from manifold_milvus.formats.source import (
     ReadOptions,
     Source,
     as_file_ids,
-    chunk_rows,
+    checked_chunk_rows,
     records,
     require_size,
 )
@@ -48,12 +49,8 @@ class StoredArray:
     @classmethod
     def inspect(cls, path: Path, opener: Opener, size: int) -> Self:
         with opener() as stream:
-            first = np.lib.format.read_magic(stream) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0
-                if first
-                else np.lib.format.read_array_header_2_0
-            )
+            is_first_version = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
             array = cls(path, opener, *read(stream), stream.tell())
         if not array.dtype.hasobject and not 0 <= array.nbytes <= size - array.offset:
             raise FileError(
@@ -154,7 +151,7 @@ def _source(
     if (shape := _point_shape(points.shape, options)) is None:
         raise variables.wrong_shape(path, points.shape, options)
     single = shape == points.shape
-    count, step = 1 if single else points.shape[0], chunk_rows(path, shape)
+    count, step = 1 if single else points.shape[0], checked_chunk_rows(path, shape)
     rows = others.pop(ROWS, None)
     others.pop(SPEC, None)
     id_name = variables.id_name(path, list(others), options) if others else None

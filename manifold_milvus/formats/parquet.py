@@ -19,7 +19,7 @@ from manifold_milvus.formats.source import (
     ReadOptions,
     Source,
     as_file_ids,
-    chunk_rows,
+    checked_chunk_rows,
     records,
 )
 
@@ -70,18 +70,17 @@ def read_parquet(path: Path, options: ReadOptions) -> Source:
             path, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
         ) as file:
             first = next(file.iter_batches(1, columns=coordinates), None)
-            start, step = 0, 1 if first is None else chunk_rows(path, points_of(first, 0).shape[1:])
+            start, step = (
+                0,
+                1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:]),
+            )
             for batch in file.iter_batches(step):
                 points = points_of(batch, start)
                 ids = as_file_ids(plain_values(batch[id_name])) if id_name else None
                 columns = {name: plain_values(batch[name]) for name in others}
                 if is_export:
-                    yield Chunk(
-                        points,
-                        ids,
-                        list(map(json.loads, columns["metadata"])),
-                        columns["partition"],
-                    )
+                    metadata = list(map(json.loads, columns["metadata"]))
+                    yield Chunk(points, ids, metadata, columns["partition"])
                 else:
                     yield Chunk(points, ids, records(columns, len(points)))
                 start += len(points)

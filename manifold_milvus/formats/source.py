@@ -54,6 +54,10 @@ class ReadOptions:
         return shape if math.prod(shape) == size and self.fits(shape) else None
 
     @property
+    def may_be_landmarks(self) -> bool:
+        return self.rank == 2 and not self.square
+
+    @property
     def expectation(self) -> str:
         if self.shape:
             return f"points of shape {self.shape}"
@@ -86,14 +90,18 @@ def whole_file(path: Path, chunk: Chunk, *, single: bool = False) -> Source:
     return Source(str(path), lambda: iter([chunk]), path, single)
 
 
-def chunk_rows(path: Path, point_shape: tuple[int, ...]) -> int:
+def rows_per_chunk(point_size: int) -> int:
+    return min(CHUNK_ROWS, BLOCK_NUMBERS // max(1, point_size))
+
+
+def checked_chunk_rows(path: Path, point_shape: tuple[int, ...]) -> int:
     size = math.prod(point_shape)
     if not 0 < size <= LARGEST_POINT_NUMBERS:
         raise FileError(
             path,
             f"a point of shape {point_shape} is not within 1 to {LARGEST_POINT_NUMBERS} numbers",
         )
-    return min(CHUNK_ROWS, BLOCK_NUMBERS // size)
+    return rows_per_chunk(size)
 
 
 def require_size(path: Path, size: int, limit: int) -> None:
@@ -116,9 +124,8 @@ def records(columns: Mapping[str, Sequence[Any]], count: int) -> list[dict[str, 
 
 def as_file_ids(values: Sequence[Any]) -> list[Id]:
     """MATLAB and data frames keep whole numbers as floats."""
-    return [
-        int(value)
-        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-        else value
-        for value in values
-    ]
+    return [int(value) if _is_whole_float(value) else value for value in values]
+
+
+def _is_whole_float(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.source import WHOLE, FileError, ReadOptions, chunk_rows
+from manifold_milvus.formats.source import WHOLE, FileError, ReadOptions, checked_chunk_rows
 
 # The first wins a tie, and the last two also occur within the cells of the others.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -53,7 +53,7 @@ class TextTable:
         separators = _SEPARATORS[:-1] if of_labels else _SEPARATORS
         self._separator = max(separators, key=lambda mark: _plausibility(_split(lines, mark)))
         self._skip, self.names, self.width = self._find_table(_split(lines, self._separator))
-        self._block_rows = chunk_rows(path, (self.width,)) // 4 + 1
+        self._block_rows = checked_chunk_rows(path, (self.width,)) // 4 + 1
 
     @property
     def count(self) -> int:
@@ -106,14 +106,13 @@ class TextTable:
         kind = self._census.kinds[column]
         if kind == "text":
             return [cell or None for cell in block[column]]
-        return [
-            None
-            if cell.lower() in _MISSING
-            else int(cell)
-            if kind == "whole"
-            else self._number(cell, line)
-            for line, cell in block[column].items()
-        ]
+
+        def value(line: int, cell: str) -> float | None:
+            if cell.lower() in _MISSING:
+                return None
+            return int(cell) if kind == "whole" else self._number(cell, line)
+
+        return [value(line, cell) for line, cell in block[column].items()]
 
     def _number(self, cell: str, line: int) -> float:
         decimal = self._census.decimal
@@ -146,9 +145,7 @@ class TextTable:
                 if len(found) * 2 > len(cells):
                     commas = [cell for cell in found if "," in cell]
                     example = example or "".join(commas[:1])
-                    plain_commas += sum(
-                        1 for cell in commas if not _MAYBE_THOUSANDS.fullmatch(cell)
-                    )
+                    plain_commas += sum(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in commas)
         if rows > 2 and (label := next(filter(_SUMMARY.fullmatch, last.iloc[:1]), None)):
             raise FileError(
                 self.path,
@@ -160,16 +157,8 @@ class TextTable:
                 f"has numbers such as {example!r}, whose comma may mark decimals or thousands; "
                 "pass --decimal , or remove the thousands separators",
             )
-        kinds: list[Kind] = [
-            "text"
-            if words[c]
-            else "whole"
-            if whole[c] == numbers[c]
-            else "text"
-            if codes[c]
-            else "real"
-            for c in range(self.width)
-        ]
+        conditions = [words > 0, whole == numbers, codes]
+        kinds = np.select(conditions, ["text", "whole", "text"], "real").tolist()
         numeric = np.flatnonzero((numbers > 0) & (numbers >= words)).tolist()
         return _Census(rows, numeric, kinds, self._options.decimal or ("," if example else "."))
 
@@ -184,10 +173,8 @@ class TextTable:
         (number, first), body = filled[0], [row for _, row in filled[1:]]
         if not self._is_header(number, first, body):
             return number, None, width
-        if len(first) == width - 1 and any(
-            row[-1] for row in body
-        ):  # R leaves out the name of the column of row names
-            first = ["", *first]
+        if len(first) == width - 1 and any(row[-1] for row in body):
+            first = ["", *first]  # R leaves out the name of the column of row names
         width = max(width, len(first))
         return number + 1, [first[0].lstrip("# "), *first[1:], *[""] * (width - len(first))], width
 
@@ -225,9 +212,8 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _usual_width(rows: list[list[str]]) -> int:
-    widths = Counter(len(row) for row in rows if any(map(_is_number, row))) or Counter(
-        map(len, rows)
-    )
+    with_numbers = [row for row in rows if any(map(_is_number, row))]
+    widths = Counter(map(len, with_numbers or rows))
     return max(widths, key=lambda width: (widths[width], width))
 
 
@@ -245,11 +231,8 @@ def _plausibility(rows: list[list[str]]) -> tuple[bool, float]:
 def _is_title(row: list[str], following: list[str], width: int) -> bool:
     if _is_number(row[0]) or 2 * sum(map(_is_number, row)) > len(row):
         return False
-    if (
-        len(row) == width - 1 > 1
-        and not any(map(_is_number, row))
-        and any(map(_is_number, following))
-    ):
+    above_numbers = not any(map(_is_number, row)) and any(map(_is_number, following))
+    if above_numbers and len(row) == width - 1 > 1:
         return not all(row)  # R's header, unless it is Excel's "sep=;"
     cells = sum(map(bool, row))
     return len(row) != width or (cells == 1 < width and bool(row[0]))

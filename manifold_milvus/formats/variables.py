@@ -6,7 +6,7 @@ from pathlib import Path
 
 from manifold_milvus.formats.source import FileError, ReadOptions
 
-SPECIMEN_COLUMN = re.compile(r"(specimen|individual|shape|sample)[\W_]?(id|name)?|id|name")
+_SPECIMEN = re.compile(r"(specimen|individual|shape|sample)[\W_]?(id|name)?|id|name")
 
 
 def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
@@ -14,6 +14,11 @@ def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
     known = {name.casefold(): name for name in names} | {name: name for name in names}
     found = (known.get(name, known.get(name.casefold())) for name in wanted if name)
     return next((name for name in found if name), None)
+
+
+def specimen_name(names: Iterable[str]) -> str | None:
+    """The first column that is named as if it held ids."""
+    return next((name for name in names if _SPECIMEN.fullmatch(name.casefold())), None)
 
 
 def id_name(path: Path, names: Sequence[str], options: ReadOptions) -> str | None:

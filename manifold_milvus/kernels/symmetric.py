@@ -40,11 +40,9 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
         dispatch.run(compiled.eigh, count, n, matrices, out=[values, rows])
         if np.isfinite(values).all() and np.abs(values).max() < 1e100:
             return values, adjoint(rows)
-    return (
-        np.linalg.eigh(matrices)
-        if with_vectors
-        else (np.linalg.eigvalsh(matrices), matrices[..., :0])
-    )
+    if with_vectors:
+        return np.linalg.eigh(matrices)
+    return np.linalg.eigvalsh(matrices), matrices[..., :0]
 
 
 def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:

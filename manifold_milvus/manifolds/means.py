@@ -36,11 +36,10 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[ArrayLike]) -> Array:
             raise InvalidPointError(count + error.index, error.problem) from None
         for point in points[:, None]:
             count += 1
-            mean = (
-                point
-                if mean is None
-                else geometry.exp(mean[0], geometry.log(mean[0], point) / count)
-            )
+            if mean is None:
+                mean = point
+            else:
+                mean = geometry.exp(mean[0], geometry.log(mean[0], point) / count)
     if mean is None:
         raise InvalidInputError("a mean needs at least one point")
     return np.asarray(manifold.from_canonical(mean)[0])

@@ -96,9 +96,8 @@ class CertifiedSearch:
 
     def _starved(self, complete: Array) -> Array:
         """Queries that an approximate index left short, as a narrow filter can, or unbounded."""
-        unbounded = np.isinf(self._leaders.bound) | np.isinf(
-            self._cutoffs(np.arange(len(complete)))
-        )
+        cutoffs = self._cutoffs(np.arange(len(complete)))
+        unbounded = np.isinf(self._leaders.bound) | np.isinf(cutoffs)
         return np.asarray(unbounded | (~complete & ~self._leaders.full))
 
     def _try(self, queries: Array, length: int) -> Array:

@@ -90,10 +90,8 @@ class Catalog:
                 raise
             except (StoreError, InvalidInputError) as error:
                 # The input may only be wrong for the collection that had this name a moment ago.
-                before, collection = collection, self.open(name, connection)
-                changed = _identity(collection) != _identity(before) or isinstance(
-                    error, StaleError
-                )
+                seen, collection = collection, self.open(name, connection)
+                changed = isinstance(error, StaleError) or _identity(collection) != _identity(seen)
                 if not (changed or (isinstance(error, StoreError) and _load_released(collection))):
                     raise
                 logger.debug("%r changed during a call, which is repeated: %s", name, error)
@@ -125,10 +123,8 @@ class Catalog:
         if known and is_known:
             layout, shortlists = known.layout, known.shortlists
         else:
-            layout, shortlists = (
-                _read_layout(connection, location, fields, name),
-                ShortlistHistory(),
-            )
+            layout = _read_layout(connection, location, fields, name)
+            shortlists = ShortlistHistory()
         collection = Collection(
             connection,
             location,

@@ -139,10 +139,9 @@ class Collection:
         extra: Sequence[str] = (),
     ) -> list[Row]:
         """Stored rows as Milvus returns them, in the order of ``ids``."""
-        fields, size = (
-            [PARTITION, *extra],
-            2 * LONGEST_ID_BYTES + 4 * self.adapter.dim * bool(extra),
-        )
+        fields, size = [PARTITION], 2 * LONGEST_ID_BYTES
+        if extra:
+            fields, size = [*fields, *extra], size + 4 * self.adapter.dim
         if projection.point:
             fields, size = fields + self.layout.fields.points, size + self.layout.point_bytes
         if projection.metadata:

@@ -16,8 +16,8 @@ from manifold_milvus.spectral.embeddings import Embeddings, Spectrum
 from manifold_milvus.spectral.pooling import Pooling
 from manifold_milvus.spectral.ranking import Scores
 from manifold_milvus.store import codec
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY
-from manifold_milvus.store.connection import MESSAGE_BYTES, Connection
+from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.connection import MESSAGE_BYTES
 from manifold_milvus.store.filters import one_of
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import add_id_field
@@ -101,27 +101,20 @@ class Entries:
     @property
     def nodes(self) -> Array:
         """The node on which each row mostly stands."""
-        return (
-            np.asarray(self.embeddings.anchors.argmax(axis=1))
-            if len(self.ids)
-            else np.empty(0, int)
-        )
+        if not len(self.ids):
+            return np.empty(0, int)
+        return np.asarray(self.embeddings.anchors.argmax(axis=1))
 
 
 class EmbeddingTable:
     """The embeddings of a collection's rows or, with ``of_items``, of its pooled items."""
 
     def __init__(
-        self,
-        connection: Connection,
-        build: SpectralBuild,
-        id_type: IdType,
-        *,
-        of_items: bool = False,
+        self, collection: Collection, build: SpectralBuild, *, of_items: bool = False
     ) -> None:
-        self._connection, self._build = connection, build
-        self.id_type: IdType = "str" if of_items else id_type
-        self.table = Table(connection, build.tables[1 if of_items else 0])
+        self._connection, self._build = collection.connection, build
+        self.id_type: IdType = "str" if of_items else collection.spec.id_type
+        self.table = Table(collection.connection, build.tables[1 if of_items else 0])
         self._dim, self.built_rows = max(2, build.rank), build.rows
 
     def create(self) -> None:
@@ -212,9 +205,8 @@ class EmbeddingTable:
             dots += hits.distances
             rows += [hit["entity"] for hit in hits]
         owners = np.repeat(np.arange(len(vectors)), counts)
-        return Scores(owners, id_array(ids, self.id_type), np.array(dots)), self._decode(
-            rows, "anchors"
-        )
+        scores = Scores(owners, id_array(ids, self.id_type), np.array(dots))
+        return scores, self._decode(rows, "anchors")
 
     def at_nodes(self, nodes: Array) -> tuple[Array, Embeddings]:
         entries = self.get(self.ids_where("node", nodes.tolist()), whole=False)
@@ -225,11 +217,8 @@ class EmbeddingTable:
 
     def _decode(self, rows: Sequence[Row], name: str) -> sparse.csr_array:
         entries, counts = codec.decode_ragged([row.get(name, "") for row in rows], _ENTRY)
-        structure = (
-            entries["weight"].copy(),
-            entries["node"].copy(),
-            np.append(0, np.cumsum(counts)),
-        )
+        starts = np.append(0, np.cumsum(counts))
+        structure = entries["weight"].copy(), entries["node"].copy(), starts
         return sparse.csr_array(structure, (len(rows), self._build.nodes))
 
 

@@ -96,14 +96,9 @@ def build(collection: Collection, options: BuildOptions) -> None:
                 collection, built, keys[rows], points[rows], decomposition.embeddings(rows)
             )
 
-    _fill(
-        EmbeddingTable(collection.connection, built, collection.spec.id_type),
-        row_entries(),
-        len(ids),
-    )
+    _fill(EmbeddingTable(collection, built), row_entries(), len(ids))
     if options.group_by:
-        table = EmbeddingTable(collection.connection, built, collection.spec.id_type, of_items=True)
-        _fill(table, item_entries(), len(set(keys)))
+        _fill(EmbeddingTable(collection, built, of_items=True), item_entries(), len(set(keys)))
     _put_in_service(collection, built)
 
 
@@ -158,7 +153,7 @@ def _put_in_service(collection: Collection, built: SpectralBuild) -> None:
 def describe(collection: Collection, count: int) -> dict[str, Any] | None:
     if (built := SpectralBuild.in_service(collection.properties)) is None:
         return None
-    table = EmbeddingTable(collection.connection, built, collection.spec.id_type)
+    table = EmbeddingTable(collection, built)
     in_graph, novel = min(table.count(State.IN_GRAPH), count), table.count(State.NOVEL)
     added, removed = count - in_graph, max(built.rows - in_graph, 0)
     staleness = (added + removed) / max(count + removed, 1)

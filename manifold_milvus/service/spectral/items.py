@@ -49,18 +49,15 @@ def repool(collection: Collection, build: SpectralBuild, keys: set[Id]) -> None:
     """Bring these items up to date with their rows."""
     if not keys:
         return
-    latest, id_type = collection.strongly(), collection.spec.id_type
-    rows = EmbeddingTable(latest.connection, build, id_type)
-    items = EmbeddingTable(collection.connection, build, id_type, of_items=True)
+    latest = collection.strongly()
+    rows, items = EmbeddingTable(latest, build), EmbeddingTable(collection, build, of_items=True)
     ordered = sorted(keys)
     for part in spans(len(ordered), 1024):
         members = rows.get(rows.ids_where("item", ordered[part]), whole=False)
         batch = collection.batch(latest.fetch(members.ids.tolist(), Projection(point=True)))
         present = members.positions(batch.ids)
-        points, embeddings = (
-            collection.manifold.canonical(batch.points),
-            members.embeddings.take(present),
-        )
+        points = collection.manifold.canonical(batch.points)
+        embeddings = members.embeddings.take(present)
         pooled = pool(collection, build, members.items[present], points, embeddings)
         items.put(pooled)
         items.table.delete(sorted(set(ordered[part]) - set(pooled.ids)))

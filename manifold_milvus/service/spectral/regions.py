@@ -32,13 +32,13 @@ def search_items(
     collection: Collection, table: Table, queries: Sequence[ArrayLike], limit: int
 ) -> SearchResults:
     """Each query is a stack of descriptors, and each hit an item."""
-    build, id_type = require_build(collection), collection.spec.id_type
+    build = require_build(collection)
     if build.group_by is None:
         raise CollectionError(
             "regional search needs items: call build_spectral(group_by=...) first"
         )
-    rows = EmbeddingTable(collection.connection, build, id_type)
-    pooled = EmbeddingTable(collection.connection, build, id_type, of_items=True)
+    rows = EmbeddingTable(collection, build)
+    pooled = EmbeddingTable(collection, build, of_items=True)
 
     def with_matching_row(keys: Sequence[Id]) -> Sequence[Id]:
         if not table.filter and not table.partitions:

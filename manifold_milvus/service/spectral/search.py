@@ -38,9 +38,7 @@ class RowRanker:
             raise InvalidInputError(f"radius is a geodesic distance, and {method} ranking has none")
         self._collection, self._method, self._goal = collection, method, goal
         self._build = require_build(collection)
-        self._embeddings = EmbeddingTable(
-            collection.connection, self._build, collection.spec.id_type
-        )
+        self._embeddings = EmbeddingTable(collection, self._build)
 
     def __call__(self, table: Table, points: Array, own: Array | None) -> Neighbours:
         return Neighbours.join(
@@ -80,9 +78,8 @@ class RowRanker:
             scores = self._score_candidates(table, points, queries, spare)
             listed = set(zip(scores.owners.tolist(), scores.ids.tolist(), strict=True))
             pairs = zip(late.owners.tolist(), late.ids.tolist(), strict=True)
-            return scores.plus(late.take(np.array([pair in listed for pair in pairs], bool))).best(
-                limit
-            )
+            shortlisted = np.array([pair in listed for pair in pairs], bool)
+            return scores.plus(late.take(shortlisted)).best(limit)
         scores = rank_table(
             self._embeddings,
             queries,

@@ -47,7 +47,7 @@ def find_seeds(
 ) -> Seeds:
     """Filters do not apply here: they restrict the hits, not the paths that lead to them."""
     wanted, table = build.query_neighbours, collection.table()
-    embeddings = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    embeddings = EmbeddingTable(collection, build)
     waiting, limit, parts, order = np.arange(len(points)), wanted, [], []
     while len(waiting):
         left_out = None if own is None else own[waiting]

@@ -7,6 +7,7 @@ import numpy as np
 
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import CollectionError
+from manifold_milvus.records.ids import id_array
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.spectral import ranking
 from manifold_milvus.spectral.embeddings import Embeddings
@@ -29,11 +30,7 @@ def rank_table(
     by_index: bool = True,
 ) -> Scores:
     """Let Milvus rank, widening while a filter leaves too few. Past its top-k, score every row."""
-    none = Scores(
-        np.empty(0, int),
-        np.empty(0, np.int64 if embeddings.id_type == "int" else object),
-        np.empty(0),
-    )
+    none = Scores(np.empty(0, int), id_array([], embeddings.id_type), np.empty(0))
     parts, waiting, count = [], np.arange(len(queries.vectors)), limit + limit // 2 + 32
     while by_index and len(waiting) and _index_pays(count, len(waiting), embeddings.built_rows):
         scores, enough = ranking.rank_by_index(

@@ -50,7 +50,7 @@ def embedding(collection: Collection, writer: Writer, batch: Batch) -> Iterator[
 
 def remove(collection: Collection, build: SpectralBuild | None, ids: Sequence[Id]) -> None:
     if build and ids:
-        table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+        table = EmbeddingTable(collection, build)
         touched = set(table.column(ids, "item").values()) if build.group_by else set()
         table.table.delete(ids)
         items.repool(collection, build, touched)
@@ -58,7 +58,7 @@ def remove(collection: Collection, build: SpectralBuild | None, ids: Sequence[Id
 
 def outdated(collection: Collection, build: SpectralBuild, batch: Batch) -> Array:
     """Which of these stored rows have no embedding, or that of another point or item."""
-    table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    table = EmbeddingTable(collection, build)
     ids = batch.ids.tolist()
     known = table.column(ids, "digest")
     fingerprints = digests(collection.manifold.pack(batch.points)).tolist()
@@ -76,7 +76,7 @@ def outdated(collection: Collection, build: SpectralBuild, batch: Batch) -> Arra
 def catch_up(collection: Collection, build: SpectralBuild) -> None:
     """Embed the rows that were written, and forget those that were deleted, during a build."""
     latest = collection.strongly()
-    table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    table = EmbeddingTable(collection, build)
     gone = {id_ for page in table.table.id_pages() for id_ in page}
     with progress("catching up", build.rows) as advance:
         for rows in latest.pages(Projection(point=True, keys=None if build.group_by else ())):
@@ -97,7 +97,7 @@ def _replace(collection: Collection, build: SpectralBuild, batch: Batch) -> None
 
 
 def _store(collection: Collection, build: SpectralBuild, pages: Sequence[Entries]) -> None:
-    table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    table = EmbeddingTable(collection, build)
     touched: set[Id] = set()
     for entries in pages:
         if build.group_by:
@@ -108,7 +108,7 @@ def _store(collection: Collection, build: SpectralBuild, pages: Sequence[Entries
 
 
 def _embed(collection: Collection, build: SpectralBuild, batch: Batch) -> Iterator[Entries]:
-    table = EmbeddingTable(collection.connection, build, collection.spec.id_type)
+    table = EmbeddingTable(collection, build)
     keys = items.item_keys(build.group_by, batch.ids, batch.metadata)
     with progress("embedding", len(batch)) as advance:
         for page in spans(len(batch), _PAGE_ROWS):
