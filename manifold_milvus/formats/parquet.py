@@ -70,10 +70,8 @@ def read_parquet(path: Path, options: ReadOptions) -> Source:
             path, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
         ) as file:
             first = next(file.iter_batches(1, columns=coordinates), None)
-            start, step = (
-                0,
-                1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:]),
-            )
+            step = 1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:])
+            start = 0
             for batch in file.iter_batches(step):
                 points = points_of(batch, start)
                 ids = as_file_ids(plain_values(batch[id_name])) if id_name else None
