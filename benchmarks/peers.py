@@ -145,48 +145,37 @@ def ours(engine, index_type):
         client.drop_collection(name)
 
 
-def share_in_milvus(search, queries):
-    """How much of a search passes inside MilvusClient's own calls."""
-    inside = []
+def profile(search, queries, repeats=5):
+    """The hits that a query fetches, and the share of its time that passes inside pymilvus."""
+    real_search, inside, hits = MilvusClient.search, [], []
 
-    def clocked(verb):
-        def call(*args, **options):
-            seconds, result = timed(verb, *args, **options)
-            inside.append(seconds)
-            return result
+    def clocked(*args, **options):
+        seconds, replies = timed(real_search, *args, **options)
+        inside.append(seconds)
+        hits.extend(map(len, replies))
+        return replies
 
-        return call
-
-    with patch.multiple(
-        MilvusClient, search=clocked(MilvusClient.search), query=clocked(MilvusClient.query)
-    ):
-        total = sum(timed(search, queries)[0] for _ in range(3))
-    return sum(inside) / total
+    with patch.object(MilvusClient, "search", clocked):
+        total = sum(timed(search, queries)[0] for _ in range(repeats))
+    return f"{sum(hits) / repeats / len(queries):.0f}, {sum(inside) / total:.0%}" if hits else ""
 
 
 def measure(contender, batch, truth):
-    points, queries = task()
+    points, queries = task()[0], task()[1][:batch]
     with contender() as build:
         build_seconds, searches = timed(build, points)
-        whole = median_seconds(
-            {name: partial(s, queries[:batch]) for name, s in searches.items()}, 11
-        )
-        shares = {name: share_in_milvus(s, queries[:batch]) for name, s in searches.items()}
-        single = median_seconds({name: partial(s, queries[:1]) for name, s in searches.items()}, 21)
-        recalls = {
-            name: harness.recall(s(queries[:batch]), truth[:batch]) for name, s in searches.items()
+        whole = median_seconds({name: partial(s, queries) for name, s in searches.items()}, 11)
+        return {
+            name: {
+                "recall": harness.recall(search(queries), truth[:batch]),
+                "rate": batch / whole[name],
+                "profile": profile(search, queries),
+                "latency": np.median([timed(search, query[None])[0] for query in queries[:30]]),
+                "build": build_seconds,
+                "memory": harness.peak_megabytes(),
+            }
+            for name, search in searches.items()
         }
-    return {
-        name: {
-            "recall": recalls[name],
-            "rate": batch / whole[name],
-            "latency": single[name],
-            "build": build_seconds,
-            "share": f"{shares[name]:.0%}" if shares[name] else "",
-            "memory": harness.peak_megabytes(),
-        }
-        for name in searches
-    }
 
 
 def print_ratios(figures, engines):
@@ -261,7 +250,7 @@ def main():
             "One query, ms",
             "Build, s",
             "Peak MB",
-            "Time in pymilvus",
+            "Hits a query, time in pymilvus",
         ],
         [
             (
@@ -271,7 +260,7 @@ def main():
                 f"{1e3 * f['latency']:.2f}",
                 f"{f['build']:.2f}",
                 f["memory"],
-                f["share"],
+                f["profile"],
             )
             for name, f in figures.items()
         ],

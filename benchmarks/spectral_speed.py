@@ -113,16 +113,13 @@ def steps(options):
                     if table == name or client.catalog.open(name).layout.fields.checksum in table:
                         harness.settle(client.milvus, table)
                 search = partial(client.search, name, limit=LIMIT, rerank="spectral")
-                batch, single = median_seconds(
-                    {n: partial(search, queries[:n]) for n in (300, 1)}, 3
-                ).values()
-                yield line(
-                    f"Whole query, {engine}", batch, search(queries).ids, f"{1e3 * single:.0f}"
-                )
+                batch = median_seconds({engine: partial(search, queries)}, 3)[engine]
+                alone = [1e3 * timed(search, query)[0] for query in queries[:50]]
+                single = "{:.0f} / {:.0f}".format(*np.percentile(alone, [50, 90]))
+                yield line(f"Whole query, {engine}", batch, search(queries).ids, single)
 
-    print_table(
-        ["Ranking", "ms a query", "Against CG", "Top ten as FLAT", "P@10", "Alone, ms"], lines()
-    )
+    header = ["Ranking", "ms a query", "Against CG", "Top ten as FLAT", "P@10"]
+    print_table([*header, "Alone: median / 90th percentile, ms"], lines())
 
 
 def regions(images):

@@ -48,6 +48,11 @@ def stored_width(manifold: Manifold) -> int:
     return width
 
 
+def padded_dim(dim: int) -> int:
+    """A server scans vectors up to twice as fast when they fill whole SIMD registers."""
+    return dim + -dim % 4
+
+
 def add_id_field(schema: CollectionSchema, id_type: IdType) -> None:
     if id_type == "int":
         schema.add_field(ID, DataType.INT64, is_primary=True)
@@ -122,7 +127,7 @@ class Layout:
 
     @cached_property
     def vector_dim(self) -> int:
-        return max(2, self.spec.adapter.dim + (self.spec.metric == "IP"))
+        return padded_dim(self.spec.adapter.dim + (self.spec.metric == "IP"))
 
     @cached_property
     def spec_ids(self) -> list[Id]:
@@ -207,8 +212,8 @@ class Layout:
     def _extended(self, vectors: Array, last: Array | int) -> Array:
         if vectors.shape[1] == self.vector_dim:
             return vectors
-        extended = np.empty((len(vectors), self.vector_dim), np.float32)
-        extended[:, :-1], extended[:, -1] = vectors, last
+        extended = np.zeros((len(vectors), self.vector_dim), np.float32)
+        extended[:, : vectors.shape[1]], extended[:, -1] = vectors, last
         return extended
 
 

@@ -20,7 +20,7 @@ from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
 from manifold_milvus.store.connection import MESSAGE_BYTES
 from manifold_milvus.store.filters import one_of
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import add_id_field
+from manifold_milvus.store.layout import add_id_field, padded_dim
 from manifold_milvus.store.table import Row, Table
 
 _ENTRY = np.dtype([("node", "<i4"), ("weight", "<f4")])
@@ -115,7 +115,7 @@ class EmbeddingTable:
         self._connection, self._build = collection.connection, build
         self.id_type: IdType = "str" if of_items else collection.spec.id_type
         self.table = Table(collection.connection, build.tables[1 if of_items else 0])
-        self._dim, self.built_rows = max(2, build.rank), build.rows
+        self._dim, self.built_rows = padded_dim(build.rank), build.rows
 
     def create(self) -> None:
         schema = MilvusClient.create_schema(auto_id=False)
