@@ -97,45 +97,47 @@ def _transfer(verb, name, path):
             seconds = timed(admin.import_files, client, name, [path], "spd", index_type="HNSW")[0]
         else:
             seconds = timed(admin.export_collection, client, name, path)[0]
-    return seconds, harness.peak_megabytes()
+    return f"{seconds:.0f} s, {harness.peak_megabytes()} MB"
 
 
 def _serve(name, queries, truth):
     warm_up()
     with connected("server") as client:
         client.search(name, queries[:50])
-        latency = np.median([timed(client.search, name, query)[0] for query in queries[:200]])
         seconds, results = timed(client.search, name, queries)
-    return recall(results.ids, truth), latency, len(queries) / seconds, harness.peak_megabytes()
+    rate = len(queries) / seconds
+    return f"{recall(results.ids, truth):.3f}", f"{rate:,.0f}", harness.peak_megabytes()
+
+
+def _load_search_and_export(client, name, points, queries):
+    truth = Snapshot.of(SPD(n=5), points).search(queries).ids
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "in.npy"), points)
+        loading = in_own_process(_transfer, "import", name, Path(folder, "in.npy"))
+        harness.settle(client.milvus, name)
+        saving = in_own_process(_transfer, "export", name, Path(folder, "out.npz"))
+    return f"{len(points):,}", *in_own_process(_serve, name, queries, truth), loading, saving
 
 
 def million(options):
     """Real windows of the Brodatz textures, loaded from a file and exported again."""
-    images, queries, rows = datasets.brodatz_images(), datasets.brodatz()["test"][::22][:1000], []
-    everything = datasets.brodatz_windows(images, [(0, 0), (1, 1)], 4505)[0]
-    for count in (100_000, 1_000_000):
-        points = everything[np.random.default_rng(0).permutation(len(everything))[:count]]
-        truth, name = Snapshot.of(SPD(n=5), points).search(queries).ids, harness.scratch_name()
-        with tempfile.TemporaryDirectory() as folder, connected("server") as client:
-            np.save(Path(folder, "in.npy"), points)
-            loading = in_own_process(_transfer, "import", name, Path(folder, "in.npy"))
-            harness.settle(client.milvus, name)
-            found, latency, rate, memory = in_own_process(_serve, name, queries, truth)
-            saving = in_own_process(_transfer, "export", name, Path(folder, "out.npz"))
+    queries = datasets.brodatz()["test"][::22][:1000]
+    windows = datasets.brodatz_windows(datasets.brodatz_images(), [(0, 0), (1, 1)], 4505)[0]
+    points = np.random.default_rng(0).permutation(windows)
+    counts = {harness.scratch_name(): count for count in (100_000, 1_000_000)}
+    with connected("server") as client:
+        rows = [
+            _load_search_and_export(client, name, points[:count], queries)
+            for name, count in counts.items()
+        ]
+        # The collections take turns, so that noise falls on both alike.
+        times = [[timed(client.search, name, query)[0] for name in counts] for query in queries]
+        for name in counts:
             client.drop_collection(name)
-        transfers = ("{:.0f} s, {} MB".format(*pair) for pair in (loading, saving))
-        rows.append(
-            (
-                f"{count:,}",
-                f"{found:.3f}",
-                f"{1e3 * latency:.1f}",
-                f"{rate:,.0f}",
-                memory,
-                *transfers,
-            )
-        )
+    latencies = (f"{1e3 * seconds:.1f}" for seconds in np.median(times, axis=0))
     print_table(
-        ["Rows", "Recall@10", "One query, ms", "Queries/s", "Search MB", "Import", "Export"], rows
+        ["Rows", "Recall@10", "Queries/s", "Search MB", "Import", "Export", "One query, ms"],
+        [(*row, latency) for row, latency in zip(rows, latencies, strict=True)],
     )
 
 

@@ -30,13 +30,11 @@ def map_ahead(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         yield coming.result()
 
 
-def map_in_threads(work: Callable[[T], None], tasks: Iterable[T]) -> None:
+def map_in_threads(work: Callable[[T], R], tasks: Iterable[T], most: int | None = None) -> list[R]:
     """A pool for each call, because a lasting one would not survive a fork."""
     pending = list(tasks)
-    workers = min(thread_count(), len(pending))
+    workers = min(most or thread_count(), len(pending))
     if workers <= 1:
-        for task in pending:
-            work(task)
-        return
+        return [work(task) for task in pending]
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(work, pending))
+        return list(pool.map(work, pending))

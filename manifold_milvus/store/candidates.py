@@ -1,6 +1,7 @@
 """A collection as a source of candidates, for one batch of queries."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ _CACHE_BYTES = 128 * 2**20
 # cheap even when queries share them, or a small reply.
 _SMALL_POINT_BYTES = 1024
 _SMALL_REPLY_BYTES = 2**18
+# Lite compares each row with each bucket key in Python. Past this many, reading all is quicker.
+_MOST_LITE_KEYS = 256
 
 
 class StoredRows:
@@ -37,6 +40,7 @@ class StoredRows:
         self._slots: dict[Id, int] = dict.fromkeys(self._layout.spec_ids, -1)
         self._ids: list[Id] = []
         self._delivered: dict[int, str] = {}
+        self._buckets: dict[Id, list[int]] = {}
         self._cache = _PointCache()
 
     def slots(self, ids: Sequence[Id]) -> Array:
@@ -99,20 +103,28 @@ class StoredRows:
     def bucket_members(self, keys: Array) -> tuple[Array, Array]:
         """Each query, given by its row of bucket keys, paired with the slots that share one."""
         distinct, columns = np.unique(keys, return_inverse=True)
-        found: dict[Id, list[int]] = {}
-        for part in spans(len(distinct), 2048):
-            condition = f"array_contains_any({BUCKETS}, {literal(distinct[part])})"
-            for page in self._table.id_pages(condition):
-                ids = [id_ for id_ in page if id_ not in found]
-                size = LONGEST_ID_BYTES + 10 * keys.shape[1]
-                rows = self._collection.table().fetch(ids, [BUCKETS], size)
-                found.update((row[ID], list(row[BUCKETS])) for row in rows)
+        found, row_bytes = self._buckets, LONGEST_ID_BYTES + 10 * keys.shape[1]
+        for page in self._ids_that_may_have(distinct):
+            ids = [id_ for id_ in page if id_ not in found]
+            rows = self._collection.table().fetch(ids, [BUCKETS], row_bytes)
+            found.update((row[ID], list(row[BUCKETS])) for row in rows)
         stored = np.array(list(found.values()), np.int64).reshape(len(found), keys.shape[1])
         places = np.searchsorted(distinct, stored).clip(max=len(distinct) - 1)
         asked = _incidence(columns.reshape(keys.shape), np.ones(keys.shape, bool), len(distinct))
         held = _incidence(places, distinct[places] == stored, len(distinct))
         owners, members = (asked @ held.T).nonzero()
         return owners.astype(int), self.slots(list(found))[members]
+
+    def _ids_that_may_have(self, keys: Array) -> Iterator[list[Id]]:
+        if self._collection.connection.is_lite and len(keys) > _MOST_LITE_KEYS:
+            yield from self._every_id_page
+            return
+        for part in spans(len(keys), 2048):
+            yield from self._table.id_pages(f"array_contains_any({BUCKETS}, {literal(keys[part])})")
+
+    @cached_property
+    def _every_id_page(self) -> list[list[Id]]:
+        return list(self._collection.id_pages(self._table))
 
     def _load(self, slots: Array) -> tuple[Array, Array]:
         """The slots whose rows still exist, and their canonical points."""

@@ -16,7 +16,7 @@ from pymilvus import MilvusException
 from pymilvus.client.connection_manager import ConnectionManager
 
 from manifold_milvus.errors import InvalidInputError, StoreError
-from manifold_milvus.kernels.threads import map_ahead
+from manifold_milvus.kernels.threads import map_ahead, map_in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +30,7 @@ LARGEST_REPLY_BYTES = 60 * 2**20
 
 _LONGEST_DIAL_SECONDS = 15
 _TIMEOUTS_TO_LOAD = 10
+_STRONG_READS_AT_ONCE = 10
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _locks: defaultdict[tuple[str, str], threading.RLock] = defaultdict(threading.RLock)
@@ -86,6 +87,11 @@ class Connection:
     def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         """Replies in order, with the next request under way. Lite shares our GIL, so not there."""
         return map(request, tasks) if self.is_lite else map_ahead(request, tasks)
+
+    def together(self, request: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
+        """Replies in order. Strong reads that go at once share their wait for a server's clock."""
+        shares_a_wait = self.consistency == "Strong" and not self.is_lite
+        return map_in_threads(request, tasks, _STRONG_READS_AT_ONCE if shares_a_wait else 1)
 
     def load(self, name: str) -> None:
         """Load a collection, which can take far longer than one request may."""

@@ -78,10 +78,11 @@ class Table:
 
     def fetch(self, ids: Sequence[Id], fields: Sequence[str], row_bytes: int) -> list[Row]:
         """The rows that exist, in the order of ``ids``."""
-        found: dict[Id, Row] = {}
-        for part in spans(len(ids), rows_per_reply(row_bytes)):
-            rows = self.query(one_of(self.key, ids[part]), fields)
-            found.update((row[self.key], row) for row in rows)
+        replies = self.connection.together(
+            lambda part: self.query(one_of(self.key, ids[part]), fields),
+            spans(len(ids), rows_per_reply(row_bytes)),
+        )
+        found = {row[self.key]: row for rows in replies for row in rows}
         return [found[id_] for id_ in ids if id_ in found]
 
     def search(

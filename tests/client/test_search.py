@@ -175,7 +175,9 @@ def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
 @pytest.mark.parametrize(
     "params", [{"K": 6, "L": 3}, {"K": 3, "L": 2, "family": "pstable", "width": 2.0}], ids=str
 )
-def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params):
+@pytest.mark.parametrize("most_keys", [0, 10**6], ids=["many keys", "few keys"])
+def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params, most_keys, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.store.candidates._MOST_LITE_KEYS", most_keys)
     fill(client, name, index_type="LSH", index_params=params)
     spec = client.catalog.open(name).spec
     digits = [
