@@ -154,6 +154,13 @@ def test_the_cumulative_mean_of_vectors_is_their_mean(rng):
         cumulative_mean(Euclidean(n=3), points)
 
 
+@pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
+@pytest.mark.parametrize("copies", [1, 7])
+def test_a_sample_of_one_point_does_not_take_its_scale_from_rounding(manifold, copies):
+    sample = np.repeat(random_points(manifold, 1), copies, axis=0)
+    assert fit_adapter(manifold, sample)[0].unit == 1
+
+
 def test_a_fitted_adapter_is_immutable_and_picklable():
     points = random_points(SPD(n=3), 10)
     adapter, _ = fit_adapter(SPD(n=3), points)
