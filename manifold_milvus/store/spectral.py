@@ -27,6 +27,7 @@ _ENTRY = np.dtype([("node", "<i4"), ("weight", "<f4")])
 # The largest entries that a row keeps of each sparse vector.
 _MOST_ENTRIES = {"anchors": 256, "hops": 2048, "links": 2048}
 _ROW_BYTES = 11 * sum(_MOST_ENTRIES.values()) + 3 * LONGEST_ID_BYTES
+_FEW_ROWS = 2048
 _SCALARS = {"state": DataType.INT64, "reach": DataType.DOUBLE, "digest": DataType.INT64}
 
 
@@ -171,7 +172,7 @@ class EmbeddingTable:
 
     def ids_where(self, field: str, values: Sequence[Id]) -> list[Id]:
         conditions = (one_of(field, values[part]) for part in spans(len(values), 8192))
-        return [id_ for where in conditions for page in self.table.id_pages(where) for id_ in page]
+        return [id_ for condition in conditions for id_ in self._all_ids(condition)]
 
     def pages(self, id_pages: Iterator[list[Id]], *, whole: bool = False) -> Iterator[Entries]:
         for ids in id_pages:
@@ -182,16 +183,7 @@ class EmbeddingTable:
         return self.table.count("" if state is None else f"state == {state.value}")
 
     def has_any(self, state: State) -> bool:
-        condition = f"state == {state.value}"
-        if not self._connection.is_lite:
-            return bool(self.table.query(condition, [ID], limit=1))
-        # On Lite a filtered search is several times faster than a query.
-        params = {
-            "metric_type": "IP",
-            "params": {"nprobe": self._build.index.params.get("nlist", 1)},
-        }
-        probe = np.zeros((1, self._dim), np.float32)
-        return bool(next(replace(self.table, filter=condition).search("vector", probe, 1, params)))
+        return bool(self._some_ids(f"state == {state.value}", 1))
 
     def top(self, vectors: Array, count: int) -> tuple[Scores, sparse.csr_array]:
         params = {"metric_type": "IP", "params": self._build.index.search_params(count, None)}
@@ -211,6 +203,20 @@ class EmbeddingTable:
     def at_nodes(self, nodes: Array) -> tuple[Array, Embeddings]:
         entries = self.get(self.ids_where("node", nodes.tolist()), whole=False)
         return entries.ids, entries.embeddings
+
+    def _all_ids(self, condition: str) -> list[Id]:
+        if len(ids := self._some_ids(condition, _FEW_ROWS)) < _FEW_ROWS:
+            return sorted(ids)
+        return [id_ for page in self.table.id_pages(condition) for id_ in page]
+
+    def _some_ids(self, condition: str, limit: int) -> list[Id]:
+        index = self._build.index
+        if not (self._connection.is_lite and index.type in ("FLAT", "IVF_FLAT")):
+            return [row[ID] for row in self.table.query(condition, [ID], limit=limit)]
+        # On Lite a filtered search of every list is several times faster than a query.
+        params = {"metric_type": "IP", "params": {"nprobe": index.params.get("nlist", 1)}}
+        probe, table = np.zeros((1, self._dim), np.float32), replace(self.table, filter=condition)
+        return list(next(table.search("vector", probe, limit, params)).ids)
 
     def _padded(self, vectors: Array) -> Array:
         return np.pad(vectors.astype(np.float32), ((0, 0), (0, self._dim - vectors.shape[1])))
