@@ -26,7 +26,7 @@ def list_(
     if as_json:
         print_json(names)
     else:
-        show_table([{"collection": name} for name in names])
+        show_table([{"collection": name} for name in names], empty="no manifold collections")
 
 
 @app.command()

@@ -39,14 +39,16 @@ def show(report: Mapping[str, Any], as_json: bool) -> None:
         show_table(rows, title=name)
 
 
-def show_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
+def show_table(
+    rows: Sequence[Mapping[str, Any]], title: str | None = None, empty: str = "no hits"
+) -> None:
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in names:
         table.add_column(_cell(name), overflow="fold")
     for row in rows:
         table.add_row(*(_cell(row.get(name)) for name in names))
-    _console().print(table if rows else "none")
+    _console().print(table if rows else empty)
 
 
 def printable(text: str) -> str:

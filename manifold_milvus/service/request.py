@@ -41,7 +41,11 @@ class SearchRequest:
         ids = as_ids(self.ids, collection.spec.id_type)
         records = collection.records(ids.tolist(), Projection(point=True))
         if missing := set(ids.tolist()) - {record["id"] for record in records}:
-            raise InvalidInputError(f"the id {min(missing)!r} is not in {collection.name!r}")
+            stored = next(collection.id_pages(), [])[:3]
+            hint = f"whose ids begin with {stored}" if stored else "which is empty"
+            raise InvalidInputError(
+                f"the id {min(missing)!r} is not in {collection.name!r}, {hint}"
+            )
         return collection.manifold.prepare([record[POINT] for record in records]), ids
 
     def tables(self, collection: Collection, count: int) -> Iterator[tuple[Table, Array]]:

@@ -196,7 +196,10 @@ def find(connection: Connection, name: str) -> str | None:
 def locate(connection: Connection, name: str) -> str:
     if place := find(connection, name):
         return place
-    raise CollectionNotFoundError(f"there is no collection {name!r}; call create_collection first")
+    raise CollectionNotFoundError(
+        f"there is no collection {name!r}; check the URI, or make it with create_collection or "
+        "`manifold-milvus import`"
+    )
 
 
 def require_free(connection: Connection, name: str) -> None:

@@ -70,6 +70,8 @@ def test_search_and_its_options(client, name):
     among_stored = oracles.spd(POINTS[[7, 2, 7]], POINTS)
     among_stored[[0, 1, 2], [7, 2, 7]] = np.inf
     assert_brute_force(client.search(name, ids=[7, 2, 7], limit=4), among_stored, 4)
+    with pytest.raises(InvalidInputError, match=r"id -5 is not in .* begin with \[0, 1, 2\]"):
+        client.search(name, ids=[7, -5])
 
 
 @pytest.mark.parametrize(

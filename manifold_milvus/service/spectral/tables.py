@@ -75,5 +75,6 @@ def require_build(collection: Collection) -> SpectralBuild:
     if build := SpectralBuild.in_service(collection.properties):
         return build
     raise CollectionError(
-        f"{collection.name!r} has no spectral embeddings; call build_spectral on it first"
+        f"{collection.name!r} has no spectral embeddings; first call build_spectral, or run "
+        f"`manifold-milvus build-spectral {collection.name}`"
     )
