@@ -61,30 +61,19 @@ def rank_by_index(
     total = len(queries.vectors)
     dots, anchors = index.top(queries.vectors, count)
     scores = dots._replace(values=dots.values + _hop_scores(queries, dots.owners, anchors))
-    scores = scores.take(admit(scores.ids)).best(limit)
+    scores = scores.take(admit(scores.ids))
+    frontier, needed = _nth_highest(dots, count, total), _nth_highest(scores, limit, total)
+    scores = scores.take(scores.values >= needed[scores.owners])
 
-    frontier, needed = np.full((2, total), -np.inf)
-    last = ranks_within(dots.owners) == count - 1
-    frontier[dots.owners[last]] = dots.values[last]
-    last = ranks_within(scores.owners) == limit - 1
-    needed[scores.owners[last]] = scores.values[last]
-    enough = np.isfinite(needed) | np.isinf(frontier)
-
-    hops = queries.hops.tocoo()
-    hopeful = enough[hops.row] & (hops.data + frontier[hops.row] > needed[hops.row])
-    owners, nodes = hops.row[hopeful].astype(np.int64), hops.col[hopeful]
-    single = np.flatnonzero(np.diff(anchors.indptr) == 1)
-    listed = (dots.owners[single] << 32) + anchors.indices[anchors.indptr[single]]
-    missing = ~np.isin((owners << 32) + nodes, listed)
-    if missing.any():
-        wanted = sparse.csr_array(
-            (np.ones(missing.sum()), (owners[missing], nodes[missing])), hops.shape
-        )
-        ids, rows = index.at_nodes(np.unique(nodes[missing]))
+    margins = np.full(total, np.inf)
+    np.subtract(needed, frontier, out=margins, where=np.isfinite(needed))
+    wanted = _unlisted_nodes(queries.hops, margins, dots.owners, anchors)
+    if wanted.nnz:
+        ids, rows = index.at_nodes(np.unique(wanted.indices))
         owners, members = (wanted @ rows.anchors.T).nonzero()
         extra = Scores(owners, ids[members], score_pairs(queries, owners, rows, members))
-        scores = scores.plus(extra.take(admit(extra.ids))).best(limit)
-    return scores, enough
+        scores = scores.plus(extra.take(admit(extra.ids)))
+    return scores.best(limit), np.isfinite(needed) | np.isinf(frontier)
 
 
 def rank_pages(pages: Iterable[tuple[Array, Array]], limit: int, empty: Scores) -> Scores:
@@ -127,6 +116,26 @@ def hold_places(ranked: Scores, places: dict[int, dict[int, object]], limit: int
         )
     joined = parts[0].plus(*parts[1:])
     return joined.take(np.argsort(joined.owners, kind="stable"))
+
+
+def _nth_highest(scores: Scores, n: int, total: int) -> Array:
+    """Of each query's run of scores, or −∞ where there are fewer."""
+    ranks = ranks_within(scores.owners)
+    grid = np.full((total, max(n, ranks.max(initial=0) + 1)), -np.inf)
+    grid[scores.owners, ranks] = scores.values
+    return np.partition(grid, -n)[:, -n]
+
+
+def _unlisted_nodes(
+    hops: sparse.csr_array, margins: Array, owners: Array, anchors: sparse.csr_array
+) -> sparse.csr_array:
+    """Each query's nodes whose hops exceed its margin, but for those in its shortlist."""
+    large = np.flatnonzero(hops.data > np.repeat(margins, np.diff(hops.indptr)))
+    asking, nodes = np.searchsorted(hops.indptr, large, "right") - 1, hops.indices[large]
+    hopeful = sparse.csr_array((np.ones(len(large), bool), (asking, nodes)), hops.shape)
+    single = np.flatnonzero(np.diff(anchors.indptr) == 1)
+    places = owners[single], anchors.indices[anchors.indptr[single]]
+    return hopeful > sparse.csr_array((np.ones(len(single), bool), places), hops.shape)
 
 
 def _hop_scores(queries: Embeddings, owners: Array, anchors: sparse.csr_array) -> Array:
