@@ -172,7 +172,7 @@ class EmbeddingTable:
 
     def ids_where(self, field: str, values: Sequence[Id]) -> list[Id]:
         conditions = (one_of(field, values[part]) for part in spans(len(values), 8192))
-        return [id_ for condition in conditions for id_ in self._all_ids(condition)]
+        return [id_ for condition in conditions for id_ in self._matching(condition)]
 
     def pages(self, id_pages: Iterator[list[Id]], *, whole: bool = False) -> Iterator[Entries]:
         for ids in id_pages:
@@ -183,7 +183,10 @@ class EmbeddingTable:
         return self.table.count("" if state is None else f"state == {state.value}")
 
     def has_any(self, state: State) -> bool:
-        return bool(self._some_ids(f"state == {state.value}", 1))
+        condition = f"state == {state.value}"
+        if self._search_beats_query:
+            return bool(self._probe(condition, 1))
+        return bool(self.table.query(condition, [ID], limit=1))
 
     def top(self, vectors: Array, count: int) -> tuple[Scores, sparse.csr_array]:
         params = {"metric_type": "IP", "params": self._build.index.search_params(count, None)}
@@ -204,19 +207,22 @@ class EmbeddingTable:
         entries = self.get(self.ids_where("node", nodes.tolist()), whole=False)
         return entries.ids, entries.embeddings
 
-    def _all_ids(self, condition: str) -> list[Id]:
-        if len(ids := self._some_ids(condition, _FEW_ROWS)) < _FEW_ROWS:
+    def _matching(self, condition: str) -> list[Id]:
+        if self._search_beats_query and len(ids := self._probe(condition, _FEW_ROWS)) < _FEW_ROWS:
             return sorted(ids)
         return [id_ for page in self.table.id_pages(condition) for id_ in page]
 
-    def _some_ids(self, condition: str, limit: int) -> list[Id]:
-        index = self._build.index
-        if not (self._connection.is_lite and index.type in ("FLAT", "IVF_FLAT")):
-            return [row[ID] for row in self.table.query(condition, [ID], limit=limit)]
-        # On Lite a filtered search of every list is several times faster than a query.
-        params = {"metric_type": "IP", "params": {"nprobe": index.params.get("nlist", 1)}}
-        probe, table = np.zeros((1, self._dim), np.float32), replace(self.table, filter=condition)
-        return list(next(table.search("vector", probe, limit, params)).ids)
+    @property
+    def _search_beats_query(self) -> bool:
+        """On Lite a filtered search is several times faster, and these indexes miss no row."""
+        return self._connection.is_lite and self._build.index.type in ("FLAT", "IVF_FLAT")
+
+    def _probe(self, condition: str, limit: int) -> list[Id]:
+        """Up to ``limit`` matching ids, from a search of every list."""
+        lists = self._build.index.params.get("nlist", 1)
+        params = {"metric_type": "IP", "params": {"nprobe": lists}}
+        vector, table = np.zeros((1, self._dim), np.float32), replace(self.table, filter=condition)
+        return list(next(table.search("vector", vector, limit, params)).ids)
 
     def _padded(self, vectors: Array) -> Array:
         return np.pad(vectors.astype(np.float32), ((0, 0), (0, self._dim - vectors.shape[1])))
