@@ -1,6 +1,8 @@
 """Array types and helpers that every layer shares."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ Id = int | str
 
 # Temporaries of this many numbers (16 MB) keep memory flat whatever the size of the batch.
 BLOCK_NUMBERS = 2**21
+_SMALLEST_SAFE_NORM = 1e-140
 
 
 def spans(count: int, step: int) -> Iterator[slice]:
@@ -30,12 +33,44 @@ def blocks(count: int, numbers_per_row: int) -> Iterator[slice]:
 
 def norms(values: Array, axis: int | tuple[int, int] = -1) -> Array:
     """Euclidean norms along one axis, or Frobenius norms along two."""
-    return np.asarray(np.linalg.norm(values, axis=axis))
+    lengths = np.asarray(np.linalg.norm(values, axis=axis))
+    if lengths.size and lengths.min() < _SMALLEST_SAFE_NORM:
+        tiny = lengths < _SMALLEST_SAFE_NORM
+        axes = (axis,) if isinstance(axis, int) else axis
+        rows = np.moveaxis(values, axes, range(-len(axes), 0))[tiny]
+        if rows.dtype.itemsize >= 8 and rows.any():  # their squares may have underflowed
+            lengths[tiny] = (
+                np.linalg.norm(rows.reshape(len(rows), -1) * 2.0**600, axis=1) / 2.0**600
+            )
+    return lengths
+
+
+def positions(known: Array, wanted: Array) -> Array:
+    """Where each wanted id first stands among the known ones, or −1."""
+    if known.dtype == object or len(known) < 32:
+        places = dict(zip(known[::-1].tolist(), range(len(known) - 1, -1, -1), strict=True))
+        return np.fromiter(map(places.get, wanted.tolist(), repeat(-1)), int, len(wanted))
+    order = np.argsort(known, kind="stable")
+    rows = order[np.searchsorted(known[order], wanted).clip(max=len(known) - 1)]
+    return np.where(known[rows] == wanted, rows, -1)
 
 
 def draw(count: int, at_most: int, seed: int = 0) -> Array:
     """A repeatable random choice of row numbers, in order."""
     return np.sort(np.random.default_rng(seed).choice(count, min(count, at_most), replace=False))
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """pydantic's complaint about an argument, as an error of ours."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        subject = f"{first['loc'][0]}={first['input']!r:.60}: " if first["loc"] else ""
+        if first["type"] == "missing":
+            subject = f"{first['loc'][0]}: "
+        raise InvalidInputError(subject + first["msg"].removeprefix("Value error, ")) from None
 
 
 class FrozenModel(BaseModel):
@@ -48,12 +83,8 @@ class FrozenModel(BaseModel):
     @classmethod
     def checked(cls, **fields: Any) -> Self:
         """Build from users' arguments, with a one-line error for a bad one."""
-        try:
+        with one_line_errors():
             return cls(**fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            subject = f"{first['loc'][0]}={first['input']!r:.60}: " if first["loc"] else ""
-            raise InvalidInputError(f"{subject}{first['msg']}") from None
 
 
 class PackedArray(FrozenModel):

@@ -44,7 +44,7 @@ class CollectionExistsError(CollectionError):
 
 
 class CollectionBusyError(CollectionError):
-    """A reindex holds the collection, so writes are refused."""
+    """A reindex or a creation held the collection for longer than the call could wait."""
 
 
 class SpecError(CollectionError):
@@ -57,6 +57,40 @@ class DamagedSpecError(SpecError):
 
 class StoreError(ManifoldMilvusError):
     """Milvus refused a request or could not be reached."""
+
+
+class UnreachableError(StoreError):
+    """Milvus gave no answer in time, so asking again at once is pointless."""
+
+
+class RefusedError(StoreError):
+    """Milvus answered a request with an error."""
+
+    def __init__(self, verb: str, reason: str, code: int) -> None:
+        super().__init__(verb, reason, code)
+        self.reason, self.code = reason, code
+
+    def __str__(self) -> str:
+        return f"Milvus refused {self.args[0]}: {self.reason}"
+
+
+class AccessDeniedError(StoreError):
+    """The user's roles lack ``privilege``."""
+
+    def __init__(self, privilege: str) -> None:
+        super().__init__(privilege)
+        self.privilege = privilege
+
+    def __str__(self) -> str:
+        return f"Milvus denied the privilege {self.privilege}; grant it to a role of this user"
+
+
+class DamagedDataError(StoreError):
+    """A file that holds rows is missing or unreadable. The message names it."""
+
+
+class StaleError(StoreError):
+    """The collection changed under a call. The library repeats the call before it raises this."""
 
 
 class PartialWriteError(StoreError):

@@ -33,6 +33,7 @@ def check_manifold(manifold: Manifold, points: ArrayLike | None = None, *, seed:
     Without ``points``, tight, medium and wide clouds around the origin are used. A pass is
     evidence and no proof: ``certified`` is only as sound as the manifold's ``search_radius``.
     """
+    manifold.require_usable()
     spec = json.loads(json.dumps(manifold.to_spec()))
     _require(Manifold.from_spec(spec) == manifold, "its fields must survive a trip through JSON")
     if points is None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pydantic import PositiveFloat, field_serializer, field_validator
 
 from manifold_milvus.arrays import Array, FrozenModel, PackedArray, blocks, norms
-from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds import Manifold, refuse
 
 # Index vectors are pulled into this ball so that float32 never overflows. Projecting onto a ball
 # brings no two vectors further apart, so every bound survives.
@@ -71,6 +71,11 @@ class Adapter(FrozenModel):
         vectors = np.empty((len(points), self.dim))
         for block in blocks(len(points), max(points[:1].size, self.dim)):
             vectors[block] = self._encode_block(points[block])
+        if not np.isfinite(vectors.sum()):
+            refuse(
+                ~np.isfinite(vectors).all(axis=1),
+                f"has no finite {self.name} vector; mend the manifold's map, or drop that row",
+            )
         return vectors
 
     def to_index(self, vectors: Array) -> Array:
@@ -93,4 +98,5 @@ class Adapter(FrozenModel):
             radius = self.search_radius(distance * (1 + 1e-9) + rounding, query_norm + rounding)
             radius, norm = (radius + rounding) / self.unit, query_norm / self.unit
             slack = 1.01 * (self.dim + 16) * _FLOAT32_ROUNDING * (2 * norm + radius) ** 2
-            return np.asarray(radius**2 + slack + _UNDERFLOW)
+            cutoff = radius**2 + slack + _UNDERFLOW
+        return np.where(cutoff >= 0, cutoff, np.inf)  # a radius of NaN bounds nothing

@@ -1,12 +1,12 @@
 """What a manifold is: a geometry, the rules for its input, and its own stored description."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manifold_milvus.arrays import Array, FrozenModel, blocks
+from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
 from manifold_milvus.errors import InvalidInputError, InvalidPointError, SpecError
 from manifold_milvus.manifolds.geometry import Geometry
 from manifold_milvus.manifolds.validation import as_stack, check_finite, input_rounding
@@ -21,6 +21,18 @@ class Manifold(FrozenModel, Geometry):
     kind: ClassVar[str]
     dtype: ClassVar[type] = np.float64
 
+    if not TYPE_CHECKING:  # checkers keep the signature that the fields give
+
+        def __init__(self, /, **fields: Any) -> None:
+            with one_line_errors():
+                super().__init__(**fields)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            with one_line_errors():
+                super().__setattr__(name, value)
+
+        __init__.__pydantic_base_init__ = True
+
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
@@ -28,7 +40,9 @@ class Manifold(FrozenModel, Geometry):
             holder = _KINDS.get(cls.kind, cls)
             # The same name may come again: a notebook cell that is run twice.
             if holder.__name__ != cls.__name__:
-                raise TypeError(f"the kind {cls.kind!r} belongs to {holder.__name__}; pick another")
+                raise InvalidInputError(
+                    f"the kind {cls.kind!r} is {holder.__name__}'s; pick another"
+                )
             _KINDS[cls.kind] = cls
 
     @property
@@ -57,10 +71,19 @@ class Manifold(FrozenModel, Geometry):
 
     def pack(self, points: Array) -> Array:
         """One row of float64 for each valid point: what is stored."""
-        return points.reshape(len(points), np.prod(self.point_shape))
+        return (
+            np.ascontiguousarray(points).reshape(len(points), np.prod(self.point_shape)).view(float)
+        )
 
     def unpack(self, rows: Array) -> Array:
-        return rows.reshape(len(rows), *self.point_shape)
+        return rows.view(self.dtype).reshape(len(rows), *self.point_shape)
+
+    def require_usable(self) -> None:
+        """Raise if search would not compute what this class says."""
+        if self.dtype not in (np.float64, np.complex128, float, complex):
+            raise InvalidInputError(
+                f"{type(self).__name__}.dtype must be float64 or complex128, not {self.dtype}"
+            )
 
     def fit(self, sample: ArrayLike) -> Self:
         """This manifold, adapted to what a sample shows about the data."""
@@ -113,7 +136,7 @@ class Manifold(FrozenModel, Geometry):
     @staticmethod
     def from_spec(spec: dict[str, Any]) -> "Manifold":
         fields = dict(spec)
-        return manifold_class(fields.pop("kind")).model_validate(fields)
+        return manifold_class(fields.pop("kind"))(**fields)
 
 
 def manifold_class(kind: str) -> type[Manifold]:

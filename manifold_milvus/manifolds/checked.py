@@ -60,6 +60,15 @@ class CheckedManifold(Manifold):
     def search_radius(self, distance: ArrayLike, query_norm: ArrayLike) -> Array:
         return self.geometry.search_radius(np.asarray(distance), np.asarray(query_norm))
 
+    def require_usable(self) -> None:
+        super().require_usable()
+        for name in ("distance", "log", "exp", "origin", "search_radius"):
+            if getattr(type(self), name) is not getattr(CheckedManifold, name):
+                raise InvalidInputError(
+                    f"{type(self).__name__} overrides {name}, which search on a built-in manifold "
+                    "would not call; subclass Manifold instead"
+                )
+
     def _flatten(self, points: ArrayLike) -> tuple[Array, tuple[int, ...]]:
         """Canonical points as one stack, and the leading axes that they came in."""
         array, rank = as_numbers(points, self.point_shape), len(self.point_shape)

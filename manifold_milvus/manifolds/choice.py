@@ -27,6 +27,15 @@ class ManifoldChoice:
     def sized(self, shape: tuple[int, ...]) -> Manifold:
         return manifold_class(self.kind).checked(**self.with_shape(shape).fields)
 
+    def over(self, current: Manifold) -> "ManifoldChoice":
+        """With the fields that are not named as ``current`` has them, if it is of this kind."""
+        if self.kind != current.kind:
+            return self
+        kept = as_choice(current).fields
+        if any(kept.get(name) != value for name, value in self.fields.items()):
+            kept.pop("shared_range", None)  # it was fitted under the former options
+        return ManifoldChoice(self.kind, kept | self.fields)
+
     def describes(self, manifold: Manifold) -> bool:
         given = self.fields.items()
         return manifold.kind == self.kind and all(getattr(manifold, k, None) == v for k, v in given)

@@ -45,7 +45,7 @@ class Geometry(ABC):
 
     def embed(self, x: Array) -> Array:
         """Vectors for a stack of points that need no pole. By default, the points themselves."""
-        return x.reshape(len(x), -1)
+        return np.ascontiguousarray(x).reshape(len(x), -1).view(float)
 
     def embedding_radius(self, distance: Array) -> Array:
         """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q."""

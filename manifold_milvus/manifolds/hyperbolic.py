@@ -11,11 +11,30 @@ from manifold_milvus.manifolds.geometry import Geometry
 from manifold_milvus.manifolds.sphere import with_lengths
 from manifold_milvus.manifolds.validation import refuse
 
+# Below this depth, plain arithmetic keeps fewer than twelve digits of it.
+_SHALLOW = 1e-3
+_SPLITTER = 2.0**27 + 1
+
 
 def _depth(x: Array) -> Array:
-    """1 − ‖x‖²."""
-    radius = norms(x)
-    return np.asarray((1 - radius) * (1 + radius))
+    """1 − ‖x‖², to full precision however close x is to the edge."""
+    depths = np.asarray(1 - np.einsum("...i,...i", x, x))
+    if (shallow := np.abs(depths) < _SHALLOW).any():
+        depths[shallow] = _exact_depth(x[shallow])
+    return depths
+
+
+def _exact_depth(x: Array) -> Array:
+    """Squares split into exact parts (Dekker), summed with their errors kept (Knuth)."""
+    scaled = _SPLITTER * x
+    high = scaled - (scaled - x)
+    low = x - high
+    total, error = np.ones(len(x)), -np.sum(low * low, axis=1)
+    for term in -np.hstack([high * high, 2 * high * low]).T:
+        partial = total + term
+        taken = partial - total
+        total, error = partial, error + ((total - (partial - taken)) + (term - taken))
+    return np.asarray(total + error)
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,7 @@ class Hyperbolic(CheckedManifold):
     def check(self, points: Array, rounding: float) -> None:
         radii = norms(points)
         refuse(
-            radii >= 1,
+            (radii >= 1) | (_depth(points) <= 0),
             lambda row: (
                 f"has norm {radii[row]:.17g}, outside the open unit ball; "
                 "convert hyperboloid coordinates with x[1:] / (1 + x[0])"

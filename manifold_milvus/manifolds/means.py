@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.elastic import Elastic
 from manifold_milvus.manifolds.geometry import Geometry
 
 
@@ -19,6 +20,7 @@ def karcher_mean(
     Descent stops when the mean tangent is below ``tolerance`` times the points' spread. Widely
     spread points in positive curvature have several local means, and this is one of them.
     """
+    _require_mean(manifold)
     mean = descend_to_mean(manifold.geometry, manifold.prepare(points), tolerance, max_steps)
     return np.asarray(manifold.from_canonical(mean[None])[0])
 
@@ -28,6 +30,7 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[ArrayLike]) -> Array:
 
     ``stream`` yields points or stacks of them. The i-th point pulls the mean 1/i of the way.
     """
+    _require_mean(manifold)
     geometry, mean, count = manifold.geometry, None, 0
     for batch in stream:
         try:
@@ -43,6 +46,15 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[ArrayLike]) -> Array:
     if mean is None:
         raise InvalidInputError("a mean needs at least one point")
     return np.asarray(manifold.from_canonical(mean)[0])
+
+
+def _require_mean(manifold: Manifold) -> None:
+    manifold.require_usable()
+    if isinstance(manifold, Elastic):
+        raise InvalidInputError(
+            "Elastic has no mean, as its log map neither aligns nor closes curves; take the member "
+            "with the least sum of squared distances"
+        )
 
 
 def descend_to_mean(geometry: Geometry, points: Array, tolerance: float, max_steps: int) -> Array:
