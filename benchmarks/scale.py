@@ -33,10 +33,10 @@ def ingest(options):
             ) as name:
                 return timed(client.insert, name, points, range(len(points)))[0]
 
-        def glue(codec, client=client):
+        def glue(codec, client=client, engine=engine):
             peer = Glue(client.milvus, points[:200], codec)
             seconds = timed(peer.insert, points)[0]
-            if client.catalog.connection.is_lite:  # where our insert waits for the index too
+            if engine == "Lite":  # where our insert waits for the index too
                 seconds += timed(harness.settle, client.milvus, peer.name)[0]
             peer.drop()
             return seconds

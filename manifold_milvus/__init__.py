@@ -7,11 +7,13 @@ from manifold_milvus.adapters.report import embedding_report
 from manifold_milvus.aio import AsyncManifoldClient
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
+    AccessDeniedError,
     CollectionBusyError,
     CollectionError,
     CollectionExistsError,
     CollectionNotFoundError,
     ConvergenceError,
+    DamagedDataError,
     DuplicateIdError,
     InvalidInputError,
     InvalidPointError,
@@ -42,12 +44,14 @@ __version__ = version("manifold-milvus")
 __all__ = [
     "HPD",
     "SPD",
+    "AccessDeniedError",
     "AsyncManifoldClient",
     "CollectionBusyError",
     "CollectionError",
     "CollectionExistsError",
     "CollectionNotFoundError",
     "ConvergenceError",
+    "DamagedDataError",
     "DuplicateIdError",
     "Elastic",
     "Euclidean",

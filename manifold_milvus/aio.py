@@ -1,35 +1,90 @@
 """The client for asyncio."""
 
 import asyncio
+import contextvars
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from threading import Lock
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.store.connection import MilvusClient
+from manifold_milvus.engine import MilvusClient
+from manifold_milvus.service.iterators import Page, Pages
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Lane = Literal["read", "write"]
+
+# Most of a call is a wait for Milvus, which concurrent calls share.
+_THREADS_A_LANE = 32
 
 
 def _awaitable(
-    verb: Callable[Concatenate[ManifoldClient, P], T],
+    verb: Callable[Concatenate[ManifoldClient, P], T], lane: Lane
 ) -> Callable[Concatenate["AsyncManifoldClient", P], Coroutine[Any, Any, T]]:
     @wraps(verb)
     async def call(self: "AsyncManifoldClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(lambda: verb(self._connected(), *args, **kwargs))
+        return await self._run(lane, lambda: verb(self._connected(), *args, **kwargs))
 
     return call
 
 
+def _iterable(
+    verb: Callable[Concatenate[ManifoldClient, P], Pages[Page]],
+) -> Callable[Concatenate["AsyncManifoldClient", P], "AsyncPages[Page]"]:
+    @wraps(verb)
+    def call(self: "AsyncManifoldClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncPages[Page]:
+        return AsyncPages(self, lambda: verb(self._connected(), *args, **kwargs))
+
+    return call
+
+
+class AsyncPages(Generic[Page]):
+    """Pages for ``async for``. Awaiting it first checks the arguments at once."""
+
+    def __init__(self, client: "AsyncManifoldClient", start: Callable[[], Pages[Page]]) -> None:
+        self._client, self._start = client, start
+        self._pages: Pages[Page] | None = None
+        # Kept across a cancelled wait, so that its page is not lost.
+        self._coming: asyncio.Future[Page] | None = None
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._client._run("read", self._started).__await__()
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Page:
+        if not (page := await self.next()):
+            raise StopAsyncIteration
+        return page
+
+    async def next(self) -> Page:
+        """The next page, which is empty once there are no more."""
+        coming = self._coming or self._client._run("read", lambda: self._started().next())
+        self._coming = coming
+        await asyncio.wait([coming])
+        self._coming = None
+        return coming.result()
+
+    async def close(self) -> None:
+        self._pages = Pages(list)  # type: ignore[arg-type]
+
+    def _started(self) -> Pages[Page]:
+        self._pages = self._pages or self._start()
+        return self._pages
+
+
 class AsyncManifoldClient:
-    """``ManifoldClient``'s verbs as coroutines.
+    """``ManifoldClient``'s verbs as coroutines, and its iterators for ``async for``.
 
     A search alternates requests with arithmetic, and either would stall the event loop, so each
-    call runs whole in the loop's thread pool. Cancelling stops the wait, not the call: a cancelled
-    write may still be stored. The connection is made by the first call.
+    call runs whole in a thread. Reads have threads of their own, and never queue behind writes.
+    Cancelling stops the wait, not the call: a cancelled write may still be stored. The connection
+    is made by the first call.
     """
 
     def __init__(
@@ -38,47 +93,62 @@ class AsyncManifoldClient:
         self._uri, self._options = uri, options
         self._client: ManifoldClient | None = None
         self._connecting = Lock()
+        self._lanes: dict[Lane, ThreadPoolExecutor] = {}
 
     async def __aenter__(self) -> Self:
-        await asyncio.to_thread(self._connected)
+        await self._run("read", self._connected)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._disconnect)
+        """Let the calls under way end, and disconnect."""
+        lanes, self._lanes = self._lanes, {}
+        await asyncio.to_thread(self._disconnect, list(lanes.values()))
+
+    def _run(self, lane: Lane, work: Callable[[], T]) -> asyncio.Future[T]:
+        if lane not in self._lanes:
+            self._lanes[lane] = ThreadPoolExecutor(_THREADS_A_LANE, f"manifold-milvus-{lane}")
+        context = contextvars.copy_context()
+        return asyncio.get_running_loop().run_in_executor(self._lanes[lane], context.run, work)
 
     def _connected(self) -> ManifoldClient:
         with self._connecting:
             self._client = self._client or ManifoldClient(self._uri, **self._options)
             return self._client
 
-    def _disconnect(self) -> None:
+    def _disconnect(self, lanes: list[ThreadPoolExecutor]) -> None:
+        for lane in lanes:
+            lane.shutdown()
         with self._connecting:
             if self._client:
                 self._client.close()
             self._client = None
 
-    create_collection = _awaitable(ManifoldClient.create_collection)
-    has_collection = _awaitable(ManifoldClient.has_collection)
-    list_collections = _awaitable(ManifoldClient.list_collections)
-    describe_collection = _awaitable(ManifoldClient.describe_collection)
-    get_manifold = _awaitable(ManifoldClient.get_manifold)
-    drop_collection = _awaitable(ManifoldClient.drop_collection)
-    rename_collection = _awaitable(ManifoldClient.rename_collection)
-    create_partition = _awaitable(ManifoldClient.create_partition)
-    list_partitions = _awaitable(ManifoldClient.list_partitions)
-    has_partition = _awaitable(ManifoldClient.has_partition)
-    drop_partition = _awaitable(ManifoldClient.drop_partition)
-    insert = _awaitable(ManifoldClient.insert)
-    upsert = _awaitable(ManifoldClient.upsert)
-    delete = _awaitable(ManifoldClient.delete)
-    flush = _awaitable(ManifoldClient.flush)
-    search = _awaitable(ManifoldClient.search)
-    build_spectral = _awaitable(ManifoldClient.build_spectral)
-    search_items = _awaitable(ManifoldClient.search_items)
-    get = _awaitable(ManifoldClient.get)
-    query = _awaitable(ManifoldClient.query)
-    count = _awaitable(ManifoldClient.count)
-    snapshot = _awaitable(ManifoldClient.snapshot)
+    create_collection = _awaitable(ManifoldClient.create_collection, "write")
+    drop_collection = _awaitable(ManifoldClient.drop_collection, "write")
+    rename_collection = _awaitable(ManifoldClient.rename_collection, "write")
+    create_partition = _awaitable(ManifoldClient.create_partition, "write")
+    drop_partition = _awaitable(ManifoldClient.drop_partition, "write")
+    insert = _awaitable(ManifoldClient.insert, "write")
+    upsert = _awaitable(ManifoldClient.upsert, "write")
+    update = _awaitable(ManifoldClient.update, "write")
+    delete = _awaitable(ManifoldClient.delete, "write")
+    flush = _awaitable(ManifoldClient.flush, "write")
+    build_spectral = _awaitable(ManifoldClient.build_spectral, "write")
+
+    has_collection = _awaitable(ManifoldClient.has_collection, "read")
+    list_collections = _awaitable(ManifoldClient.list_collections, "read")
+    describe_collection = _awaitable(ManifoldClient.describe_collection, "read")
+    get_manifold = _awaitable(ManifoldClient.get_manifold, "read")
+    list_partitions = _awaitable(ManifoldClient.list_partitions, "read")
+    has_partition = _awaitable(ManifoldClient.has_partition, "read")
+    search = _awaitable(ManifoldClient.search, "read")
+    search_items = _awaitable(ManifoldClient.search_items, "read")
+    get = _awaitable(ManifoldClient.get, "read")
+    query = _awaitable(ManifoldClient.query, "read")
+    count = _awaitable(ManifoldClient.count, "read")
+    snapshot = _awaitable(ManifoldClient.snapshot, "read")
+    search_iterator = _iterable(ManifoldClient.search_iterator)
+    query_iterator = _iterable(ManifoldClient.query_iterator)

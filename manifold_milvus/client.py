@@ -1,25 +1,35 @@
 """The client: a thin facade over ``service``."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from datetime import timedelta
+from functools import partial
 from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
+from manifold_milvus.arrays import Array
+from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, Scope, connect
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import reusable
 from manifold_milvus.records.metadata import Metadata
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.results import SearchResults
+from manifold_milvus.search.results import HitPage, SearchResults
 from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import Goal, whole_number
 from manifold_milvus.service import lifecycle, reads, writes
+from manifold_milvus.service.following import Follower
+from manifold_milvus.service.iterators import HitPager, Pages, RowPager, checked_limit
 from manifold_milvus.service.request import FilterParams, Filters, SearchRequest
 from manifold_milvus.service.spectral import build, regions
-from manifold_milvus.store import catalog
+from manifold_milvus.store import creation, swap
+from manifold_milvus.store.blueprint import Blueprint
+from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.connection import DEFAULT_TIMEOUT, Connection, MilvusClient
-from manifold_milvus.store.filters import fill
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
+from manifold_milvus.store.writer import Writer, writing
 
 
 class ManifoldClient:
@@ -27,7 +37,8 @@ class ManifoldClient:
 
     ``uri`` is a path that ends in ``.db`` (Milvus Lite), a server's address, or a ``MilvusClient``,
     which stays the caller's to close. ``options``, such as ``token``, go to ``MilvusClient``.
-    ``timeout`` is in seconds and bounds each request. Threads may share a client.
+    ``timeout`` is in seconds and bounds each request. Threads may share a client, and with it a
+    cache of decoded points that holds up to ``cache_bytes``.
     """
 
     def __init__(
@@ -35,18 +46,20 @@ class ManifoldClient:
         uri: str | os.PathLike[str] | MilvusClient = "http://localhost:19530",
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
         **options: Any,
     ) -> None:
-        self._connection = Connection(uri, timeout or DEFAULT_TIMEOUT, **options)
-        self.catalog = catalog.Catalog(self._connection)
+        points = PointCache(whole_number("cache_bytes", cache_bytes, least=0))
+        self._engine = connect(uri, timeout, **options)
+        self.catalog = Catalog(self._engine, points)
 
     @property
     def milvus(self) -> MilvusClient:
         """The wrapped client, for aliases and the like. Writing through it skips the encoding."""
-        return self._connection.milvus
+        return self._engine.milvus
 
     def close(self) -> None:
-        self._connection.close()
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -64,35 +77,45 @@ class ManifoldClient:
         index_type: str = "FLAT",
         index_params: Mapping[str, Any] | None = None,
         vector: str = "auto",
+        fields: Mapping[str, Any] | Sequence[Any] | None = None,
+        partition_key: str | None = None,
+        ttl: float | timedelta | None = None,
+        num_shards: int | None = None,
+        replica_number: int | None = None,
+        mmap: bool = False,
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """Create an empty collection and return its description.
 
         The pole and the kind of ``vector`` are fitted on ``sample``, which is not inserted. A poor
-        sample, or none, costs time and never exactness. "FLAT" proves its answers; "HNSW",
-        "IVF_FLAT", "AUTOINDEX" and "LSH" trade the proof for speed.
+        sample, or none, costs time and never exactness. "FLAT" proves its answers; "LSH"
+        and the engine's other index types, such as "HNSW", trade the proof for speed.
+
+        ``fields`` declares typed, indexed metadata, as in ``{"tenant": str, "seen": datetime}``,
+        and one of them may be the ``partition_key``. A row expires ``ttl`` seconds after its last
+        write. What the engine cannot do is refused by name.
         """
-        connection = self._connection.using(timeout)
-        catalog.require_free(connection, collection_name)
+        engine = self._engine.using(timeout)
+        creation.require_free(engine, collection_name)
+        blueprint = Blueprint.declared(fields, partition_key, ttl, num_shards, replica_number, mmap)
         spec = lifecycle.plan(
-            connection,
+            engine.capabilities,
             manifold,
             sample,
             vector=vector,
             id_type=id_type,
-            index_type=index_type,
-            index_params=index_params,
+            index=Index.of(index_type, index_params),
         )
-        self.catalog.create(connection, collection_name, spec)
+        creation.create(engine, collection_name, spec, blueprint)
         return self.describe_collection(collection_name, timeout=timeout)
 
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
         """Whether the name is taken, by a collection of ours or any other."""
-        return catalog.find(self._connection.using(timeout), collection_name) is not None
+        return swap.find(self._engine.using(timeout), collection_name) is not None
 
     def list_collections(self, timeout: float | None = None) -> list[str]:
         """The collections that this library made."""
-        return catalog.our_collections(self._connection.using(timeout))
+        return creation.our_collections(self._engine.using(timeout))
 
     def describe_collection(
         self, collection_name: str, timeout: float | None = None
@@ -108,7 +131,7 @@ class ManifoldClient:
 
     def drop_collection(self, collection_name: str, timeout: float | None = None) -> None:
         """Drop a collection of ours, if it exists, with its spectral embeddings."""
-        lifecycle.drop(self._connection.using(timeout), collection_name)
+        creation.drop(self._engine.using(timeout), collection_name)
         self.catalog.forget(collection_name)
 
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
@@ -118,12 +141,12 @@ class ManifoldClient:
     def create_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        self.catalog.run(
-            collection_name, lambda c: lifecycle.create_partition(c, partition_name), timeout
+        self._write(
+            collection_name, lambda w: lifecycle.create_partition(w, partition_name), timeout
         )
 
     def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:
-        return self.catalog.run(collection_name, Collection.partitions, timeout)
+        return self.catalog.run(collection_name, lambda c: list(c.partitions), timeout)
 
     def has_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
@@ -133,9 +156,7 @@ class ManifoldClient:
     def drop_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        self.catalog.run(
-            collection_name, lambda c: lifecycle.drop_partition(c, partition_name), timeout
-        )
+        self._write(collection_name, lambda w: lifecycle.drop_partition(w, partition_name), timeout)
 
     def insert(
         self,
@@ -158,6 +179,7 @@ class ManifoldClient:
             collection_name,
             lambda c: writes.insert(c, data, ids, metadata, partition_name),
             timeout,
+            recent=True,
         )
 
     def upsert(
@@ -176,6 +198,24 @@ class ManifoldClient:
             collection_name,
             lambda c: writes.upsert(c, data, ids, metadata, partition_name),
             timeout,
+            recent=True,
+        )
+
+    def update(
+        self,
+        collection_name: str,
+        ids: Any,
+        metadata: Metadata,
+        *,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Change some metadata of stored rows, and return ``{"update_count", "ids"}``.
+
+        Their points, partitions and other keys stay. Nothing is written if any id is not stored.
+        """
+        ids, metadata = reusable(ids), reusable(metadata)
+        return self.catalog.run(
+            collection_name, lambda c: writes.update(c, ids, metadata), timeout, recent=True
         )
 
     def delete(
@@ -190,14 +230,16 @@ class ManifoldClient:
     ) -> dict[str, int]:
         """Delete by ids or by filter, and return ``{"delete_count"}`` for the rows that existed."""
         ids = reusable(ids)
-        expression = fill(filter, filter_params)
         return self.catalog.run(
-            collection_name, lambda c: writes.delete(c, ids, expression, partition_name), timeout
+            collection_name,
+            lambda c: writes.delete(c, ids, filter, filter_params, partition_name),
+            timeout,
+            recent=True,
         )
 
     def flush(self, collection_name: str, timeout: float | None = None) -> None:
         """Seal recent rows so that they are indexed. Rows are stored and found without this."""
-        self.catalog.run(collection_name, Collection.flush, timeout)
+        self.catalog.run(collection_name, lambda c: Writer(c).flush(), timeout)
 
     def search(
         self,
@@ -208,8 +250,10 @@ class ManifoldClient:
         output_fields: Sequence[str] | None = None,
         *,
         ids: Any = None,
+        offset: int = 0,
         radius: float | None = None,
         candidates: int | None = None,
+        group_by_field: str | None = None,
         rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
         filter_params: FilterParams = None,
         partition_names: Sequence[str] | None = None,
@@ -222,6 +266,8 @@ class ManifoldClient:
         Queries are the points in ``data``, or the stored rows with ``ids``, each left out of its
         own result. ``limit`` is 10, or no limit when ``radius`` is given. ``candidates`` fixes
         the shortlist. ``filter`` and ``filter_params`` may each be a list with one a query.
+        ``offset`` passes over the first hits. With ``group_by_field``, hits are the nearest row of
+        each of the nearest groups.
 
         After ``build_spectral``, ``rerank="spectral"`` ranks along the data's own graph and hits
         carry a ``score``. "fsr" is the paper's unmodified ranking, and "diffusion" the slow, exact
@@ -231,13 +277,14 @@ class ManifoldClient:
         request = SearchRequest(
             data,
             ids,
-            Goal.of(limit, radius, candidates),
+            Goal.of(limit, radius, candidates, offset, group_by_field),
             rerank,
             filter,
             filter_params,
             partition_names,
-            Projection.of(output_fields),
+            Projection.of(output_fields, group_by_field),
             search_params,
+            group_by_field,
         )
         return self.catalog.run(
             collection_name,
@@ -246,6 +293,43 @@ class ManifoldClient:
             consistency_level,
             recent=rerank == "geodesic",
         )
+
+    def search_iterator(
+        self,
+        collection_name: str,
+        data: ArrayLike,
+        batch_size: int = 1000,
+        filter: str = "",
+        limit: int | None = None,
+        output_fields: Sequence[str] | None = None,
+        *,
+        radius: float | None = None,
+        group_by_field: str | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        search_params: Mapping[str, Any] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Pages[HitPage]:
+        """Lists of one query's hits in geodesic order, up to ``limit`` in all.
+
+        Each list has ``certified``, which says that no nearer row was passed over.
+        """
+        search = partial(
+            self.search,
+            collection_name,
+            data,
+            filter,
+            output_fields=output_fields,
+            radius=radius,
+            group_by_field=group_by_field,
+            filter_params=filter_params,
+            partition_names=partition_names,
+            search_params=search_params,
+            consistency_level=consistency_level,
+            timeout=timeout,
+        )
+        return Pages(HitPager(search, whole_number("batch_size", batch_size), checked_limit(limit)))
 
     def build_spectral(
         self,
@@ -296,10 +380,10 @@ class ManifoldClient:
 
         A hit's id is the item's ``group_by`` value. An item passes a filter if any row of it does.
         """
-        expression, count = fill(filter, filter_params), whole_number("limit", limit)
+        scope, count = _scope(filter, filter_params, partition_names), whole_number("limit", limit)
         return self.catalog.run(
             collection_name,
-            lambda c: regions.search_items(c, c.table(expression, partition_names), data, count),
+            lambda c: regions.search_items(c, scope(c), data, count),
             timeout,
             consistency_level,
         )
@@ -318,7 +402,7 @@ class ManifoldClient:
         ids = reusable(ids)
         return self.catalog.run(
             collection_name,
-            lambda c: reads.query(c, c.table("", partition_names), ids, output_fields),
+            lambda c: reads.query(c, c.scope(partitions=partition_names), ids, output_fields),
             timeout,
             consistency_level,
         )
@@ -339,15 +423,49 @@ class ManifoldClient:
     ) -> list[dict[str, Any]]:
         """The rows that pass ``filter``, in ascending order of id, however many they are."""
         ids = reusable(ids)
-        expression = fill(filter, filter_params)
+        scope = _scope(filter, filter_params, partition_names)
         return self.catalog.run(
             collection_name,
-            lambda c: reads.query(
-                c, c.table(expression, partition_names), ids, output_fields, offset, limit
-            ),
+            lambda c: reads.query(c, scope(c), ids, output_fields, offset, limit),
             timeout,
             consistency_level,
         )
+
+    def query_iterator(
+        self,
+        collection_name: str,
+        batch_size: int = 1000,
+        limit: int | None = None,
+        filter: str = "",
+        output_fields: Sequence[str] | None = None,
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Pages[list[dict[str, Any]]]:
+        """Lists of the rows that pass ``filter`` now, in ascending order of id.
+
+        Each is read when its turn comes, and left out if it has gone or passes no longer.
+        """
+        scope, size = (
+            _scope(filter, filter_params, partition_names),
+            whole_number("batch_size", batch_size),
+        )
+        most, projection = checked_limit(limit), Projection.of(output_fields or ["*"])
+        ids = self.catalog.run(
+            collection_name, lambda c: c.ids(scope(c), most)[:most], timeout, consistency_level
+        )
+
+        def read(page: Array) -> list[dict[str, Any]]:
+            return self.catalog.run(
+                collection_name,
+                lambda c: reads.records(c, scope(c), page, projection),
+                timeout,
+                consistency_level,
+            )
+
+        return Pages(RowPager(ids, size, read))
 
     def count(
         self,
@@ -359,10 +477,10 @@ class ManifoldClient:
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> int:
-        expression = fill(filter, filter_params)
+        scope = _scope(filter, filter_params, partition_names)
         return self.catalog.run(
             collection_name,
-            lambda c: c.count(c.table(expression, partition_names)),
+            lambda c: c.count(scope(c)),
             timeout,
             consistency_level,
         )
@@ -377,11 +495,23 @@ class ManifoldClient:
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> Snapshot:
-        """A read-only copy of the matching rows in memory, with the same certified search."""
-        expression = fill(filter, filter_params)
-        return self.catalog.run(
-            collection_name,
-            lambda c: reads.snapshot(c, c.table(expression, partition_names)),
-            timeout,
-            consistency_level,
+        """A copy of the matching rows in memory, with the same certified search."""
+        run = partial(
+            self.catalog.run, collection_name, timeout=timeout, consistency_level=consistency_level
         )
+        return Snapshot(run(Follower(run, _scope(filter, filter_params, partition_names)).changes))
+
+    def _write(self, name: str, work: Callable[[Writer], None], timeout: float | None) -> None:
+        def alone(collection: Collection) -> None:
+            with writing(collection) as writer:
+                work(writer)
+
+        self.catalog.run(name, alone, timeout)
+
+
+def _scope(
+    filter: str, params: Mapping[str, Any] | None, partitions: Sequence[str] | None
+) -> Callable[[Collection], Scope]:
+    # A snapshot or an iterator reads these again later, when the caller may have reused them.
+    params, partitions = deepcopy(params), deepcopy(partitions)
+    return lambda collection: collection.scope(collection.parse(filter, params), partitions)

@@ -4,11 +4,16 @@
 # mypy: allow-subclassing-any
 
 import hashlib
+import os
+import secrets
+import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +21,13 @@ from scipy import sparse
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.errors import CollectionExistsError, InvalidInputError
+from manifold_milvus.engine import token_from_environment
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import as_choice
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.snapshot import Snapshot
-from manifold_milvus.store.connection import token_from_environment
 
 with needs_extra("sklearn"):
     from filelock import FileLock
@@ -45,9 +50,8 @@ __all__ = [
 class _Neighbors(BaseEstimator):
     """``manifold`` is a manifold, or a kind such as "spd" whose sizes ``fit`` takes from the data.
 
-    With a ``uri``, ``fit`` stores the points in a collection that is named after their content, so
-    folds and parallel jobs never collide and an equal fit stores nothing twice. It outlives the
-    estimator, as a pickled one needs it; ``drop`` removes it.
+    With a ``uri``, ``fit`` stores the points in a collection, which is dropped with the last
+    estimator that uses it. Once one is pickled the collection stays, until ``drop`` removes it.
     """
 
     def __init__(
@@ -92,8 +96,7 @@ class _Neighbors(BaseEstimator):
         """Remove the collection that ``fit`` made, which other estimators with equal data share."""
         check_is_fitted(self)
         if self.uri is not None:
-            with _connect(self.uri) as client:
-                client.drop_collection(self.collection_name_)
+            _drop(self.uri, self.collection_name_, os.getpid())
 
     def _validated(self, X: ArrayLike, *y: Any, reset: bool) -> Any:
         if len(as_choice(self.manifold).axes) == 1:
@@ -114,12 +117,8 @@ class _Neighbors(BaseEstimator):
             self.snapshot_ = Snapshot.of(self.manifold_, valid)
             return
         content = hashlib.sha256(repr(self.manifold_.to_spec()).encode() + valid.tobytes())
-        self.collection_name_ = name = f"sklearn_{content.hexdigest()[:24]}"
-        with _connect(self.uri) as client:
-            with suppress(CollectionExistsError):
-                client.create_collection(name, self.manifold_, sample=valid)
-            if client.count(name, consistency_level="Strong") != len(valid):
-                client.upsert(name, valid, ids=range(len(valid)))
+        self._stored = _StoredFit.of(str(self.uri), content.hexdigest()[:24], self.manifold_, valid)
+        self.collection_name_ = self._stored.name
 
     def _search(self, X: ArrayLike | None, **goal: Any) -> SearchResults:
         points = None if X is None else self._validated(X, reset=False)
@@ -206,9 +205,51 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _Neighbors):
         return np.asarray(self.classes_[winners])
 
 
+class _StoredFit:
+    """A collection that equal fits of one process share. Other processes make their own."""
+
+    _in_use: ClassVar[WeakValueDictionary[tuple[str, str, int], "_StoredFit"]] = (
+        WeakValueDictionary()
+    )
+    _lock = threading.RLock()
+
+    def __init__(self, uri: str, content: str) -> None:
+        self.name = f"sklearn_{content}_{secrets.token_hex(4)}"
+        self._drop = weakref.finalize(self, _drop, uri, self.name, os.getpid())
+
+    @classmethod
+    def of(cls, uri: str, content: str, manifold: Manifold, points: Array) -> "_StoredFit":
+        uri = str(Path(uri).expanduser().absolute()) if uri.endswith(".db") else uri
+        with cls._lock, _connect(uri) as client:
+            key = uri, content, os.getpid()
+            stored = cls._in_use.get(key)
+            if stored is None or not client.has_collection(stored.name):
+                stored = cls(uri, content)
+                client.create_collection(stored.name, manifold, sample=points)
+                client.insert(stored.name, points, ids=range(len(points)))
+                cls._in_use[key] = stored
+        return stored
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._drop.detach()  # the pickle may be opened at any later time
+        return str, (self.name,)
+
+
+def _drop(uri: str, name: str, owner: int) -> None:
+    is_gone = str(uri).endswith(".db") and not Path(uri).expanduser().exists()
+    if os.getpid() == owner and not is_gone:  # a forked child leaves its parent's collections alone
+        with _connect(uri) as client:
+            client.drop_collection(name)
+
+
 @contextmanager
 def _connect(uri: str) -> Iterator[ManifoldClient]:
     """A client for one call. Parallel jobs take turns at Lite, which allows one process."""
-    turn = FileLock(f"{Path(uri).expanduser()}.lock") if str(uri).endswith(".db") else nullcontext()
+    turn: AbstractContextManager[Any] = nullcontext()
+    if str(uri).endswith(".db"):  # one lock object, since a drop can come in the midst of a call
+        turn = FileLock(f"{Path(uri).expanduser().absolute()}.lock", is_singleton=True)
     with turn, ManifoldClient(uri, token=token_from_environment()) as client:
         yield client

@@ -2,13 +2,14 @@
 
 import os
 import uuid
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
 from benchmarks import datasets
-from manifold_milvus import ManifoldClient
+from manifold_milvus import ManifoldClient, SpecError
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -38,12 +39,12 @@ def name(uri):
     yield prefix
     if not uri.endswith(".db"):
         with ManifoldClient(uri) as client:
-            ours = client.list_collections()
-            for found in client.milvus.list_collections():
+            engine = client.catalog.engine
+            for found in engine.list_collections():
                 if found.startswith(prefix):
-                    for alias in client.milvus.list_aliases(found)["aliases"]:
-                        client.milvus.drop_alias(alias)
-                    (client if found in ours else client.milvus).drop_collection(found)
+                    with suppress(SpecError):
+                        client.drop_collection(found)
+                    engine.drop(found)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What the ``manifold-milvus`` command does, as functions that take a ``ManifoldClient``."""
 
+from manifold_milvus.admin.checking import check
 from manifold_milvus.admin.evaluation import evaluate
 from manifold_milvus.admin.exporting import export_collection
 from manifold_milvus.admin.importing import import_collection, import_files
@@ -11,6 +12,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice
 __all__ = [
     "ManifoldChoice",
     "abort_reindex",
+    "check",
     "evaluate",
     "export_collection",
     "import_collection",

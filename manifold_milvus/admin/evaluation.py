@@ -15,7 +15,6 @@ from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.connection import MOST_ROWS
 
 _GOOD_RECALL = 0.99
 _WORTH_A_REINDEX = 1.5
@@ -30,15 +29,15 @@ def evaluate(
     Queries are random stored rows, each left out of its own result. In ``searches``, the line
     with ``candidates`` None is the default search.
     """
-    collection = client.catalog.open(name)
-    count = collection.count()
+    collection, count = client.catalog.run(name, lambda found: (found, found.count()))
+    most = collection.engine.capabilities.most_hits
     if count < 3:
         raise InvalidInputError(f"{name!r} has {count} rows, and an evaluation needs 3 or more")
     limit = min(whole_number("limit", limit), count - 1)
     probes = collection.sample(whole_number("queries", queries))
     kth = _brute_force(collection, probes, limit)
 
-    shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(MOST_ROWS, max(count, limit))]
+    shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
     searches = []
     for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
         client.search(name, ids=probes.ids[:1], limit=limit, candidates=candidates)
@@ -76,7 +75,7 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
     queries = manifold.canonical(probes.points)
     with progress("brute force", collection.count()) as advance:
         for rows in collection.pages(Projection(point=True)):
-            batch = collection.batch(rows)
+            batch = collection.layout.batch(rows)
             points = manifold.canonical(batch.points)
             for part in blocks(len(queries), len(points)):
                 first, second = np.mgrid[part, : len(points)].reshape(2, -1)
@@ -84,7 +83,7 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
                 distances[probes.ids[first] == batch.ids[second]] = np.inf
                 rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
                 best[part] = np.sort(rivals)[:, :limit]
-            advance(len(rows))
+            advance(len(batch))
     return best[:, -1]
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
 from manifold_milvus.formats.source import Chunk, FileError
 from manifold_milvus.progress import progress
-from manifold_milvus.records.projection import Projection
-from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION
+from manifold_milvus.records.ids import ID
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.layout import PARTITION
 
 _WRITERS = {".npz": write_npz, ".parquet": write_parquet}
 
@@ -23,7 +24,7 @@ _WRITERS = {".npz": write_npz, ".parquet": write_parquet}
 def export_collection(
     client: ManifoldClient, name: str, path: StrPath, *, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Write points, ids, metadata, partitions and the spec to .npz or .parquet.
+    """Write points, ids, metadata, partitions, the schema and the spec to .npz or .parquet.
 
     The file appears only when it is complete. It holds every row that was acknowledged before the
     call and not deleted during it. Spectral embeddings are left out; build them again.
@@ -37,20 +38,22 @@ def export_collection(
         raise FileError(target, "exists already; pass --overwrite to replace it")
 
     def export(collection: Collection) -> int:
-        partitions = [name for name in collection.partitions() if name != DEFAULT_PARTITION]
+        partitions = [name for name in collection.partitions if name != DEFAULT_PARTITION]
         spec = {
             "spec": json.loads(collection.spec.text()),
+            "schema": collection.blueprint.model_dump(mode="json"),
             "partitions": partitions,
             "descriptor": collection.properties.get(DESCRIPTOR_PROPERTY),
         }
-        with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
-            draft = Path(folder, target.name)
-            count = write(
-                draft, _chunks(collection), spec, collection.manifold, collection.spec.id_type
-            )
-            with draft.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            draft.replace(target)
+        try:
+            with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
+                draft, id_type = Path(folder, target.name), collection.spec.id_type
+                count = write(draft, _chunks(collection), spec, collection.manifold, id_type)
+                with draft.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+                draft.replace(target)
+        except OSError as error:
+            raise FileError(target, f"cannot be written: {error.strerror or error}") from error
         return count
 
     count = client.catalog.run(name, export, consistency_level="Strong")
@@ -58,10 +61,9 @@ def export_collection(
 
 
 def _chunks(collection: Collection) -> Iterator[Chunk]:
-    with progress("exporting", collection.count()) as advance:
-        for rows in collection.pages(Projection(point=True, keys=None)):
-            batch = collection.batch(rows)
-            yield Chunk(
-                batch.points, batch.ids.tolist(), batch.metadata, [row[PARTITION] for row in rows]
-            )
-            advance(len(rows))
+    ids = collection.ids()
+    with progress("exporting", len(ids)) as advance:
+        for rows in collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids):
+            batch = collection.layout.batch(rows)
+            yield Chunk(batch.points, rows[ID].tolist(), batch.metadata, rows[PARTITION].tolist())
+            advance(len(batch))

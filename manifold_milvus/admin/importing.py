@@ -3,18 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin import labels
+from manifold_milvus.admin import numbering
 from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY, chosen_descriptor, open_sources
 from manifold_milvus.admin.labels import LabelledSources, Piece
 from manifold_milvus.admin.screening import Rows, Screen
 from manifold_milvus.admin.survey import Survey, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.errors import (
     CollectionExistsError,
     DuplicateIdError,
@@ -27,23 +29,24 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import as_id_type
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.records.ids import ID, as_id_type
 from manifold_milvus.service import lifecycle
 from manifold_milvus.service.spectral import updates
-from manifold_milvus.store import catalog
-from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.foreign import foreign_id_type, foreign_pages
+from manifold_milvus.store import creation
+from manifold_milvus.store.blueprint import Blueprint
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.foreign import ForeignCollection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import DEFAULT_PARTITION, stored_width
+from manifold_milvus.store.layout import PARTITION, stored_width
+from manifold_milvus.store.names import check_name
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spectral import SpectralBuild
-from manifold_milvus.store.writer import writing
+from manifold_milvus.store.writer import Writer, writing
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The keyword arguments of an import. The first four shape a new collection only.
+    """The keyword arguments of an import. Those before ``partition`` shape a new collection.
 
     ``upsert`` replaces stored rows that differ from the file's; without it they stop the import.
     """
@@ -52,9 +55,36 @@ class Settings:
     index_type: str | None = None
     index_params: Mapping[str, Any] | None = None
     vector: str = "auto"
+    fields: Mapping[str, Any] | Sequence[Any] | None = None
+    partition_key: str | None = None
+    ttl: float | timedelta | None = None
+    num_shards: int | None = None
+    replica_number: int | None = None
+    mmap: bool = False
     partition: str | None = None
     skip_invalid: bool = False
     upsert: bool = False
+
+    def blueprint(self, over: Blueprint | None) -> Blueprint:
+        """What is declared here, on top of what the source has."""
+        return Blueprint.declared(
+            self.fields,
+            self.partition_key,
+            self.ttl,
+            self.num_shards,
+            self.replica_number,
+            self.mmap,
+            over,
+        )
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What the source knows of the collection that its rows come from."""
+
+    spec: Spec | None = None
+    blueprint: Blueprint | None = None
+    partitions: Sequence[str] = ()
 
 
 def import_files(
@@ -74,19 +104,25 @@ def import_files(
     ``manifold`` may be just a kind, such as "spd"; an export or an existing collection needs none.
     Rows that are stored already are passed over, so running it again finishes an interrupted job.
     """
-    options, first = options or ReadOptions(), find_files(paths)[0][0]
-    export = None
+    left_out: list[str] = []
+    options, first = options or ReadOptions(), find_files(paths, left_out)[0][0]
+    origin = _Origin()
     with reading(first):
         if stored := exported_spec(first):
-            export = Spec.parse(json.dumps(stored["spec"]), str(first)), list(stored["partitions"])
-    job = _Import(client, name, manifold, Settings(**settings), export)
+            origin = _Origin(
+                Spec.parse(json.dumps(stored["spec"]), str(first)),
+                Blueprint(**stored.get("schema", {})).moved(client.catalog.engine.capabilities),
+                stored["partitions"],
+            )
+    job = _Import(client, name, manifold, Settings(**settings), origin)
     if stored:  # an export's points have been through its descriptor already
         applied, descriptor = None, stored.get("descriptor")
     else:
         applied = descriptor = chosen_descriptor(job.existing, descriptor)
     sources = open_sources(paths, job.choice, options, applied)
     part = json.dumps([options.key, list(options.columns), options.header])
-    return job.run(LabelledSources(sources, options, ids, metadata), part, descriptor)
+    report = job.run(LabelledSources(sources, options, ids, metadata), part, descriptor)
+    return report | {"files_left_out": left_out}
 
 
 def import_collection(
@@ -99,13 +135,13 @@ def import_collection(
     **settings: Any,
 ) -> dict[str, Any]:
     """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points."""
-    connection = client.catalog.connection
+    foreign = ForeignCollection(client.catalog.engine, source, vector_field)
 
     def chunks() -> Iterator[Chunk]:
-        return (Chunk(*page) for page in foreign_pages(connection, source, vector_field))
+        return (Chunk(*page) for page in foreign.pages())
 
-    settings["id_type"] = settings.get("id_type") or foreign_id_type(connection, source)
-    job = _Import(client, name, manifold, Settings(**settings), None)
+    settings["id_type"] = settings.get("id_type") or foreign.id_type
+    job = _Import(client, name, manifold, Settings(**settings), _Origin(None, foreign.blueprint))
     return job.run(LabelledSources([Source(f"collection {source}", chunks)], ReadOptions()))
 
 
@@ -116,15 +152,23 @@ class _Import:
         name: str,
         manifold: Manifold | ManifoldChoice | str | None,
         settings: Settings,
-        export: tuple[Spec, list[str]] | None,
+        origin: _Origin,
     ) -> None:
-        self._client, self._name, self._settings, self._export = client, name, settings, export
+        self._client, self._name, self._settings, self._origin = client, name, settings, origin
         self.existing = client.catalog.open(name) if client.has_collection(name) else None
-        self._spec = self.existing.spec if self.existing else export[0] if export else None
-        catalog.check_name(name)
+        self._spec = self.existing.spec if self.existing else origin.spec
+        held = self.existing.blueprint if self.existing else origin.blueprint
+        self._blueprint = settings.blueprint(held)
+        if self.existing and self._blueprint != held:
+            raise InvalidInputError(
+                f"{name!r} exists with other fields or options than those given; leave them out"
+            )
+        if self._blueprint.has_partition_key and (settings.partition or origin.partitions):
+            raise InvalidInputError("a collection with a partition key has no named partitions")
+        check_name(name)
         if settings.partition:
-            catalog.check_name(settings.partition, "partition")
-        Index.of(settings.index_type or "FLAT", settings.index_params)
+            check_name(settings.partition, "partition")
+        self._index_over(self._spec.index if self._spec else Index.of("FLAT"))
         if self._spec:
             known = self._spec.adapter.manifold
             if manifold is not None and not as_choice(manifold).describes(known):
@@ -141,43 +185,52 @@ class _Import:
         """``part`` says which part of each file is read, and so tells its ranges of ids apart."""
         settings, survey = self._settings, Survey.of(pieces, sampled=self._spec is None)
         spec = self.existing.spec if self.existing else self._plan(survey)
-        checking = Screen(spec, settings.skip_invalid, settings.partition)
+        checking = Screen(spec, settings.skip_invalid, settings.partition, self._blueprint.scalars)
         self._check(pieces, checking, survey.rows)
 
         collection = self.existing or self._create(spec)
         if descriptor and DESCRIPTOR_PROPERTY not in collection.properties:
             collection.set_properties({DESCRIPTOR_PROPERTY: descriptor})
-        for partition in self._export[1] if self._export else ():
+        for partition in self._origin.partitions:
             self._client.create_partition(self._name, partition)
-        first_ids = labels.reserve_ids(collection, survey.unnamed, part, survey.first_free_id)
+        digests = {path: np.concatenate(parts) for path, parts in checking.digests.items()}
+        counted = numbering.assign_ids(
+            collection, digests, part, survey.first_free_id, settings.upsert
+        )
         written = present = 0
         with progress("importing", survey.rows) as advance:
-            for rows in replace(checking, first_ids=first_ids, skipped=[]).batches(pieces):
+            for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
                 fresh = self._client.catalog.run(self._name, partial(self._write, rows))
                 written, present = written + fresh, present + len(rows.batch) - fresh
                 advance(len(rows.batch))
         collection = self._client.catalog.open(self._name)
         if present and (build := SpectralBuild.in_service(collection.properties)):
             updates.catch_up(collection, build)  # the last run may have died between two writes
-        collection.table().settle(written, is_flat=collection.index_type == "FLAT")
-        collection.table().wait_for_writes()
+        if written:
+            Writer(collection).flush_if_due()
         return {
             "collection": self._name,
             "manifold": repr(collection.manifold),
             "created": self.existing is None,
             "imported": written,
             "already_stored": present,
-            "count": collection.count(),
+            "count": collection.strongly().count(),
             "skipped": checking.skipped,
         }
 
+    def _index_over(self, index: Index) -> Index:
+        kind, params = self._settings.index_type, self._settings.index_params
+        return (
+            index.changed(params)
+            if not kind or kind.upper() == index.type
+            else Index.of(kind, params)
+        )
+
     def _plan(self, survey: Survey) -> Spec:
-        settings, connection = self._settings, self._client.catalog.connection
+        settings, capabilities = self._settings, self._client.catalog.engine.capabilities
         if self._spec:
-            index = self._spec.index
-            if settings.index_type:
-                index = Index.of(settings.index_type, settings.index_params)
-            return self._spec.moved(index, connection)
+            index = self._index_over(self._spec.index)
+            return self._spec.moved(index, capabilities)
         if not survey.rows:
             raise InvalidInputError("there are no points to import")
         shape = survey.shapes.most_common(1)[0][0]
@@ -185,13 +238,12 @@ class _Import:
         stored_width(manifold)
         manifold, sample = fit_despite_bad_rows(manifold, survey.samples[shape][1])
         return lifecycle.plan(
-            connection,
+            capabilities,
             manifold,
             sample if len(sample) else None,
             vector=settings.vector,
             id_type=settings.id_type or ("int" if survey.all_whole else "str"),
-            index_type=settings.index_type or "FLAT",
-            index_params=settings.index_params,
+            index=Index.of(settings.index_type or "FLAT", settings.index_params),
         )
 
     def _check(self, pieces: Iterable[Piece], screen: Screen, total: int) -> None:
@@ -222,6 +274,8 @@ class _Import:
         if self.existing:
             held["--index"] = spec.index.type
             wanted["--index"] = settings.index_type and settings.index_type.upper()
+            held["--param"] = str(spec.index.params)
+            wanted["--param"] = str(self._index_over(spec.index).params)
         for option, value in wanted.items():
             if value and value != held[option]:
                 raise InvalidInputError(
@@ -230,18 +284,21 @@ class _Import:
 
     def _create(self, spec: Spec) -> Collection:
         try:
-            return self._client.catalog.create(self._client.catalog.connection, self._name, spec)
+            creation.create(self._client.catalog.engine, self._name, spec, self._blueprint)
         except CollectionExistsError:  # another import was a moment faster
             theirs = self._client.catalog.open(self._name)
             if theirs.manifold != spec.adapter.manifold or theirs.spec.id_type != spec.id_type:
                 raise
-            return theirs
+        return self._client.catalog.open(self._name)
 
     def _new_rows(self, collection: Collection, batch: Batch) -> Array:
         """The rows that are not yet stored as they are."""
-        latest, manifold = collection.strongly(), collection.manifold
-        homes = latest.existing(batch.ids.tolist())
-        stored = collection.batch(collection.fetch(list(homes), Projection(point=True, keys=None)))
+        manifold = collection.manifold
+        rows = collection.fetch(
+            collection.strongly().existing(batch.ids), WHOLE_ROWS, None, [PARTITION]
+        )
+        stored = collection.layout.batch(rows)
+        homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
         held, fresh = dict(_contents(manifold, stored)), []
         for row, (id_, content) in enumerate(_contents(manifold, batch)):
             in_place = self._settings.partition in (None, homes.get(id_))
@@ -258,16 +315,16 @@ class _Import:
     def _write(self, rows: Rows, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
         with writing(collection, more_to_come=True) as writer:
-            fresh = self._new_rows(collection, batch)
+            fresh = writer.apply(lambda current: self._new_rows(current, batch))
             for partition in dict.fromkeys(partitions):
-                if partition != DEFAULT_PARTITION:
-                    lifecycle.create_partition(collection, partition)
+                if partition not in writer.collection.partitions:
+                    lifecycle.create_partition(writer, partition)
                 part = batch.take(fresh[partitions[fresh] == partition])
-                with updates.embedding(collection, writer, part):
+                with updates.embedding(writer, part):
                     if self._settings.upsert:
                         writer.upsert(part, None if partition == DEFAULT_PARTITION else partition)
                     else:
-                        writer.insert(part, partition, check_ids=False)
+                        writer.put(part, [partition] * len(part))
         return len(fresh)
 
 

@@ -1,8 +1,5 @@
 """Ids and metadata for imported rows: from the file, from a table beside it, or by numbering."""
 
-import hashlib
-import random
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,9 +18,6 @@ from manifold_milvus.formats.source import (
     records,
 )
 from manifold_milvus.records.ids import LOWEST_GENERATED_ID, IdType
-from manifold_milvus.store.collection import Collection
-
-_RANGE_PROPERTY = "manifold_milvus.import."
 
 
 def is_whole(id_: Any) -> bool:
@@ -126,51 +120,6 @@ class _Table:
         added = records(columns, len(chunk.points))
         own = chunk.metadata or [{}] * len(added)
         return replace(chunk, ids=ids, metadata=[a | b for a, b in zip(own, added, strict=True)])
-
-
-def reserve_ids(
-    collection: Collection, counts: dict[Path, int], part: str, lowest: int
-) -> dict[Path, int]:
-    """The first id for each file without ids: the next free number, or the one it had before.
-
-    A property remembers the range under the file's checksum, so the same file always gets the same
-    ids. That is what lets an interrupted import run again without doubling rows.
-    """
-    connection, keys = collection.connection, {path: _range_key(path, part) for path in counts}
-
-    def reserved() -> dict[str, range]:
-        properties = connection.call("describe_collection", collection.name)["properties"]
-        return {
-            key: range(*map(int, value.split(":")))
-            for key, value in properties.items()
-            if key.startswith(_RANGE_PROPERTY)
-        }
-
-    ranges = reserved()
-    wanted = {key: counts[path] for path, key in keys.items() if key not in ranges}
-    used = max(lowest, _first_unused(collection)) if wanted else 0
-    while wanted:
-        start = max([used, *(taken.stop for key, taken in ranges.items() if key not in wanted)])
-        claims, first = {}, start
-        for key, count in wanted.items():
-            claims[key], start = f"{start}:{start + count}", start + count
-        collection.set_properties(claims)
-        ranges = reserved()
-        rivals = (taken for key, taken in ranges.items() if key not in wanted)
-        if not any(taken.start < start and first < taken.stop for taken in rivals):
-            break
-        time.sleep(random.random())  # another import claimed the same numbers at the same moment
-    return {path: ranges[key].start for path, key in keys.items()}
-
-
-def _range_key(path: Path, part: str) -> str:
-    with path.open("rb") as stream:
-        digest = hashlib.file_digest(stream, lambda: hashlib.sha256(part.encode()))
-    return _RANGE_PROPERTY + digest.hexdigest()[:16]
-
-
-def _first_unused(collection: Collection) -> int:
-    return max(map(next_free, collection.strongly().id_pages()), default=0)
 
 
 def next_free(ids: Sequence[Id]) -> int:

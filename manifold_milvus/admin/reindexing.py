@@ -1,45 +1,48 @@
 """Rebuilding a collection from its raw points, and swapping the result in under the same name.
 
-The old collection is frozen, copied, and compared with its copy. Only then do two renames swap
-them. It serves reads throughout, and is dropped last, so a crash at any point loses nothing.
+Readers and writers go on while a twin is filled and checked. Writers then wait while the last
+changes are copied and two renames swap the pair. The original is dropped last, so a kill at any
+point loses nothing.
 """
 
-import hashlib
-import json
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from manifold_milvus.adapters.fitting import sample_size
-from manifold_milvus.admin.salvage import open_despite_damage
-from manifold_milvus.admin.verification import checkable_pages, row_damage
+from manifold_milvus.admin.mirror import Mirror
+from manifold_milvus.admin.salvage import stand_in_spec
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
-    DamagedSpecError,
+    CollectionError,
     InvalidInputError,
     StoreError,
 )
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
-from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.service import lifecycle
-from manifold_milvus.store import catalog
-from manifold_milvus.store.collection import FROZEN_PROPERTY, SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store import catalog, creation, names, swap
+from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
+from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.hold import HOLD_PROPERTY, Hold, RunningReindexes
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, metadata_of
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.spectral import SpectralBuild, table_prefix
-from manifold_milvus.store.swap import REPLACES_PROPERTY, recover, swap
-from manifold_milvus.store.table import Row
-from manifold_milvus.store.writer import writing
+from manifold_milvus.store.spec_storage import SPEC_PROPERTY
 
 logger = logging.getLogger(__name__)
+
+# Writers wait for the last round, so rounds go on until one is this short or no longer shrinks.
+_FEW_CHANGES = 2000
+_BEAT_SECONDS = 1.0
+_NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, HOLD_PROPERTY, creation.UNFINISHED_PROPERTY)
 
 
 def reindex(
@@ -47,39 +50,34 @@ def reindex(
     name: str,
     manifold: Manifold | ManifoldChoice | str | None = None,
     *,
-    vector: str = "auto",
+    vector: str | None = None,
     index_type: str | None = None,
     index_params: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Fit a new pole and vector on the stored points, and return the new description.
 
-    ``manifold`` changes the metric or shrinkage, and is needed if the spec is damaged. Searches go
-    on meanwhile; writes are refused with ``CollectionBusyError``.
+    ``manifold`` changes the metric or shrinkage, and is needed if the spec is damaged. Whatever is
+    not named stays as it was. Searches and writes go on meanwhile.
     """
-    real_name = recover(client.catalog.connection, name)
-    try:
-        old = client.catalog.open(real_name)
-        chosen, keeps_spectral = _changed(old.manifold, manifold), True
-    except DamagedSpecError:
-        if manifold is None:
-            raise
-        old = open_despite_damage(client.catalog.connection, real_name, as_choice(manifold))
-        chosen, keeps_spectral = old.manifold, False
+    old = _open(client, name, manifold)
+    chosen = _changed(old.manifold, manifold)
     index = _index(old, index_type, index_params)
     sample = old.strongly().sample(sample_size(chosen.point_shape))
-    if problems := _sample_problems(chosen, sample.points):
-        row, problem = next(iter(problems.items()))
+    for row, problem in _sample_problems(chosen, sample.points).items():
         raise InvalidInputError(f"the stored point of id {sample.ids.tolist()[row]!r} {problem}")
+    if vector is None:
+        named = old.spec.named_vector
+        vector = named if named in chosen.geometry.vector_names() else "auto"
     spec = lifecycle.plan(
-        old.connection,
+        old.engine.capabilities,
         chosen,
         sample.points if len(sample) else None,
         vector=vector,
         id_type=old.spec.id_type,
-        index_type=index.type,
-        index_params=index.params,
+        index=index,
     )
-    _rebuild(client, old, spec, keeps_spectral and spec.adapter.manifold == old.manifold)
+    is_same_space = bool(old.layout.text) and spec.adapter.manifold == old.manifold
+    _Rebuild(old, keeps_spectral=is_same_space).run(spec)
     return client.describe_collection(name)
 
 
@@ -89,25 +87,49 @@ def set_index(
     index_type: str,
     index_params: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Change the index and keep the pole. It is a reindex, so searches never stop."""
-    index = Index.of(index_type, index_params)
-    old = client.catalog.open(recover(client.catalog.connection, name))
-    _rebuild(client, old, old.spec.moved(index, old.connection), keeps_spectral=True)
+    """Change the index and keep the pole. It is a reindex, so searches and writes go on."""
+    old = _open(client, name)
+    spec = old.spec.moved(_index(old, index_type, index_params), old.engine.capabilities)
+    _Rebuild(old, keeps_spectral=True).run(spec)
     return client.describe_collection(name)
 
 
 def abort_reindex(client: ManifoldClient, name: str) -> None:
-    """Let a collection take writes again after a reindex was killed, without finishing it."""
-    connection = client.catalog.connection
-    real_name = recover(connection, name)
-    connection.call("alter_collection_properties", real_name, {FROZEN_PROPERTY: ""})
-    catalog.drop_helpers(connection, catalog.helper_prefix("next", real_name))
+    """End a reindex that is running or was killed, and remove its unfinished copy."""
+    _settle(client.catalog.engine, name)
+
+
+def _settle(engine: Engine, name: str) -> str:
+    """Clear away any earlier reindex, and return the collection's own name."""
+    found = swap.locate(engine, name)
+    creation.require_fields(found)
+    own = swap.own_name(engine, found, name)
+    creation.drop_helpers(engine, names.helper_prefix("next", own))
+    swap.finish(engine, own)
+    if hold := Hold.on(swap.locate(engine, own)):
+        swap.release(engine, own, hold.token)
+    creation.drop_orphans(engine, own)
+    return own
+
+
+def _open(
+    client: ManifoldClient, name: str, manifold: Manifold | ManifoldChoice | str | None = None
+) -> Collection:
+    # A catalog of its own reads the stored spec, and loads whatever is released.
+    engine = client.catalog.engine
+    own = catalog.Catalog(engine)
+    if manifold is not None:
+        own.salvage = partial(stand_in_spec, engine, as_choice(manifold))
+    return own.open(_settle(engine, name))
 
 
 def _changed(current: Manifold, wanted: Manifold | ManifoldChoice | str | None) -> Manifold:
     if wanted is None:
         return current
-    chosen = as_choice(wanted).sized(current.point_shape)
+    if isinstance(wanted, Manifold):
+        chosen = wanted
+    else:
+        chosen = as_choice(wanted).over(current).sized(current.point_shape)
     if chosen.point_shape != current.point_shape:
         raise InvalidInputError(
             f"the points have shape {current.point_shape}, which {chosen!r} does not take"
@@ -122,81 +144,120 @@ def _sample_problems(manifold: Manifold, points: Array) -> dict[int, str]:
 
 
 def _index(old: Collection, index_type: str | None, params: Mapping[str, Any] | None) -> Index:
-    if index_type is not None:
+    if index_type is not None and str(index_type).upper() != old.index.type:
         return Index.of(index_type, params)
-    return Index.of(old.spec.index.type, old.spec.index.params | dict(params or {}))
+    return old.index.changed(params)
 
 
-def _rebuild(client: ManifoldClient, old: Collection, spec: Spec, keeps_spectral: bool) -> None:
-    connection, name, token = old.connection, old.name, secrets.token_hex(4)
-    staging = f"{catalog.helper_prefix('next', name)}_{token}"
+class _Rebuild:
+    def __init__(self, old: Collection, *, keeps_spectral: bool) -> None:
+        self._old, self._engine, self._keeps_spectral = old, old.engine, keeps_spectral
+        self._hold, self._beaten_at = Hold(secrets.token_hex(4), old.name), 0.0
+        self._twin = names.twin_name(old.name, self._hold.token)
 
-    def properties() -> dict[str, str]:
-        return dict(connection.call("describe_collection", name)["properties"])
+    def run(self, spec: Spec) -> None:
+        engine, old, token = self._engine, self._old, self._hold.token
+        running = engine.site.state(RunningReindexes)
+        running.add(token)
+        try:
+            self._fill(self._create_twin(spec))
+            swap.swap(engine, old.name, token)
+        except BaseException as error:
+            try:
+                swap.release(engine, old.name, token)
+                creation.drop_orphans(engine, old.name)
+            except StoreError as later:
+                error.add_note(f"Its copy is left until the next reindex or abort: {later}")
+            raise
+        finally:
+            running.discard(token)
+        current = creation.helper_prefixes(swap.locate(engine, old.name))
+        former = creation.helper_prefixes(self._old.description)
+        creation.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
+        logger.info("%r is reindexed", old.name)
 
-    try:
-        catalog.create_physical(connection, staging, spec)
-        new = catalog.Catalog(connection).open(staging)
-        with connection.lock(old.layout.fields.checksum):
-            old.set_properties({FROZEN_PROPERTY: token})
-        catalog.drop_helpers(connection, catalog.helper_prefix("next", name), keep=staging.__eq__)
-        _copy(old.strongly(), new)
+    def _create_twin(self, spec: Spec) -> Collection:
+        engine, old = self._engine, self._old
+        vectors = [field.name for field in old.description.fields if field.is_vector]
+        for name in (*old.description.extras, *vectors):
+            if not name.startswith(RESERVED_PREFIX):
+                raise CollectionError(
+                    f"a copy of {old.name!r} would lack {name!r}; drop that first"
+                )
+        engine.grants(old.name)  # so that a missing privilege stops it before the work
+        replicas = engine.replicas(old.name)
+        creation.create(engine, self._twin, spec, self._blueprint(), replicas, owner=old.name)
+        return catalog.Catalog(engine).open(self._twin)
 
-        inherited = properties()
-        if inherited.pop(FROZEN_PROPERTY, None) != token:
+    def _blueprint(self) -> Blueprint:
+        """The original's, without indexes on fields whose names the twin does not share."""
+        blueprint, points = self._old.blueprint, self._old.layout.fields.points
+        kept = tuple(index for index in blueprint.indexes or () if index.field not in points)
+        return blueprint.model_copy(update={"indexes": kept})
+
+    def _fill(self, twin: Collection) -> None:
+        mirror = Mirror(twin, self._beat)
+        self._announce(self._hold)
+        changes = mirror.follow(self._old)
+        twin.engine.flush(twin.description)
+        self._match_partitions()
+        while changes > _FEW_CHANGES:
+            changes, before = mirror.follow(self._old), changes
+            if changes > 0.8 * before:
+                break
+        self._announce(self._hold._replace(frozen=True))
+        mirror.finish(self._old)
+        self._hand_over(twin)
+        self._look()
+
+    def _announce(self, hold: Hold) -> None:
+        if hold.frozen:
+            self._look()
+        self._hold = hold
+        self._old.set_properties(hold.as_property())
+        time.sleep(self._engine.capabilities.lease_seconds)
+        self._look()
+
+    def _beat(self) -> None:
+        """Show waiting writers that this reindex lives."""
+        if self._hold.frozen and time.monotonic() - self._beaten_at > _BEAT_SECONDS:
+            self._look()
+            self._hold = self._hold._replace(beat=self._hold.beat + 1)
+            self._old.set_properties(self._hold.as_property())
+            self._beaten_at = time.monotonic()
+
+    def _look(self) -> None:
+        current = self._old.reopened()
+        if current.hold != self._hold or current.checksum != self._old.checksum:
             raise CollectionBusyError(
                 "another reindex, or an abort, took over; this one changed nothing"
             )
-        build = SpectralBuild.in_service(inherited)
-        if not keeps_spectral:
-            inherited.pop(SPECTRAL_PROPERTY, None)
-        inherited[REPLACES_PROPERTY] = old.layout.fields.checksum
-        new.set_properties(inherited)
-    except BaseException:
-        with suppress(StoreError):
-            if properties().get(FROZEN_PROPERTY) == token:
-                old.set_properties({FROZEN_PROPERTY: ""})
-            connection.call("drop_collection", staging)
-        raise
+        if current.description.fields != self._old.description.fields:
+            raise CollectionBusyError("the schema changed meanwhile; run the reindex again")
+        self._old = current
 
-    swap(connection, name, staging)
-    client.catalog.forget(name)
-    kept = build.tables if build and keeps_spectral else []
-    for prefix in (table_prefix(old.layout.fields.checksum), *(build.tables if build else ())):
-        catalog.drop_helpers(connection, prefix, keep=kept.__contains__)
-    logger.info("%r is reindexed", name)
+    def _match_partitions(self) -> None:
+        if not self._old.description.partition_key:
+            wanted, present = set(self._old.partitions), set(self._engine.partitions(self._twin))
+            for partition in wanted - present:
+                self._engine.create_partition(self._twin, partition)
+            for partition in present - wanted:
+                self._engine.drop_partition(self._twin, partition)
 
-
-def _copy(old: Collection, new: Collection) -> None:
-    for partition in set(old.partitions()) - {DEFAULT_PARTITION}:
-        new.connection.call("create_partition", new.name, partition)
-    copied, total = 0, old.count()
-    with progress("copying", total) as advance:
-        for rows in old.pages(Projection(point=True, keys=None)):
-            batch = old.batch(rows)
-            for row, problem in new.manifold.problems(batch.points).items():
-                raise InvalidInputError(f"the stored point of id {rows[row][ID]!r} {problem}")
-            with writing(new, more_to_come=True) as writer:
-                writer.put(batch, [row[PARTITION] for row in rows])
-            copied += _fingerprint(new, batch.points, rows)
-            advance(len(rows))
-    new.flush()
-    with progress("checking the copy", total) as advance:
-        for rows in checkable_pages(new.strongly()):
-            for id_, problem in row_damage(new, rows):
-                raise StoreError(f"in the copy, id {id_!r} {problem}. The original is unchanged")
-            copied -= _fingerprint(new, new.layout.points(rows), rows)
-            advance(len(rows))
-    if copied:
-        raise StoreError(
-            "the copy differs from the original, which is unchanged; run reindex again"
-        )
-
-
-def _fingerprint(collection: Collection, points: Array, rows: Sequence[Row]) -> int:
-    """A sum of hashes, which does not depend on the order of the rows."""
-    total = 0
-    for packed, row in zip(collection.manifold.pack(points), rows, strict=True):
-        labels = json.dumps([row[ID], row[PARTITION], metadata_of(row)], sort_keys=True).encode()
-        total += int.from_bytes(hashlib.blake2b(packed.tobytes() + labels, digest_size=16).digest())
-    return total
+    def _hand_over(self, twin: Collection) -> None:
+        """Give the twin all else that the original has by now."""
+        engine, old = self._engine, self._old
+        self._match_partitions()
+        for grant in engine.grants(old.name):
+            engine.grant(self._twin, grant)
+        indexed = {index.field for index in twin.indexes}
+        for index in self._blueprint().scalar_indexes(engine.capabilities):
+            if index.field not in indexed:
+                engine.create_index(self._twin, index)
+        dropped = (*_NOT_INHERITED, *(() if self._keeps_spectral else (SPECTRAL_PROPERTY,)))
+        inherited = {
+            key: value
+            for key, value in old.properties.items()
+            if key not in dropped and twin.properties.get(key) != value
+        }
+        twin.set_properties(inherited | {swap.REPLACES_PROPERTY: old.checksum})

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin import labels
+from manifold_milvus.admin import labels, numbering
 from manifold_milvus.admin.labels import Piece
 from manifold_milvus.arrays import Array
+from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.source import rows_per_chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import as_ids
 from manifold_milvus.records.metadata import as_metadata
-from manifold_milvus.store.layout import DEFAULT_PARTITION
+from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
 
 
@@ -34,7 +36,10 @@ class Screen:
     spec: Spec
     skip_invalid: bool
     partition: str | None
-    first_ids: Mapping[Path, int] = field(default_factory=dict)
+    scalars: Mapping[str, Scalar]
+    # For each file without ids: the ids of its rows or, until they are known, its points' digests.
+    counted_ids: Mapping[Path, Array] = field(default_factory=dict)
+    digests: dict[Path, list[Array]] = field(default_factory=dict)
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
     def batches(self, pieces: Iterable[Piece]) -> Iterator[Rows]:
@@ -54,23 +59,40 @@ class Screen:
         chunk, source, manifold = piece.chunk, piece.source, self.spec.adapter.manifold
         count, id_type = len(chunk.points), self.spec.id_type
         good = sound_rows(manifold, piece, self.skipped if self.skip_invalid else None)
-        first = piece.start + (self.first_ids.get(source.path, 0) if source.path else 0)
+        counted = np.arange(piece.start, piece.start + count)
+        if source.path and source.path in self.counted_ids:
+            counted = self.counted_ids[source.path][counted]
+        checks = {name: partial(_declared_cell, scalar) for name, scalar in self.scalars.items()}
         try:
-            ids = as_ids(
-                labels.converted(chunk.ids or range(first, first + count), id_type), id_type
+            is_plain = chunk.ids is None and id_type == "int"
+            given = (
+                counted if is_plain else labels.converted(chunk.ids or counted.tolist(), id_type)
             )
-            metadata = as_metadata(chunk.metadata, count)
+            ids, metadata = as_ids(given, id_type), as_metadata(chunk.metadata, count, checks)
         except InvalidInputError as error:
             raise InvalidInputError(
                 f"{source.name}, counting from row {piece.start}: {error}"
             ) from None
         points = manifold.validate(chunk.points[good] if len(good) else [])
+        if chunk.ids is None and source.path and not self.counted_ids:
+            marks = np.zeros(count, np.uint64)
+            marks[good] = numbering.digests(manifold, points)
+            self.digests.setdefault(source.path, []).append(marks)
         own = chunk.partitions or [DEFAULT_PARTITION] * count
         return Rows(
             Batch(points, ids[good], [metadata[row] for row in good]),
             np.array([self.partition or own[row] for row in good], object),
             np.full(len(good), chunk.ids is not None),
         )
+
+
+def _declared_cell(scalar: Scalar, value: Any) -> Any:
+    """A file does not say that its 17 is a name, or its 17.0 a whole number."""
+    if scalar.kind == "str" and type(value) is int:
+        value = str(value)
+    elif scalar.kind == "int" and type(value) is float and value.is_integer():
+        value = int(value)
+    return scalar.checked(value)
 
 
 def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] | None) -> Array:
@@ -95,13 +117,8 @@ def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] |
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:
-    batches = [part.batch for part in parts]
     return Rows(
-        Batch(
-            np.concatenate([batch.points for batch in batches]),
-            np.concatenate([batch.ids for batch in batches]),
-            [row for batch in batches for row in batch.metadata],
-        ),
+        Batch.join([part.batch for part in parts]),
         np.concatenate([part.partitions for part in parts]),
         np.concatenate([part.named for part in parts]),
     )

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -21,12 +20,11 @@ _MOST_REFITS = 50
 
 @dataclass
 class Survey:
-    """A random sample for each shape, the rows of files without ids, and what the ids are like."""
+    """A random sample for each shape, and what the ids are like."""
 
     rows: int = 0
     shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     samples: dict[tuple[int, ...], tuple[Array, Array]] = field(default_factory=dict)
-    unnamed: Counter[Path] = field(default_factory=Counter)
     all_whole: bool = True
     first_free_id: int = 0
 
@@ -37,8 +35,6 @@ class Survey:
             for piece in pieces:
                 points, ids = piece.chunk.points, piece.chunk.ids
                 survey.rows += len(points)
-                if ids is None and piece.source.path:
-                    survey.unnamed[piece.source.path] = piece.start + len(points)
                 survey.all_whole &= all(map(labels.is_whole, ids or ()))
                 survey.first_free_id = max(survey.first_free_id, labels.next_free(ids or ()))
                 if sampled:

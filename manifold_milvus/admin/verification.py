@@ -1,22 +1,21 @@
 """Checking that what is stored is what the points say it should be."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.arrays import Id, norms
+from manifold_milvus.arrays import Array, Id, norms, positions
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.errors import SpecError
+from manifold_milvus.engine import Columns, Scope, take
+from manifold_milvus.errors import DamagedDataError, SpecError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.service.spectral import updates
 from manifold_milvus.store.catalog import Catalog
-from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.layout import BUCKETS
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.layout import BUCKETS, PARTITION
 from manifold_milvus.store.spectral import EmbeddingTable, SpectralBuild
-from manifold_milvus.store.table import Row
 
 Damage = tuple[Id, str]
 _REBUILD = "run build-spectral"
@@ -29,9 +28,9 @@ def verify(client: ManifoldClient, name: str) -> dict[str, Any]:
     """
     try:
         # A new catalog reads the stored spec, not the client's memory of it.
-        catalog = Catalog(client.catalog.connection)
+        catalog = Catalog(client.catalog.engine)
         rows, problems, damaged = catalog.run(name, _inspect, consistency_level="Strong")
-    except SpecError as error:
+    except (SpecError, DamagedDataError) as error:
         rows, problems, damaged = 0, [str(error)], []
     return {
         "collection": name,
@@ -44,70 +43,79 @@ def verify(client: ManifoldClient, name: str) -> dict[str, Any]:
 
 def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
     build, problems = SpectralBuild.in_service(collection.properties), []
-    if build and not all(collection.connection.call("has_collection", t) for t in build.tables):
+    if build and not all(map(collection.engine.describe, build.tables)):
         build, problems = None, [f"the spectral embeddings are gone; {_REBUILD}"]
     damaged: list[Damage] = []
-    seen: set[Id] = set()
-    count = collection.count()
-    with progress("verifying", count) as advance:
-        for rows in checkable_pages(collection):
+    ids, checked, homes = collection.ids(), 0, set[str]()
+    with progress("verifying", len(ids)) as advance:
+        for rows in checkable_pages(collection, ids):
             found = dict(row_damage(collection, rows))
-            seen.update(row[ID] for row in rows)
+            homes.update(rows[PARTITION])
             if build:
-                batch = collection.batch([row for row in rows if row[ID] not in found])
+                sound = positions(collection.as_ids(found), rows[ID]) < 0
+                batch = collection.layout.batch(take(rows, sound))
                 stale = batch.ids[updates.outdated(collection, build, batch)].tolist()
                 found |= dict.fromkeys(stale, f"has no spectral embedding of its point; {_REBUILD}")
             damaged += found.items()
-            advance(len(rows))
-    if count != len(seen):
+            checked += len(rows[ID])
+            advance(len(rows[ID]))
+    if collection.count() != len(ids) and (count := collection.count_among(ids)) > len(ids):
         problems.append(
-            f"Milvus counts {count} rows for {len(seen)} ids; run reindex to keep one each"
+            f"Milvus counts {count} rows for {len(ids)} ids; run reindex to keep one each"
         )
+    problems += [
+        f"rows are left of the dropped partition {name!r}; create it, and drop it with this library"
+        for name in sorted(homes - set(collection.reopened().partitions))
+    ]
     if build:
-        damaged += _embedding_damage(collection, build, seen)
-    return len(seen), problems, damaged
+        damaged += _embedding_damage(collection, build, set(ids.tolist()))
+    return checked, problems, damaged
 
 
-def checkable_pages(collection: Collection) -> Iterator[list[Row]]:
-    extra = [collection.layout.fields.vector, *([BUCKETS] if collection.spec.hashes else [])]
-    return collection.pages(Projection(point=True, keys=None), extra=extra)
+def checkable_pages(
+    collection: Collection, ids: Array, scope: Scope | None = None
+) -> Iterator[Columns]:
+    buckets = [BUCKETS] if collection.spec.hashes else []
+    extra = [collection.layout.fields.vector, PARTITION, *buckets]
+    return collection.pages(WHOLE_ROWS, scope, extra, ids)
 
 
-def row_damage(collection: Collection, rows: Sequence[Row]) -> Iterator[Damage]:
-    layout, adapter = collection.layout, collection.adapter
+def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
+    layout, adapter, ids = collection.layout, collection.adapter, rows[ID].tolist()
     packed = layout.packed_points(rows)
     points = collection.manifold.unpack(packed.copy())
     problems = collection.manifold.problems(points)
     for row, problem in problems.items():
         cause = "is unreadable" if np.isnan(packed[row]).all() else problem.partition(";")[0]
-        yield rows[row][ID], f"has a point that {cause}; upsert or delete it"
+        yield ids[row], f"has a point that {cause}; upsert or delete it"
 
-    sound = [row for number, row in enumerate(rows) if number not in problems]
-    if not sound:
+    # A server cannot return the vector of the largest id.
+    sound = np.flatnonzero(
+        ~np.isnan(rows[layout.fields.vector]).all(axis=1) | (rows[ID] != 2**63 - 1)
+    )
+    if not len(sound := np.setdiff1d(sound, list(problems))):
         return
-    vectors = layout.index_vectors(np.delete(points, list(problems), axis=0))
-    stored = np.array([row[layout.fields.vector] for row in sound], np.float32)
+    vectors, stored = layout.index_vectors(points[sound]), rows[layout.fields.vector][sound]
     own = stored[:, : adapter.dim]
     # Another machine may round each coordinate the other way.
     allowed = 2**-22 * norms(vectors.astype(float)) + adapter.rounding / adapter.unit + 1e-30
     right = norms(own.astype(float) - vectors) <= allowed
     right &= np.isclose(stored, layout.stored_vectors(own), rtol=1e-6, atol=0).all(axis=1)
     if hashes := collection.spec.hashes:
-        keys = hashes.buckets(own).tolist()
-        right &= [list(row[BUCKETS]) == wanted for row, wanted in zip(sound, keys, strict=True)]
-    for number in np.flatnonzero(~right):
-        yield sound[number][ID], "has a vector that does not match its point; run reindex"
+        right &= list(map(list.__eq__, hashes.buckets(own).tolist(), rows[BUCKETS][sound]))
+    for row in sound[~right]:
+        yield ids[row], "has a vector that does not match its point; run reindex"
 
 
 def _embedding_damage(
     collection: Collection, build: SpectralBuild, ids: set[Id]
 ) -> Iterator[Damage]:
     table = EmbeddingTable(collection, build)
-    for entries in table.pages(table.table.id_pages()):
+    for entries in table.pages(table.ids()):
         # A row of U has at most unit length, and the filter h is at most 1.
         plausible = norms(entries.embeddings.vectors) <= 1.001
         for id_, fine in zip(entries.ids.tolist(), plausible, strict=True):
-            if id_ not in ids:
+            if id_ not in ids and not collection.ttl:
                 yield id_, f"is deleted but still has a spectral embedding; {_REBUILD}"
             elif not fine:
                 yield id_, f"has a damaged spectral embedding; {_REBUILD}"

@@ -1,6 +1,7 @@
 """The verbs that inspect, tune and drop collections."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,19 +10,22 @@ from typer import Argument, Option, Typer
 from manifold_milvus import admin
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, show, show_table
-from manifold_milvus.errors import CollectionError, InvalidInputError
-from manifold_milvus.store.catalog import locate
-from manifold_milvus.store.connection import DEFAULT_TIMEOUT
+from manifold_milvus.engine import DEFAULT_TIMEOUT
+from manifold_milvus.errors import CollectionError, DamagedDataError, InvalidInputError
+from manifold_milvus.store.swap import locate
 
 app = Typer()
 
 
 @app.command("list")
 def list_(
-    uri: o.Uri = o.DEFAULT_URI, timeout: o.Timeout = DEFAULT_TIMEOUT, as_json: o.Json = False
+    uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
 ) -> None:
     """Name the manifold collections. This loads none of them."""
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         names = client.list_collections()
     if as_json:
         print_json(names)
@@ -33,11 +37,12 @@ def list_(
 def describe(
     name: o.Name,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Show the manifold, vector, index, size and spectral build."""
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         show(client.describe_collection(name), as_json)
 
 
@@ -46,12 +51,14 @@ def drop(
     name: o.Name,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Delete a collection with its spectral embeddings. Asks first."""
-    with o.connect(uri, timeout) as client:
-        locate(client.catalog.connection, name)
+    with o.connect(uri, database, timeout) as client:
+        with suppress(DamagedDataError):
+            locate(client.catalog.engine, name)
         if not yes:
             print(f"Drop {name} and all its rows? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -70,11 +77,12 @@ def build_spectral(
     group_by: Annotated[str | None, Option(help="The metadata that names a row's item.")] = None,
     pooling: Literal["sum", "gmp"] = "gmp",
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Embed every row for --rerank spectral. Searches and writes go on meanwhile."""
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         report = client.build_spectral(
             name, rank, alpha=alpha, neighbours=neighbours, group_by=group_by, pooling=pooling
         )
@@ -85,15 +93,16 @@ def build_spectral(
 def set_index(
     name: o.Name,
     index_type: Annotated[
-        str, Argument(help="FLAT, HNSW, IVF_FLAT, AUTOINDEX or LSH.", show_default=False)
+        str, Argument(help="FLAT, LSH, or another that Milvus has.", show_default=False)
     ],
     index_params: o.IndexParams = None,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
-    """Change the index. Searches go on; writes are refused until it ends."""
-    with o.connect(uri, timeout) as client:
+    """Change the index. Searches and writes go on meanwhile."""
+    with o.connect(uri, database, timeout) as client:
         show(admin.set_index(client, name, index_type, o.key_values(index_params)), as_json)
 
 
@@ -101,24 +110,29 @@ def set_index(
 def reindex(
     name: o.Name,
     *,
-    abort: Annotated[bool, Option("--abort", help="Only unfreeze after a killed reindex.")] = False,
-    vector: o.Vector = "auto",
+    abort: Annotated[bool, Option("--abort", help="Only end a running or killed one.")] = False,
+    vector: o.Vector = None,
     index_type: o.IndexType = None,
     index_params: o.IndexParams = None,
     kind: o.Kind = None,
     metric: o.Metric = None,
     shrinkage: o.Shrinkage = None,
-    reflections: o.Reflections = False,
+    reflections: o.Reflections = None,
     shape: o.Shape = None,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
-    """Refit the pole and vector from the stored points. Searches go on; writes are refused."""
-    manifold = o.manifold_choice(
-        kind, o.parse_shape(shape), metric=metric, shrinkage=shrinkage, reflections=reflections
-    )
-    with o.connect(uri, timeout) as client:
+    """Refit the pole and vector from the stored points. Searches and writes go on meanwhile."""
+    options = {"metric": metric, "shrinkage": shrinkage, "reflections": reflections}
+    is_changed = shape or any(value is not None for value in options.values())
+    if abort and (is_changed or kind or vector or index_type or index_params):
+        raise InvalidInputError("--abort changes nothing; leave the other options out")
+    with o.connect(uri, database, timeout) as client:
+        if is_changed and not kind:
+            kind = client.get_manifold(name).kind
+        manifold = o.manifold_choice(kind, o.parse_shape(shape), **options)
         if abort:
             admin.abort_reindex(client, name)
             report = client.describe_collection(name)
@@ -138,16 +152,35 @@ def reindex(
 def verify(
     name: o.Name,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Recompute every vector, check the spec and embeddings, and name the damaged rows."""
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         report = admin.verify(client, name)
     show(report, as_json)
     if not report["ok"]:
         rows = [f"{len(report['damaged'])} damaged rows"] * bool(report["damaged"])
         raise CollectionError("; ".join([*rows, *report["problems"]]))
+
+
+@app.command()
+def check(
+    uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Test this Milvus in scratch collections, against brute force. It takes about a minute."""
+    with o.connect(uri, database, timeout, may_create=True) as client:
+        report = admin.check(client)
+    show(report, as_json)
+    if not report["ok"]:
+        failed = (
+            line["check"] for line in report["checks"] if line["status"] in ("failed", "denied")
+        )
+        raise CollectionError(f"these checks did not pass: {', '.join(failed)}")
 
 
 @app.command()
@@ -160,13 +193,14 @@ def evaluate(
         Path | None, Option("--plot", help="Save recall against candidates.")
     ] = None,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Measure recall, geodesics, latency and the pole's drift, and recommend."""
     if picture:
         from manifold_milvus import plot  # first, so that a missing extra is told at once
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         report = admin.evaluate(client, name, limit=limit, queries=queries)
     show(report, as_json)
     if picture:

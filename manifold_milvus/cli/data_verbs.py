@@ -11,8 +11,9 @@ from manifold_milvus.admin.inputs import chosen_descriptor, read_named_points
 from manifold_milvus.admin.labels import converted
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, printable, show, show_table
+from manifold_milvus.engine import DEFAULT_TIMEOUT
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.store.connection import DEFAULT_TIMEOUT
+from manifold_milvus.formats.files import find_files
 
 app = Typer()
 Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
@@ -38,11 +39,17 @@ def import_(
     upsert: Annotated[bool, Option("--upsert", help="Replace stored rows that differ.")] = False,
     index_type: o.IndexType = None,
     index_params: o.IndexParams = None,
-    vector: o.Vector = "auto",
+    vector: o.Vector = None,
+    fields: o.Fields = None,
+    partition_key: o.PartitionKey = None,
+    ttl: o.Ttl = None,
+    shards: o.Shards = None,
+    replicas: o.Replicas = None,
+    mmap: o.Mmap = False,
     kind: o.Kind = None,
     metric: o.Metric = None,
     shrinkage: o.Shrinkage = None,
-    reflections: o.Reflections = False,
+    reflections: o.Reflections = None,
     shape: o.Shape = None,
     key: o.Key = None,
     columns: o.Columns = None,
@@ -52,6 +59,7 @@ def import_(
     curves: o.Curves = False,
     descriptor: o.Descriptor = None,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
@@ -71,12 +79,18 @@ def import_(
         "id_type": id_type,
         "index_type": index_type,
         "index_params": o.key_values(index_params),
-        "vector": vector,
+        "vector": vector or "auto",
+        "fields": o.key_values(fields),
+        "partition_key": partition_key,
+        "ttl": ttl,
+        "num_shards": shards,
+        "replica_number": replicas,
+        "mmap": mmap,
         "partition": partition,
         "skip_invalid": skip_invalid,
         "upsert": upsert,
     }
-    with o.connect(uri, timeout, may_create=True) as client:
+    with o.connect(uri, database, timeout, may_create=True) as client:
         if from_collection:
             report = admin.import_collection(
                 client, name, from_collection, manifold, vector_field=key, **settings
@@ -105,11 +119,12 @@ def export(
         bool, Option("--overwrite", help="Replace the file if it exists.")
     ] = False,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
     """Write a collection to one file, which import restores bit for bit."""
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         show(admin.export_collection(client, name, file, overwrite=overwrite), as_json)
 
 
@@ -124,6 +139,8 @@ def search(
     limit: Annotated[
         int | None, Option("--limit", "-k", help="10, or all within --radius.")
     ] = None,
+    offset: Annotated[int, Option(help="Pass over this many hits.")] = 0,
+    group_by: Annotated[str | None, Option(help="One hit for each value of this field.")] = None,
     radius: Annotated[float | None, Option(help="A geodesic distance.")] = None,
     candidates: Annotated[int | None, Option(help="Fix the shortlist.")] = None,
     rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
@@ -142,6 +159,7 @@ def search(
     curves: o.Curves = False,
     descriptor: o.Descriptor = None,
     uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
@@ -152,7 +170,7 @@ def search(
         shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
     )
     skipped: list[dict[str, Any]] = []
-    with o.connect(uri, timeout) as client:
+    with o.connect(uri, database, timeout) as client:
         collection = client.catalog.open(name)
         points, queries = None, converted(ids or (), collection.spec.id_type)
         if files:
@@ -167,11 +185,18 @@ def search(
             limit,
             fields,
             ids=queries if ids else None,
+            offset=offset,
+            group_by_field=group_by,
             radius=radius,
             candidates=candidates,
             rerank=rerank,
             partition_names=partitions,
         )
+    left_out: list[str] = []
+    if files:
+        find_files(files, left_out)
+    for file in left_out:
+        print(printable(f"left out: {file}"), file=sys.stderr)
     for line in skipped:
         print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)
     if as_json:

@@ -12,8 +12,8 @@ import typer
 
 from manifold_milvus.cli import admin_verbs, data_verbs
 from manifold_milvus.cli.output import printable
+from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import ManifoldMilvusError
-from manifold_milvus.store.connection import token_from_environment
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(data_verbs.app)

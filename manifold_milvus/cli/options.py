@@ -8,26 +8,31 @@ from typer import Argument, Option
 
 from manifold_milvus.admin import ManifoldChoice
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
-from manifold_milvus.store.connection import token_from_environment
 
-_FILES, _MANIFOLD = "Reading files", "The manifold"
+_FILES, _MANIFOLD, _SCHEMA = "Reading files", "The manifold", "A new collection"
 
 Name = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
 Uri = Annotated[
     str,
     Option(envvar="MANIFOLD_MILVUS_URI", help="A server's address, or a path that ends in .db."),
 ]
+Database = Annotated[
+    str | None, Option(envvar="MANIFOLD_MILVUS_DATABASE", help="The database, if not the default.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Timeout = Annotated[float, Option(min=0.1, help="Seconds to wait for each request.")]
-IndexType = Annotated[str | None, Option("--index", help="FLAT, HNSW, IVF_FLAT, AUTOINDEX or LSH.")]
+IndexType = Annotated[
+    str | None, Option("--index", help="FLAT, LSH, or another that Milvus has, such as HNSW.")
+]
 IndexParams = Annotated[
     list[str] | None,
     Option("--param", metavar="KEY=VALUE", help="An index parameter, such as M=32."),
 ]
 SkipInvalid = Annotated[bool, Option("--skip-invalid", help="List bad points and go on.")]
-Vector = Annotated[str, Option(help="auto, log, projector, point or root.")]
+Vector = Annotated[str | None, Option(help="auto, log, projector, point or root.")]
 
 Kind = Annotated[
     str | None,
@@ -41,15 +46,32 @@ Kind = Annotated[
 Metric = Annotated[str | None, Option(help="For spd, hpd and stiefel.", rich_help_panel=_MANIFOLD)]
 Shrinkage = Annotated[float | None, Option(help="For spd and hpd.", rich_help_panel=_MANIFOLD)]
 Reflections = Annotated[
-    bool,
+    bool | None,
     Option(
-        "--reflections", help="Kendall shapes equal their mirror images.", rich_help_panel=_MANIFOLD
+        "--reflections/--no-reflections",
+        help="Kendall shapes equal their mirror images.",
+        rich_help_panel=_MANIFOLD,
     ),
 ]
 Shape = Annotated[
     str | None,
     Option(help="Of one point, such as 68,2, where files do not tell.", rich_help_panel=_MANIFOLD),
 ]
+
+Fields = Annotated[
+    list[str] | None,
+    Option(
+        "--field",
+        metavar="NAME=TYPE",
+        help="int, float, bool, str, datetime, date or a list of one, with ? if optional.",
+        rich_help_panel=_SCHEMA,
+    ),
+]
+PartitionKey = Annotated[str | None, Option(help="One of the fields.", rich_help_panel=_SCHEMA)]
+Ttl = Annotated[int | None, Option(help="Seconds for which a row lives.", rich_help_panel=_SCHEMA)]
+Shards = Annotated[int | None, Option(help="On a server.", rich_help_panel=_SCHEMA)]
+Replicas = Annotated[int | None, Option(help="On a cluster.", rich_help_panel=_SCHEMA)]
+Mmap = Annotated[bool, Option("--mmap", help="Map rows from disk.", rich_help_panel=_SCHEMA)]
 
 Key = Annotated[
     str | None,
@@ -86,10 +108,14 @@ Descriptor = Annotated[
 DEFAULT_URI = "http://localhost:19530"
 
 
-def connect(uri: str, timeout: float, *, may_create: bool = False) -> ManifoldClient:
+def connect(
+    uri: str, database: str | None, timeout: float, *, may_create: bool = False
+) -> ManifoldClient:
     if uri.endswith(".db") and not may_create and not Path(uri).expanduser().exists():
         raise InvalidInputError(f"there is no database at {uri}; check the path, or import first")
-    return ManifoldClient(uri, timeout=timeout, token=token_from_environment())
+    return ManifoldClient(
+        uri, timeout=timeout, token=token_from_environment(), db_name=database or ""
+    )
 
 
 def parse_shape(text: str | None) -> tuple[int, ...] | None:
@@ -102,9 +128,7 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
 def manifold_choice(
     kind: str | None, shape: tuple[int, ...] | None, **fields: Any
 ) -> ManifoldChoice | None:
-    given = {
-        name: value for name, value in fields.items() if value is not None and value is not False
-    }
+    given = {name: value for name, value in fields.items() if value is not None}
     if kind is None:
         if given:
             raise InvalidInputError(f"--{next(iter(given))} needs --manifold")

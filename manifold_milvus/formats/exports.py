@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from collections.abc import Iterable
+from operator import methodcaller
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -19,6 +20,10 @@ from manifold_milvus.formats.source import CHUNK_ROWS, Chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import IdType
 
+# Dates are written as ISO 8601 text, which a declared field reads back.
+_json = json.JSONEncoder(ensure_ascii=False, default=methodcaller("isoformat")).encode
+_ascii_json = json.JSONEncoder(default=methodcaller("isoformat")).encode
+
 
 def write_npz(
     path: Path, chunks: Iterable[Chunk], spec: dict[str, Any], manifold: Manifold, id_type: IdType
@@ -30,7 +35,7 @@ def write_npz(
             points.write(chunk.points.tobytes())
             ids += chunk.ids or ()
             pairs = zip(chunk.partitions or (), chunk.metadata or (), strict=True)
-            rows.write("".join(f"{json.dumps(pair)}\n" for pair in pairs).encode())
+            rows.write("".join(f"{_ascii_json(pair)}\n" for pair in pairs).encode())
 
         id_dtype = np.dtype("<i8" if id_type == "int" else f"<U{max([1, *map(len, ids)])}")
         text = json.dumps(spec).encode()
@@ -73,7 +78,7 @@ def write_parquet(
     with pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
         for chunk in chunks:
             points = pa.FixedSizeListArray.from_arrays(chunk.points.ravel().view(float), width)
-            metadata = [json.dumps(row, ensure_ascii=False) for row in chunk.metadata or ()]
+            metadata = [_json(row) for row in chunk.metadata or ()]
             writer.write_table(
                 pa.table([chunk.ids, points, metadata, chunk.partitions], schema=schema)
             )

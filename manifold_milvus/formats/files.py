@@ -56,8 +56,13 @@ _DAMAGE = (
 )
 
 
-def find_files(paths: Sequence[StrPath]) -> list[tuple[Path, str]]:
-    """Each file, with the id of its point if it holds just one: its path within the folder."""
+def find_files(
+    paths: Sequence[StrPath], left_out: list[str] | None = None
+) -> list[tuple[Path, str]]:
+    """Each file, with the id of its point if it holds just one: its path within the folder.
+
+    A folder's other files, hidden ones aside, are listed in ``left_out``.
+    """
     found = []
     for path in map(Path, paths):
         if not path.exists():
@@ -67,17 +72,19 @@ def find_files(paths: Sequence[StrPath]) -> list[tuple[Path, str]]:
                 raise FileError(path, f"has no known suffix; use one of {' '.join(READERS)}")
             found.append((path, path.stem))
             continue
-        inside = [
-            (file, file.relative_to(path).with_suffix("").as_posix())
+        visible = [
+            file
             for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in READERS
-            and file.is_file()
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
         ]
+        inside = [file for file in visible if file.suffix.lower() in READERS]
         if not inside:
             raise FileError(path, f"holds no file that ends in one of {' '.join(READERS)}")
         # Beside other files, .txt files are usually notes.
-        found += [entry for entry in inside if entry[0].suffix.lower() != ".txt"] or inside
+        inside = [file for file in inside if file.suffix.lower() != ".txt"] or inside
+        found += [(file, file.relative_to(path).with_suffix("").as_posix()) for file in inside]
+        if left_out is not None:
+            left_out += map(str, sorted(set(visible) - set(inside)))
     if not found:
         raise InvalidInputError("no file was given")
     return found

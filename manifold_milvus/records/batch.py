@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import ID, POINT, IdType, as_ids, distinct, new_ids
-from manifold_milvus.records.metadata import Metadata, as_metadata
+from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
 
 
 def reusable(values: Any) -> Any:
@@ -26,7 +28,13 @@ class Batch:
 
     @classmethod
     def of(
-        cls, manifold: Manifold, id_type: IdType, data: Any, ids: Any, metadata: Metadata
+        cls,
+        manifold: Manifold,
+        id_type: IdType,
+        data: Any,
+        ids: Any,
+        metadata: Metadata,
+        declared: Checks,
     ) -> tuple[Self, bool]:
         """The batch, and whether its ids were given. ``data`` is points or Milvus-style rows."""
         rows = [data] if isinstance(data, Mapping) else data
@@ -40,13 +48,23 @@ class Batch:
         points = manifold.validate(data)
         count = len(points)
         keys = new_ids(count, id_type) if ids is None else distinct(as_ids(ids, id_type), count)
-        return cls(points, keys, as_metadata(metadata, count)), ids is not None
+        return cls(points, keys, as_metadata(metadata, count, declared)), ids is not None
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.points for part in parts]),
+            np.concatenate([part.ids for part in parts]),
+            [row for part in parts for row in part.metadata],
+        )
+
     def take(self, rows: Array) -> Self:
-        return type(self)(self.points[rows], self.ids[rows], [self.metadata[row] for row in rows])
+        return type(self)(
+            self.points[rows], self.ids[rows], [self.metadata[row] for row in rows.tolist()]
+        )
 
 
 def _split_rows(rows: Sequence[Any]) -> tuple[list[Any], list[Any] | None, list[dict[str, Any]]]:

@@ -13,7 +13,7 @@ from manifold_milvus.errors import DuplicateIdError, InvalidInputError
 ID, POINT = "id", "point"
 # Fields, string ids, partitions and collections that start with this belong to the library.
 RESERVED_PREFIX = "_mm_"
-# The integer ids below this hold a collection's spec.
+# The integer ids below this are kept for the library.
 LOWEST_INT_ID = -(2**63) + 2**16
 LOWEST_GENERATED_ID = 2**61
 LONGEST_ID_BYTES = 512
@@ -34,15 +34,14 @@ def id_array(ids: Iterable[Any], id_type: IdType) -> Array:
     return np.fromiter(ids, np.int64 if id_type == "int" else object)
 
 
-def is_reserved(id_: int | str) -> bool:
-    return id_ < LOWEST_INT_ID if isinstance(id_, int) else id_.startswith(RESERVED_PREFIX)
-
-
 def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
     """One id or many as an array. Without ``id_type``, the first id sets it."""
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         ids = [ids]
-    values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    is_whole = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i"
+    if is_whole and id_type != "str" and ids.min(initial=0) >= LOWEST_INT_ID:
+        return np.array(ids, np.int64)
+    values = np.atleast_1d(ids).tolist() if hasattr(ids, "tolist") else list(ids)
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     id_type = id_type or ("str" if values and isinstance(values[0], str) else "int")
     find_problem = _int_id_problem if id_type == "int" else _str_id_problem

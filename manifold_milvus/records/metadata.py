@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,33 @@ from manifold_milvus.records.ids import ID, POINT, RESERVED_PREFIX, is_unicode
 LARGEST_METADATA_BYTES = 65_536
 # Columns by name, a DataFrame, or one dict a row.
 Metadata = Any
+# For each declared field: gives a value in its plain form, or raises ValueError. None is missing.
+Checks = Mapping[str, Callable[[Any], Any]]
 
 
-def as_metadata(metadata: Metadata, count: int) -> list[dict[str, Any]]:
-    """One dict of plain JSON values for each of ``count`` points."""
-    if metadata is None:
+def as_metadata(
+    metadata: Metadata, count: int, declared: Checks | None = None
+) -> list[dict[str, Any]]:
+    """One dict for each of ``count`` points, of plain JSON values and declared fields."""
+    if metadata is None and not declared:
         return [{}] * count
+    rows = as_rows({} if metadata is None else metadata, count)
+    return [_plain_row(row, index, declared or {}) for index, row in enumerate(rows)]
+
+
+def as_rows(metadata: Metadata, count: int) -> list[Mapping[Any, Any]]:
+    """One mapping for each of ``count`` points, with its values as they came."""
+    if isinstance(metadata, str) or not hasattr(metadata, "__iter__"):
+        raise InvalidInputError("metadata is columns by name, a DataFrame, or one dict a row")
     rows = _transpose(metadata, count) if hasattr(metadata, "items") else list(metadata)
     if len(rows) != count:
         raise InvalidInputError(f"there are {len(rows)} metadata rows for {count} points")
-    return [_plain_row(row, index) for index, row in enumerate(rows)]
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict | Mapping):
+            raise InvalidInputError(
+                f"row {index} of the metadata is a {type(row).__name__}, not a dict"
+            )
+    return list(rows)
 
 
 def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
@@ -45,17 +63,17 @@ def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
     return rows
 
 
-def _plain_row(row: Any, index: int) -> dict[str, Any]:
-    if not isinstance(row, Mapping):
-        raise InvalidInputError(
-            f"row {index} of the metadata is a {type(row).__name__}, not a dict"
-        )
+def _plain_row(row: Mapping[Any, Any], index: int, declared: Checks) -> dict[str, Any]:
     plain, may_be_large = {}, len(row) > 64
-    for key, value in row.items():
+    fields = {}
+    for key, value in ((dict.fromkeys(declared) | dict(row)) if declared else row).items():
         try:
-            if _plain_key(key) in (ID, POINT, "$meta") or key.startswith(RESERVED_PREFIX):
+            if key in declared:
+                fields[key] = declared[key](value)
+                continue
+            if is_reserved_key(_plain_key(key)):
                 raise ValueError("that name is reserved; rename it")
-            plain[key] = value = _plain(value)
+            plain[key] = value = plain_json(value)
         except ValueError as error:
             raise InvalidInputError(f"row {index} has the metadata {key!r}: {error}") from None
         may_be_large |= len(key) > 64 or isinstance(value, list | dict)
@@ -67,7 +85,11 @@ def _plain_row(row: Any, index: int) -> dict[str, Any]:
                 f"row {index} has {size} bytes of metadata, and Milvus holds "
                 f"{LARGEST_METADATA_BYTES}; store large values elsewhere"
             )
-    return plain
+    return fields | plain
+
+
+def is_reserved_key(key: str) -> bool:
+    return key in (ID, POINT, "$meta") or key.startswith(RESERVED_PREFIX)
 
 
 def _plain_key(key: Any) -> str:
@@ -76,7 +98,7 @@ def _plain_key(key: Any) -> str:
     return key
 
 
-def _plain(value: Any) -> Any:
+def plain_json(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind not in "mM":
         value = value.tolist()
     if value is None or isinstance(value, bool):
@@ -97,7 +119,12 @@ def _plain(value: Any) -> Any:
             raise ValueError("the text holds a lone surrogate; remove it")
         return value
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain_json(item) for item in value]
     if isinstance(value, Mapping):
-        return {_plain_key(key): _plain(item) for key, item in value.items()}
-    raise ValueError(f"JSON cannot hold a {type(value).__name__}; convert it to text or a number")
+        return {_plain_key(key): plain_json(item) for key, item in value.items()}
+    remedy = "convert it to text or a number"
+    if isinstance(value, date | np.datetime64):
+        remedy = (
+            "declare the key as a datetime in create_collection(fields=), or convert it to text"
+        )
+    raise ValueError(f"JSON cannot hold a {type(value).__name__}; {remedy}")

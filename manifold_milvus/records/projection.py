@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.records.ids import ID, POINT
 
 
@@ -16,8 +17,11 @@ class Projection:
     keys: tuple[str, ...] | None = ()
 
     @classmethod
-    def of(cls, output_fields: Sequence[str] | None) -> Self:
+    def of(cls, output_fields: Sequence[str] | None, also: str | None = None) -> Self:
         fields = [output_fields] if isinstance(output_fields, str) else list(output_fields or ())
+        fields += [also] if also and also not in fields else []
+        if not all(isinstance(name, str) for name in fields):
+            raise InvalidInputError(f"output_fields is a list of names, not {output_fields!r:.80}")
         if "*" in fields:
             return cls(point=True, keys=None)
         return cls(POINT in fields, tuple(name for name in fields if name not in (ID, POINT)))
@@ -32,4 +36,8 @@ class Projection:
     def select(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """The wanted keys, as a copy: one row may be a hit of several queries."""
         keys = metadata if self.keys is None else [key for key in self.keys if key in metadata]
-        return {key: deepcopy(metadata[key]) for key in keys}
+        return {key: _copied(metadata[key]) for key in keys}
+
+
+def _copied(value: Any) -> Any:
+    return deepcopy(value) if isinstance(value, list | dict) else value

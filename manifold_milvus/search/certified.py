@@ -17,6 +17,7 @@ from manifold_milvus.search.source import UNLIMITED, Goal, RowSource
 
 _BATCH_QUERIES = 4096
 _WIDENING = 4
+_MOST_LIMITS = 64
 _FIRST_RADIUS_SHORTLIST = 32
 
 
@@ -34,17 +35,22 @@ class ShortlistHistory:
     def first_length(self, limit: int) -> int:
         if limit == UNLIMITED:
             return _FIRST_RADIUS_SHORTLIST
-        recent = sorted(self._needed.get(limit, ()))
+        recent = sorted(self._needed.get(limit, deque()).copy())
         if len(recent) < 8:
             return limit + limit // 2 + 4
         return max(recent[len(recent) * 19 // 20], limit) + 1
 
     def record(self, limit: int, needed: Array) -> None:
+        if len(self._needed) > _MOST_LIMITS:
+            self._needed = {}
         self._needed.setdefault(limit, deque(maxlen=256)).extend(needed[-256:].tolist())
 
 
 class CertifiedSearch:
-    """One batch of canonical ``queries``. ``left_out`` is a slot for each query to ignore."""
+    """One batch of canonical ``queries``.
+
+    ``left_out`` is a slot for each query to ignore, and ``allowed`` a mask of (queries, slots).
+    """
 
     def __init__(
         self,
@@ -53,11 +59,13 @@ class CertifiedSearch:
         queries: Array,
         goal: Goal,
         left_out: Array | None = None,
+        allowed: Array | None = None,
     ) -> None:
         self._adapter, self._source, self._goal = adapter, source, goal
         vectors = adapter.encode_canonical(queries)
         self._norms, self.vectors = norms(vectors), adapter.to_index(vectors)
         self._leaders = Leaders(adapter.manifold.geometry, queries, source, goal)
+        self._allowed = allowed
         self._spare = int(left_out is not None)
         # Sorted keys of the measured pairs. The sentinel keeps every lookup in range.
         self._seen = np.array([np.iinfo(np.int64).max])
@@ -73,6 +81,8 @@ class CertifiedSearch:
             complete = self._try(everyone, min(goal.shortlist(longest) + self._spare, longest))
             return self._leaders.neighbours(complete & self._source.exact)
 
+        if goal.grouped or self._allowed is not None:
+            history = ShortlistHistory()  # such proofs say nothing about the usual ones
         length = min(history.first_length(goal.limit) + self._spare, longest)
         waiting = everyone
         while len(waiting):
@@ -150,7 +160,8 @@ class CertifiedSearch:
             self._seen = np.sort(np.concatenate([self._seen, *self._just_seen]))
             self._just_seen.clear()
         keys = _pair_keys(owners, slots)
-        return np.asarray(self._seen[np.searchsorted(self._seen, keys)] != keys)
+        unseen = np.asarray(self._seen[np.searchsorted(self._seen, keys)] != keys)
+        return unseen if self._allowed is None else unseen & self._allowed[owners, slots]
 
 
 def _pair_keys(owners: Array, slots: Array) -> Array:

@@ -10,6 +10,8 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.manifolds.geometry import Geometry
 from manifold_milvus.search.source import Goal, RowSource
 
+_MOST_COPIES = 256
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -47,6 +49,12 @@ class Neighbours:
         certified = self.certified & (counts == self.counts)
         return type(self)(self.ids[hits], self.values[hits], counts, certified, self.n_geodesics)
 
+    def after(self, offset: int) -> Self:
+        """Without each query's first hits."""
+        if not offset:
+            return self
+        return replace(self.keep(ranks_within(self.owners) >= offset), certified=self.certified)
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         if not parts:
@@ -80,8 +88,8 @@ class Leaders:
 
     @property
     def unbeatable(self) -> Array:
-        """Queries whose hits are all at distance zero."""
-        return np.asarray(self.full & (self.bound == 0))
+        """Queries whose hits are all at distance zero, among too many copies to order by id."""
+        return np.asarray(self.full & (self.bound == 0) & (self.n_geodesics >= _MOST_COPIES))
 
     def measure(self, owners: Array, slots: Array) -> None:
         """Let each slot compete for a place in its owner's result."""
@@ -92,15 +100,17 @@ class Leaders:
             pairs = (self._queries, owners[positions], points, rows)
             distances[positions] = found = self._geometry.pair_distances(*pairs)
             floors = self._geometry.proved_floors(*pairs, found)
-            doubtful = floors < found
+            floors = np.where(floors >= 0, floors, 0)  # NaN could stand for any distance
+            doubtful = ~(floors >= found)
             np.minimum.at(self._lowest_doubt, owners[positions][doubtful], floors[doubtful])
         self.n_geodesics += np.bincount(owners, minlength=len(self.bound))
-        if (entering := distances <= self.bound[owners]).any():
+        if (entering := (distances <= self.bound[owners]) & (distances >= 0)).any():
             self._admit(owners[entering], slots[entering], distances[entering])
 
     def neighbours(self, complete: Array) -> Neighbours:
         """The result. ``complete`` marks the queries for which no unmeasured row can win."""
-        trusted = (self._lowest_doubt > self.bound) | np.isinf(self._lowest_doubt) | self.unbeatable
+        trusted = (self._lowest_doubt > self.bound) | np.isinf(self._lowest_doubt)
+        trusted |= self.full & (self.bound == 0)
         counts = np.bincount(self._owners, minlength=len(self.bound))
         ids = self._source.ids(self._slots)
         return Neighbours(ids, self._distances, counts, complete & trusted, self.n_geodesics)
@@ -114,6 +124,10 @@ class Leaders:
         order = np.argsort(keys, kind="stable")
         if (np.diff(keys[order]) == 0).any():
             order = np.lexsort((sortable(self._source.ids(slots)), distances, owners))
+        if self._goal.grouped:
+            groups = self._source.groups(slots[order])
+            first = np.unique((owners[order] << 40) + groups, return_index=True)[1]
+            order = order[np.sort(first[groups[first] >= 0])]
         ranks = ranks_within(owners[order])
         last = order[ranks == self._goal.limit - 1]
         self.bound[owners[last]], self.full[owners[last]] = distances[last], True

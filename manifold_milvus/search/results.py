@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 Hit = dict[str, Any]
 
 
+class HitPage(list[Hit]):
+    """The next hits of one query. ``certified`` says that no nearer row was passed over."""
+
+    certified: bool = False
+
+
 class SearchResults(list[list[Hit]]):
     """A list of hits for each query, best first, in ``MilvusClient``'s shape.
 

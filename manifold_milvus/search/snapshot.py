@@ -1,6 +1,8 @@
 """Certified search over points that are held in memory."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,38 +10,82 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import Adapter, fit_adapter
-from manifold_milvus.arrays import Array, Id, blocks
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.arrays import Array, Id, positions
+from manifold_milvus.errors import DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import POINT, as_ids, distinct
-from manifold_milvus.records.metadata import Metadata, as_metadata
+from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import POINT, IdType, as_ids, distinct
+from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.certified import CertifiedSearch, ShortlistHistory, query_batches
-from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.search.certified import ShortlistHistory
+from manifold_milvus.search.memory import MemoryRows, index_vectors
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import Goal, PointGroup
-from manifold_milvus.search.vector_index import VectorIndex, build_index
+from manifold_milvus.search.source import Goal, Groups
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a collection has come to hold. ``following`` gives the changes after these."""
+
+    adapter: Adapter
+    written: Batch
+    removed: Array
+    declared: Checks = field(default_factory=dict)
+    following: Callable[[], "Changes"] | None = None
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """In order of id, so that ties fall as they do in a collection. A change makes a new one."""
+
+    batch: Batch
+    rows: MemoryRows
+
+    @classmethod
+    def of(cls, adapter: Adapter, new: Batch, kept: tuple[Self, Array] | None = None) -> Self:
+        """New rows beside the marked ones of former contents, which are not encoded again."""
+        former = kept[0].batch.take(np.flatnonzero(kept[1])) if kept else None
+        if kept and former and kept[0].rows.adapter != adapter:
+            adapter.manifold.validate(former.points)
+            new, former = Batch.join([former, new]), None
+        canonical = adapter.manifold.canonical(new.points)
+        vectors = index_vectors(adapter, canonical)
+        if kept and former:
+            new = Batch.join([former, new])
+            canonical = np.concatenate([kept[0].rows.canonical[kept[1]], canonical])
+            vectors = np.concatenate([kept[0].rows.vectors[kept[1]], vectors])
+        order = np.argsort(new.ids, kind="stable")
+        batch = new.take(order)
+        batch.points.flags.writeable = batch.ids.flags.writeable = False
+        canonical = batch.points if canonical is new.points else canonical[order]
+        return cls(batch, MemoryRows(adapter, canonical, vectors[order]))
+
+    @cached_property
+    def row_of(self) -> dict[Id, int]:
+        return {id_: row for row, id_ in enumerate(self.batch.ids.tolist())}
+
+    @cached_property
+    def groups(self) -> dict[str, Array]:
+        return {}
+
+    def in_groups(self, key: str) -> MemoryRows:
+        if key not in self.groups:
+            values = (row.get(key) for row in self.batch.metadata)
+            self.groups[key] = np.fromiter(map(Groups().number, values), int)
+        return self.rows.in_groups(self.groups[key])
 
 
 class Snapshot:
-    """A read-only copy of points, with the client's search and result type and no round trips."""
+    """Points in memory, with the client's search and result type and no round trips.
 
-    def __init__(
-        self,
-        adapter: Adapter,
-        points: Array,
-        ids: Array,
-        metadata: Sequence[dict[str, Any]] | None = None,
-    ) -> None:
-        """Copy valid ``points`` and their distinct ``ids``. Users call ``of``."""
-        # In id order, so that ties fall as they do in a collection.
-        order = np.argsort(ids)
-        self.adapter, self.points, self.ids = adapter, points[order], ids[order]
-        self._metadata = [metadata[row] for row in order] if metadata else None
-        self.points.flags.writeable = self.ids.flags.writeable = False
-        self._rows = MemoryRows.of(adapter, adapter.manifold.canonical(self.points))
-        self._history = ShortlistHistory()
+    Threads may search while another calls ``add`` or ``refresh``. Users call ``of``, or
+    ``ManifoldClient.snapshot``.
+    """
+
+    def __init__(self, start: Changes) -> None:
+        self._contents = _Contents.of(start.adapter, start.written)
+        self._declared, self._following = start.declared, start.following
+        self._history, self._changing = ShortlistHistory(), threading.Lock()
 
     @classmethod
     def of(
@@ -54,11 +100,67 @@ class Snapshot:
         stack = adapter.manifold.validate(points)
         keys = np.arange(len(stack)) if ids is None else distinct(as_ids(ids), len(stack))
         return cls(
-            adapter, stack, keys, None if metadata is None else as_metadata(metadata, len(stack))
+            Changes(adapter, Batch(stack, keys, as_metadata(metadata, len(stack))), keys[:0])
         )
+
+    @property
+    def adapter(self) -> Adapter:
+        return self._contents.rows.adapter
+
+    @property
+    def ids(self) -> Array:
+        """In ascending order, which ``points`` and a search's ``mask`` follow."""
+        return self._contents.batch.ids
+
+    @property
+    def points(self) -> Array:
+        return self._contents.batch.points
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def add(self, data: Any, ids: Any = None, metadata: Metadata = None) -> list[Id]:
+        """Add rows to this snapshot alone, as ``ManifoldClient.insert`` takes them.
+
+        It returns their ids. Without a collection, missing whole ids count on from the largest.
+        """
+        with self._changing:
+            held, manifold = self.ids, self.adapter.manifold
+            id_type: IdType = "str" if held.dtype == object else "int"
+            batch, ids_given = Batch.of(manifold, id_type, data, ids, metadata, self._declared)
+            if not ids_given and id_type == "int" and not self._following:
+                first = int(held.max(initial=-1)) + 1
+                batch = Batch(
+                    batch.points, as_ids(range(first, first + len(batch)), "int"), batch.metadata
+                )
+            for row in np.flatnonzero(positions(held, batch.ids) >= 0).tolist():
+                raise DuplicateIdError(
+                    f"row {row} has the id {batch.ids.tolist()[row]!r}, which the snapshot holds; "
+                    "give it another"
+                )
+            everything = np.ones(len(held), bool)
+            self._contents = _Contents.of(self.adapter, batch, (self._contents, everything))
+            return list(batch.ids.tolist())
+
+    def refresh(self) -> dict[str, int]:
+        """Fetch the rows that were written since, forget the deleted ones, and count both.
+
+        Rows from ``add`` stay, unless the collection has come to hold their ids.
+        """
+        with self._changing:
+            if self._following is None:
+                raise InvalidInputError(
+                    "this snapshot has no collection to follow; take one with client.snapshot"
+                )
+            changes = self._following()
+            outdated = np.concatenate([changes.written.ids, changes.removed])
+            if len(outdated) or changes.adapter != self.adapter:
+                kept = positions(outdated, self.ids) < 0
+                self._contents = _Contents.of(
+                    changes.adapter, changes.written, (self._contents, kept)
+                )
+            self._declared, self._following = changes.declared, changes.following
+            return {"written": len(changes.written), "removed": len(changes.removed)}
 
     def search(
         self,
@@ -66,81 +168,59 @@ class Snapshot:
         *,
         ids: ArrayLike | Id | None = None,
         limit: int | None = None,
+        offset: int = 0,
         radius: float | None = None,
         candidates: int | None = None,
+        group_by_field: str | None = None,
+        mask: ArrayLike | None = None,
         output_fields: Sequence[str] | None = None,
     ) -> SearchResults:
-        """As ``ManifoldClient.search``. ``ids=snapshot.ids`` is a leave-one-out test."""
+        """As ``ManifoldClient.search``. ``ids=snapshot.ids`` is a leave-one-out test.
+
+        ``mask`` marks the rows that may be hits: booleans of shape (rows,) or (queries, rows).
+        """
         if (data is None) == (ids is None):
             raise InvalidInputError("pass either query points or the ids of stored rows")
-        goal, projection = Goal.of(limit, radius, candidates), Projection.of(output_fields)
+        goal = Goal.of(limit, radius, candidates, offset, group_by_field)
+        projection, contents = Projection.of(output_fields, group_by_field), self._contents
+        batch, own = contents.batch, None
+        rows = contents.in_groups(group_by_field) if group_by_field else contents.rows
         if data is not None:
-            found = self._rows.search(self.adapter.manifold.prepare(data), goal, self._history)
+            queries = rows.adapter.manifold.prepare(data)
         else:
-            own = self._rows_of(ids)
-            found = self._rows.search(self._rows.canonical[own], goal, self._history, own)
-        entities = [self._entity(row, projection) for row in found.ids] if projection else None
-        return SearchResults(found.with_ids(self.ids[found.ids]), entities)
+            own = _rows_of(contents, ids)
+            queries = rows.canonical[own]
+        allowed = None if mask is None else _checked_mask(mask, len(queries), len(batch))
+        found = rows.search(queries, goal, self._history, own, allowed).after(goal.offset)
+        entities = [_entity(batch, row, projection) for row in found.ids] if projection else None
+        return SearchResults(found.with_ids(batch.ids[found.ids]), entities)
 
-    @cached_property
-    def _row_of_id(self) -> dict[Id, int]:
-        return {id_: row for row, id_ in enumerate(self.ids.tolist())}
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the rows, and no connection."""
+        return vars(self) | {"_following": None, "_changing": None}
 
-    def _rows_of(self, ids: ArrayLike | Id | None) -> Array:
-        try:
-            return np.array([self._row_of_id[id_] for id_ in as_ids(ids).tolist()], int)
-        except KeyError as error:
-            raise InvalidInputError(f"the id {error} is not in the snapshot") from None
-
-    def _entity(self, row: int, projection: Projection) -> dict[str, Any]:
-        entity = projection.select(self._metadata[row] if self._metadata else {})
-        return entity | {POINT: self.points[row]} if projection.point else entity
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _changing=threading.Lock())
 
 
-class MemoryRows:
-    """A ``RowSource`` whose slots and ids are both row numbers."""
+def _rows_of(contents: _Contents, ids: ArrayLike | Id | None) -> Array:
+    try:
+        return np.array([contents.row_of[id_] for id_ in as_ids(ids).tolist()], int)
+    except KeyError as error:
+        raise InvalidInputError(f"the id {error} is not in the snapshot") from None
 
-    def __init__(self, adapter: Adapter, canonical: Array, index: VectorIndex) -> None:
-        self.adapter, self.canonical, self._index = adapter, canonical, index
-        self.exact = index.exact
-        # One more than there are rows shows that a shortlist has run out.
-        self.longest_shortlist = min(len(canonical) + 1, index.longest_shortlist)
 
-    @classmethod
-    def of(cls, adapter: Adapter, canonical: Array, *, exact: bool = True) -> Self:
-        vectors = np.empty((len(canonical), adapter.dim), np.float32)
-        for block in blocks(len(canonical), adapter.dim):
-            vectors[block] = adapter.index_vectors(canonical[block])
-        return cls(adapter, canonical, build_index(vectors, exact=exact))
+def _checked_mask(mask: ArrayLike, queries: int, rows: int) -> Array:
+    marks = np.asarray(mask)
+    if marks.dtype != bool or marks.shape not in ((rows,), (queries, rows)):
+        raise InvalidInputError(
+            f"mask must be booleans of shape ({rows},) or ({queries}, {rows}), in the order of the "
+            f"snapshot's ids, not {marks.dtype} of shape {marks.shape}"
+        )
+    # A shortlist is padded with the slot −1, which must have a place.
+    return np.broadcast_to(marks, (queries, rows)) if rows else np.zeros((queries, 1), bool)
 
-    def search(
-        self,
-        queries: Array,
-        goal: Goal,
-        history: ShortlistHistory | None = None,
-        left_out: Array | None = None,
-    ) -> Neighbours:
-        history, parts = history or ShortlistHistory(), []
-        if goal.candidates is not None:
-            goal = Goal(goal.limit, goal.radius, min(goal.candidates, self.longest_shortlist))
-        with progress("searching", len(queries), "queries") as advance:
-            for batch in query_batches(len(queries), queries[:1].size):
-                own = None if left_out is None else left_out[batch]
-                parts.append(
-                    CertifiedSearch(self.adapter, self, queries[batch], goal, own).run(history)
-                )
-                advance(batch.stop - batch.start)
-        return Neighbours.join(parts)
 
-    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        return self._index.nearest(vectors, count)
-
-    def scan(self) -> Iterator[Array]:
-        for block in blocks(len(self.canonical), self.canonical[:1].size):
-            yield np.arange(block.start, block.stop)
-
-    def points(self, slots: Array) -> Iterator[PointGroup]:
-        yield PointGroup(np.arange(len(slots)), self.canonical, slots)
-
-    def ids(self, slots: Array) -> Array:
-        return slots
+def _entity(batch: Batch, row: int, projection: Projection) -> dict[str, Any]:
+    entity = projection.select(batch.metadata[row])
+    return entity | {POINT: batch.points[row]} if projection.point else entity

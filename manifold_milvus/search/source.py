@@ -1,9 +1,11 @@
 """What a search is asked, and what it needs from the place where the rows are."""
 
+import json
 import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple, Protocol, Self
 
 from manifold_milvus.arrays import Array
@@ -15,25 +17,47 @@ UNLIMITED = 2**62
 
 @dataclass(frozen=True)
 class Goal:
-    """The ``limit`` nearest rows within ``radius``, from a fixed shortlist if one is given."""
+    """The ``limit`` nearest rows within ``radius``, from a fixed shortlist if one is given.
+
+    ``limit`` includes the first ``offset`` rows, which the caller does not want. With ``grouped``
+    only the nearest row of each group counts.
+    """
 
     limit: int
     radius: float = math.inf
     candidates: int | None = None
+    offset: int = 0
+    grouped: bool = False
 
     @classmethod
-    def of(cls, limit: int | None, radius: float | None, candidates: int | None) -> Self:
-        if radius is not None and not radius >= 0:
+    def of(
+        cls,
+        limit: int | None,
+        radius: float | None,
+        candidates: int | None,
+        offset: int = 0,
+        group_by_field: str | None = None,
+    ) -> Self:
+        if radius is not None and not (isinstance(radius, Real) and radius >= 0):
             raise InvalidInputError(f"radius must be a distance of 0 or more, not {radius!r}")
+        if group_by_field is not None and (
+            not isinstance(group_by_field, str) or group_by_field in ("id", "point", "*", "")
+        ):
+            raise InvalidInputError(f"group_by_field names a metadata key, not {group_by_field!r}")
+        offset = whole_number("offset", offset, least=0)
+        default = DEFAULT_LIMIT if radius is None else UNLIMITED
+        wanted = min(
+            offset + (default if limit is None else whole_number("limit", limit)), UNLIMITED
+        )
         if candidates is not None:
             candidates = whole_number("candidates", candidates)
-        if limit is not None:
-            limit = min(whole_number("limit", limit), UNLIMITED)
-            if candidates is not None and candidates < limit:
-                raise InvalidInputError(f"candidates={candidates} must be at least limit={limit}")
-        else:
-            limit = DEFAULT_LIMIT if radius is None else UNLIMITED
-        return cls(limit, math.inf if radius is None else float(radius), candidates)
+            if candidates < wanted and (limit is not None or offset) and wanted < UNLIMITED:
+                added = " with its offset" if offset else ""
+                raise InvalidInputError(
+                    f"candidates={candidates} must be at least limit={wanted}{added}"
+                )
+        reach = math.inf if radius is None else float(radius)
+        return cls(wanted, reach, candidates, offset, group_by_field is not None)
 
     def shortlist(self, longest: int) -> int:
         if self.candidates is None or self.candidates > longest:
@@ -48,6 +72,18 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not hasattr(value, "__index__") or value < least:
         raise InvalidInputError(f"{name} must be a whole number of {least} or more, not {value!r}")
     return operator.index(value)
+
+
+class Groups:
+    """Numbers for the values of a field. Missing and None are one group, and 1 is 1.0."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = {}
+
+    def number(self, value: Any) -> int:
+        if isinstance(value, list | dict | bool):
+            value = (json.dumps(value, sort_keys=True, default=str),)
+        return self._numbers.setdefault(value, len(self._numbers))
 
 
 class PointGroup(NamedTuple):
@@ -76,5 +112,8 @@ class RowSource(Protocol):
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """The points of these slots, which may repeat. A row that is gone is left out."""
+
+    def groups(self, slots: Array) -> Array:
+        """A number for each slot's group, or −1 for a row that is gone."""
 
     def ids(self, slots: Array) -> Array: ...

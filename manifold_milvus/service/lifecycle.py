@@ -1,44 +1,44 @@
 """Creating, describing and dropping collections and partitions."""
 
-from collections.abc import Mapping
+import time
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.engine import DEFAULT_PARTITION, Capabilities
+from manifold_milvus.errors import CollectionBusyError, InvalidInputError, RefusedError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import as_id_type
 from manifold_milvus.service import writes
 from manifold_milvus.service.spectral import build
-from manifold_milvus.store import catalog
-from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
-from manifold_milvus.store.connection import Connection
-from manifold_milvus.store.filters import one_of
+from manifold_milvus.store import creation, swap
+from manifold_milvus.store.blueprint import MMAP_PROPERTY
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, stored_width
+from manifold_milvus.store.layout import stored_width
+from manifold_milvus.store.names import check_name
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.spectral import SpectralBuild, table_prefix
-from manifold_milvus.store.writer import writing
+from manifold_milvus.store.writer import Writer, writing
 
 
 def plan(
-    connection: Connection,
+    capabilities: Capabilities,
     manifold: Manifold,
     sample: ArrayLike | None,
     *,
     vector: str,
     id_type: Any,
-    index_type: str,
-    index_params: Mapping[str, Any] | None,
+    index: Index,
 ) -> Spec:
     """The spec of a new collection. Cheap checks come before the fit."""
     if not isinstance(manifold, Manifold):
         raise InvalidInputError(f"expected a manifold such as SPD(n=5), got {manifold!r:.80}")
     manifold.to_spec()
     stored_width(manifold)
-    key, index = as_id_type(id_type), Index.of(index_type, index_params)
-    return Spec.plan(fit_adapter(manifold, sample, vector), key, index, connection)
+    key = as_id_type(id_type)
+    index.require(capabilities)
+    return Spec.plan(fit_adapter(manifold, sample, vector), key, index, capabilities, vector)
 
 
 def describe(collection: Collection, name: str) -> dict[str, Any]:
@@ -46,63 +46,72 @@ def describe(collection: Collection, name: str) -> dict[str, Any]:
     manifold = spec.adapter.manifold.to_spec()
     if manifold.get("shared_range"):
         manifold["shared_range"] = {"rank": manifold["shared_range"]["basis"]["shape"][1]}
-    replaced = collection.index_type != spec.index.milvus_type
+    found, replicas = collection.description, creation.wanted_replicas(collection.description)
     return {
         "collection_name": name,
         "manifold": manifold,
         "point_shape": list(spec.adapter.manifold.point_shape),
         "count": count,
         "id_type": spec.id_type,
-        "partitions": collection.partitions(),
+        "partitions": list(collection.partitions),
+        "fields": {name: str(scalar) for name, scalar in collection.layout.scalars.items()},
+        "partition_key": found.partition_key,
+        "ttl": collection.ttl,
+        "num_shards": found.shards,
+        "replica_number": replicas.number if replicas else 1,
+        "mmap": found.properties.get(MMAP_PROPERTY, "").lower() == "true",
         "vector": spec.adapter.name,
         "vector_dim": spec.adapter.dim,
         "vector_costs": spec.vector_costs,
-        "index_type": collection.index_type if replaced else spec.index.type,
-        "index_params": {} if replaced else spec.index.params,
+        "index_type": collection.index.type,
+        "index_params": collection.index.params,
         "exact": collection.is_exact,
         "format": spec.format,
-        "reindexing": bool(collection.properties.get(FROZEN_PROPERTY)),
+        "reindexing": collection.hold is not None,
         "spectral": build.describe(collection, count),
     }
 
 
-def drop(connection: Connection, name: str) -> None:
-    """Drop a collection with all that serves it. This needs no readable spec."""
-    if (place := catalog.find(connection, name)) is None:
-        return
-    description = connection.call("describe_collection", place)
-    fields = catalog.require_fields(description, name)
-    if description["collection_name"] != place:
-        raise InvalidInputError(
-            f"{name!r} is an alias of {description['collection_name']!r}; drop that by its own name"
-        )
-    # The retired twin goes first, or it would take the name back.
-    for role in ("retired", "new", "next"):
-        catalog.drop_helpers(connection, catalog.helper_prefix(role, name), keep=place.__eq__)
-    connection.call("drop_collection", place)
-    catalog.drop_helpers(connection, table_prefix(fields.checksum))
-    if built := SpectralBuild.in_service(description["properties"]):
-        catalog.drop_helpers(connection, built.table)
-
-
 def rename(collection: Collection, name: str) -> None:
-    catalog.require_free(collection.connection, name)
-    with writing(collection):
-        collection.connection.call("rename_collection", collection.name, name)
-
-
-def create_partition(collection: Collection, partition: str) -> None:
-    catalog.check_name(partition, "partition")
+    engine = collection.engine
+    creation.require_free(engine, name)
     with writing(collection) as writer:
-        if partition not in collection.partitions():
-            collection.connection.call("create_partition", collection.name, partition)
-        writer.confirm()
+        if writer.collection.hold:
+            raise CollectionBusyError(
+                f"{collection.name!r} is being reindexed; rename it afterwards, or abort that"
+            )
+        swap.finish(engine, collection.name)
+        engine.rename(collection.name, name)
 
 
-def drop_partition(collection: Collection, partition: str) -> None:
-    if catalog.check_name(partition, "partition") == DEFAULT_PARTITION:
+def create_partition(writer: Writer, partition: str) -> None:
+    def create(collection: Collection) -> None:
+        if collection.description.partition_key:
+            collection.require_partitions([partition])
+        if partition not in collection.partitions:
+            try:
+                collection.engine.create_partition(collection.description.address, partition)
+            except RefusedError:
+                if partition not in collection.reopened().partitions:
+                    raise
+
+    check_name(partition, "partition")
+    writer.apply(create)
+    writer.collection = writer.collection.reopened()
+
+
+def drop_partition(writer: Writer, partition: str) -> None:
+    if check_name(partition, "partition") == DEFAULT_PARTITION:
         raise InvalidInputError("the default partition cannot be dropped; delete its rows instead")
-    with writing(collection) as writer:
-        # Rows go first, so that their embeddings, and any older copies elsewhere, go with them.
-        writes.delete(collection, None, one_of(PARTITION, [partition]), partition)
-        writer.drop_partition(partition)
+    writer.collection.require_partitions([partition])
+
+    def drop(collection: Collection) -> None:
+        if partition in collection.reopened().partitions:
+            collection.engine.drop_partition(collection.description.address, partition)
+
+    writes.empty_partition(writer, partition)
+    writer.apply(drop)
+    # Other processes may write into it for as long as they trust what they last saw.
+    time.sleep(writer.collection.engine.capabilities.lease_seconds)
+    writer.collection = writer.collection.reopened()
+    writes.empty_partition(writer, partition)

@@ -1,62 +1,68 @@
 """Searching and reading a collection."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.arrays import Array, positions
+from manifold_milvus.engine import Scope, take
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
+from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, POINT, as_ids
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import query_batches
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.service import geodesic
 from manifold_milvus.service.request import SearchRequest
 from manifold_milvus.service.spectral.search import METHODS, RowRanker
-from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.table import Table
+from manifold_milvus.store.candidates import StoredRows
+from manifold_milvus.store.collection import Collection, Record
 
-Record = dict[str, Any]
-# Ranks one batch: the table, canonical queries, and the id that each leaves out.
-Ranker = Callable[[Table, Array, Array | None], Neighbours]
+# Ranks one batch: the rows, canonical queries, and the id that each leaves out.
+Ranker = Callable[[StoredRows, Array, Array | None], Neighbours]
 
 _REPEATS = 3
 
 
 def _ranker(collection: Collection, request: SearchRequest) -> Ranker:
-    if request.rerank in METHODS:
-        return RowRanker(collection, request.rerank, request.goal)
-    if request.rerank != "geodesic":
+    if request.rerank == "geodesic":
+        return lambda rows, queries, own: geodesic.nearest(rows, queries, request.goal, own)
+    if request.rerank not in METHODS:
         raise InvalidInputError(
             f"rerank must be one of {('geodesic', *METHODS)}, not {request.rerank!r}"
         )
-    return lambda table, queries, own: geodesic.nearest(
-        collection, table, queries, request.goal, own, request.search_params
-    )
+    if request.search_params or request.group_by:
+        option = "search_params" if request.search_params else "group_by_field"
+        raise InvalidInputError(f"{option} is for geodesic search; leave it or rerank out")
+    return RowRanker(collection, request.rerank, request.goal)
 
 
 def search(collection: Collection, request: SearchRequest) -> SearchResults:
-    rank = _ranker(collection, request)
+    rank, projection = _ranker(collection, request), request.projection
+    efforts = collection.index.efforts(request.search_params)
     queries, own = request.queries(collection)
-    records: dict[Id, Record] = {}
+    # With fields, the hits' ids are replaced by their places in ``records`` until the end.
+    records: list[Record] = []
     parts, order = [], [np.empty(0, int)]
 
-    def answer(table: Table, members: Array, repeats: int = _REPEATS) -> None:
-        found = rank(table, queries[members], None if own is None else own[members])
-        if request.projection:
-            new = list(set(found.ids.tolist()) - records.keys())
-            records.update((row[ID], row) for row in collection.records(new, request.projection))
-            present = np.array([id_ in records for id_ in found.ids.tolist()], bool)
+    def answer(scope: Scope, members: Array, repeats: int = _REPEATS) -> None:
+        rows = StoredRows(collection, scope, efforts, request.group_by)
+        found = rank(rows, queries[members], None if own is None else own[members])
+        found = found.after(request.goal.offset)
+        if projection:
+            fields = collection.fetch(np.unique(found.ids), projection, scope)
+            fields = take(fields, rows.are_unchanged(fields))
+            places = positions(fields[ID], found.ids)
+            present, found = places >= 0, found.with_ids(places + len(records))
+            records.extend(collection.records(fields, projection))
             if repeats and not present.all():
-                # These queries had a hit that was deleted before its fields could be read.
+                # These queries had a hit that was rewritten or deleted before its fields were read.
                 again = np.isin(np.arange(len(members)), found.owners[~present])
-                answer(table, members[again], repeats - 1)
+                answer(scope, members[again], repeats - 1)
                 found, members = found.take(np.flatnonzero(~again)), members[~again]
             else:
                 found = found.keep(present)
@@ -64,14 +70,18 @@ def search(collection: Collection, request: SearchRequest) -> SearchResults:
         order.append(members)
 
     with progress("searching", len(queries), "queries") as advance:
-        for table, members in request.tables(collection, len(queries)):
+        for scope, members in request.scopes(collection, len(queries)):
             for batch in query_batches(len(members), queries[:1].size):
-                answer(table, members[batch])
+                answer(scope, members[batch])
                 advance(batch.stop - batch.start)
-    found = Neighbours.join(parts).take(np.argsort(np.concatenate(order)))
+    found = Neighbours.join(parts)
+    if len(parts) > 1:
+        found = found.take(np.argsort(np.concatenate(order)))
     entities = None
-    if request.projection:
-        entities = [_entity(records[id_], request.projection) for id_ in found.ids.tolist()]
+    if projection:
+        hits = [records[place] for place in found.ids.tolist()]
+        found = found.with_ids(collection.as_ids(hit[ID] for hit in hits))
+        entities = [_entity(hit, projection) for hit in hits]
     return SearchResults(found, entities, "score" if request.rerank in METHODS else "distance")
 
 
@@ -82,42 +92,47 @@ def _entity(record: Record, projection: Projection) -> Record:
 
 def query(
     collection: Collection,
-    table: Table,
+    scope: Scope,
     ids: Any,
     output_fields: Sequence[str] | None,
     offset: int = 0,
     limit: int | None = None,
 ) -> list[Record]:
     """Rows in the order of ``ids``, or else in ascending order of id."""
-    if output_fields == ["count(*)"] and ids is None:
-        return [{"count(*)": collection.count(table)}]
-    projection = Projection.of(output_fields or ["*"])
     start = whole_number("offset", offset, least=0)
     stop = None if limit is None else start + whole_number("limit", limit, least=0)
+    if output_fields is not None and "count(*)" in list(output_fields):
+        if len(output_fields) > 1 or ids is not None or start or stop is not None:
+            raise InvalidInputError("count(*) takes a filter alone; leave the other arguments out")
+        return [{"count(*)": collection.count(scope)}]
+    projection = Projection.of(output_fields or ["*"])
     if ids is not None:
-        wanted = list(dict.fromkeys(as_ids(ids, collection.spec.id_type).tolist()))
-        return collection.records(wanted, projection, table)[start:stop]
-    matching = list(islice(chain.from_iterable(collection.id_pages(table)), start, stop))
-    return collection.records(matching, projection) if projection else [{ID: i} for i in matching]
+        wanted = dict.fromkeys(as_ids(ids, collection.spec.id_type).tolist())
+        return records(collection, scope, collection.as_ids(wanted), projection)[start:stop]
+    matching = collection.ids(scope, stop)[start:stop]
+    if not projection:
+        return [{ID: id_} for id_ in matching.tolist()]
+    return records(collection, scope, matching, projection)
+
+
+def records(
+    collection: Collection, scope: Scope, ids: Array, projection: Projection
+) -> list[Record]:
+    pages = collection.pages(projection, scope, ids=ids)
+    return [record for page in pages for record in collection.records(page, projection)]
 
 
 def read_all(
-    collection: Collection, table: Table, projection: Projection
-) -> tuple[Array, Array, list[Record]]:
-    """Every point of a table, with its id and the wanted metadata."""
-    manifold = collection.manifold
-    points, ids = [manifold.validate([])], [collection.ids([])]
-    metadata: list[Record] = []
-    with progress("reading", collection.count(table)) as advance:
-        for rows in collection.pages(Projection(True, projection.keys), table):
-            batch = collection.batch(rows)
-            points.append(batch.points)
-            ids.append(batch.ids)
-            if projection.metadata:
-                metadata += map(projection.select, batch.metadata)
-            advance(len(rows))
-    return np.concatenate(points), np.concatenate(ids), metadata
-
-
-def snapshot(collection: Collection, table: Table) -> Snapshot:
-    return Snapshot(collection.adapter, *read_all(collection, table, Projection(keys=None)))
+    collection: Collection, scope: Scope, projection: Projection, ids: Array | None = None
+) -> Batch:
+    """Every point of a scope, or those with ``ids``, each with its id and the wanted metadata."""
+    ids = collection.ids(scope) if ids is None else ids
+    parts = [Batch(collection.manifold.validate([]), ids[:0], [])]
+    nothing: Record = {}
+    with progress("reading", len(ids)) as advance:
+        for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
+            batch = collection.layout.batch(page)
+            metadata = [projection.select(row) or nothing for row in batch.metadata]
+            parts.append(Batch(batch.points, batch.ids, metadata))
+            advance(len(batch))
+    return Batch.join(parts)

@@ -1,52 +1,110 @@
 """Changing the rows of a collection."""
 
-from itertools import chain
+from collections.abc import Mapping
 from typing import Any
 
-from manifold_milvus.arrays import Id
+import numpy as np
+
+from manifold_milvus.arrays import Array, positions
+from manifold_milvus.engine import joined
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters import one_of
 from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import as_ids
-from manifold_milvus.records.metadata import Metadata
+from manifold_milvus.records.ids import ID, as_ids, distinct
+from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
 from manifold_milvus.service.spectral import updates
-from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.spectral import SpectralBuild
-from manifold_milvus.store.writer import writing
+from manifold_milvus.store.writer import Writer, writing
+
+
+def _batch(collection: Collection, data: Any, ids: Any, metadata: Metadata) -> tuple[Batch, bool]:
+    id_type, declared = collection.spec.id_type, collection.layout.checks
+    return Batch.of(collection.manifold, id_type, data, ids, metadata, declared)
 
 
 def insert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
 ) -> dict[str, Any]:
-    batch, ids_given = Batch.of(collection.manifold, collection.spec.id_type, data, ids, metadata)
-    with writing(collection) as writer, updates.embedding(collection, writer, batch):
-        writer.insert(batch, partition, check_ids=ids_given)
+    batch, ids_given = _batch(collection, data, ids, metadata)
+    with writing(collection, batch.ids) as writer, updates.embedding(writer, batch):
+        writer.insert(batch, partition, generated=not ids_given)
     return {"insert_count": len(batch), "ids": batch.ids.tolist()}
 
 
 def upsert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
 ) -> dict[str, Any]:
-    batch, ids_given = Batch.of(collection.manifold, collection.spec.id_type, data, ids, metadata)
+    batch, ids_given = _batch(collection, data, ids, metadata)
     if len(batch) and not ids_given:
         raise InvalidInputError(
             "upsert needs the ids of the rows; use insert to have them generated"
         )
-    with writing(collection) as writer, updates.embedding(collection, writer, batch):
+    with writing(collection, batch.ids) as writer, updates.embedding(writer, batch):
         writer.upsert(batch, partition)
     return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
 
 
-def delete(collection: Collection, ids: Any, filter: str, partition: str | None) -> dict[str, int]:
-    if (ids is None) == (not filter):
+def update(collection: Collection, ids: Any, metadata: Metadata) -> dict[str, Any]:
+    keys = as_ids(ids, collection.spec.id_type)
+    changes = as_rows(metadata, len(distinct(keys, len(keys))))
+    with writing(collection, keys) as writer:
+        batch, partitions = writer.apply(lambda current: _stored(current.strongly(), keys))
+        merged = [row | dict(change) for row, change in zip(batch.metadata, changes, strict=True)]
+        batch = Batch(batch.points, keys, as_metadata(merged, len(keys), collection.layout.checks))
+        with updates.embedding(writer, batch, points_changed=False):
+            writer.put(batch, partitions)
+    return {"update_count": len(keys), "ids": keys.tolist()}
+
+
+def _stored(collection: Collection, ids: Array) -> tuple[Batch, list[str]]:
+    nothing = collection.fetch(ids[:0], WHOLE_ROWS, extra=[PARTITION])
+    rows = joined([nothing, *collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids)])
+    for row in np.flatnonzero(positions(rows[ID], ids) < 0).tolist():
+        raise InvalidInputError(
+            f"row {row} has the id {ids.tolist()[row]!r}, which is not stored; insert it first"
+        )
+    return collection.layout.batch(rows), rows[PARTITION].tolist()
+
+
+def delete(
+    collection: Collection,
+    ids: Any,
+    filter: str,
+    params: Mapping[str, Any] | None,
+    partition: str | None,
+) -> dict[str, int]:
+    condition = collection.parse(filter, params)
+    if (ids is None) == (not filter or filter.isspace()):
         raise InvalidInputError("delete needs either ids or a filter, and not both")
-    latest = collection.strongly()
-    table = latest.table(filter, [partition] if partition else None)
-    doomed: list[Id]
-    with writing(collection) as writer:
-        if ids is None:
-            doomed = list(chain.from_iterable(latest.id_pages(table)))
-        else:
-            doomed = list(latest.existing(as_ids(ids, collection.spec.id_type).tolist(), table))
-        writer.delete(doomed)
-        updates.remove(collection, SpectralBuild.in_service(writer.properties), doomed)
-    return {"delete_count": len(doomed)}
+    keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))
+
+    def doomed(current: Collection) -> Array:
+        scope = current.scope(condition, [partition] if partition else None)
+        if keys is None:
+            return current.strongly().ids(scope)
+        # Rows that a read without a wait finds are there, unless this process has just deleted one.
+        is_quick = not partition and not writer.claims.may_be_deleted(keys.tolist())
+        if is_quick and len(current.at_level("Bounded").existing(keys)) == len(keys):
+            return keys
+        return current.strongly().existing(keys, scope)
+
+    with writing(collection, keys) as writer:
+        found = writer.apply(doomed)
+        _remove(writer, found)
+    return {"delete_count": len(found)}
+
+
+def empty_partition(writer: Writer, partition: str) -> None:
+    def members(current: Collection) -> Array:
+        return current.strongly().ids(current.scope(one_of(PARTITION, [partition])))
+
+    _remove(writer, writer.apply(members))
+
+
+def _remove(writer: Writer, ids: Array) -> None:
+    writer.delete(ids)
+    updates.remove(
+        writer.collection, SpectralBuild.in_service(writer.collection.properties), ids.tolist()
+    )

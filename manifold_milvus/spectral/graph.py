@@ -10,7 +10,7 @@ from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.leaders import Neighbours, ranks_within
-from manifold_milvus.search.snapshot import MemoryRows
+from manifold_milvus.search.memory import MemoryRows
 from manifold_milvus.search.source import Goal
 
 # A mutual graph alone leaves many nodes stranded, and each stranded piece uses up one eigenvector.
@@ -74,7 +74,7 @@ def _typical_distance(adapter: Adapter, points: Array, rows: Array) -> float:
 def _all_neighbours(adapter: Adapter, points: Array, k: int) -> Neighbours:
     exact = len(points) <= _MOST_EXACT_NODES
     goal = Goal(k) if exact else Goal(k, candidates=3 * k)
-    rows = MemoryRows.of(adapter, points, exact=exact)
+    rows = MemoryRows(adapter, points, exact=exact)
     return rows.search(points, goal, left_out=np.arange(len(points)))
 
 

@@ -1,1 +1,1 @@
-"""The only importer of pymilvus: schema, codec, stored spec, and each engine's quirks."""
+"""Our collections in any engine: schema, spec, formats, writes and the swap of a reindex."""

@@ -1,7 +1,8 @@
 """Arrays as base64 text: bit-exact, and the fastest form to fetch from either engine."""
 
 from binascii import Error, a2b_base64, b2a_base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,12 @@ LONGEST_TEXT = 65_535
 DOUBLES_PER_FIELD = 6_141
 
 
-class _Checked(str):
-    """Text that is known to be fine. pymilvus would check it one character at a time."""
-
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(())
-
-
 def encode(values: Array) -> str:
-    return _Checked(b2a_base64(values.tobytes(), newline=False), "ascii")
+    return b2a_base64(values.tobytes(), newline=False).decode()
+
+
+def text_length(doubles: int) -> int:
+    return -(-8 * doubles // 3) * 4
 
 
 def count_doubles(text: str) -> int:
@@ -39,6 +35,10 @@ def decode_ragged(texts: Sequence[str], dtype: np.dtype[Any]) -> tuple[Array, Ar
 
 def decode_rows(texts: Sequence[str], width: int) -> Array:
     """One row of doubles a text. A text of the wrong length, or not base64, gives NaNs."""
+    if width % 3 == 0 and set(map(len, texts)) == {text_length(width)}:
+        with suppress(ValueError):  # texts without padding decode as one
+            whole = np.frombuffer(a2b_base64("".join(texts), strict_mode=True), "<f8")
+            return whole.reshape(len(texts), width)
     damaged = np.full(width, np.nan, "<f8").tobytes()
 
     def read(text: str) -> bytes:

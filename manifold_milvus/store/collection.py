@@ -1,53 +1,73 @@
 """An open collection, and reading rows from it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
-
+from manifold_milvus import filters
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array, Id, draw, spans
+from manifold_milvus.arrays import Array, draw, spans
+from manifold_milvus.engine import (
+    DEFAULT_PARTITION,
+    MESSAGE_BYTES,
+    Columns,
+    Description,
+    Engine,
+    IndexInfo,
+    Scope,
+)
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import (
-    ID,
-    LONGEST_ID_BYTES,
-    POINT,
-    RESERVED_PREFIX,
-    id_array,
-    is_reserved,
-)
-from manifold_milvus.records.metadata import LARGEST_METADATA_BYTES
+from manifold_milvus.records.ids import ID, POINT, id_array
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
-from manifold_milvus.store.connection import MESSAGE_BYTES, Connection
-from manifold_milvus.store.filters import all_of, literal, one_of
-from manifold_milvus.store.layout import METADATA, PARTITION, Layout, metadata_of
+from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
+from manifold_milvus.store.hold import Hold
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.layout import PARTITION, STAMP, Layout
+from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.table import Row, Table
+from manifold_milvus.store.versions import Versions
 
-# Collection properties hold the little that changes; everything else is in the spec.
-FROZEN_PROPERTY = "manifold_milvus.reindex"
 SPECTRAL_PROPERTY = "manifold_milvus.spectral"
+WHOLE_ROWS = Projection(point=True, keys=None)
 
-# A mark for the latest write under each checksum and name, until a strong read has followed it.
-_unseen_writes: dict[tuple[str, str], object] = {}
+Record = dict[str, Any]
+
+
+@dataclass
+class Memory:
+    """What a client's earlier searches of a collection have taught it."""
+
+    points: PointCache
+    shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
+    # The share of recent candidates whose points were not in the cache.
+    miss_rate: float = 1.0
 
 
 @dataclass(frozen=True)
 class Collection:
-    """A collection as it was when it was opened, seen through the settings of one call."""
+    """A collection as it was at ``checked_at``, seen through the settings of one call.
 
-    connection: Connection
+    ``name`` is its own, whichever alias it was opened by and wherever a swap has put it.
+    """
+
+    engine: Engine
     name: str
+    description: Description
     layout: Layout
-    properties: dict[str, str]
-    index_type: str
-    has_partitions: bool
-    shortlists: ShortlistHistory
+    indexes: tuple[IndexInfo, ...]
+    partitions: tuple[str, ...]
+    memory: Memory
+    checked_at: float
+    opener: Callable[[Engine], "Collection"]
+
+    # The column that a search can ask for to learn its hits' stamps.
+    stamp_fields = (STAMP,)
 
     @property
     def spec(self) -> Spec:
@@ -62,130 +82,177 @@ class Collection:
         return self.adapter.manifold
 
     @property
+    def checksum(self) -> str:
+        return self.layout.fields.checksum
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.description.properties
+
+    @property
+    def hold(self) -> Hold | None:
+        return Hold.on(self.description)
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.checked_at < self.engine.capabilities.lease_seconds
+
+    @property
+    def ttl(self) -> int | None:
+        seconds = self.properties.get(TTL_PROPERTY, "")
+        return int(seconds) or None if seconds.isdecimal() else None
+
+    @property
+    def vector_index(self) -> IndexInfo:
+        return next(index for index in self.indexes if index.field == self.layout.fields.vector)
+
+    @cached_property
+    def index(self) -> Index:
+        """The spec's, unless an administrator has replaced it."""
+        found, planned = self.vector_index, self.spec.index
+        as_planned = planned.on(found.field, self.spec.metric)
+        changed = any(
+            found.params.get(key, value) != value for key, value in planned.params.items()
+        )
+        if found.type == as_planned.type and not changed:
+            return planned
+        return Index(type=found.type, params=found.params)
+
+    @property
     def is_exact(self) -> bool:
-        """By the index that Milvus reports, which an administrator may have replaced.
+        return self.index.type == "FLAT" and not self.spec.hashes and self.engine.capabilities.exact
 
-        Zilliz Cloud applies its own approximate index whatever was asked for.
-        """
-        is_flat = self.index_type == "FLAT" and self.spec.index.type != "LSH"
-        return is_flat and bool(self.connection.milvus.is_self_hosted)
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint.of(self.description, self.indexes)
 
-    def set_properties(self, properties: dict[str, str]) -> None:
-        self.connection.call("alter_collection_properties", self.name, properties)
+    def reopened(self) -> "Collection":
+        return self.opener(self.engine)
 
-    def note_write(self) -> None:
-        _unseen_writes[self.layout.fields.checksum, self.name] = object()
-
-    def see_own_writes(self) -> None:
-        """pymilvus keeps a session for each name, so one under an alias would miss the others'."""
-        checksum = self.layout.fields.checksum
-        for key, mark in list(_unseen_writes.items()):
-            if key[0] == checksum and key[1] != self.name:
-                self.table().wait_for_writes()
-                if _unseen_writes.get(key) is mark:
-                    _unseen_writes.pop(key, None)
+    def at_level(self, consistency_level: str) -> Self:
+        return replace(self, engine=self.engine.using(None, consistency_level))
 
     def strongly(self) -> Self:
         """A view that sees every write that any client has had acknowledged."""
-        return replace(self, connection=self.connection.using(consistency_level="Strong"))
+        return self.at_level("Strong")
 
-    def table(self, filter: str = "", partitions: Sequence[str] | None = None) -> Table:
+    def set_properties(self, properties: Mapping[str, str]) -> None:
+        self.engine.set_properties(self.description.address, properties)
+
+    def parse(self, filter: str | None, params: Mapping[str, Any] | None) -> Filter:
+        return filters.parse(filter, params, self.layout.bound)
+
+    def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] | None = None) -> Scope:
+        """The live rows that pass ``filter`` and lie in ``partitions``."""
+        scope = self._everything().where(filter)
         if not partitions:
-            return Table(self.connection, self.name, filter=filter)
+            return scope
         names = [partitions] if isinstance(partitions, str) else list(partitions)
         self.require_partitions(names)
-        if self.connection.is_lite:
-            # Within one partition, Lite still sees rows that an upsert has moved out of it.
-            return Table(
-                self.connection, self.name, filter=all_of(filter, one_of(PARTITION, names))
-            )
-        return Table(self.connection, self.name, filter=filter, partitions=names)
+        return scope.where(one_of(PARTITION, names))
 
-    def flush(self) -> None:
-        self.table().flush(is_flat=self.index_type == "FLAT")
+    def expired_ids(self) -> Array:
+        living = self._everything()
+        return self.ids(replace(living, filter=~living.filter))
 
-    def partitions(self) -> list[str]:
-        names = self.connection.call("list_partitions", self.name)
-        return [name for name in names if not name.startswith(RESERVED_PREFIX)]
+    def _everything(self) -> Scope:
+        # Naming the partition makes a server refuse, rather than pass over, one that is released.
+        named = () if self.description.partition_key else (DEFAULT_PARTITION,)
+        scope = Scope(self.description, partitions=named)
+        if not self.ttl:
+            return scope
+        # Lite ignores a TTL, older servers wait for a compaction, and a copy would start it anew.
+        return scope.where(Compare(Key(STAMP), ">", max(0, time.time_ns() - self.ttl * 10**9)))
 
     def require_partitions(self, names: Sequence[str]) -> None:
-        if missing := set(names) - set(self.partitions()):
+        if self.description.partition_key and set(names) != {DEFAULT_PARTITION}:
             raise InvalidInputError(
-                f"{self.name!r} has no partition {min(missing)!r}; call create_partition first"
+                f"{self.name!r} is partitioned by its key {self.description.partition_key!r}, and "
+                "has no named partitions; filter by that field"
+            )
+        missing = [name for name in names if name not in self.partitions]
+        if missing and (missing := [n for n in missing if n not in self.reopened().partitions]):
+            raise InvalidInputError(
+                f"{self.name!r} has no partition {missing[0]!r}; call create_partition first"
             )
 
-    def count(self, table: Table | None = None) -> int:
-        table = table or self.table()
-        if not table.filter and not table.partitions:
-            return table.count() - self.layout.spec_parts
-        return table.count(f"{ID} not in {literal(self.layout.spec_ids)}")
+    def count(self, scope: Scope | None = None) -> int:
+        return self.engine.count(scope or self.scope())
 
-    def id_pages(self, table: Table | None = None) -> Iterator[list[Id]]:
-        """The ids of users' rows, in ascending order."""
-        for page in (table or self.table()).id_pages():
-            if ids := [id_ for id_ in page if not is_reserved(id_)]:
-                yield ids
+    def count_among(self, ids: Array, scope: Scope | None = None) -> int:
+        """More than there are ids if plain pymilvus has stored one twice."""
+        parts = (one_of(ID, ids[part].tolist()) for part in spans(len(ids), 8192))
+        return sum(self.count((scope or self.scope()).where(part)) for part in parts)
 
-    def existing(self, ids: Sequence[Id], table: Table | None = None) -> dict[Id, str]:
-        """The partition of each id that is stored."""
-        rows = (table or self.table()).fetch(ids, [PARTITION], 2 * LONGEST_ID_BYTES)
-        return {row[ID]: row[PARTITION] for row in rows}
+    def ids(self, scope: Scope | None = None, limit: int | None = None) -> Array:
+        """In ascending order."""
+        return self.engine.scan(scope or self.scope(), (), limit)[ID]
+
+    def versions(self, scope: Scope | None = None) -> Versions:
+        rows = self.engine.scan(scope or self.scope(), [STAMP])
+        return Versions(rows[ID], rows[STAMP])
+
+    def existing(self, ids: Array, scope: Scope | None = None) -> Array:
+        return self.engine.fetch(scope or self.scope(), ids)[ID]
 
     def fetch(
         self,
-        ids: Sequence[Id],
+        ids: Array,
         projection: Projection,
-        table: Table | None = None,
+        scope: Scope | None = None,
         extra: Sequence[str] = (),
-    ) -> list[Row]:
-        """Stored rows as Milvus returns them, in the order of ``ids``."""
-        fields, size = [PARTITION], 2 * LONGEST_ID_BYTES
-        if extra:
-            fields, size = [*fields, *extra], size + 4 * self.adapter.dim
-        if projection.point:
-            fields, size = fields + self.layout.fields.points, size + self.layout.point_bytes
-        if projection.metadata:
-            fields, size = [*fields, METADATA], size + LARGEST_METADATA_BYTES
-        return (table or self.table()).fetch(ids, fields, size)
+    ) -> Columns:
+        """The rows that exist, in the order of ``ids``, with their stamps."""
+        fields = [*self.layout.names(projection), *self.stamp_fields, *extra]
+        return self.engine.fetch(scope or self.scope(), ids, fields)
 
-    def records(
-        self, ids: Sequence[Id], projection: Projection, table: Table | None = None
-    ) -> list[dict[str, Any]]:
-        """Rows as users see them."""
-        records = []
-        for part in spans(len(ids), self.rows_per_page):
-            rows = self.fetch(ids[part], projection, table)
-            heads: list[Row] = [{ID: row[ID]} for row in rows]
-            if projection.point:
-                for head, point in zip(heads, self.layout.points(rows), strict=True):
-                    head[POINT] = point
-            records += [
-                head | projection.select(metadata_of(row))
-                for head, row in zip(heads, rows, strict=True)
-            ]
-        return records
+    def pages(
+        self,
+        projection: Projection,
+        scope: Scope | None = None,
+        extra: Sequence[str] = (),
+        ids: Array | None = None,
+    ) -> Iterator[Columns]:
+        """Every row, or those with ``ids``, in pages of bounded size."""
+        ids, reader = self.ids(scope) if ids is None else ids, self
+        if self.engine.consistency == "Strong" and len(ids) > self.rows_per_page:
+            # One wait for the server's clock serves all the pages.
+            self.engine.expect_unseen_writes(self.description)
+            reader = self.at_level("Session")
+        parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
+        fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
+        return (page for page in self.engine.pipelined(fetch, parts) if len(page[ID]))
 
     @property
     def rows_per_page(self) -> int:
         return max(1, MESSAGE_BYTES // (self.layout.point_bytes + 2048))
 
-    def pages(
-        self, projection: Projection, table: Table | None = None, extra: Sequence[str] = ()
-    ) -> Iterator[list[Row]]:
-        """Every stored row, in pages of bounded size."""
-        for ids in self.id_pages(table):
-            parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
-            fetch = partial(self.fetch, projection=projection, extra=extra)
-            yield from filter(None, self.connection.pipelined(fetch, parts))
+    def records(self, columns: Columns, projection: Projection) -> list[Record]:
+        """Rows as users see them."""
+        records: list[Record] = [{ID: id_} for id_ in columns[ID].tolist()]
+        if projection.point:
+            for record, point in zip(records, self.layout.points(columns), strict=True):
+                record[POINT] = point
+        if projection.metadata:
+            for record, metadata in zip(records, self.layout.metadata(columns), strict=True):
+                record |= projection.select(metadata)
+        return records
 
     def sample(self, count: int) -> Batch:
         """A repeatable random choice of rows."""
-        ids = np.concatenate([self.ids([]), *map(self.ids, self.id_pages())])
-        return self.batch(self.fetch(ids[draw(len(ids), count)].tolist(), Projection(point=True)))
+        ids = self.ids()
+        return self.layout.batch(self.fetch(ids[draw(len(ids), count)], Projection(point=True)))
 
-    def batch(self, rows: Sequence[Row]) -> Batch:
-        ids = self.ids(row[ID] for row in rows)
-        return Batch(self.layout.points(rows), ids, [metadata_of(row) for row in rows])
-
-    def ids(self, ids: Any) -> Array:
+    def as_ids(self, ids: Any) -> Array:
         return id_array(ids, self.spec.id_type)
+
+    def prepare_to_write(self) -> None:
+        """Called before each write."""
+
+    def put(self, columns: Columns, *, new: bool = False) -> None:
+        """Store whole rows in one request.
+
+        All go into Milvus's default partition, within which a server replaces a row in one step.
+        Across its partitions, a race or a kill would leave two rows for an id.
+        """
+        self.engine.put(self.description, columns, new=new)

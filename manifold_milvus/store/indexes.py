@@ -1,23 +1,40 @@
 """Index types, with their defaults for building and searching."""
 
-import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from manifold_milvus.adapters.hashing import HashParams
 from manifold_milvus.arrays import FrozenModel
+from manifold_milvus.engine import Capabilities, IndexInfo
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.store.connection import Connection
+from manifold_milvus.records.metadata import as_metadata
+from manifold_milvus.search.source import whole_number
 
 # Each build parameter with its default and the range that servers accept.
+_GRAPH = {"M": (16, 4, 64), "efConstruction": (200, 8, 512)}
+_LISTS = {"nlist": (128, 1, 65_536)}
 _BUILD_PARAMS: dict[str, dict[str, tuple[int, int, int]]] = {
     "FLAT": {},
-    "HNSW": {"M": (16, 4, 64), "efConstruction": (200, 8, 512)},
-    "IVF_FLAT": {"nlist": (128, 1, 65_536)},
+    "HNSW": _GRAPH,
+    "IVF_FLAT": _LISTS,
+    "IVF_SQ8": _LISTS,
     "AUTOINDEX": {},
 }
-INDEX_TYPES = (*_BUILD_PARAMS, "LSH")
+# The search parameters that only set an effort, by what an index type's name holds.
+_EFFORTS = {
+    "HNSW_": ("refine_k",),
+    "HNSW": ("ef",),
+    "AUTOINDEX": ("ef", "level", "refine_k"),
+    "IVF": ("nprobe",),
+    "RABITQ": ("refine_k", "rbq_query_bits"),
+    "SCANN": ("nprobe", "reorder_k"),
+    "DISKANN": ("search_list",),
+    "AISAQ": ("search_list", "beamwidth"),
+    "CAGRA": ("itopk_size", "search_width", "ef"),
+}
+_AUTOINDEX_REFINEMENT = 8
 
 
 class Index(FrozenModel):
@@ -27,11 +44,19 @@ class Index(FrozenModel):
     @classmethod
     def of(cls, index_type: str, params: Mapping[str, Any] | None = None) -> Self:
         """Check here what one engine would refuse late and the other ignore."""
+        if not isinstance(params, Mapping | None):
+            raise InvalidInputError(f"index_params is a dict, not {params!r:.60}")
         name, given = str(index_type).upper(), dict(params or {})
         if name == "LSH":
             return cls(type=name, params=HashParams.checked(**given).model_dump())
-        if name not in _BUILD_PARAMS:
-            raise InvalidInputError(f"index_type must be one of {INDEX_TYPES}, not {index_type!r}")
+        if not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
+            raise InvalidInputError(f"index_type is a name such as HNSW, not {index_type!r}")
+        if name not in _BUILD_PARAMS:  # the engine judges these
+            if reserved := given.keys() & {"index_type", "metric_type", "dim"}:
+                raise InvalidInputError(f"{min(reserved)} is the library's to set; leave it out")
+            family = _GRAPH if "HNSW" in name else _LISTS if re.search("IVF|SCANN", name) else {}
+            defaults = {key: values[0] for key, values in family.items()}
+            return cls(type=name, params=defaults | as_metadata([given], 1)[0])
         known = _BUILD_PARAMS[name]
         for key, value in given.items():
             if key not in known:
@@ -46,22 +71,57 @@ class Index(FrozenModel):
         # Hash buckets are looked up in a field of their own, but Milvus loads no unindexed vector.
         return "FLAT" if self.type == "LSH" else self.type
 
-    def create(self, connection: Connection, collection: str, field: str, metric: str) -> None:
-        params = {} if self.type == "LSH" else self.params
-        if connection.is_lite:
-            params = {"params": json.dumps(params)}  # Lite ignores them unless they are nested
-        request = connection.milvus.prepare_index_params()
-        request.add_index(field, index_type=self.milvus_type, metric_type=metric, params=params)
-        connection.call("create_index", collection, request, sync=False)
+    def changed(self, params: Mapping[str, Any] | None) -> Self:
+        """With some parameters replaced. The others stay, even those that an administrator set."""
+        if self.type == "LSH":
+            return self.of(self.type, self.params | dict(params or {}))
+        checked = self.of(self.type, params).params
+        named = {key: checked[key] for key in params or ()}
+        return type(self)(type=self.type, params=checked | self.params | named)
 
-    def search_params(self, count: int, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    def require(self, capabilities: Capabilities) -> None:
+        offered = capabilities.vector_indexes
+        if offered and self.milvus_type not in offered:
+            raise InvalidInputError(
+                f"{capabilities.name} has no {self.type} index; index_type must be one of "
+                f"{(*offered, 'LSH')}"
+            )
+
+    def on(self, field: str, metric: str) -> IndexInfo:
+        params = {} if self.type == "LSH" else self.params
+        return IndexInfo(
+            field=field, type=self.milvus_type, metric=metric, params=params, name=field
+        )
+
+    def efforts(self, given: Mapping[str, Any] | None) -> dict[str, float]:
+        """``search_params``, if each is one that this index heeds and that hides no row."""
+        if not isinstance(given, Mapping | None):
+            raise InvalidInputError(f"search_params is a dict, not {given!r:.60}")
+        flat = dict(given or {})
+        flat |= flat.pop("params") if isinstance(flat.get("params"), Mapping) else {}
+        known = [key for mark, keys in _EFFORTS.items() if mark in self.type for key in keys]
+        for key, value in flat.items():
+            if key not in known:
+                own = f"; pass {key}= to search itself" if key in ("offset", "radius") else ""
+                heeded = " or ".join(known) or "nothing"
+                raise InvalidInputError(
+                    f"search_params of a {self.type} index can hold {heeded}, not {key!r}{own}"
+                )
+            if not (key == "refine_k" and isinstance(value, float) and value >= 1):
+                flat[key] = whole_number(key, value)
+        return flat
+
+    def search_params(
+        self, count: int, efforts: Mapping[str, float], capabilities: Capabilities
+    ) -> dict[str, float]:
         """Effort that grows with the shortlist, unless the user has set it."""
-        given = dict(given or {})
-        given = dict(given.get("params", given))
-        if self.type in ("HNSW", "AUTOINDEX"):
-            effort = max(64, min(4 * count, count + 1024))
-            return given | {"ef": max(count, given.get("ef", effort))}
-        if self.type == "IVF_FLAT":
-            lists = self.params["nlist"]
-            return {"nprobe": min(lists, math.ceil(1.5 * lists**0.5) + count // 32)} | given
-        return given
+        params, ample = dict(efforts), max(64, min(4 * count, count + 1024))
+        if self.type == "AUTOINDEX" and capabilities.refines_autoindex:
+            params.setdefault("refine_k", _AUTOINDEX_REFINEMENT)
+        if "nlist" in self.params:
+            lists = int(self.params["nlist"])
+            params.setdefault("nprobe", min(lists, math.ceil(1.5 * lists**0.5) + count // 32))
+        for key in ("ef", "search_list", "reorder_k"):
+            if any(key in keys for mark, keys in _EFFORTS.items() if mark in self.type):
+                params[key] = max(count, params.get(key, ample))
+        return params

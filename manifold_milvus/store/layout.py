@@ -7,32 +7,28 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from pymilvus import CollectionSchema, DataType, MilvusClient
 
-from manifold_milvus.adapters.base import LARGEST_NORM
-from manifold_milvus.arrays import Array, Id, spans
-from manifold_milvus.errors import InvalidInputError, SpecError, StoreError
+from manifold_milvus.arrays import Array, spans
+from manifold_milvus.engine import METADATA, Columns, Description, Field, objects
+from manifold_milvus.errors import InvalidInputError, SpecError
+from manifold_milvus.filters import Key
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType
+from manifold_milvus.records.metadata import Checks
+from manifold_milvus.records.projection import Projection
 from manifold_milvus.store import codec
+from manifold_milvus.store.fields import Scalar, undeclared
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.table import Row
 
 PARTITION = f"{RESERVED_PREFIX}partition"
+STAMP = f"{RESERVED_PREFIX}stamp"
 BUCKETS = f"{RESERVED_PREFIX}buckets"
-METADATA = "$meta"
-SPEC_PARTITION = f"{RESERVED_PREFIX}spec"
-DEFAULT_PARTITION = "_default"
 # 43 of a server's 64 fields: SPD(723), HPD(512) or Grassmann(16384, 16).
 LARGEST_POINT = 2**18
 
 _VECTOR_FIELD = re.compile(rf"{RESERVED_PREFIX}vector_([0-9a-f]{{16}})")
 _POINT_PREFIX = f"{RESERVED_PREFIX}point_"
-
-
-class StaleError(StoreError):
-    """The collection changed under a call, which should be made again."""
 
 
 def stored_width(manifold: Manifold) -> int:
@@ -53,11 +49,12 @@ def padded_dim(dim: int) -> int:
     return dim + -dim % 4
 
 
-def add_id_field(schema: CollectionSchema, id_type: IdType) -> None:
+def id_field(id_type: IdType) -> Field:
     if id_type == "int":
-        schema.add_field(ID, DataType.INT64, is_primary=True)
-    else:
-        schema.add_field(ID, DataType.VARCHAR, is_primary=True, max_length=LONGEST_ID_BYTES)
+        return Field(name=ID, type="INT64", primary=True)
+    return Field(
+        name=ID, type="VARCHAR", primary=True, params={"max_length": f"{LONGEST_ID_BYTES}"}
+    )
 
 
 @dataclass(frozen=True)
@@ -73,12 +70,12 @@ class Fields:
     point_count: int
 
     @classmethod
-    def found_in(cls, description: dict[str, Any]) -> Self | None:
-        types = {field["name"]: field["type"] for field in description["fields"]}
-        for name in types:
+    def found_in(cls, description: Description) -> Self | None:
+        names = description.by_name
+        for name in names:
             if match := _VECTOR_FIELD.fullmatch(name):
-                id_type: IdType = "int" if types[ID] == DataType.INT64 else "str"
-                return cls(match[1], id_type, sum(name.startswith(_POINT_PREFIX) for name in types))
+                id_type: IdType = "int" if description.key.type == "INT64" else "str"
+                return cls(match[1], id_type, sum(name.startswith(_POINT_PREFIX) for name in names))
         return None
 
     @classmethod
@@ -94,23 +91,19 @@ class Fields:
     def points(self) -> list[str]:
         return [f"{_POINT_PREFIX}{self.checksum}_{part}" for part in range(self.point_count)]
 
-    def spec_id(self, part: int) -> Id:
-        return -(2**63) + 1 + part if self.id_type == "int" else f"{SPEC_PARTITION}_{part}"
-
-    def point_texts(self, rows: Sequence[Row]) -> list[str]:
-        try:
-            if self.point_count == 1:
-                return [row[self.points[0]] for row in rows]
-            return ["".join([row[name] for name in self.points]) for row in rows]
-        except KeyError:
-            raise StaleError("the collection was replaced during the call; try again") from None
+    def point_texts(self, columns: Columns) -> Sequence[str]:
+        parts = [columns[name].tolist() for name in self.points]
+        return parts[0] if len(parts) == 1 else list(map("".join, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class Layout:
+    """``text`` is the spec as it is stored, and ``scalars`` are the users' fields."""
+
     spec: Spec
+    text: str
     fields: Fields
-    spec_parts: int
+    scalars: dict[str, Scalar]
 
     @property
     def manifold(self) -> Manifold:
@@ -130,33 +123,40 @@ class Layout:
         return padded_dim(self.spec.adapter.dim + (self.spec.metric == "IP"))
 
     @cached_property
-    def spec_ids(self) -> list[Id]:
-        return [self.fields.spec_id(part) for part in range(self.spec_parts)]
+    def point_lengths(self) -> dict[str, int]:
+        parts = spans(self.width, codec.DOUBLES_PER_FIELD)
+        lengths = (codec.text_length(part.stop - part.start) for part in parts)
+        return dict(zip(self.fields.points, lengths, strict=True))
 
-    def schema(self) -> CollectionSchema:
-        schema = MilvusClient.create_schema(auto_id=False, enable_dynamic_field=True)
-        add_id_field(schema, self.spec.id_type)
-        schema.add_field(self.fields.vector, DataType.FLOAT_VECTOR, dim=self.vector_dim)
-        for name in self.fields.points:
-            schema.add_field(name, DataType.VARCHAR, max_length=codec.LONGEST_TEXT)
-        schema.add_field(PARTITION, DataType.VARCHAR, max_length=255)
-        if self.spec.hashes:
-            capacity = self.spec.hashes.tables
-            schema.add_field(
-                BUCKETS, DataType.ARRAY, element_type=DataType.INT64, max_capacity=capacity
-            )
-        return schema
+    @cached_property
+    def checks(self) -> Checks:
+        return {name: scalar.checked for name, scalar in self.scalars.items()}
 
-    def spec_rows(self, parts: Sequence[str]) -> list[Row]:
-        """Rows that hold the spec, with vectors so far out that every search ranks them last."""
-        vector = np.zeros(self.vector_dim, np.float32)
-        vector[-1] = -((8 * LARGEST_NORM) ** 2) if self.spec.metric == "IP" else 8 * LARGEST_NORM
-        blank: Row = dict.fromkeys(self.fields.points, "") | {self.fields.vector: vector}
-        blank |= {PARTITION: SPEC_PARTITION} | ({BUCKETS: [-1]} if self.spec.hashes else {})
-        return [
-            blank | {ID: id_, self.fields.points[0]: part}
-            for id_, part in zip(self.spec_ids, parts, strict=True)
+    def schema(self) -> tuple[Field, ...]:
+        own = [
+            id_field(self.spec.id_type),
+            Field.of(self.fields.vector, "FLOAT_VECTOR", dim=self.vector_dim),
+            *(Field.of(name, "VARCHAR", max_length=n) for name, n in self.point_lengths.items()),
+            Field.of(PARTITION, "VARCHAR", max_length=255),
+            Field.of(STAMP, "INT64"),
         ]
+        if self.spec.hashes:
+            capacity = {"max_capacity": str(self.spec.hashes.tables)}
+            own.append(Field(name=BUCKETS, type="ARRAY", element="INT64", params=capacity))
+        return (*own, *(scalar.field for scalar in self.scalars.values()))
+
+    def bound(self, key: Key, value: Any) -> Any:
+        """A filter's value in the form in which ``key`` is stored."""
+        scalar = (
+            Scalar(id_field(self.spec.id_type)) if key.name == ID else self.scalars.get(key.name)
+        )
+        return scalar.bound(key, value) if scalar else undeclared(key, value)
+
+    def names(self, projection: Projection) -> list[str]:
+        """The columns that hold what a projection asks for."""
+        keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
+        held = dict.fromkeys(key if key in self.scalars else METADATA for key in keys)
+        return [*(self.fields.points if projection.point else ()), *held]
 
     def index_vectors(self, points: Array) -> Array:
         return self.spec.adapter.index_vectors(self.manifold.canonical(points))
@@ -175,39 +175,49 @@ class Layout:
             return scores
         return np.asarray(np.square(queries, dtype=float).sum(axis=1)[:, None] - 2 * scores)
 
-    def rows(self, batch: Batch, partition: str) -> list[Row]:
-        vectors = self.index_vectors(batch.points)
-        columns: dict[str, Any] = {
-            ID: batch.ids.tolist(),
-            self.fields.vector: self.stored_vectors(vectors),
-            PARTITION: [partition] * len(batch),
-        }
-        packed = self.manifold.pack(batch.points).astype("<f8", copy=False)
+    def point_columns(self, points: Array) -> Columns:
+        vectors = self.index_vectors(points)
+        columns = {self.fields.vector: self.stored_vectors(vectors)}
+        packed = self.manifold.pack(points).astype("<f8", copy=False)
         parts = spans(self.width, codec.DOUBLES_PER_FIELD)
         for name, part in zip(self.fields.points, parts, strict=True):
-            columns[name] = map(codec.encode, packed[:, part])
+            columns[name] = objects(list(map(codec.encode, packed[:, part])))
         if self.spec.hashes:
-            columns[BUCKETS] = self.spec.hashes.buckets(vectors).tolist()
-        return [
-            metadata | dict(zip(columns, values, strict=True))
-            for metadata, *values in zip(batch.metadata, *columns.values(), strict=True)
-        ]
+            columns[BUCKETS] = objects(self.spec.hashes.buckets(vectors).tolist())
+        return columns
 
-    def packed_points(self, rows: Sequence[Row]) -> Array:
+    def metadata_columns(self, rows: Sequence[dict[str, Any]]) -> Columns:
+        scalars = self.scalars
+        columns = {
+            name: scalar.column([row.get(name) for row in rows]) for name, scalar in scalars.items()
+        }
+        if scalars:
+            rows = [{key: row[key] for key in row if key not in scalars} for row in rows]
+        return columns | {METADATA: objects(rows)}
+
+    def metadata(self, columns: Columns) -> list[dict[str, Any]]:
+        """One dict a row, of whichever of the users' columns are present."""
+        rows = columns[METADATA].tolist() if METADATA in columns else [{} for _ in columns[ID]]
+        for name in filter(columns.__contains__, self.scalars):
+            for row, value in zip(rows, self.scalars[name].values(columns[name]), strict=True):
+                row[name] = value
+        return list(rows)
+
+    def packed_points(self, columns: Columns) -> Array:
         """One row of doubles each, which is NaN where the stored text is damaged."""
-        return codec.decode_rows(self.fields.point_texts(rows), self.width)
+        return codec.decode_rows(self.fields.point_texts(columns), self.width)
 
-    def points(self, rows: Sequence[Row]) -> Array:
-        return self.decode(self.fields.point_texts(rows), [row[ID] for row in rows])
-
-    def decode(self, texts: Sequence[str], ids: Sequence[Id]) -> Array:
-        packed = codec.decode_rows(texts, self.width)
+    def points(self, columns: Columns) -> Array:
+        packed = self.packed_points(columns)
         if (damaged := ~np.isfinite(packed).all(axis=1)).any():
             raise SpecError(
-                f"the stored point of id {ids[int(damaged.argmax())]!r} is damaged; "
+                f"the stored point of id {columns[ID].tolist()[damaged.argmax()]!r} is damaged; "
                 "upsert or delete it, and run verify to find any others"
             )
         return self.manifold.unpack(packed.copy())
+
+    def batch(self, columns: Columns) -> Batch:
+        return Batch(self.points(columns), columns[ID], self.metadata(columns))
 
     def _extended(self, vectors: Array, last: Array | int) -> Array:
         if vectors.shape[1] == self.vector_dim:
@@ -215,11 +225,3 @@ class Layout:
         extended = np.zeros((len(vectors), self.vector_dim), np.float32)
         extended[:, : vectors.shape[1]], extended[:, -1] = vectors, last
         return extended
-
-
-def metadata_of(row: Row) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in row.items()
-        if key != ID and not key.startswith(RESERVED_PREFIX)
-    }

@@ -11,12 +11,12 @@ from manifold_milvus.adapters import Adapter
 from manifold_milvus.adapters.fitting import BuiltinAdapter
 from manifold_milvus.adapters.hashing import Hashes, HashParams
 from manifold_milvus.arrays import FrozenModel
+from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import SpecError
 from manifold_milvus.records.ids import IdType
-from manifold_milvus.store.connection import Connection
 from manifold_milvus.store.indexes import Index
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Spec(FrozenModel):
@@ -31,6 +31,8 @@ class Spec(FrozenModel):
     index: Index
     metric: Literal["L2", "IP"]
     hashes: Hashes | None
+    # The vector that was asked for, which a reindex keeps.
+    vector: str = "auto"
 
     @classmethod
     def plan(
@@ -38,7 +40,8 @@ class Spec(FrozenModel):
         fitted: tuple[BuiltinAdapter, dict[str, float]],
         id_type: IdType,
         index: Index,
-        connection: Connection,
+        capabilities: Capabilities,
+        vector: str = "auto",
     ) -> Self:
         adapter, costs = fitted
         return cls(
@@ -46,23 +49,30 @@ class Spec(FrozenModel):
             vector_costs=costs,
             id_type=id_type,
             index=index,
-            # Lite's exact L2 search allocates queries × rows × dim floats; inner products do not.
-            metric="IP" if connection.is_lite and index.milvus_type == "FLAT" else "L2",
+            metric=capabilities.flat_metric if index.milvus_type == "FLAT" else "L2",
             hashes=_draw_hashes(index, adapter),
+            vector=vector,
         )
 
-    def moved(self, index: Index, connection: Connection) -> Self:
+    def moved(self, index: Index, capabilities: Capabilities) -> Self:
         """The same adapter for another collection, index or engine."""
-        moved = self.plan((self.adapter, self.vector_costs), self.id_type, index, connection)
+        fitted = self.adapter, self.vector_costs
+        moved = self.plan(fitted, self.id_type, index, capabilities, self.named_vector)
         return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
+
+    @property
+    def named_vector(self) -> str:
+        """Only a name can have put another vector in the first one's place without a trial."""
+        usual = self.adapter.manifold.geometry.vector_names()[0]
+        return self.vector if self.vector_costs or self.adapter.name == usual else self.adapter.name
 
     @classmethod
     def parse(cls, text: str, collection: str) -> Self:
         version = json.loads(text).get("format")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise SpecError(
-                f"{collection!r} is stored in format {version}, and this release reads format "
-                f"{FORMAT_VERSION}; upgrade manifold-milvus"
+                f"{collection!r} is stored in format {version}, and this release reads formats up "
+                f"to {FORMAT_VERSION}; upgrade manifold-milvus"
             )
         try:
             return cls.model_validate_json(text)

@@ -1,34 +1,40 @@
 """Spectral embeddings in hidden collections, which a property of their owner points to."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
 
 import numpy as np
-from pymilvus import DataType, MilvusClient
 from scipy import sparse
 
-from manifold_milvus.arrays import Array, FrozenModel, Id, spans
-from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType, id_array
+from manifold_milvus.arrays import Array, FrozenModel, Id, positions, spans
+from manifold_milvus.engine import (
+    Columns,
+    Description,
+    Field,
+    Scope,
+    VectorQuery,
+    objects,
+    requests_for,
+    take,
+)
+from manifold_milvus.filters import one_of
+from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, IdType, id_array
 from manifold_milvus.spectral.embeddings import Embeddings, Spectrum
 from manifold_milvus.spectral.pooling import Pooling
 from manifold_milvus.spectral.ranking import Scores
 from manifold_milvus.store import codec
 from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
-from manifold_milvus.store.connection import MESSAGE_BYTES
-from manifold_milvus.store.filters import one_of
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import add_id_field, padded_dim
-from manifold_milvus.store.table import Row, Table
+from manifold_milvus.store.layout import id_field, padded_dim
+from manifold_milvus.store.names import OWNER_PROPERTY
 
 _ENTRY = np.dtype([("node", "<i4"), ("weight", "<f4")])
 # The largest entries that a row keeps of each sparse vector.
 _MOST_ENTRIES = {"anchors": 256, "hops": 2048, "links": 2048}
-_ROW_BYTES = 11 * sum(_MOST_ENTRIES.values()) + 3 * LONGEST_ID_BYTES
-_FEW_ROWS = 2048
-_SCALARS = {"state": DataType.INT64, "reach": DataType.DOUBLE, "digest": DataType.INT64}
+_SCALARS = {"state": "INT64", "reach": "DOUBLE", "digest": "INT64"}
 
 
 class State(IntEnum):
@@ -53,7 +59,7 @@ class SpectralBuild(FrozenModel):
     pooling: Pooling
 
     @classmethod
-    def in_service(cls, properties: dict[str, str]) -> Self | None:
+    def in_service(cls, properties: Mapping[str, str]) -> Self | None:
         text = properties.get(SPECTRAL_PROPERTY)
         return cls.model_validate_json(text) if text else None
 
@@ -70,10 +76,6 @@ class SpectralBuild(FrozenModel):
     @property
     def rank(self) -> int:
         return self.spectrum.eigenvalues.shape[0]
-
-
-def table_prefix(checksum: str) -> str:
-    return f"{RESERVED_PREFIX}spectral_{checksum}"
 
 
 def digests(packed_points: Array) -> Array:
@@ -96,8 +98,7 @@ class Entries:
 
     def positions(self, ids: Array) -> Array:
         """Where each id is among these entries, or −1."""
-        known = {id_: row for row, id_ in enumerate(self.ids.tolist())}
-        return np.array([known.get(id_, -1) for id_ in ids.tolist()], int)
+        return positions(self.ids, ids)
 
     @property
     def nodes(self) -> Array:
@@ -113,132 +114,114 @@ class EmbeddingTable:
     def __init__(
         self, collection: Collection, build: SpectralBuild, *, of_items: bool = False
     ) -> None:
-        self._connection, self._build = collection.connection, build
+        self._engine, self._build = collection.engine, build
         self.id_type: IdType = "str" if of_items else collection.spec.id_type
-        self.table = Table(collection.connection, build.tables[1 if of_items else 0])
         self._dim, self.built_rows = padded_dim(build.rank), build.rows
+        self.most_hits = self._engine.capabilities.most_hits
+        self._index = build.index.on("vector", "IP")
+        texts = {name: codec.text_length(most) for name, most in _MOST_ENTRIES.items()}
+        texts["item"] = LONGEST_ID_BYTES
+        fields = (
+            id_field(self.id_type),
+            Field.of("vector", "FLOAT_VECTOR", dim=self._dim),
+            *(Field.of(name, "VARCHAR", max_length=length) for name, length in texts.items()),
+            *(Field.of(name, kind) for name, kind in (_SCALARS | {"node": "INT64"}).items()),
+        )
+        name = build.tables[1 if of_items else 0]
+        self._table = Description(name, fields, name, properties={OWNER_PROPERTY: collection.name})
+        self._all = Scope(self._table)
 
     def create(self) -> None:
-        schema = MilvusClient.create_schema(auto_id=False)
-        add_id_field(schema, self.id_type)
-        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dim)
-        for name in (*_MOST_ENTRIES, "item"):
-            schema.add_field(name, DataType.VARCHAR, max_length=codec.LONGEST_TEXT)
-        for name, dtype in (_SCALARS | {"node": DataType.INT64}).items():
-            schema.add_field(name, dtype)
-        self._connection.call(
-            "create_collection", self.table.name, schema=schema, consistency_level="Session"
-        )
-        self._build.index.create(self._connection, self.table.name, "vector", "IP")
+        self._engine.create(self._table)
+        self._engine.create_index(self._table.name, self._index)
 
-    def put(self, entries: Entries) -> None:
+    def put(self, entries: Entries, *, new: bool = False) -> None:
         embeddings = entries.embeddings
         columns = {
-            ID: entries.ids.tolist(),
+            ID: entries.ids,
             "vector": self._padded(embeddings.vectors),
             "anchors": _encode(embeddings.anchors, _MOST_ENTRIES["anchors"]),
             "hops": _encode(embeddings.hops, _MOST_ENTRIES["hops"]),
             "links": _encode(entries.links, _MOST_ENTRIES["links"]),
-            "item": entries.items.tolist(),
-            "node": entries.nodes.tolist(),
-        } | {name: getattr(entries, name).tolist() for name in _SCALARS}
-        rows = [
-            dict(zip(columns, values, strict=True))
-            for values in zip(*columns.values(), strict=True)
-        ]
-        largest = max((sum(len(row[name]) for name in _MOST_ENTRIES) for row in rows), default=0)
-        for part in spans(len(rows), MESSAGE_BYTES // (largest + 4 * self._dim + 2048)):
-            self.table.put(rows[part])
+            "item": entries.items,
+            "node": entries.nodes,
+        } | {name: getattr(entries, name) for name in _SCALARS}
+        texts = sum(np.fromiter(map(len, columns[name]), int) for name in _MOST_ENTRIES)
+        for rows in requests_for(np.asarray(texts + 4 * self._dim + 2048)):
+            self._engine.put(self._table, take(columns, rows), new=new)
 
-    def get(self, ids: Sequence[Id], *, whole: bool = True) -> Entries:
+    def delete(self, ids: Sequence[Id]) -> None:
+        self._engine.delete(self._table, id_array(ids, self.id_type))
+
+    def flush_if_due(self, written: int) -> None:
+        if self._engine.is_flush_due(self._table, written):
+            self._engine.flush(self._table, wait=False)
+
+    def open(self) -> None:
+        """Load the table, and return once every client can see all of it."""
+        self._engine.load(self._table.name)
+        self._engine.using(None, "Strong").count(self._all)
+
+    def ids(self) -> Array:
+        return self._engine.scan(self._all)[ID]
+
+    def get(self, ids: Sequence[Id] | Array, *, whole: bool = True) -> Entries:
         """The entries that exist. Without ``whole``, hops and links are left empty."""
         sparse_fields = list(_MOST_ENTRIES) if whole else ["anchors"]
-        size = 4 * self._dim + (_ROW_BYTES if whole else 4096)
-        rows = self.table.fetch(ids, ["vector", "item", *_SCALARS, *sparse_fields], size)
-        vectors = np.array([row["vector"] for row in rows], np.float32).reshape(-1, self._dim)
+        rows = self._fetch(ids, ["vector", "item", *_SCALARS, *sparse_fields])
         anchors, hops, links = (self._decode(rows, name) for name in _MOST_ENTRIES)
-        return Entries(
-            id_array((row[ID] for row in rows), self.id_type),
-            Embeddings(vectors[:, : self._build.rank], anchors, hops),
-            links,
-            state=np.array([row["state"] for row in rows], int),
-            reach=np.array([row["reach"] for row in rows], float),
-            digest=np.array([row["digest"] for row in rows], np.int64),
-            items=id_array((row["item"] for row in rows), "str"),
-        )
+        embeddings = Embeddings(rows["vector"][:, : self._build.rank], anchors, hops)
+        scalars = {name: rows[name] for name in _SCALARS}
+        return Entries(rows[ID], embeddings, links, items=rows["item"], **scalars)
 
     def column(self, ids: Sequence[Id], name: str) -> dict[Id, Id]:
-        return {row[ID]: row[name] for row in self.table.fetch(ids, [name], 3 * LONGEST_ID_BYTES)}
+        rows = self._fetch(ids, [name])
+        return dict(zip(rows[ID].tolist(), rows[name].tolist(), strict=True))
 
     def ids_where(self, field: str, values: Sequence[Id]) -> list[Id]:
-        conditions = (one_of(field, values[part]) for part in spans(len(values), 8192))
-        return [id_ for condition in conditions for id_ in self._matching(condition)]
+        scopes = (self._all.where(one_of(field, values[part])) for part in spans(len(values), 8192))
+        return [id_ for scope in scopes for id_ in self._engine.scan(scope)[ID].tolist()]
 
-    def pages(self, id_pages: Iterator[list[Id]], *, whole: bool = False) -> Iterator[Entries]:
-        for ids in id_pages:
-            for part in spans(len(ids), 4096):
-                yield self.get(ids[part], whole=whole)
+    def pages(self, ids: Array, *, whole: bool = False) -> Iterator[Entries]:
+        return (self.get(ids[part], whole=whole) for part in spans(len(ids), 4096))
 
-    def count(self, state: State | None = None) -> int:
-        return self.table.count("" if state is None else f"state == {state.value}")
-
-    def has_any(self, state: State) -> bool:
-        condition = f"state == {state.value}"
-        if self._search_beats_query:
-            return bool(self._probe(condition, 1))
-        return bool(self.table.query(condition, [ID], limit=1))
+    def count(self, state: State) -> int:
+        return self._engine.count(self._all.where(one_of("state", [state.value])))
 
     def top(self, vectors: Array, count: int) -> tuple[Scores, sparse.csr_array]:
-        params = {"metric_type": "IP", "params": self._build.index.search_params(count, None)}
-        replies = self.table.search(
-            "vector", self._padded(vectors), count, params, ["anchors"], 4096
-        )
-        counts, ids, dots, rows = [], [], [], []
-        for hits in replies:
-            counts.append(len(hits))
-            ids += hits.ids
-            dots += hits.distances
-            rows += [hit["entity"] for hit in hits]
-        owners = np.repeat(np.arange(len(vectors)), counts)
-        scores = Scores(owners, id_array(ids, self.id_type), np.array(dots))
-        return scores, self._decode(rows, "anchors")
+        params = self._build.index.search_params(count, {}, self._engine.capabilities)
+        query = VectorQuery(self._index, self._padded(vectors), count, params, ["anchors"])
+        hits = self._engine.search(self._all, query)
+        owners = np.repeat(np.arange(len(vectors)), hits.counts)
+        return Scores(owners, hits.columns[ID], hits.scores), self._decode(hits.columns, "anchors")
 
     def at_nodes(self, nodes: Array) -> tuple[Array, Embeddings]:
         entries = self.get(self.ids_where("node", nodes.tolist()), whole=False)
         return entries.ids, entries.embeddings
 
-    def _matching(self, condition: str) -> list[Id]:
-        if self._search_beats_query and len(ids := self._probe(condition, _FEW_ROWS)) < _FEW_ROWS:
-            return sorted(ids)
-        return [id_ for page in self.table.id_pages(condition) for id_ in page]
-
-    @property
-    def _search_beats_query(self) -> bool:
-        """On Lite a filtered search is several times faster, and these indexes miss no row."""
-        return self._connection.is_lite and self._build.index.type in ("FLAT", "IVF_FLAT")
-
-    def _probe(self, condition: str, limit: int) -> list[Id]:
-        """Up to ``limit`` matching ids, from a search of every list."""
-        lists = self._build.index.params.get("nlist", 1)
-        params = {"metric_type": "IP", "params": {"nprobe": lists}}
-        vector, table = np.zeros((1, self._dim), np.float32), replace(self.table, filter=condition)
-        return list(next(table.search("vector", vector, limit, params)).ids)
+    def _fetch(self, ids: Sequence[Id] | Array, fields: Sequence[str]) -> Columns:
+        return self._engine.fetch(self._all, id_array(ids, self.id_type), fields)
 
     def _padded(self, vectors: Array) -> Array:
         return np.pad(vectors.astype(np.float32), ((0, 0), (0, self._dim - vectors.shape[1])))
 
-    def _decode(self, rows: Sequence[Row], name: str) -> sparse.csr_array:
-        entries, counts = codec.decode_ragged([row.get(name, "") for row in rows], _ENTRY)
+    def _decode(self, rows: Columns, name: str) -> sparse.csr_array:
+        texts = rows[name].tolist() if name in rows else [""] * len(rows[ID])
+        entries, counts = codec.decode_ragged(texts, _ENTRY)
         starts = np.append(0, np.cumsum(counts))
         structure = entries["weight"].copy(), entries["node"].copy(), starts
-        return sparse.csr_array(structure, (len(rows), self._build.nodes))
+        return sparse.csr_array(structure, (len(texts), self._build.nodes))
 
 
-def _encode(matrix: sparse.csr_array, most: int) -> list[str]:
+def _encode(matrix: sparse.csr_array, most: int) -> Array:
     entries = np.empty(matrix.nnz, _ENTRY)
     entries["node"], entries["weight"] = matrix.indices, matrix.data
     rows = np.split(entries, matrix.indptr[1:-1])[: matrix.shape[0]]
-    return [
-        codec.encode(row if len(row) <= most else row[np.argsort(-np.abs(row["weight"]))[:most]])
-        for row in rows
-    ]
+    return objects(
+        [
+            codec.encode(
+                row if len(row) <= most else row[np.argsort(-np.abs(row["weight"]))[:most]]
+            )
+            for row in rows
+        ]
+    )

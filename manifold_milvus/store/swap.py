@@ -1,49 +1,92 @@
-"""Giving a collection's name to its rebuilt twin, in steps that a crash can interrupt anywhere."""
+"""Giving a collection's name to its rebuilt twin, in steps that a kill can interrupt anywhere.
 
-from contextlib import nullcontext
+The original is renamed away, the twin takes the name, the aliases follow, and the original is
+dropped. The second rename decides: whoever drops the twin before it has undone the reindex.
+"""
 
-from manifold_milvus.errors import CollectionError
-from manifold_milvus.store import catalog
-from manifold_milvus.store.connection import Connection
+from manifold_milvus.engine import Description, Engine
+from manifold_milvus.errors import CollectionError, CollectionNotFoundError, RefusedError
+from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
+from manifold_milvus.store.layout import Fields
+from manifold_milvus.store.names import RETIRED_PREFIX, is_name, retired_name, twin_name
 
 # On the twin: the checksum of the collection that it replaces.
 REPLACES_PROPERTY = "manifold_milvus.replaces"
 
 
-def swap(connection: Connection, name: str, twin: str) -> None:
-    # Lite releases a collection when it is renamed, so no reader may come in between.
-    with connection.lock("") if connection.is_lite else nullcontext():
-        connection.call("rename_collection", name, catalog.retired_name(name))
-        connection.call("rename_collection", twin, name)
-        connection.load(name)
-        recover(connection, name)
+def find(engine: Engine, name: str) -> Description | None:
+    """The collection that serves a name or alias, at whichever step a swap is."""
+    if not is_name(name):
+        return None
+    # The third look covers a swap that ends between the first two.
+    places = map(engine.describe, (name, retired_name(name), name))
+    found = next(filter(None, places), None)
+    if found and found.name.startswith(RETIRED_PREFIX):
+        successor = engine.describe(own_name(engine, found, name))
+        if successor and replaces(successor, found):
+            return successor
+    return found
 
 
-def recover(connection: Connection, name: str) -> str:
-    """Finish or undo a swap that was begun, and return the real name behind an alias."""
-    real_name = str(
-        connection.call("describe_collection", catalog.locate(connection, name))["collection_name"]
+def locate(engine: Engine, name: str) -> Description:
+    if found := find(engine, name):
+        return found
+    raise CollectionNotFoundError(
+        f"there is no collection {name!r}; check the URI, or make it with create_collection or "
+        "`manifold-milvus import`"
     )
-    if real_name.startswith(catalog.retired_name(name)):
-        real_name = name
-    elif real_name.startswith(catalog.RETIRED_PREFIX):
-        raise CollectionError(
-            f"a reindex was interrupted; run it again on the collection behind {name!r}"
-        )
-    retired = catalog.retired_name(real_name)
-    if not connection.call("has_collection", retired):
-        return real_name
-    if not connection.call("has_collection", real_name):
-        connection.call("rename_collection", retired, real_name)
-        return real_name
-    former = catalog.require_fields(connection.call("describe_collection", retired), retired)
-    current = connection.call("describe_collection", real_name)["properties"]
-    if current.get(REPLACES_PROPERTY) != former.checksum:
-        raise CollectionError(
-            f"an interrupted reindex left the rows in {retired!r}, and another collection has "
-            f"taken the name {real_name!r}; rename one of them"
-        )
-    for alias in connection.call("list_aliases", retired)["aliases"]:
-        connection.call("alter_alias", real_name, alias)
-    connection.call("drop_collection", retired)
-    return real_name
+
+
+def own_name(engine: Engine, found: Description, asked: str = "") -> str:
+    """The name that a collection has, or had before a swap retired it."""
+    if not found.name.startswith(RETIRED_PREFIX):
+        return found.name
+    hold = Hold.on(found)
+    guesses = [hold.name] if hold and hold.name else [asked, *engine.list_collections()]
+    return next((name for name in guesses if retired_name(name) == found.name), found.name)
+
+
+def replaces(successor: Description, former: Description) -> bool:
+    fields = Fields.found_in(former)
+    return bool(fields and successor.properties.get(REPLACES_PROPERTY) == fields.checksum)
+
+
+def swap(engine: Engine, name: str, token: str) -> None:
+    engine.rename(name, retired_name(name))
+    engine.rename(twin_name(name, token), name)
+    finish(engine, name)
+
+
+def finish(engine: Engine, name: str) -> None:
+    """Complete a swap that has passed its second rename, and undo one that has not."""
+    if (retired := engine.describe(retired_name(name))) is None:
+        return
+    try:
+        if (current := engine.describe(name)) is None:
+            engine.rename(retired.name, name)
+            return
+        if not replaces(current, retired):
+            raise CollectionError(
+                f"an interrupted reindex left the rows in {retired.name!r}, and another collection "
+                f"has taken the name {name!r}; rename one of them"
+            )
+        for alias in engine.aliases(retired):
+            engine.move_alias(alias, name)
+        engine.drop(retired.name)
+    except RefusedError:
+        if engine.describe(retired.name):  # otherwise another process has done the same
+            raise
+
+
+def release(engine: Engine, name: str, token: str) -> None:
+    """End a reindex that has died or failed. Should it live after all, its swap now fails."""
+    twin = twin_name(name, token)
+    try:
+        engine.drop(twin)
+    except RefusedError:
+        if engine.describe(twin):
+            raise
+    finish(engine, name)
+    current = engine.describe(name)
+    if current and (hold := Hold.on(current)) and hold.token == token:
+        engine.set_properties(name, {HOLD_PROPERTY: ""})

@@ -1,135 +1,242 @@
-"""Writes that never lose, overwrite by accident, or double a row."""
+"""Writes that never lose, overwrite by accident, or double a row, even beside a reindex.
+
+A reindex announces each of its phases and then waits out the lease. So a write that ends within
+the lease of its view needs no further check. Any other looks again, and is repeated if it must be.
+"""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.arrays import Array, Id, positions, spans
+from manifold_milvus.engine import DEFAULT_PARTITION, Columns, objects, requests_for
 from manifold_milvus.errors import (
     CollectionBusyError,
+    CollectionError,
     DuplicateIdError,
+    InvalidInputError,
+    ManifoldMilvusError,
     PartialWriteError,
+    RefusedError,
+    StaleError,
     StoreError,
 )
+from manifold_milvus.filters import Compare, Key
 from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID
-from manifold_milvus.store.collection import FROZEN_PROPERTY, Collection
-from manifold_milvus.store.connection import MESSAGE_BYTES, MOST_ROWS
-from manifold_milvus.store.filters import literal
-from manifold_milvus.store.layout import DEFAULT_PARTITION, PARTITION, Fields, StaleError
-from manifold_milvus.store.table import Row
+from manifold_milvus.records.metadata import as_metadata
+from manifold_milvus.records.projection import Projection
+from manifold_milvus.store import catalog, swap
+from manifold_milvus.store.claims import Claims
+from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.hold import RunningReindexes
+from manifold_milvus.store.layout import PARTITION, STAMP, Layout
+from manifold_milvus.store.versions import Clock
+
+T = TypeVar("T")
+
+# A reindex that has frozen a collection and shown no life for this long is taken for dead.
+PATIENCE_SECONDS = 10.0
+_MANY_IDS = 16_384
+_ATTEMPTS = 8
 
 
 class Writer:
-    """One write call. Use it through ``writing``."""
+    """One write call. Use it through ``writing``. ``collection`` follows any swap."""
 
     def __init__(self, collection: Collection) -> None:
-        self._collection, self._connection = collection, collection.connection
-        self.properties, self.written = collection.properties, 0
+        self.collection, self.written = collection, 0
+        self.claims = collection.engine.site.state(Claims, collection.name)
+        self._clock = collection.engine.site.state(Clock)
 
-    def insert(self, batch: Batch, partition: str | None, *, check_ids: bool = True) -> None:
-        if check_ids and (taken := self._taken(batch.ids.tolist())):
-            first = next(iter(taken))
+    def insert(self, batch: Batch, partition: str | None, *, generated: bool = False) -> None:
+        if not generated and len(taken := self.apply(lambda c: _taken(c, batch.ids))):
+            (first,) = taken[:1].tolist()
             raise DuplicateIdError(
                 f"row {batch.ids.tolist().index(first)} has the id {first!r}, which is already "
                 f"stored ({len(taken)} ids of this batch are); use upsert to replace rows"
             )
-        self.put(batch, [partition or DEFAULT_PARTITION] * len(batch))
+        # Two processes may race for an id that was given, and then the last must replace the first.
+        self.put(batch, [partition or DEFAULT_PARTITION] * len(batch), new=generated)
 
     def upsert(self, batch: Batch, partition: str | None) -> None:
         """Replace rows. Each stays in its partition unless one is named."""
-        ids = batch.ids.tolist()
-        homes = self._collection.strongly().existing(ids) if self._collection.has_partitions else {}
-        self.put(batch, [partition or homes.get(id_, DEFAULT_PARTITION) for id_ in ids])
-        # A server replaces a row within one partition only. Lite's delete would take the new row.
-        if partition and homes and not self._connection.is_lite:
-            elsewhere = self._collection.table(f"{PARTITION} != {literal(partition)}")
-            strays = self._collection.existing(list(homes), elsewhere)
-            for home in set(strays.values()):
-                self.delete([id_ for id_ in strays if strays[id_] == home], home)
+        homes = np.full(len(batch), partition or DEFAULT_PARTITION, object)
+        if not partition and len(self.collection.partitions) > 1:
+            stored = self.apply(
+                lambda c: c.strongly().fetch(batch.ids, Projection(), None, [PARTITION])
+            )
+            homes[positions(batch.ids, stored[ID])] = stored[PARTITION]
+        self.put(batch, homes.tolist())
 
-    def put(self, batch: Batch, partitions: Sequence[str]) -> None:
+    def put(self, batch: Batch, partitions: Sequence[str], *, new: bool = False) -> None:
         """Write each row into its partition."""
-        if named := set(partitions) - {DEFAULT_PARTITION}:
-            self._collection.require_partitions(sorted(named))
+        layout, homes = self.collection.layout, objects(partitions)
+        self.collection.require_partitions(list(set(partitions)))
+        _refuse_reserved_keys(self.collection, batch)
 
-        def encode(task: tuple[str, Array]) -> tuple[str, Batch, list[Row]]:
-            partition, part = task[0], batch.take(task[1])
-            return partition, part, self._collection.layout.rows(part, partition)
+        def encode(rows: Array) -> tuple[Batch, Columns]:
+            part = batch if len(rows) == len(batch) else batch.take(rows)
+            return part, _columns(layout, part) | {PARTITION: homes[rows]}
 
         stored: list[Id] = []
+        sent: list[Id] = []
         with progress("writing", len(batch)) as advance:
-            for partition, part, request in map_ahead(encode, self._requests(batch, partitions)):
-                try:
-                    self._collection.table().put(request, partition)
-                    self.confirm()
-                except (StoreError, CollectionBusyError) as error:
-                    raise PartialWriteError(str(error), stored, part.ids.tolist()) from error
-                stored += part.ids.tolist()
-                advance(len(part))
+            try:
+                for part, columns in map_ahead(encode, requests_for(_sizes(layout, batch))):
+                    sent = part.ids.tolist()
+                    self._put_one(layout, part, columns, new=new)
+                    stored += sent
+                    sent = []
+                    advance(len(part))
+            except ManifoldMilvusError as error:
+                if not stored and not sent:
+                    raise
+                raise PartialWriteError(str(error), stored, sent) from error
         self.written += len(batch)
-        self._collection.note_write()
 
-    def delete(self, ids: Sequence[Id], partition: str | None = None) -> None:
-        self._collection.table().delete(ids, partition)
-        self.confirm()
+    def _put_one(self, layout: Layout, batch: Batch, columns: Columns, *, new: bool) -> None:
+        is_new = iter([new])  # only the first attempt knows that the rows are not there
 
-    def drop_partition(self, partition: str) -> None:
-        name = self._collection.name
-        if not self._connection.is_lite:
-            self._connection.call("release_partitions", name, [partition])
-        self._connection.call("drop_partition", name, partition)
+        def step(collection: Collection) -> None:
+            rows = columns
+            if (current := collection.layout) is not layout:
+                points = current.manifold.validate(batch.points)
+                metadata = as_metadata(batch.metadata, len(batch), current.checks)
+                rows = _columns(current, Batch(points, batch.ids, metadata))
+                rows[PARTITION] = columns[PARTITION]
+            stamps = np.full(len(batch), self._clock.stamp())
+            collection.put(rows | {STAMP: stamps}, new=next(is_new, False))
 
-    def confirm(self) -> None:
-        """Raise unless a reindex that starts now would still see what has been written."""
-        description = self._connection.call("describe_collection", self._collection.name)
-        self.properties = description["properties"]
-        if Fields.found_in(description) != self._collection.layout.fields:
-            raise StaleError("the collection was replaced during the write")
-        _refuse_if_frozen(self.properties)
+        self.apply(step)
 
-    def _taken(self, ids: list[Id]) -> dict[Id, str]:
-        latest = self._collection.strongly()
-        # Each strong read waits for the server's clock, and one clears a large run of new ids.
-        if len(ids) > MOST_ROWS:
-            within = f"{ID} >= {literal(min(ids))} and {ID} <= {literal(max(ids))}"
-            if not latest.table().count(within):
-                return {}
-        return latest.existing(ids)
+    def delete(self, ids: Array) -> None:
+        for part in spans(len(ids), _MANY_IDS):
+            try:
+                self.apply(lambda c: c.engine.delete(c.description, ids[part]))  # noqa: B023
+            finally:
+                self.claims.note_deleted(ids[part].tolist())
+        self.written += len(ids)
 
-    def _requests(self, batch: Batch, partitions: Sequence[str]) -> Iterator[tuple[str, Array]]:
-        layout = self._collection.layout
-        fixed = layout.point_bytes + 4 * layout.vector_dim + 2048
-        sizes = np.array([fixed + (len(json.dumps(row)) if row else 0) for row in batch.metadata])
-        members = defaultdict(list)
-        for row, partition in enumerate(partitions):
-            members[partition].append(row)
-        for partition, rows in members.items():
-            requests = np.cumsum(sizes[rows]) // MESSAGE_BYTES
-            for request in np.split(np.array(rows), np.flatnonzero(np.diff(requests)) + 1):
-                yield partition, request
+    def apply(self, step: Callable[[Collection], T]) -> T:
+        """Take a step that bears repeating, until it is in whatever collection has the name."""
+        for _ in range(_ATTEMPTS):
+            seen = self.wait_until_writable()
+            try:
+                result = step(seen)
+            except (RefusedError, StaleError) as error:
+                self.collection = current = seen.reopened()
+                changed = isinstance(error, StaleError) or catalog.has_changed(seen, current)
+                if not (changed or _phase(current) != _phase(seen) or catalog.load(current)):
+                    raise
+            else:
+                if not seen.is_recent:
+                    self.collection = seen.reopened()
+                if _phase(self.collection) == _phase(seen):
+                    return result
+        raise CollectionBusyError("the collection keeps being replaced; try again")
+
+    def wait_until_writable(self) -> Collection:
+        engine = self.collection.engine
+        started = changed_at = time.monotonic()
+        while (hold := self.collection.hold) and hold.frozen:
+            is_ours = hold.token in engine.site.state(RunningReindexes)
+            is_silent = time.monotonic() - changed_at > PATIENCE_SECONDS
+            if not is_ours and (is_silent or not engine.capabilities.shared):
+                swap.release(engine, self.collection.name, hold.token)
+            elif time.monotonic() - started > max(engine.timeout, 2 * PATIENCE_SECONDS):
+                raise CollectionBusyError(
+                    f"a reindex has held the collection for {time.monotonic() - started:.0f} s; "
+                    "try again, or raise timeout"
+                )
+            time.sleep(0.02)
+            self.collection = self.collection.reopened()
+            if self.collection.hold != hold:
+                changed_at = time.monotonic()
+            elif not is_ours and (is_silent or not engine.capabilities.shared):
+                raise CollectionBusyError(
+                    "a reindex was interrupted; run it again on the collection by its own name"
+                )
+        self.collection.prepare_to_write()
+        return self.collection
+
+    def flush_if_due(self, *, coming: int = 0, more_to_come: bool = False) -> None:
+        engine, written, self.written = self.collection.engine, self.written, 0
+        is_due = engine.is_flush_due(self.collection.description, written, coming)
+        # An engine that limits its flushes gets one, after the last batch.
+        if is_due and not (more_to_come and engine.capabilities.flush_seconds):
+            self.flush(wait=False)
+
+    def flush(self, *, wait: bool = True) -> None:
+        if self.collection.ttl and not self.collection.engine.capabilities.expires_rows:
+            with self.claims.of(None):
+                self.delete(self.apply(lambda c: c.expired_ids()))
+        self.apply(lambda c: c.engine.flush(c.description, wait=wait))
 
 
 @contextmanager
-def writing(collection: Collection, *, more_to_come: bool = False) -> Iterator[Writer]:
-    """A writer that has the collection to itself within this process."""
-    with collection.connection.lock(collection.layout.fields.checksum):
-        writer = Writer(collection)
-        writer.confirm()
+def writing(
+    collection: Collection, ids: Array | None = None, *, more_to_come: bool = False
+) -> Iterator[Writer]:
+    """A writer that has these ids, or else the collection, to itself within this process."""
+    writer, known = Writer(collection), [] if ids is None else ids.tolist()
+    # A small write flushes before it begins, so that it has stored nothing if that fails.
+    is_small = len(known) < collection.engine.capabilities.flush_rows
+    if known and is_small:
+        writer.flush_if_due(coming=len(known))
+    # Keeping spectral embeddings in step reads and writes other rows' entries.
+    is_local = ids is not None and not collection.properties.get(SPECTRAL_PROPERTY)
+    with writer.claims.of(known if is_local else None):
+        writer.wait_until_writable()
         yield writer
-        # A server is flushed once, after the last batch; Lite slows down unless flushed as it goes.
-        if collection.connection.is_lite or not more_to_come:
-            collection.table().settle(writer.written, is_flat=collection.index_type == "FLAT")
+    if writer.written < collection.engine.capabilities.flush_rows:
+        collection.engine.is_flush_due(writer.collection.description, writer.written)
+        return
+    try:
+        writer.flush_if_due(more_to_come=more_to_come)
+    except (StoreError, CollectionError) as error:
+        raise PartialWriteError(f"all is written, but not flushed: {error}", known, []) from error
 
 
-def _refuse_if_frozen(properties: dict[str, str]) -> None:
-    if properties.get(FROZEN_PROPERTY):
-        raise CollectionBusyError(
-            "the collection is being reindexed and takes no writes; try again when that ends. "
-            "If the reindex was interrupted, run it again"
-        )
+def _phase(collection: Collection) -> tuple[Any, ...]:
+    hold = collection.hold
+    return collection.checksum, hold and (hold.token, hold.frozen)
+
+
+def _columns(layout: Layout, batch: Batch) -> Columns:
+    metadata = layout.metadata_columns(batch.metadata)
+    return {ID: batch.ids} | layout.point_columns(batch.points) | metadata
+
+
+def _sizes(layout: Layout, batch: Batch) -> Array:
+    fixed = layout.point_bytes + 4 * layout.vector_dim + 2048
+    if len(batch) == 1:
+        return np.array([fixed])
+    texts = (len(json.dumps(row, default=str)) if row else 0 for row in batch.metadata)
+    return np.asarray(fixed + np.fromiter(texts, int, len(batch)))
+
+
+def _taken(collection: Collection, ids: Array) -> Array:
+    latest = collection.strongly()
+    # Each strong read waits for the server's clock, and one clears a large run of new ids.
+    if len(ids) > _MANY_IDS:
+        low, high = min(ids.tolist()), max(ids.tolist())
+        within = latest.scope().where(Compare(Key(ID), ">=", low), Compare(Key(ID), "<=", high))
+        if not latest.count(within):
+            return ids[:0]
+    return latest.existing(ids)
+
+
+def _refuse_reserved_keys(collection: Collection, batch: Batch) -> None:
+    capabilities = collection.engine.capabilities
+    for key in capabilities.reserved_keys:
+        for row in (row for row, metadata in enumerate(batch.metadata) if key in metadata):
+            raise InvalidInputError(
+                f"row {row} has the metadata {key!r}: {capabilities.name} reserves it; rename it"
+            )

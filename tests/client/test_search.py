@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,6 @@ from manifold_milvus import (
     Sphere,
     Stiefel,
 )
-from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.testing import random_points
 from tests import oracles
 from tests.oracles import assert_brute_force
@@ -70,7 +71,7 @@ def test_search_and_its_options(client, name):
     among_stored = oracles.spd(POINTS[[7, 2, 7]], POINTS)
     among_stored[[0, 1, 2], [7, 2, 7]] = np.inf
     assert_brute_force(client.search(name, ids=[7, 2, 7], limit=4), among_stored, 4)
-    with pytest.raises(InvalidInputError, match=r"id -5 is not in .* begin with \[0, 1, 2\]"):
+    with pytest.raises(InvalidInputError, match=r"id -5 is not in '\w+'$"):
         client.search(name, ids=[7, -5])
 
 
@@ -88,6 +89,17 @@ def test_search_and_its_options(client, name):
         ({"partition_names": ["absent"]}, "create_partition"),
         ({"consistency_level": "Firm"}, "Strong"),
         ({"rerank": "cosine"}, "geodesic"),
+        ({"radius": "1"}, "radius"),
+        ({"offset": -1}, "offset"),
+        ({"offset": 8, "candidates": 12}, "18 with its offset"),
+        ({"group_by_field": "id"}, "metadata key"),
+        ({"timeout": 0}, "timeout"),
+        ({"filter_params": {"a": 1}}, "without a filter"),
+        ({"search_params": {"offset": 3}}, "pass offset= to search"),
+        ({"search_params": {"params": {"radius": 0.3}}}, "pass radius= to search"),
+        ({"search_params": {"ignore_growing": True}}, "ignore_growing"),
+        ({"search_params": {"ef": 64}}, "FLAT index can hold nothing"),
+        ({"search_params": {"ef": 64}, "rerank": "spectral"}, "geodesic search"),
     ],
 )
 def test_bad_arguments_are_named(lite, arguments, message):
@@ -128,7 +140,8 @@ def test_search_is_exact_past_the_top_k_limit(client, name, rng):
 
 
 def test_a_proof_that_outgrows_every_shortlist_ends_in_a_scan(lite, monkeypatch):
-    monkeypatch.setattr(StoredRows, "longest_shortlist", 8)
+    engine = lite.catalog.engine
+    monkeypatch.setattr(engine, "_capabilities", replace(engine.capabilities, most_hits=8))
     fill(lite, "c")
     results = lite.search("c", QUERIES, limit=7)
     assert_brute_force(results, DISTANCES, 7)
@@ -177,9 +190,7 @@ def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
 @pytest.mark.parametrize(
     "params", [{"K": 6, "L": 3}, {"K": 3, "L": 2, "family": "pstable", "width": 2.0}], ids=str
 )
-@pytest.mark.parametrize("most_keys", [0, 10**6], ids=["many keys", "few keys"])
-def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params, most_keys, monkeypatch):
-    monkeypatch.setattr("manifold_milvus.store.candidates._MOST_LITE_KEYS", most_keys)
+def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params):
     fill(client, name, index_type="LSH", index_params=params)
     spec = client.catalog.open(name).spec
     digits = [

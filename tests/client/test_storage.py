@@ -16,12 +16,9 @@ from manifold_milvus import (
     InvalidInputError,
     ManifoldClient,
     SpecError,
-    StoreError,
     admin,
 )
-from manifold_milvus.records.batch import Batch
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.writer import writing
 from tests import oracles
 
 POINTS = oracles.covariances(20)
@@ -196,7 +193,7 @@ def test_the_life_of_a_collection(client, name):
         client.create_collection(name, SPD(n=3))
     with pytest.raises(InvalidInputError, match="ids or a filter"):
         client.delete(name)
-    with pytest.raises(StoreError, match="refused"):
+    with pytest.raises(InvalidInputError, match="ends too early"):
         client.search(name, POINTS[0], "a ==")
     client.drop_collection(name)
     client.drop_collection(name)
@@ -224,10 +221,10 @@ def test_foreign_and_newer_collections_get_clear_errors(client, name, monkeypatc
     for verb in (client.count, client.drop_collection):
         with pytest.raises(SpecError, match="not a manifold_milvus collection"):
             verb(f"{name}_plain")
-    monkeypatch.setattr(Spec, "text", lambda spec: '{"format": 2}')
-    with pytest.raises(SpecError, match=r"format 2.*upgrade"):
+    monkeypatch.setattr(Spec, "text", lambda spec: '{"format": 3}')
+    with pytest.raises(SpecError, match=r"format 3.*upgrade"):
         client.create_collection(name, SPD(n=3))
-    with pytest.raises(SpecError, match="format 2"):
+    with pytest.raises(SpecError, match="format 3"):
         admin.reindex(client, name, "spd")
 
 
@@ -238,22 +235,16 @@ def test_a_repeated_call_still_has_its_generator(lite):
     assert lite.delete("c", (n for n in range(3))) == {"delete_count": 3}
 
 
-def test_a_move_between_partitions_is_finished_by_repeating_it(client, name):
-    client.create_collection(name, SPD(n=3))
-    client.create_partition(name, "new")
-    client.insert(name, POINTS[0], 1)
-    with writing(client.catalog.open(name)) as writer:  # as far as a crash would let it come
-        writer.put(Batch(POINTS[1:2], np.array([1]), [{}]), ["new"])
-    client.upsert(name, POINTS[1], 1, partition_name="new")
-    assert (client.count(name), client.count(name, partition_names=["new"])) == (1, 1)
-
-
 def test_a_callers_milvus_client_stays_open(lite_uri):
     milvus = MilvusClient(lite_uri)
     with ManifoldClient(milvus) as borrowed, ManifoldClient(lite_uri) as beside:
         assert borrowed.milvus is milvus
         beside.create_collection("c", SPD(n=3))
     assert milvus.list_collections() == ["c"]
+    with pytest.raises(InvalidInputError, match="db_name cannot change"):
+        ManifoldClient(milvus, db_name="other")
+    with pytest.raises(InvalidInputError, match="'tokn' is no option"):
+        ManifoldClient(lite_uri, tokn="secret")
     milvus.close()
 
 

@@ -6,8 +6,7 @@ from fastapi.testclient import TestClient
 
 from examples.service import app
 from manifold_milvus import SPD, AsyncManifoldClient, DuplicateIdError, ManifoldClient
-from manifold_milvus.store.connection import Connection
-from tests import oracles
+from tests import faults, oracles
 
 POINTS = oracles.covariances(40)
 
@@ -16,15 +15,17 @@ def test_the_async_client_has_every_verb():
     verbs = {
         name for name, value in vars(ManifoldClient).items() if callable(value) and name[0] != "_"
     }
-    assert all(asyncio.iscoroutinefunction(getattr(AsyncManifoldClient, verb)) for verb in verbs)
+    for verb in verbs:
+        is_awaited = asyncio.iscoroutinefunction(getattr(AsyncManifoldClient, verb))
+        assert is_awaited != verb.endswith("_iterator")
 
 
-def test_concurrent_calls_never_touch_the_loops_thread(uri, name, monkeypatch):
-    threads, real_call = set(), Connection.call
+def test_concurrent_calls_never_touch_the_loops_thread(uri, name):
+    threads = set()
 
-    def call(*arguments, **options):
+    def note(verb, send):
         threads.add(threading.current_thread())
-        return real_call(*arguments, **options)
+        return send()
 
     async def scenario():
         async with AsyncManifoldClient(uri) as client:
@@ -36,13 +37,54 @@ def test_concurrent_calls_never_touch_the_loops_thread(uri, name, monkeypatch):
                 await client.insert(name, POINTS[0], 0)
             return await asyncio.gather(client.count(name), client.search(name, 2 * POINTS[:5]))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Connection, "call", call)
+    with faults.intercepted(note):
         count, results = asyncio.run(scenario())
     assert count == 40
     oracles.assert_brute_force(results, oracles.spd(2 * POINTS[:5], POINTS), 10)
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_iterators_and_updates(uri, name):
+    async def scenario():
+        async with AsyncManifoldClient(uri) as client:
+            await client.create_collection(name, SPD(n=3), sample=POINTS)
+            await client.insert(name, POINTS, range(40))
+            await client.update(name, 3, {"note": ["new"]})
+            rows = [row async for page in client.query_iterator(name, 7) for row in page]
+            pages = await client.search_iterator(name, POINTS[0], 25)
+            return rows, [await pages.next() for _ in range(3)]
+
+    rows, pages = asyncio.run(scenario())
+    assert [row.get("note") for row in rows] == [None] * 3 + ["new"] + [None] * 36
+    assert [len(page) for page in pages] == [25, 15, 0]
+    assert [hit["id"] for page in pages for hit in page] == list(
+        oracles.spd(POINTS[:1], POINTS)[0].argsort()
+    )
+
+
+def test_reads_do_not_queue_behind_writes(uri, name):
+    read, waited = threading.Event(), []
+
+    def stall(verb, send):
+        if verb in ("Insert", "Upsert"):
+            waited.append(read.wait(30))
+        return send()
+
+    async def scenario():
+        async with AsyncManifoldClient(uri) as client:
+            await client.create_collection(name, SPD(n=3), sample=POINTS)
+            await client.insert(name, POINTS, range(40))
+            with faults.intercepted(stall):
+                writes = asyncio.gather(*(client.insert(name, POINTS[0]) for _ in range(80)))
+                await asyncio.sleep(0.1)
+                found = await client.search(name, POINTS[5], limit=1)
+                read.set()
+                await writes
+            return found
+
+    assert asyncio.run(scenario()).ids == 5
+    assert waited == [True] * 80
 
 
 def test_the_example_service(lite, lite_uri, monkeypatch):

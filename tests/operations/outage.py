@@ -6,11 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from pymilvus.client.connection_manager import ConnectionManager
 
 from manifold_milvus import SPD, ManifoldClient, PartialWriteError, StoreError
-from manifold_milvus.store import writer
-from manifold_milvus.store.table import Table
 from tests import oracles, server
 from tests.oracles import assert_brute_force
 
@@ -23,17 +20,17 @@ def main(folder):
         port = own.listen_port
         client = ManifoldClient(f"http://127.0.0.1:{port}")
         client.create_collection("c", SPD(n=3))
-        real_put, requests = Table.put, []
+        real_put, requests = ServerEngine.put, []
 
-        def put_until_stopped(table, rows, partition):
-            requests.append([row["id"] for row in rows])
+        def put_until_stopped(engine, collection, columns, **options):
+            requests.append(columns["id"].tolist())
             if len(requests) == 3:
                 own.stop()
-            real_put(table, rows, partition)
+            real_put(engine, collection, columns, **options)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(writer, "MESSAGE_BYTES", 2**17)
-            patch.setattr(Table, "put", put_until_stopped)
+            patch.setattr(base, "MESSAGE_BYTES", 2**17)
+            patch.setattr(ServerEngine, "put", put_until_stopped)
             with pytest.raises(PartialWriteError, match="did not answer") as failure:
                 client.insert("c", POINTS, range(300), timeout=5)
     assert (failure.value.stored, failure.value.uncertain) == (
@@ -42,11 +39,8 @@ def main(folder):
     )
     with pytest.raises(StoreError, match="timeout 2 s"):
         client.search("c", QUERIES, timeout=2)
-    # Left to itself, pymilvus would reconnect for the client's 60 s, whatever the call's timeout.
-    (connection,) = ConnectionManager.get_instance()._registry.values()
-    assert connection.connect_timeout <= 2
     with pytest.raises(StoreError, match="cannot connect"):
-        ManifoldClient(f"http://127.0.0.1:{port}", timeout=1, dedicated=True)
+        ManifoldClient(f"http://127.0.0.1:{port}", timeout=1)
 
     with server.running(folder, proxy_port=port):
         for _ in range(120):  # the server takes a while to load its collections again

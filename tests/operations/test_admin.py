@@ -1,6 +1,7 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import count
+from threading import current_thread
 
 import numpy as np
 import pytest
@@ -9,15 +10,13 @@ from pymilvus import DataType
 from manifold_milvus import (
     HPD,
     SPD,
-    CollectionBusyError,
     InvalidInputError,
     ManifoldClient,
-    PartialWriteError,
     SpecError,
     admin,
 )
 from manifold_milvus.testing import random_points
-from tests import oracles
+from tests import faults, oracles
 from tests.oracles import assert_brute_force
 
 POINTS, QUERIES = np.split(oracles.covariances(305), [300])
@@ -91,11 +90,8 @@ def test_an_ordinary_collection_is_copied(client, name, rng):
 
 
 def tamper(client, name, id_, change):
-    collection = client.catalog.open(name)
-    (row,) = collection.table().fetch([id_], ["*"], 1)
-    collection.table().put(
-        [dict(row) | change(collection.layout.fields, row)], row["_mm_partition"]
-    )
+    (row,) = client.milvus.get(name, id_, consistency_level="Strong")
+    client.milvus.upsert(name, [row | change(client.catalog.open(name).layout.fields, row)])
 
 
 def test_verify_names_damaged_rows_and_reindex_mends_vectors(client, name):
@@ -137,7 +133,7 @@ def test_a_damaged_spec_is_rebuilt_from_the_manifold(uri, name):
         client.create_collection(name, SPD(n=3), sample=POINTS)
         client.insert(name, POINTS, range(300), {"n": range(300)})
         before = contents(client, name)
-        tamper(client, name, -(2**63) + 1, lambda fields, row: {fields.points[0]: "1:{"})
+        client.milvus.alter_collection_properties(name, {"manifold_milvus.spec": "lost"})
         assert "reindex" in admin.verify(client, name)["problems"][0]
     with ManifoldClient(uri) as client:
         with pytest.raises(SpecError, match="--manifold"):
@@ -170,25 +166,40 @@ def test_clients_carry_on_through_a_reindex(uri, client, name):
     client.create_partition(name, "far")
     client.insert(name, POINTS, range(300))
     client.milvus.create_alias(name, f"{name}_alias")
-    acknowledged = []
+    acknowledged, phases = [], set()
 
     def write(other):
         for id_ in count(1000):
-            with suppress(CollectionBusyError, PartialWriteError):
-                other.upsert(name, 1e6 * POINTS[id_ % 300], id_, partition_name="far")
-                acknowledged.append(id_)
-            if rebuild.done() and id_ in acknowledged:
+            other.upsert(name, 1e6 * POINTS[id_ % 300], id_, partition_name="far")
+            acknowledged.append(id_)
+            phases.add(other.describe_collection(name)["reindexing"])
+            if rebuild.done():
                 return
 
-    with ManifoldClient(uri) as other, ThreadPoolExecutor() as pool:
-        rebuild = pool.submit(admin.reindex, client, f"{name}_alias")
+    def await_a_write(verb, send):
+        # Without this, a quick reindex could end before any write has met it.
+        while verb == "Flush" and current_thread() is rebuilding[0] and True not in phases:
+            time.sleep(0.01)
+        return send()
+
+    def reindex():
+        rebuilding.append(current_thread())
+        admin.reindex(client, f"{name}_alias")
+
+    rebuilding = []
+    with (
+        ManifoldClient(uri) as other,
+        ThreadPoolExecutor() as pool,
+        faults.intercepted(await_a_write),
+    ):
+        rebuild = pool.submit(reindex)
         writing = pool.submit(write, other)
         while not rebuild.done():
             for target in (name, f"{name}_alias"):
                 assert_brute_force(other.search(target, QUERIES), DISTANCES, 10)
         rebuild.result()
         writing.result()
-        assert len(other.get(f"{name}_alias", acknowledged, partition_names=["far"])) == len(
-            acknowledged
-        )
+        stored = other.query(f"{name}_alias", output_fields=["id"], partition_names=["far"])
+    assert [row["id"] for row in stored] == acknowledged
+    assert phases == {True, False}
     assert admin.verify(client, name)["ok"]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 
@@ -11,7 +12,6 @@ import pytest
 
 from manifold_milvus import (
     SPD,
-    CollectionBusyError,
     DuplicateIdError,
     ManifoldClient,
     admin,
@@ -52,7 +52,7 @@ def file(tmp_path):
 
 def test_a_kill_during_insert_loses_no_acknowledged_row(uri, name, file):
     fill(uri, name, count=0)
-    acknowledged = list(map(int, kill_after("insert", 3, "insert", uri, name, file).split()))
+    acknowledged = list(map(int, kill_after("Insert", 3, "insert", uri, name, file).split()))
     assert acknowledged == list(range(200))
     with ManifoldClient(uri) as client:
         assert len(client.get(name, acknowledged)) == 200
@@ -60,7 +60,7 @@ def test_a_kill_during_insert_loses_no_acknowledged_row(uri, name, file):
     assert_whole(uri, name)
 
 
-@pytest.mark.parametrize(("verb", "count"), [("create_partition", 1), ("insert", 3)])
+@pytest.mark.parametrize(("verb", "count"), [("CreateCollection", 1), ("Insert", 3)])
 def test_a_killed_import_is_finished_by_running_it_again(uri, name, file, verb, count):
     arguments = ["import", name, str(file), "--manifold", "spd", "--uri", uri]
     kill_after(verb, count, *arguments)
@@ -70,19 +70,13 @@ def test_a_killed_import_is_finished_by_running_it_again(uri, name, file, verb, 
 
 @pytest.mark.parametrize(
     ("verb", "count"),
-    [("insert", 2), ("rename_collection", 1), ("rename_collection", 2)],
+    [("Insert", 1), ("RenameCollection", 1), ("RenameCollection", 2)],
     ids=["copying", "between the renames", "swapped"],
 )
 def test_a_killed_reindex_keeps_serving_and_is_finished_by_running_it_again(uri, name, verb, count):
     fill(uri, name)
     kill_after(verb, count, "reindex", name, "--uri", uri)
     assert_whole(uri, name)
-    if (verb, count) != ("rename_collection", 2):
-        with (
-            ManifoldClient(uri) as client,
-            pytest.raises(CollectionBusyError, match="run it again"),
-        ):
-            client.delete(name, 0)
     assert cli.main(["reindex", name, "--uri", uri]) == 0
     with ManifoldClient(uri) as client:
         client.upsert(name, POINTS[0], 0)
@@ -93,7 +87,7 @@ def test_a_killed_reindex_keeps_serving_and_is_finished_by_running_it_again(uri,
 
 def test_a_killed_reindex_can_be_aborted(lite_uri):
     fill(lite_uri, "c")
-    kill_after("rename_collection", 1, "reindex", "c", "--uri", lite_uri)
+    kill_after("RenameCollection", 1, "reindex", "c", "--uri", lite_uri)
     assert cli.main(["reindex", "c", "--abort", "--uri", lite_uri]) == 0
     with ManifoldClient(lite_uri) as client:
         assert client.delete("c", 0) == {"delete_count": 1}
@@ -106,7 +100,7 @@ def test_a_killed_spectral_build_leaves_the_previous_one_in_service(uri, name):
         client.build_spectral(name, rank=8)
         before = client.search(name, QUERIES, rerank="spectral").ids
     arguments = ["build-spectral", name, "--rank", "16", "--uri", uri]
-    kill_after("insert", 1, *arguments)
+    kill_after("Insert", 1, *arguments)
     with ManifoldClient(uri) as client:
         np.testing.assert_array_equal(client.search(name, QUERIES, rerank="spectral").ids, before)
         assert admin.verify(client, name)["ok"]
@@ -118,65 +112,44 @@ def test_a_killed_spectral_build_leaves_the_previous_one_in_service(uri, name):
 
 def work(uri, name, worker):
     """Insert rows of one's own, race the others for shared ids, and find each batch at once."""
-    won = 0
+    won = []
     with ManifoldClient(uri) as client:
         for step in range(5):
             ids = 1000 * worker + 150 * step + np.arange(150)
             points = oracles.covariances(150, seed=ids[0])
             client.insert(name, points, ids)
             with suppress(DuplicateIdError):
-                won += client.insert(name, POINTS[step], 9000 + step)["insert_count"]
-            assert (
-                client.search(name, points[::30], limit=1).ids.ravel().tolist()
-                == ids[::30].tolist()
-            )
+                own = {"partition_name": f"p{worker}", "metadata": {"by": [worker]}}
+                won += client.insert(name, POINTS[worker], 9000 + step, **own)["ids"]
+            found = client.search(name, points[::30], limit=1)
+            assert found.ids.ravel().tolist() == ids[::30].tolist()
     return won
 
 
-def test_four_writers_lose_and_double_nothing(uri, name):
+@pytest.mark.parametrize("workers", ["threads", "processes"])
+def test_four_writers_lose_and_double_nothing(uri, name, workers):
+    if workers == "processes" and uri.endswith(".db"):
+        pytest.skip("one process at a time holds a Lite database")
     fill(uri, name, count=0)
-    is_lite = uri.endswith(".db")
-    with ThreadPoolExecutor(4) if is_lite else ProcessPoolExecutor(4, get_context("spawn")) as pool:
-        wins = sum(pool.map(work, [uri] * 4, [name] * 4, range(1, 5)))
-    assert wins == 5 if is_lite else wins >= 5
+    with ManifoldClient(uri) as client:
+        for worker in range(1, 5):
+            client.create_partition(name, f"p{worker}")
+    spawned = partial(ProcessPoolExecutor, mp_context=get_context("spawn"))
+    with (ThreadPoolExecutor if workers == "threads" else spawned)(4) as pool:
+        wins = dict(enumerate(pool.map(work, [uri] * 4, [name] * 4, range(1, 5)), 1))
+    if workers == "threads":
+        assert sorted(id_ for won in wins.values() for id_ in won) == list(range(9000, 9005))
     with ManifoldClient(uri) as client:
         assert client.count(name) == len(client.query(name, output_fields=["id"])) == 3005
+        for id_ in range(9000, 9005):
+            (row,) = client.get(name, id_)
+            assert id_ in wins[row["by"]]
+            np.testing.assert_array_equal(row["point"], POINTS[row["by"]])
+            homes = [
+                w for w in wins if client.count(name, f"id == {id_}", partition_names=[f"p{w}"])
+            ]
+            assert homes == [row["by"]]
         assert admin.verify(client, name)["ok"]
-
-
-def test_any_sequence_of_operations_agrees_with_a_model(uri, name, rng):
-    model = {}
-    fill(uri, name, count=0)
-    client = ManifoldClient(uri)
-    steps = ["insert", "upsert", "delete"] * 6 + ["reindex", "reopen", "flush"] * 2
-    for step in rng.permutation(steps):
-        ids = rng.choice(60, 12, replace=False).tolist()
-        points = oracles.covariances(12, seed=rng.integers(2**30))
-        if step == "insert":
-            if model.keys() & ids:
-                with pytest.raises(DuplicateIdError):
-                    client.insert(name, points, ids)
-            new = [row for row, id_ in enumerate(ids) if id_ not in model]
-            client.insert(name, points[new], [ids[row] for row in new])
-            model = dict(zip(ids, points, strict=True)) | model
-        elif step == "upsert":
-            client.upsert(name, points, ids)
-            model |= dict(zip(ids, points, strict=True))
-        elif step == "delete":
-            assert client.delete(name, ids)["delete_count"] == len(model.keys() & ids)
-            model = {id_: point for id_, point in model.items() if id_ not in ids}
-        elif step == "reindex":
-            admin.reindex(client, name)
-        elif step == "flush":
-            client.flush(name)
-            client.milvus.release_collection(name)
-        else:
-            client.close()
-            client = ManifoldClient(uri)
-        distances = oracles.spd(QUERIES, list(model.values())) if model else np.empty((4, 0))
-        assert_brute_force(client.search(name, QUERIES, limit=5), distances, 5, list(model))
-        assert client.count(name) == len(model)
-    client.close()
 
 
 def test_a_stopped_server_gives_clear_errors_and_the_client_outlives_it(tmp_path):

@@ -14,20 +14,25 @@ import numpy as np
 
 from manifold_milvus import ManifoldClient, cli
 from manifold_milvus.formats import source
-from manifold_milvus.store.connection import Connection
+from tests import faults
 
 
 def main(fatal_verb, fatal_count, *arguments):
-    calls, real_call = [], Connection.call
+    calls = []
 
-    def call(connection, verb, *args, **options):
-        result = real_call(connection, verb, *args, **options)
-        calls.append(verb.replace("upsert", "insert"))
+    def die_after(verb, send):
+        reply = send()
+        calls.append(verb.replace("Upsert", "Insert"))
         if calls.count(fatal_verb) == int(fatal_count):
             os.kill(os.getpid(), signal.SIGKILL)
-        return result
+        return reply
 
-    Connection.call, source.CHUNK_ROWS = call, 100
+    source.CHUNK_ROWS = 100
+    with faults.intercepted(die_after):
+        work(*arguments)
+
+
+def work(*arguments):
     if arguments[0] != "insert":
         cli.main(arguments)
         return

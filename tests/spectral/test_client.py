@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from threading import current_thread
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from manifold_milvus import (
 )
 from manifold_milvus.service.spectral import build
 from manifold_milvus.store.spectral import SpectralBuild
-from tests import oracles
+from tests import faults, oracles
 from tests.spectral.test_mathematics import dense_adjacency
 
 
@@ -184,11 +185,22 @@ def test_a_rebuild_disturbs_no_one_and_leaves_nothing_behind(uri, client, name, 
         switch(*arguments)
 
     monkeypatch.setattr(build, "_put_in_service", write_then_switch)
-    with ManifoldClient(uri) as other, ThreadPoolExecutor() as pool:
-        rebuild = pool.submit(client.build_spectral, name, 24)
-        while not rebuild.done():
-            assert (other.search(name, QUERIES[1], rerank="spectral").ids % 2 == 1).all()
-    assert (rebuild.result()["rank"], rebuild.result()["rows_added"]) == (24, 1)
+    rebuilding, searched_after = current_thread(), []
+
+    def search_after_each_change(verb, send):
+        reply = send()
+        if verb not in faults.READS and current_thread() is rebuilding:
+            found = pool.submit(other.search, name, QUERIES[1], rerank="spectral").result()
+            assert found.ids.shape == (1, 10)
+            assert (found.ids % 2 == 1).all()
+            searched_after.append(verb)
+        return reply
+
+    with ManifoldClient(uri) as other, ThreadPoolExecutor() as pool:  # noqa: SIM117
+        with faults.intercepted(search_after_each_change):
+            report = client.build_spectral(name, 24)
+    assert {"CreateCollection", "AlterCollection", "DropCollection"} <= set(searched_after)
+    assert (report["rank"], report["rows_added"]) == (24, 1)
     assert admin.verify(client, name)["ok"]
 
     def remains():
@@ -200,6 +212,7 @@ def test_a_rebuild_disturbs_no_one_and_leaves_nothing_behind(uri, client, name, 
     client.rename_collection(name, f"{name}_b")
     admin.reindex(client, f"{name}_b")
     assert 400 in client.search(f"{name}_b", QUERIES[0], rerank="spectral").ids
+    assert remains() == tables_of(client, f"{name}_b") != first
     client.drop_collection(f"{name}_b")
     assert remains() == []
 
@@ -230,7 +243,8 @@ def test_regional_scores_are_pooled_diffusion(client, name, pooling, rng):
     client.insert(name, np.concatenate([sets[0]] * 2), metadata={"image": ['new "one"'] * 6})
     found = client.search_items(name, sets[:1], limit=100).ids[0].tolist()
     assert set(found) == {*range(60), 'new "one"'} - {best}
-    assert pooling == "gmp" or found[0] == 'new "one"'
+    # Under sum pooling six copies of the query outweigh any item; GMP counts each pair once.
+    assert found.index('new "one"') < (1 if pooling == "sum" else 3)
     with pytest.raises(InvalidInputError, match="image=None"):
         client.insert(name, regions[0])
 

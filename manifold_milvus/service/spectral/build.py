@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.sparse.csgraph import connected_components
 
 from manifold_milvus.arrays import Array, FrozenModel, spans
-from manifold_milvus.errors import CollectionError
+from manifold_milvus.errors import CollectionError, UnreachableError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.service.reads import read_all
@@ -18,16 +18,16 @@ from manifold_milvus.service.spectral import items, updates
 from manifold_milvus.spectral.embeddings import Decomposition
 from manifold_milvus.spectral.graph import build_graph, default_neighbours
 from manifold_milvus.spectral.pooling import Pooling
-from manifold_milvus.store import catalog
+from manifold_milvus.store import creation, swap
 from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
 from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.names import spectral_prefix
 from manifold_milvus.store.spectral import (
     EmbeddingTable,
     Entries,
     SpectralBuild,
     State,
     digests,
-    table_prefix,
 )
 from manifold_milvus.store.writer import writing
 
@@ -50,10 +50,12 @@ class BuildOptions(FrozenModel):
 
 def build(collection: Collection, options: BuildOptions) -> None:
     with writing(collection):
-        name = f"{table_prefix(collection.layout.fields.checksum)}_{time.time_ns():x}"
+        name = f"{spectral_prefix(collection.checksum)}_{time.time_ns():x}"
     latest = collection.strongly()
     wanted = Projection(keys=(options.group_by,) if options.group_by else ())
-    points, ids, metadata = read_all(latest, latest.table(), wanted)
+    stored = read_all(latest, latest.scope(), wanted)
+    points, ids, metadata = stored.points, stored.ids, stored.metadata
+    del stored
     keys = items.item_keys(options.group_by, ids, metadata)
     fingerprints = digests(collection.manifold.pack(points))
     points = collection.manifold.canonical(points)
@@ -96,10 +98,18 @@ def build(collection: Collection, options: BuildOptions) -> None:
                 collection, built, keys[rows], points[rows], decomposition.embeddings(rows)
             )
 
-    _fill(EmbeddingTable(collection, built), row_entries(), len(ids))
-    if options.group_by:
-        _fill(EmbeddingTable(collection, built, of_items=True), item_entries(), len(set(keys)))
-    _put_in_service(collection, built)
+    try:
+        _fill(EmbeddingTable(collection, built), row_entries(), len(ids))
+        if options.group_by:
+            _fill(EmbeddingTable(collection, built, of_items=True), item_entries(), len(set(keys)))
+        _put_in_service(collection.reopened(), built)
+    except UnreachableError:
+        raise
+    except BaseException:
+        current = swap.find(collection.engine, collection.name)
+        if not current or SpectralBuild.in_service(current.properties) != built:
+            creation.drop_helpers(collection.engine, built.table)
+        raise
 
 
 def _index(options: BuildOptions, collection: Collection, rows: int) -> Index:
@@ -120,33 +130,38 @@ def _fill(table: EmbeddingTable, pages: Iterator[Entries], total: int) -> None:
     table.create()
     with progress("storing embeddings", total) as advance:
         for entries in pages:
-            table.put(entries)
+            table.put(entries, new=True)
             advance(len(entries.ids))
-    table.table.settle(total)
-    table.table.connection.load(table.table.name)
-    table.table.wait_for_writes()
+    table.flush_if_due(total)
+    table.open()
 
 
 def _put_in_service(collection: Collection, built: SpectralBuild) -> None:
     """One change of a property switches every client over. Until then the old build serves."""
     if collection.strongly().count() != built.rows:
         updates.catch_up(collection, built)
-    with writing(collection) as writer:
-        previous = SpectralBuild.in_service(writer.properties)
-        if previous and previous.started > built.started:
-            catalog.drop_helpers(collection.connection, built.table)
+
+    def switch(current: Collection) -> SpectralBuild | None:
+        former = SpectralBuild.in_service(current.reopened().properties)
+        if former and former.started > built.started:
             raise CollectionError(
                 "a build that started later is in service, so this one is dropped"
             )
-        collection.set_properties({SPECTRAL_PROPERTY: built.model_dump_json()})
-        writer.confirm()
-    # Writers embed for this build from here on; this pass covers those just before the switch.
-    updates.catch_up(collection, built)
-    if previous:
-        catalog.drop_helpers(collection.connection, previous.table)
+        if current.manifold != collection.manifold:
+            raise CollectionError("a reindex changed the manifold meanwhile; build again")
+        current.set_properties({SPECTRAL_PROPERTY: built.model_dump_json()})
+        return former
+
+    with writing(collection) as writer:
+        previous = writer.apply(switch)
+    # After the lease all writers embed for this build, and this pass covers those before it.
+    time.sleep(collection.engine.capabilities.lease_seconds)
+    updates.catch_up(collection.reopened(), built)
+    if previous and previous != built:
+        creation.drop_helpers(collection.engine, previous.table)
     # Tables from earlier on are the remains of interrupted builds.
-    prefix = table_prefix(collection.layout.fields.checksum)
-    catalog.drop_helpers(collection.connection, prefix, keep=lambda name: name >= built.table)
+    prefix = built.table.rpartition("_")[0]
+    creation.drop_helpers(collection.engine, prefix, keep=lambda name: name >= built.table)
     logger.info("the spectral build of %r is in service", collection.name)
 
 

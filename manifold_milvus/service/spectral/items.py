@@ -54,10 +54,10 @@ def repool(collection: Collection, build: SpectralBuild, keys: set[Id]) -> None:
     ordered = sorted(keys)
     for part in spans(len(ordered), 1024):
         members = rows.get(rows.ids_where("item", ordered[part]), whole=False)
-        batch = collection.batch(latest.fetch(members.ids.tolist(), Projection(point=True)))
+        batch = collection.layout.batch(latest.fetch(members.ids, Projection(point=True)))
         present = members.positions(batch.ids)
         points = collection.manifold.canonical(batch.points)
         embeddings = members.embeddings.take(present)
         pooled = pool(collection, build, members.items[present], points, embeddings)
         items.put(pooled)
-        items.table.delete(sorted(set(ordered[part]) - set(pooled.ids)))
+        items.delete(sorted(set(ordered[part]) - set(pooled.ids)))

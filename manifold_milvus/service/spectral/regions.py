@@ -1,14 +1,16 @@
 """Regional search: several descriptors a query, and one score an item."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.engine import Scope, objects
 from manifold_milvus.errors import CollectionError, InvalidInputError, InvalidPointError
+from manifold_milvus.filters import EVERYTHING
 from manifold_milvus.progress import progress
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.search.results import SearchResults
@@ -23,13 +25,12 @@ from manifold_milvus.spectral.embeddings import Embeddings
 from manifold_milvus.spectral.ranking import Scores
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spectral import EmbeddingTable
-from manifold_milvus.store.table import Table
 
 _BATCH_QUERIES = 64
 
 
 def search_items(
-    collection: Collection, table: Table, queries: Sequence[ArrayLike], limit: int
+    collection: Collection, scope: Scope, queries: Sequence[ArrayLike], limit: int
 ) -> SearchResults:
     """Each query is a stack of descriptors, and each hit an item."""
     build = require_build(collection)
@@ -41,13 +42,13 @@ def search_items(
     pooled = EmbeddingTable(collection, build, of_items=True)
 
     def with_matching_row(keys: Sequence[Id]) -> Sequence[Id]:
-        if not table.filter and not table.partitions:
+        if scope.filter == EVERYTHING:
             return keys
-        matching = collection.existing(rows.ids_where("item", keys), table)
-        return list(rows.column(list(matching), "item").values())
+        matching = collection.existing(collection.as_ids(rows.ids_where("item", keys)), scope)
+        return list(rows.column(matching.tolist(), "item").values())
 
-    def matching_pages() -> Iterator[list[Id]]:
-        return (sorted(set(with_matching_row(page))) for page in pooled.table.id_pages())
+    def matching_items() -> Array:
+        return objects(sorted(set(with_matching_row(pooled.ids().tolist()))))
 
     stacks = [_prepare_regions(collection, number, query) for number, query in enumerate(queries)]
     index, admit, parts = _ItemIndex(rows, pooled), admission(with_matching_row), []
@@ -59,7 +60,7 @@ def search_items(
                 (np.ones(len(owners), int), (owners, np.arange(len(owners))))
             )
             embedded = build.spectrum.queries(seeds.observed.combine(summing), exact_hops=True)
-            scores = rank_table(pooled, embedded, limit, admit, matching_pages, index=index)
+            scores = rank_table(pooled, embedded, limit, admit, matching_items, index=index)
             parts.append(as_neighbours(scores, summing @ seeds.n_geodesics))
             advance(len(stacks[part]))
     found = Neighbours.join(parts)

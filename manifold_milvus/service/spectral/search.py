@@ -24,7 +24,6 @@ from manifold_milvus.spectral.ranking import Scores
 from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spectral import EmbeddingTable, State
-from manifold_milvus.store.table import Table
 
 METHODS = ("spectral", "fsr", "diffusion")
 _BATCH_QUERIES = 256
@@ -40,28 +39,28 @@ class RowRanker:
         self._build = require_build(collection)
         self._embeddings = EmbeddingTable(collection, self._build)
 
-    def __call__(self, table: Table, points: Array, own: Array | None) -> Neighbours:
+    def __call__(self, rows: StoredRows, points: Array, own: Array | None) -> Neighbours:
         return Neighbours.join(
             [
-                self._rank(table, points[part], None if own is None else own[part])
+                self._rank(rows, points[part], None if own is None else own[part])
                 for part in spans(len(points), _BATCH_QUERIES)
             ]
         )
 
-    def _rank(self, table: Table, points: Array, own: Array | None) -> Neighbours:
+    def _rank(self, rows: StoredRows, points: Array, own: Array | None) -> Neighbours:
         limit = self._goal.limit
         seeds = find_seeds(self._collection, self._build, points, own)
-        scores = self._scores(table, points, seeds, spare=own is not None)
+        scores = self._scores(rows, points, seeds, spare=own is not None)
         if own is not None:
             scores = scores.take(scores.ids != own[scores.owners]).best(limit)
         n_geodesics = seeds.n_geodesics
         if seeds.uncharted.any() or self._has_novel_rows:
-            plain = geodesic.nearest(self._collection, table, points, self._goal, own)
+            plain = geodesic.nearest(rows, points, self._goal, own)
             scores = ranking.hold_places(scores, self._places(plain, seeds), limit)
             n_geodesics = n_geodesics + plain.n_geodesics
         return as_neighbours(scores, n_geodesics)
 
-    def _scores(self, table: Table, points: Array, seeds: Seeds, spare: bool) -> Scores:
+    def _scores(self, rows: StoredRows, points: Array, seeds: Seeds, spare: bool) -> Scores:
         """``spare`` makes room for a query's own row, which is taken out afterwards."""
         limit = self._goal.limit + spare
         queries = self._build.spectrum.queries(seeds.observed, exact_hops=self._method != "fsr")
@@ -72,10 +71,12 @@ class RowRanker:
             exact = diffuse(self._adjacency, seeds.observed.anchors, self._build.spectrum.alpha)
             queries = Embeddings(0 * queries.vectors, queries.anchors, sparse.csr_array(exact))
 
-        admit = admission(lambda ids: self._collection.existing(ids, table))
+        admit = admission(
+            lambda ids: self._collection.existing(self._collection.as_ids(ids), rows.scope).tolist()
+        )
         late = seeds.late_scores(queries, self._build.spectrum.alpha)
         if self._goal.candidates is not None:
-            scores = self._score_candidates(table, points, queries, spare)
+            scores = self._score_candidates(rows, points, queries, spare)
             listed = set(zip(scores.owners.tolist(), scores.ids.tolist(), strict=True))
             pairs = zip(late.owners.tolist(), late.ids.tolist(), strict=True)
             shortlisted = np.array([pair in listed for pair in pairs], bool)
@@ -85,15 +86,15 @@ class RowRanker:
             queries,
             limit,
             admit,
-            lambda: self._collection.id_pages(table),
+            lambda: self._collection.ids(rows.scope),
             by_index=self._method != "diffusion",
         )
         return scores.plus(late.take(admit(late.ids))).best(limit)
 
     def _score_candidates(
-        self, table: Table, points: Array, queries: Embeddings, spare: bool
+        self, rows: StoredRows, points: Array, queries: Embeddings, spare: bool
     ) -> Scores:
-        adapter, rows = self._collection.adapter, StoredRows(self._collection, table)
+        adapter = self._collection.adapter
         count = min(self._goal.shortlist(rows.longest_shortlist) + spare, rows.longest_shortlist)
         slots, _ = rows.nearest(adapter.index_vectors(points), count)
         owners, ids = np.nonzero(slots >= 0)[0], rows.ids(slots[slots >= 0])
@@ -119,13 +120,13 @@ class RowRanker:
 
     @cached_property
     def _has_novel_rows(self) -> bool:
-        return self._embeddings.has_any(State.NOVEL)
+        return self._embeddings.count(State.NOVEL) > 0
 
     @cached_property
     def _adjacency(self) -> sparse.csr_array:
         """𝒲 from the stored links. One end of an edge is enough, so deleted rows still conduct."""
         nodes, links = [], []
-        for entries in self._embeddings.pages(self._embeddings.table.id_pages(), whole=True):
+        for entries in self._embeddings.pages(self._embeddings.ids(), whole=True):
             in_graph = np.flatnonzero(entries.state == State.IN_GRAPH)
             nodes.append(entries.nodes[in_graph])
             links.append(entries.links[in_graph])

@@ -11,6 +11,7 @@ from manifold_milvus.search.source import Goal
 from manifold_milvus.service import geodesic
 from manifold_milvus.spectral.embeddings import Embeddings, closeness
 from manifold_milvus.spectral.ranking import Scores, score_pairs
+from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spectral import EmbeddingTable, Entries, SpectralBuild, State
 
@@ -46,12 +47,12 @@ def find_seeds(
     collection: Collection, build: SpectralBuild, points: Array, own: Array | None
 ) -> Seeds:
     """Filters do not apply here: they restrict the hits, not the paths that lead to them."""
-    wanted, table = build.query_neighbours, collection.table()
+    wanted, rows = build.query_neighbours, StoredRows(collection, collection.scope())
     embeddings = EmbeddingTable(collection, build)
     waiting, limit, parts, order = np.arange(len(points)), wanted, [], []
     while len(waiting):
         left_out = None if own is None else own[waiting]
-        found = geodesic.nearest(collection, table, points[waiting], Goal(limit), left_out)
+        found = geodesic.nearest(rows, points[waiting], Goal(limit), left_out)
         different = _without_copies(found, build.tolerance, embeddings)
         done = (different.counts >= wanted) | (found.counts < limit) | (limit >= _MOST_NEIGHBOURS)
         different = different.keep(ranks_within(different.owners) < wanted)

@@ -1,6 +1,6 @@
 """Ranking the entries of an embedding table, which row and item search share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from manifold_milvus.spectral import ranking
 from manifold_milvus.spectral.embeddings import Embeddings
 from manifold_milvus.spectral.ranking import Scores
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.connection import MOST_ROWS
 from manifold_milvus.store.spectral import EmbeddingTable, SpectralBuild
 
 _SHORT_LIST = 256
@@ -24,7 +23,7 @@ def rank_table(
     queries: Embeddings,
     limit: int,
     admit: Callable[[Array], Array],
-    admitted_pages: Callable[[], Iterator[list[Id]]],
+    admitted: Callable[[], Array],
     *,
     index: ranking.EmbeddingIndex | None = None,
     by_index: bool = True,
@@ -32,7 +31,7 @@ def rank_table(
     """Let Milvus rank, widening while a filter leaves too few. Past its top-k, score every row."""
     none = Scores(np.empty(0, int), id_array([], embeddings.id_type), np.empty(0))
     parts, waiting, count = [], np.arange(len(queries.vectors)), limit + limit // 2 + 32
-    while by_index and len(waiting) and _index_pays(count, len(waiting), embeddings.built_rows):
+    while by_index and len(waiting) and _index_pays(count, len(waiting), embeddings):
         scores, enough = ranking.rank_by_index(
             index or embeddings, queries.take(waiting), limit, count, admit
         )
@@ -41,7 +40,7 @@ def rank_table(
         waiting, count = waiting[~enough], 8 * count
     if len(waiting):
         rest = queries.take(waiting)
-        pages = embeddings.pages(admitted_pages())
+        pages = embeddings.pages(admitted())
         scored = ((entries.ids, ranking.score_all(rest, entries.embeddings)) for entries in pages)
         scores = ranking.rank_pages(scored, limit, none)
         parts.append(scores._replace(owners=waiting[scores.owners]))
@@ -49,9 +48,11 @@ def rank_table(
     return joined.take(np.argsort(joined.owners, kind="stable"))
 
 
-def _index_pays(count: int, queries: int, rows: int) -> bool:
+def _index_pays(count: int, queries: int, table: EmbeddingTable) -> bool:
     """Long shortlists for many queries would return each row over and over."""
-    return count <= _SHORT_LIST or (count <= MOST_ROWS and count * queries <= 4 * rows)
+    return count <= table.most_hits and (
+        count <= _SHORT_LIST or count * queries <= 4 * table.built_rows
+    )
 
 
 def admission(passing: Callable[[Sequence[Id]], Any]) -> Callable[[Array], Array]:

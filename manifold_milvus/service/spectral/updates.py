@@ -17,7 +17,8 @@ from manifold_milvus.search.source import Goal
 from manifold_milvus.service import geodesic
 from manifold_milvus.service.spectral import items
 from manifold_milvus.spectral.embeddings import closeness
-from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.candidates import StoredRows
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.spectral import EmbeddingTable, Entries, SpectralBuild, State, digests
 from manifold_milvus.store.writer import Writer, writing
 
@@ -26,22 +27,28 @@ _PAGE_ROWS = 2048
 
 
 @contextmanager
-def embedding(collection: Collection, writer: Writer, batch: Batch) -> Iterator[None]:
+def embedding(writer: Writer, batch: Batch, *, points_changed: bool = True) -> Iterator[None]:
     """Around a write: embed its rows first, while their neighbours all have embeddings."""
-    before = SpectralBuild.in_service(writer.properties)
-    pages = list(_embed(collection, before, batch)) if before else []
+    before = SpectralBuild.in_service(writer.collection.properties)
+    if before and not points_changed and not before.group_by:
+        yield
+        return
+    pages = writer.apply(lambda current: list(_embed(current, before, batch))) if before else []
     yield
     try:
-        build = SpectralBuild.in_service(writer.properties)
+        build = SpectralBuild.in_service(writer.collection.properties)
         if build and build == before:
             try:
-                _store(collection, build, pages)
+                writer.apply(lambda current: _store(current, before, pages))
             except StoreError:
-                writer.confirm()
-                if (build := SpectralBuild.in_service(writer.properties)) == before:
+                writer.collection = writer.collection.reopened()
+                if (build := SpectralBuild.in_service(writer.collection.properties)) == before:
                     raise
+            if not writer.collection.is_recent:
+                writer.collection = writer.collection.reopened()
+            build = SpectralBuild.in_service(writer.collection.properties)
         if build and build != before:  # a rebuild took over during the write
-            _replace(collection, build, batch)
+            _replace(writer.collection, build, batch)
     except StoreError as error:
         raise PartialWriteError(
             f"no spectral embeddings: {error}", batch.ids.tolist(), []
@@ -52,7 +59,7 @@ def remove(collection: Collection, build: SpectralBuild | None, ids: Sequence[Id
     if build and ids:
         table = EmbeddingTable(collection, build)
         touched = set(table.column(ids, "item").values()) if build.group_by else set()
-        table.table.delete(ids)
+        table.delete(ids)
         items.repool(collection, build, touched)
 
 
@@ -77,17 +84,17 @@ def catch_up(collection: Collection, build: SpectralBuild) -> None:
     """Embed the rows that were written, and forget those that were deleted, during a build."""
     latest = collection.strongly()
     table = EmbeddingTable(collection, build)
-    gone = {id_ for page in table.table.id_pages() for id_ in page}
+    gone = set(table.ids().tolist())
     with progress("catching up", build.rows) as advance:
         for rows in latest.pages(Projection(point=True, keys=None if build.group_by else ())):
-            batch = collection.batch(rows)
+            batch = collection.layout.batch(rows)
             gone.difference_update(batch.ids.tolist())
             if (stale := outdated(collection, build, batch)).any():
                 with writing(collection):  # read again, as a writer may just have had its turn
-                    current = latest.fetch(batch.ids[stale].tolist(), Projection(True, None))
-                    _replace(collection, build, collection.batch(current))
+                    current = latest.fetch(batch.ids[stale], WHOLE_ROWS)
+                    _replace(collection, build, collection.layout.batch(current))
             advance(len(rows))
-    remove(collection, build, sorted(gone - latest.existing(list(gone)).keys()))
+    remove(collection, build, sorted(gone - set(latest.existing(collection.as_ids(gone)).tolist())))
 
 
 def _replace(collection: Collection, build: SpectralBuild, batch: Batch) -> None:
@@ -103,7 +110,7 @@ def _store(collection: Collection, build: SpectralBuild, pages: Sequence[Entries
         if build.group_by:
             touched.update(entries.items, table.column(entries.ids.tolist(), "item").values())
         table.put(entries)
-    table.table.settle(sum(len(entries.ids) for entries in pages))
+    table.flush_if_due(sum(len(entries.ids) for entries in pages))
     items.repool(collection, build, touched)
 
 
@@ -113,7 +120,9 @@ def _embed(collection: Collection, build: SpectralBuild, batch: Batch) -> Iterat
     with progress("embedding", len(batch)) as advance:
         for page in spans(len(batch), _PAGE_ROWS):
             points = collection.manifold.canonical(batch.points[page])
-            found = geodesic.nearest(collection, collection.table(), points, Goal(build.neighbours))
+            found = geodesic.nearest(
+                StoredRows(collection, collection.scope()), points, Goal(build.neighbours)
+            )
             donors = table.get(list(set(found.ids.tolist())))
             found = found.with_ids(donors.positions(found.ids))
             yield replace(

@@ -1,0 +1,322 @@
+"""Trying a Milvus with this library, for an administrator who must trust the pair."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from scipy.linalg import eigvalsh
+
+from manifold_milvus.admin.exporting import export_collection
+from manifold_milvus.admin.importing import import_files
+from manifold_milvus.admin.reindexing import reindex
+from manifold_milvus.admin.verification import verify
+from manifold_milvus.arrays import Array
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import (
+    AccessDeniedError,
+    DuplicateIdError,
+    InvalidInputError,
+    ManifoldMilvusError,
+    UnreachableError,
+)
+from manifold_milvus.manifolds import SPD
+from manifold_milvus.progress import progress
+
+Status = Literal["ok", "failed", "denied", "unavailable", "skipped"]
+
+_ROWS = 300
+_MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
+_AWKWARD_IDS = ['" or id != "', "back\\slash", "new\nline", "é😀", "\U00020bb7", ""]
+_ODD_VALUES = [{"key": 3}, {"key": 4}, {}, {"key": None}, {"key": "3"}, {"key": [3]}]
+# Each filter with the rows of _ODD_VALUES that pass.
+_FILTERS = {
+    "key == 3": [0],
+    "key != 3": [1, 4],
+    "not (key > 3)": [0],
+    "key not in [4, 5]": [0, 4],
+    "exists key": [0, 1, 4, 5],
+    "key is null": [2, 3],
+    "json_contains(key, 3)": [5],
+    'key like "3%"': [4],
+}
+
+
+class CheckLine(TypedDict):
+    check: str
+    status: Status
+    detail: str
+
+
+class CheckReport(TypedDict):
+    engine: str
+    ok: bool
+    missing_privileges: list[str]
+    checks: list[CheckLine]
+    seconds: float
+
+
+class _WrongAnswerError(Exception):
+    pass
+
+
+def check(client: ManifoldClient) -> CheckReport:
+    """Run a life cycle in scratch collections, compare it with brute force, and drop them.
+
+    A line is "denied" for want of a privilege, and "unavailable" if the engine lacks a feature,
+    which the library then refuses by name. ``ok`` says that none failed or was denied.
+    """
+    started, trial = time.monotonic(), _Trial(client)
+    try:
+        with progress("checking", len(trial.steps), "checks") as advance:
+            for step in trial.steps:
+                trial.run(step)
+                advance(1)
+    finally:
+        trial.run(trial.clean_up, always=True)
+    return {
+        "engine": client.catalog.engine.capabilities.name,
+        "ok": not any(line["status"] in ("failed", "denied") for line in trial.lines),
+        "missing_privileges": sorted(trial.privileges),
+        "checks": trial.lines,
+        "seconds": round(time.monotonic() - started, 1),
+    }
+
+
+def _expect(what: str, expected: Any, found: Any) -> None:
+    if expected != found:
+        raise _WrongAnswerError(f"{what}: expected {expected!r:.80}, found {found!r:.80}")
+
+
+@contextmanager
+def _if_offered() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError as error:
+        raise NotImplementedError(str(error)) from error
+
+
+class _Trial:
+    """Each step is a method, which is named after what it checks and returns a detail."""
+
+    def __init__(self, client: ManifoldClient) -> None:
+        self._client, self._name = client, f"manifold_check_{secrets.token_hex(4)}"
+        signals = np.random.default_rng(0).normal(size=(_ROWS + 12, 3, 8))
+        self._points, self._queries = np.split(signals @ signals.swapaxes(1, 2), [_ROWS])
+        self._held: dict[int, Array] = {}
+        self._made: list[str] = []
+        self._obstacle = ""
+        self.lines: list[CheckLine] = []
+        self.privileges: set[str] = set()
+        self.steps: list[Callable[[], str]] = [
+            self.create,
+            self.insert,
+            self.search,
+            self.proof,
+            self.typed_fields,
+            self.filters,
+            self.upsert_and_update,
+            self.delete,
+            self.partitions,
+            self.flush,
+            self.export_and_import,
+            self.spectral_ranking,
+            self.reindex_with_an_alias,
+            self.text_ids_partition_key_and_ttl,
+            self.approximate_index,
+            self.optional_fields,
+            self.mmap,
+            self.shards,
+            self.replicas,
+        ]
+
+    def run(self, step: Callable[[], str], *, always: bool = False) -> None:
+        status: Status = "ok"
+        try:
+            if self._obstacle and not always:
+                status, detail = "skipped", self._obstacle
+            else:
+                detail = step()
+        except NotImplementedError as error:
+            status, detail = "unavailable", str(error)
+        except (ManifoldMilvusError, _WrongAnswerError) as error:
+            status, detail = "failed", str(error)
+            causes = [error, error.__cause__]
+            if denial := next((c for c in causes if isinstance(c, AccessDeniedError)), None):
+                status, detail = "denied", str(error if step == self.clean_up else denial)
+                self.privileges.add(denial.privilege)
+            if step in (self.create, self.insert) or isinstance(error, UnreachableError):
+                self._obstacle = f"{step.__name__} did not pass"
+        self.lines.append(
+            {"check": step.__name__.replace("_", " "), "status": status, "detail": detail}
+        )
+
+    def create(self) -> str:
+        self._create("", fields={"tenant": str, "seen": datetime})
+        return "with typed fields"
+
+    def insert(self) -> str:
+        self._write(self._client.insert, range(_ROWS), self._points)
+        try:
+            self._write(self._client.insert, [0], self._points[1:2])
+        except DuplicateIdError:
+            self._compare_rows(self._name)
+            return f"{_ROWS} rows read back bit for bit, and a stored id is refused"
+        raise _WrongAnswerError("a stored id was inserted again")
+
+    def search(self) -> str:
+        self._compare_search(self._name)
+        return "equal to brute force"
+
+    def proof(self) -> str:
+        if not self._client.describe_collection(self._name)["exact"]:
+            raise NotImplementedError("this service has no exact index, so nothing is certified")
+        _expect("certified", True, self._client.search(self._name, self._queries).certified.all())
+        return "every query is certified"
+
+    def typed_fields(self) -> str:
+        params = {"tenant": "t1", "seen": _MOMENT}
+        condition = "tenant == {tenant} and seen == {seen}"
+        rows = self._client.query(self._name, condition, ["seen"], filter_params=params)
+        _expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in self._held if id_ % 3 == 1], rows)
+        return "text and dates filter and come back"
+
+    def filters(self) -> str:
+        self._client.update(self._name, range(len(_ODD_VALUES)), _ODD_VALUES)
+        for text, expected in _FILTERS.items():
+            rows = self._client.query(self._name, f"id < {len(_ODD_VALUES)} and ({text})", ["id"])
+            _expect(text, expected, [row["id"] for row in rows])
+        return "missing keys and None are treated as on every engine"
+
+    def upsert_and_update(self) -> str:
+        self._write(self._client.upsert, range(20), 2 * self._points[:20])
+        self._client.update(self._name, 1, {"note": ["new"]})
+        _expect(
+            "metadata", [{"id": 1, "note": "new"}], self._client.get(self._name, 1, ["note", "key"])
+        )
+        self._compare_rows(self._name)
+        return "rows are replaced whole"
+
+    def delete(self) -> str:
+        _expect("by id", {"delete_count": 1}, self._client.delete(self._name, [20, -1]))
+        del self._held[20]
+        _expect(
+            "by filter", {"delete_count": 10}, self._client.delete(self._name, filter="id >= 290")
+        )
+        self._held = {id_: point for id_, point in self._held.items() if id_ < 290}
+        self._compare_search(self._name)
+        return "deleted rows are gone at once"
+
+    def partitions(self) -> str:
+        self._client.create_partition(self._name, "moved")
+        self._write(self._client.upsert, [30], self._points[30:31], partition_name="moved")
+        _expect("rows", 1, self._client.count(self._name, partition_names=["moved"]))
+        self._compare_rows(self._name)
+        return "a row moves, and stays one"
+
+    def flush(self) -> str:
+        self._client.flush(self._name)
+        self._compare_search(self._name)
+        return "sealed rows give the same answers"
+
+    def export_and_import(self) -> str:
+        with TemporaryDirectory() as folder:
+            export_collection(self._client, self._name, path := Path(folder, "check.parquet"))
+            import_files(self._client, copy := self._reserve("_copy"), [path])
+        self._compare_rows(copy)
+        self._client.drop_collection(copy)
+        return "the copy is equal"
+
+    def spectral_ranking(self) -> str:
+        self._client.build_spectral(self._name, rank=_ROWS)
+        ranked, diffused = (
+            self._client.search(self._name, self._queries, rerank=method).scores
+            for method in ("spectral", "diffusion")
+        )
+        _expect("scores equal to diffusion's", True, np.allclose(ranked, diffused, atol=1e-4))
+        return "equal to diffusion at full rank"
+
+    def reindex_with_an_alias(self) -> str:
+        alias = f"{self._name}_alias"
+        self._client.catalog.engine.create_alias(alias, self._name)
+        reindex(self._client, self._name)
+        self._compare_rows(alias)
+        self._compare_search(alias)
+        report = verify(self._client, self._name)
+        _expect("problems", [], report["problems"] + report["damaged"])
+        return "the rows and the alias are kept"
+
+    def text_ids_partition_key_and_ttl(self) -> str:
+        count, options = len(_AWKWARD_IDS), {"fields": {"tenant": int}, "partition_key": "tenant"}
+        name = self._create("_text", id_type=str, ttl=3600, **options)
+        for shift in (0, 1):
+            tenants = {"tenant": np.arange(count) + shift}
+            self._client.upsert(name, self._points[:count], _AWKWARD_IDS, tenants)
+        _expect("rows", count, self._client.count(name))
+        _expect("ids", _AWKWARD_IDS, [row["id"] for row in self._client.get(name, _AWKWARD_IDS)])
+        self._client.drop_collection(name)
+        return "awkward ids match, and a row that changes its key stays one"
+
+    def approximate_index(self) -> str:
+        return self._option("_index", index_type="AUTOINDEX")
+
+    def optional_fields(self) -> str:
+        return self._option("_optional", fields={"price": float | None})
+
+    def mmap(self) -> str:
+        return self._option("_mmap", mmap=True)
+
+    def shards(self) -> str:
+        return self._option("_shards", num_shards=2)
+
+    def replicas(self) -> str:
+        return self._option("_replicas", replica_number=2)
+
+    def clean_up(self) -> str:
+        try:
+            for name in self._made:
+                self._client.drop_collection(name)
+        except AccessDeniedError as error:
+            raise _WrongAnswerError(f"{error}, and drop {self._name}* by hand") from error
+        return "no scratch collection is left"
+
+    def _option(self, suffix: str, **options: Any) -> str:
+        with _if_offered():
+            name = self._create(suffix, **options)
+        self._client.insert(name, list(self._held.values()), list(self._held))
+        self._compare_search(name)
+        self._client.drop_collection(name)
+        return "equal to brute force"
+
+    def _reserve(self, suffix: str) -> str:
+        self._made.append(self._name + suffix)
+        return self._made[-1]
+
+    def _create(self, suffix: str, **options: Any) -> str:
+        self._client.create_collection(
+            name := self._reserve(suffix), SPD(n=3), self._points, **options
+        )
+        return name
+
+    def _write(self, verb: Callable[..., Any], ids: Any, points: Array, **options: Any) -> None:
+        points = (points + points.swapaxes(1, 2)) / 2
+        metadata = [{"tenant": f"t{id_ % 3}", "seen": _MOMENT} for id_ in ids]
+        verb(self._name, points, ids, metadata, **options)
+        self._held |= dict(zip(ids, points, strict=True))
+
+    def _compare_rows(self, name: str) -> None:
+        rows = {row["id"]: row["point"].tobytes() for row in self._client.query(name)}
+        _expect("count", len(self._held), self._client.count(name))
+        _expect("equal points", True, rows == {i: p.tobytes() for i, p in self._held.items()})
+
+    def _compare_search(self, name: str) -> None:
+        ids, results = np.array(list(self._held)), self._client.search(name, self._queries)
+        for query, found in zip(self._queries, results.ids, strict=True):
+            logs = np.log([eigvalsh(point, query) for point in self._held.values()])
+            nearest = ids[np.argsort(np.linalg.norm(logs, axis=1))[:10]]
+            _expect("nearest ids", nearest.tolist(), found.tolist())

@@ -1,0 +1,115 @@
+"""Keeping a twin equal to a collection that is being written, and checking it row for row."""
+
+import hashlib
+import json
+from collections.abc import Callable
+
+import numpy as np
+
+from manifold_milvus.admin.verification import checkable_pages, row_damage
+from manifold_milvus.arrays import Array, positions
+from manifold_milvus.engine import METADATA, Columns, Scope, requests_for, take
+from manifold_milvus.errors import InvalidInputError, StoreError
+from manifold_milvus.progress import progress
+from manifold_milvus.records.ids import ID
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.layout import PARTITION, STAMP
+from manifold_milvus.store.versions import UNKNOWN, Clock, Versions
+
+_LAST_ROUNDS = 3
+_MISSED = -1
+
+
+class Mirror:
+    """``beat`` is called after each step, as a sign of life."""
+
+    def __init__(self, twin: Collection, beat: Callable[[], None]) -> None:
+        self._twin, self._beat = twin, beat
+        self._copied = Versions(twin.as_ids(()), np.empty(0, np.int64))
+        self._carried = [ID, PARTITION, METADATA, *twin.layout.scalars]
+        # Without its TTL, so that a row which expires meanwhile is still accounted for.
+        self._everything = Scope(twin.description)
+
+    def follow(self, source: Collection, scope: Scope | None = None) -> int:
+        """Copy and check what has changed since the last call, and say how many rows that was."""
+        scope = scope or source.scope()
+        current = source.strongly().versions(scope)
+        self._beat()
+        written, removed = current.since(self._copied)
+        is_first = not len(self._copied.ids)
+        self._twin.engine.delete(self._twin.description, removed)
+        copies, expected = [written[:0]], [np.empty(0, np.uint64)]
+        with progress("copying", len(written)) as advance:
+            for rows in source.pages(WHOLE_ROWS, scope, [PARTITION], written):
+                copies.append(rows[ID])
+                expected.append(self._copy(source, rows, new=is_first))
+                advance(len(rows[ID]))
+                self._beat()
+        ids = np.concatenate(copies)
+        self._check(ids, np.concatenate(expected))
+        # A row that had gone when its turn came is left to the next round.
+        current.stamps[positions(current.ids, written[positions(ids, written) < 0])] = _MISSED
+        self._copied = current
+        return len(written) + len(removed)
+
+    def finish(self, source: Collection) -> None:
+        """The last round, with writers waiting. It raises unless both then hold the same rows."""
+        for _ in range(_LAST_ROUNDS):
+            scope = source.scope()
+            self.follow(source, scope)
+            ids, stamps = self._copied
+            counted = source.count(scope)
+            is_whole = counted == len(ids) or counted == source.count_among(ids, scope)
+            is_copied = _MISSED not in stamps and self._twin.count(self._everything) == len(ids)
+            if is_whole and is_copied:
+                return
+        raise StoreError(
+            f"the copy has other rows than the {counted} of the original, which is unchanged; "
+            "stop any writes through plain pymilvus, and run it again"
+        )
+
+    def _copy(self, source: Collection, rows: Columns, *, new: bool) -> Array:
+        twin, points = self._twin, source.layout.points(rows)
+        for row, problem in twin.manifold.problems(points).items():
+            raise InvalidInputError(f"the stored point of id {rows[ID].tolist()[row]!r} {problem}")
+        # A row keeps its stamp, and with it its age.
+        fresh = twin.engine.site.state(Clock).stamp()
+        columns = {name: rows[name] for name in self._carried} | twin.layout.point_columns(points)
+        columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, fresh, rows[STAMP])
+        digests, lengths = self._digests(points, rows)
+        for part in requests_for(lengths + twin.layout.point_bytes + 4 * twin.layout.vector_dim):
+            twin.put(take(columns, part), new=new)
+        capabilities = twin.engine.capabilities
+        if (
+            twin.engine.is_flush_due(twin.description, len(points))
+            and not capabilities.flush_seconds
+        ):
+            twin.engine.flush(twin.description, wait=False)
+        return digests
+
+    def _check(self, ids: Array, expected: Array) -> None:
+        twin, found = self._twin, [expected[:0]]
+        with progress("checking the copy", len(ids)) as advance:
+            for rows in checkable_pages(twin, ids, self._everything):
+                for id_, problem in row_damage(twin, rows):
+                    raise StoreError(
+                        f"in the copy, id {id_!r} {problem}. The original is unchanged"
+                    )
+                found.append(self._digests(twin.layout.points(rows), rows)[0])
+                advance(len(rows[ID]))
+                self._beat()
+        if not np.array_equal(np.concatenate(found), expected):
+            raise StoreError("the copy differs from the original, which is unchanged; try again")
+
+    def _digests(self, points: Array, rows: Columns) -> tuple[Array, Array]:
+        """A hash of each row, and the length of its text."""
+        values = zip(*(rows[name].tolist() for name in self._carried), strict=True)
+        texts = [_canonical_json(row).encode() for row in values]
+        hashes = (
+            hashlib.blake2b(packed.tobytes() + text, digest_size=8).digest()
+            for packed, text in zip(self._twin.manifold.pack(points), texts, strict=True)
+        )
+        return np.frombuffer(b"".join(hashes), np.uint64), np.fromiter(map(len, texts), int)
+
+
+_canonical_json = json.JSONEncoder(sort_keys=True).encode

@@ -1,0 +1,149 @@
+"""Ids for the rows of files that have none, so that no file is stored twice.
+
+A property remembers each file's range of ids under its checksum, which lets an interrupted import
+run again. A mended file has another checksum, and is known by the points that it still shares.
+"""
+
+import hashlib
+import random
+import time
+from collections import defaultdict
+from operator import methodcaller
+from pathlib import Path
+
+import numpy as np
+
+from manifold_milvus.admin.labels import converted, is_whole, next_free
+from manifold_milvus.arrays import Array, draw
+from manifold_milvus.errors import DuplicateIdError
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.records.ids import ID
+from manifold_milvus.records.projection import Projection
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.writer import Writer
+
+_RANGE_PROPERTY = "manifold_milvus.import."
+_PROBES = 16
+_INVALID = 0
+
+
+def digests(manifold: Manifold, points: Array) -> Array:
+    """A hash of each point as it is stored."""
+    words = np.ascontiguousarray(manifold.pack(points)).view(np.uint64)
+    factors = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
+    mixed = (words ^ (words >> 32)) * factors
+    return np.asarray((mixed ^ (mixed >> 29)).sum(axis=1) | 1)
+
+
+def assign_ids(
+    collection: Collection, files: dict[Path, Array], part: str, lowest: int, may_replace: bool
+) -> dict[Path, Array]:
+    """The ids for each file's rows, given their digests, with 0 for a row that is not valid."""
+    ranges, keys = _reserved(collection), {path: _range_key(path, part) for path in files}
+    unknown = [path for path in files if keys[path] not in ranges]
+    ids = {path: np.full(len(marks), -1) for path, marks in files.items()}
+    if unknown:
+        stored = collection.strongly().ids().tolist()
+        lowest = max(lowest, next_free(stored))
+        earlier = _EarlierFiles(collection, list(ranges.values()), stored)
+        for path in unknown:
+            if (reused := earlier.ids_for(path, files[path], may_replace)) is not None:
+                ids[path], keys[path] = reused, f"{keys[path]}.{len(ranges)}"
+    counts = {keys[path]: int((ids[path] < 0).sum()) for path in unknown}
+    ranges = _reserve(collection, {key: count for key, count in counts.items() if count}, lowest)
+    for path, numbers in ids.items():
+        if (open_rows := numbers < 0).any():
+            numbers[open_rows] = ranges[keys[path]].start + np.arange(open_rows.sum())
+    return ids
+
+
+class _EarlierFiles:
+    """The stored rows of each range, with a few of their digests as a probe."""
+
+    def __init__(
+        self, collection: Collection, ranges: list[range], stored: list[int | str]
+    ) -> None:
+        self._collection, self._ranges = collection, ranges
+        numbers = np.sort(
+            np.array([int(id_) for id_ in stored if is_whole(id_)] if ranges else [], int)
+        )
+        self._members = [numbers[slice(*numbers.searchsorted([r.start, r.stop]))] for r in ranges]
+        probes = [members[draw(len(members), _PROBES)] for members in self._members]
+        found = self._digests(np.concatenate([numbers[:0], *probes]))
+        self._probes = [
+            np.array([found.get(n, 1) for n in ids.tolist()], np.uint64) for ids in probes
+        ]
+
+    def ids_for(self, path: Path, marks: Array, may_replace: bool) -> Array | None:
+        """If this is a new version of an earlier file: its rows' ids, and −1 for new rows."""
+        related = [
+            number
+            for number, probe in enumerate(self._probes)
+            if len(probe) and np.isin(probe, marks).mean() >= 0.25
+        ]
+        if not related:
+            return None
+        stored = self._digests(np.concatenate([self._members[number] for number in related]))
+        holders = defaultdict(list)
+        for id_, digest in reversed(stored.items()):
+            holders[digest].append(id_)
+        # Distinct points, so that files of few values do not pass for each other.
+        if 2 * len(holders.keys() & set(marks.tolist())) < len(stored):
+            return None
+        ids = np.array([holders[m].pop() if holders.get(m) else -1 for m in marks.tolist()], int)
+
+        # A mended row takes the id that follows its predecessor's, if no other row has it.
+        taken, ranges = set(ids.tolist()), [self._ranges[number] for number in related]
+        for row in np.flatnonzero(ids < 0).tolist():
+            guess = int(ids[row - 1]) + 1 if row else min(r.start for r in ranges)
+            if guess in taken or (row and ids[row - 1] < 0) or not any(guess in r for r in ranges):
+                continue
+            if guess in stored and marks[row] != _INVALID and not may_replace:
+                raise DuplicateIdError(
+                    f"{path} is a changed copy of a file that was imported before, and its row "
+                    f"{row} differs from the stored id {guess}; pass --upsert to replace such "
+                    "rows, or --ids to store the file as new rows"
+                )
+            ids[row] = guess
+            taken.add(guess)
+        return ids
+
+    def _digests(self, numbers: Array) -> dict[int, int]:
+        collection, found = self._collection, dict[int, int]()
+        ids = collection.as_ids(converted(numbers.tolist(), collection.spec.id_type))
+        for rows in collection.pages(Projection(point=True), ids=ids):
+            marks = digests(collection.manifold, collection.layout.points(rows))
+            found |= dict(zip(map(int, rows[ID].tolist()), marks.tolist(), strict=True))
+        return found
+
+
+def _reserved(collection: Collection) -> dict[str, range]:
+    return {
+        key: range(*map(int, value.split(":")))
+        for key, value in collection.reopened().properties.items()
+        if key.startswith(_RANGE_PROPERTY)
+    }
+
+
+def _reserve(collection: Collection, wanted: dict[str, int], lowest: int) -> dict[str, range]:
+    """All ranges, after adding one of each wanted length."""
+    ranges = _reserved(collection)
+    wanted = {key: count for key, count in wanted.items() if key not in ranges}
+    while wanted:
+        start = max([lowest, *(taken.stop for key, taken in ranges.items() if key not in wanted)])
+        claims, first = {}, start
+        for key, count in wanted.items():
+            claims[key], start = f"{start}:{start + count}", start + count
+        Writer(collection).apply(methodcaller("set_properties", claims))
+        ranges = _reserved(collection)
+        rivals = (taken for key, taken in ranges.items() if key not in wanted)
+        if not any(taken.start < start and first < taken.stop for taken in rivals):
+            break
+        time.sleep(random.random())  # another import claimed the same numbers at the same moment
+    return ranges
+
+
+def _range_key(path: Path, part: str) -> str:
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, lambda: hashlib.sha256(part.encode()))
+    return _RANGE_PROPERTY + digest.hexdigest()[:16]

@@ -1,0 +1,100 @@
+"""What each engine can do, as data. Only Lite 3.2 and Milvus 2.3.5 were run; the rest is read."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+_ORDERED = ("INT8", "INT16", "INT32", "INT64", "FLOAT", "DOUBLE")
+_INVERTED = dict.fromkeys((*_ORDERED, "BOOL", "VARCHAR"), "INVERTED")
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    name: str
+    # The index for each type of scalar field. Other types take none.
+    scalar_indexes: dict[str, str]
+    # None leaves the choice to the engine, which then refuses what it lacks.
+    vector_indexes: tuple[str, ...] | None = None
+    most_queries: int = 16_384
+    most_hits: int = 16_384
+    # Whether FLAT is an exhaustive scan, on which a proof can stand.
+    exact: bool = True
+    # The metric under which that scan is cheapest.
+    flat_metric: Literal["L2", "IP"] = "L2"
+    # Whether AUTOINDEX compares quantised vectors, and so must refine its hits.
+    refines_autoindex: bool = False
+
+    nullable_fields: bool = True
+    mmap: bool = True
+    distributed: bool = True  # shards and replicas
+    expires_rows: bool = True
+    grants_follow_renames: bool = False
+    reserved_keys: tuple[str, ...] = ()
+
+    filter_templates: bool = False
+    filter_patterns: bool = True  # like, beyond prefixes
+    filter_ordered_arithmetic: bool = True
+    exists_counts_null: bool = False
+    # Whether reads of named partitions are right. If not, engines pass over the names.
+    scopes_partitions: bool = True
+    # Whether an upsert removes the row's copies in other partitions.
+    replaces_across_partitions: bool = False
+
+    # Whether other processes can reach the engine too.
+    shared: bool = True
+    # How long a collection's description may be relied on. A reindex or a spectral build waits
+    # this long after it announces itself, and a server takes longer to replace an index.
+    lease_seconds: float = 0.3
+    # Both engines search sealed rows faster, but a server is slowed by many small segments.
+    flush_rows: int = 10_000
+    flush_seconds: float = 60
+
+    @classmethod
+    def of(cls, version: str) -> Self:
+        """By what the engine calls itself. An unknown build gets the oldest server's."""
+        if version.startswith("milvus_lite"):
+            return cls(
+                f"Milvus Lite {version.partition('-')[2]}",
+                _INVERTED,
+                ("FLAT", "HNSW", "HNSW_SQ", "IVF_FLAT", "IVF_SQ8", "AUTOINDEX"),
+                flat_metric="IP",  # its L2 scan allocates queries × rows × dim floats
+                mmap=False,
+                distributed=False,
+                expires_rows=False,
+                reserved_keys=("_seq", "_partition"),
+                scopes_partitions=False,
+                replaces_across_partitions=True,
+                lease_seconds=0,
+                flush_rows=1000,
+                flush_seconds=0,
+            )
+        numbers = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", version)
+        release = tuple(int(part or 0) for part in numbers.groups()) if numbers else (2, 3, 0)
+        since_2_4 = release >= (2, 4)
+        server = cls(
+            f"Milvus {version}",
+            _INVERTED | ({"ARRAY": "INVERTED"} if release >= (2, 5) else {})
+            if since_2_4
+            else dict.fromkeys(_ORDERED, "STL_SORT") | {"VARCHAR": "Trie"},
+            refines_autoindex=release >= (2, 6, 10),
+            nullable_fields=release >= (2, 5),
+            mmap=since_2_4,
+            grants_follow_renames=release >= (2, 6, 12),
+            filter_templates=release >= (2, 5),
+            filter_patterns=since_2_4,
+            filter_ordered_arithmetic=release >= (2, 5),
+            exists_counts_null=release < (2, 6),
+        )
+        if not re.search("zilliz|cloud", version, re.IGNORECASE):
+            return server
+        # A hosted service names no patch release and no plan, and puts its own index under FLAT.
+        return replace(
+            server,
+            name=version,
+            scalar_indexes=dict.fromkeys(server.scalar_indexes, "AUTOINDEX"),
+            most_queries=10,
+            most_hits=1024,
+            exact=False,
+            refines_autoindex=False,
+            grants_follow_renames=release >= (2, 6),
+        )

@@ -1,0 +1,310 @@
+"""Milvus's expression language to a tree. Users' values never become a filter's text."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from lark import Lark, Token, Tree, UnexpectedInput
+
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters import tree
+from manifold_milvus.filters.tree import EVERYTHING, KINDS, NOTHING, Filter, Key, all_of, any_of
+
+# Gives a value in the form in which its key is stored, or raises ValueError if it cannot be.
+Binding = Callable[[Key, Any], Any]
+
+_MIRRORED = {"==": "==", "!=": "!=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_ESCAPES = dict(zip("\"'\\abfnrtv", "\"'\\\a\b\f\n\r\t\v", strict=True)) | {"%": "\\%", "_": "\\_"}
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": math.fmod,
+    "**": math.pow,
+}
+_LONGEST_CACHED_TEXT = 1024
+
+
+def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> Filter:
+    """The filter that ``text`` spells, with ``params`` for each ``{name}``."""
+    if not isinstance(text, str | None):
+        raise InvalidInputError(f"a filter is a string, not {type(text).__name__}")
+    if not isinstance(params, Mapping | None):
+        raise InvalidInputError(f"filter_params is a dict, not {type(params).__name__}")
+    if not text or text.isspace():
+        if params:
+            raise InvalidInputError("filter_params was given without a filter; add the filter")
+        return EVERYTHING
+    reader = _Reader(params or {}, bind)
+    try:
+        syntax = _cached_syntax(text) if len(text) <= _LONGEST_CACHED_TEXT else _syntax(text)
+        return reader.condition(reader.read(syntax))
+    except UnexpectedInput as error:
+        at_end = getattr(getattr(error, "token", None), "type", "") == "$END"
+        problem = "it ends too early" if at_end else f"column {error.column} is unexpected"
+        problem += """; write it like 'subject == 3 and site in ["a", "b"]'"""
+    except (ValueError, ArithmeticError) as error:
+        problem = str(error)
+    except RecursionError:
+        problem = "it is nested too deeply; flatten it"
+    raise InvalidInputError(f"the filter {text!r:.200} cannot be used: {problem}")
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr")
+
+
+def _syntax(text: str) -> Tree[Token]:
+    return _parser().parse(text)
+
+
+_cached_syntax = lru_cache(256)(_syntax)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """scale·key + shift. Solving for the key leaves no arithmetic for engines to differ on."""
+
+    key: Key
+    scale: Fraction = Fraction(1)
+    shift: Fraction = Fraction(0)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.scale == 1 and self.shift == 0
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """A key's remainder after ``divisor``, or without one its length."""
+
+    key: Key
+    divisor: int | None = None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """One method for each rule of the grammar."""
+
+    params: Mapping[str, Any]
+    bind: Binding
+
+    def read(self, node: Tree[Token] | Token) -> Any:
+        if isinstance(node, Token):
+            return node.value
+        return getattr(self, node.data)(*map(self.read, node.children))
+
+    def condition(self, term: Any) -> Filter:
+        if isinstance(term, Filter):
+            return term
+        if isinstance(term, bool):
+            return EVERYTHING if term else NOTHING
+        if isinstance(term, _Linear) and term.is_plain:
+            return self.member(term, [True])
+        raise ValueError("a value stands where a test belongs; compare it with something")
+
+    def either(self, *terms: Any) -> Filter:
+        return any_of(*map(self.condition, terms))
+
+    def both(self, *terms: Any) -> Filter:
+        return all_of(*map(self.condition, terms))
+
+    def negate(self, term: Any) -> Filter:
+        return ~self.condition(term)
+
+    def chain(self, *terms: Any) -> Filter:
+        return all_of(*map(self._relation, terms[::2], terms[1::2], terms[2::2]))
+
+    def member(self, subject: Any, values: Any) -> Filter:
+        key = _key(subject)
+        return tree.Member(key, False, self._bound(key, values))
+
+    def non_member(self, subject: Any, values: Any) -> Filter:
+        return ~self.member(subject, values)
+
+    def like(self, subject: Any, pattern: Any) -> Filter:
+        key = _key(subject)
+        if not isinstance(pattern, str) or self.bind(key, "") != "":
+            raise ValueError("like takes text on both sides")
+        simple = re.fullmatch(r"((?:\\[%_]|[^%_])*+)(%*)", pattern)
+        if not simple:
+            return tree.Like(key, False, pattern)
+        stem = re.sub(r"\\([%_])", r"\1", simple[1])
+        return _starting_with(key, stem) if simple[2] else self.member(subject, [stem])
+
+    def unlike(self, subject: Any, pattern: Any) -> Filter:
+        return ~self.like(subject, pattern)
+
+    def present(self, subject: Any) -> Filter:
+        return tree.Present(_key(subject), False)
+
+    def absent(self, subject: Any) -> Filter:
+        return ~self.present(subject)
+
+    def arithmetic(self, left: Any, op: str, right: Any) -> Any:
+        if _is_number(left) and _is_number(right):
+            result = _ARITHMETIC[op](left, right)
+            return _plain(int(result) if op in ("%", "**") and result.is_integer() else result)
+        if isinstance(right, _Linear) and _is_number(left) and op in ("+", "-", "*"):
+            turned = self.sign("-", right) if op == "-" else right
+            return self.arithmetic(turned, "*" if op == "*" else "+", left)
+        if not isinstance(left, _Linear) or not _is_number(right) or op == "**":
+            raise ValueError("arithmetic takes one field and numbers, as in 'price * 2 > 3'")
+        self.bind(left.key, 0)
+        if right == 0 and op in ("*", "/", "%"):
+            raise ValueError(f"{op} 0 leaves nothing to compare")
+        if op == "%":
+            return _Measure(_key(left), _whole(right))
+        # By its decimal text, so that 0.1 + 0.2 is 0.3.
+        apply, number = _ARITHMETIC[op], Fraction(str(right))
+        scale = apply(left.scale, number) if op in ("*", "/") else left.scale
+        return _Linear(left.key, scale, apply(left.shift, number))
+
+    def sign(self, op: str, term: Any) -> Any:
+        return self.arithmetic(term, "*", -1) if op == "-" else term
+
+    def number(self, text: str) -> Any:
+        if text[:2].lower() == "0x":
+            return _plain(int(text, 16))
+        return _plain(int(text) if text.isdecimal() else float(text))
+
+    def text(self, quoted: str) -> Any:
+        def unescaped(match: re.Match[str]) -> str:
+            if len(match[1]) > 1:
+                return chr(int(match[1][1:], 16))
+            if match[1] not in _ESCAPES:
+                raise ValueError(f"{match[0]} is no escape; pass the text in filter_params")
+            return _ESCAPES[match[1]]
+
+        escape = r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
+        units = re.sub(escape, unescaped, quoted[1:-1]).encode("utf-16", "surrogatepass")
+        return units.decode("utf-16")  # joins the pairs that JSON writes
+
+    def boolean(self, text: str) -> bool:
+        return text.lower() == "true"
+
+    def parameter(self, name: str) -> Any:
+        if name not in self.params:
+            raise ValueError(f"it names {{{name}}}, which is not in filter_params")
+        return _plain(self.params[name])
+
+    def items(self, *values: Any) -> list[Any]:
+        return list(values)
+
+    def key(self, name: str, *path: Any) -> _Linear:
+        if not all(type(step) is str or (type(step) is int and step >= 0) for step in path):
+            raise ValueError(f"the way into {name} is by texts and positions from 0")
+        if name != "$meta":
+            return _Linear(Key(name, path))
+        if not path or not isinstance(path[0], str):
+            raise ValueError('$meta needs a key, as in $meta["my key"]')
+        return _Linear(Key(path[0], path[1:]))
+
+    def call(self, name: str, subject: Any, *arguments: Any) -> Any:
+        key = _key(subject)
+        if name.lower() == "array_length" and not arguments:
+            self.bind(key, [])
+            return _Measure(key)
+        known = re.fullmatch(r"(?:array|json)_contains(_any|_all|)", name.lower())
+        if not known or len(arguments) != 1:
+            raise ValueError(
+                f"{name} with these arguments is unknown; there are array_length(key), "
+                "array_contains(key, value), and array_contains_any and _all(key, list)"
+            )
+        self.bind(key, [])
+        element = Key(key.name, (*key.path, 0))
+        values = self._bound(element, arguments[0] if known[1] else [arguments[0]])
+        if known[1] == "_all":
+            return all_of(*(tree.Contains(key, False, (value,)) for value in values))
+        return tree.Contains(key, False, values)
+
+    def _bound(self, key: Key, values: Any) -> tuple[Any, ...]:
+        if not isinstance(values, list) or not all(map(_is_single, values)):
+            raise ValueError(f"{key.name} is compared with numbers, texts, booleans or dates")
+        return tuple(self.bind(key, value) for value in values)
+
+    def _relation(self, left: Any, op: str, right: Any) -> Filter:
+        if not isinstance(left, _Linear | _Measure):
+            if isinstance(right, _Linear | _Measure):
+                return self._relation(right, _MIRRORED[op], left)
+            if KINDS.get(type(left), 0) != KINDS.get(type(right)):
+                raise ValueError("only fields and values of one kind can be compared")
+            return self.condition(tree.OPERATORS[op](left, right))
+        if isinstance(left, _Measure):
+            if left.divisor is None:
+                return tree.Length(left.key, op, _whole(right))
+            return tree.Remainder(left.key, op, left.divisor, _whole(right))
+        if isinstance(right, _Linear):
+            return tree.CompareKeys(_key(left), op, _key(right))
+        if not left.is_plain:
+            if not _is_number(right):
+                raise ValueError("the result of arithmetic is compared with a number")
+            solved = (Fraction(str(right)) - left.shift) / left.scale
+            right = _plain(int(solved) if solved.denominator == 1 else float(solved))
+            op = op if left.scale > 0 else _MIRRORED[op]
+        key = left.key
+        if isinstance(right, list) and right and op in ("==", "!="):
+            self.bind(key, [])
+            return tree.Compare(key, op, self._bound(Key(key.name, (*key.path, 0)), right))
+        (value,) = self._bound(key, [right])
+        if op in ("==", "!="):
+            return tree.Member(key, op == "!=", (value,))
+        if isinstance(value, bool):
+            raise ValueError("booleans have no order; use == or !=")
+        return tree.Compare(key, op, value)
+
+
+def _starting_with(key: Key, stem: str) -> Filter:
+    """A range, which every engine and index can answer."""
+    start, head = tree.Compare(key, ">=", stem), stem.rstrip("\U0010ffff")
+    if not head:
+        return start
+    following = 0xE000 if head[-1] == "\ud7ff" else ord(head[-1]) + 1
+    return all_of(start, tree.Compare(key, "<", head[:-1] + chr(following)))
+
+
+def _key(term: Any) -> Key:
+    if not isinstance(term, _Linear) or not term.is_plain:
+        raise ValueError("this test needs a field's plain name")
+    return term.key
+
+
+def _is_number(term: Any) -> bool:
+    return KINDS.get(type(term)) == "number"
+
+
+def _is_single(term: Any) -> bool:
+    return type(term) in KINDS or isinstance(term, date)
+
+
+def _whole(term: Any) -> int:
+    if type(term) is not int:
+        raise ValueError("remainders and lengths take whole numbers")
+    return term
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = (value.astype("M8[us]") if value.dtype.kind == "M" else value).tolist()
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return list(map(_plain, value))
+    if isinstance(value, bool | date):
+        return value
+    if isinstance(value, str):
+        return value.encode().decode()  # a plain str, without lone surrogates
+    if isinstance(value, int) and abs(value) < 2**63:
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    raise ValueError(
+        f"it can hold text, dates, finite numbers within 64 bits and lists, not {value!r:.60}"
+    )

@@ -1,0 +1,208 @@
+"""What a filter means.
+
+There is no node for "not": ``~filter`` pushes it down to the tests. As in SQL, a test and its
+negation are therefore both false where the value is missing or None.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+# Values compare only within their kind, so True is not 1 and "3" is not 3.
+KINDS: dict[type, str] = {bool: "bool", int: "number", float: "number", str: "text"}
+
+
+class Key(NamedTuple):
+    """A field or metadata key, and the way into its JSON or list."""
+
+    name: str
+    path: tuple[str | int, ...] = ()
+
+    def within(self, value: Any) -> Any:
+        for step in self.path:
+            if isinstance(step, str):
+                value = value.get(step) if isinstance(value, dict) else None
+            else:
+                value = value[step] if isinstance(value, list) and step < len(value) else None
+        return value
+
+
+@dataclass(frozen=True)
+class All:
+    parts: tuple["Filter", ...]
+
+    def __invert__(self) -> "Filter":
+        return any_of(*(~part for part in self.parts))
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple["Filter", ...]
+
+    def __invert__(self) -> "Filter":
+        return all_of(*(~part for part in self.parts))
+
+
+@dataclass(frozen=True)
+class _Negatable:
+    key: Key
+    negated: bool
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated)
+
+
+@dataclass(frozen=True)
+class _Relation:
+    key: Key
+    op: str
+
+    def __invert__(self) -> Self:
+        return replace(self, op=_OPPOSITES[self.op])
+
+
+@dataclass(frozen=True)
+class Member(_Negatable):
+    """Equality with any of some numbers, texts or booleans."""
+
+    values: tuple[Any, ...]
+
+    @cached_property
+    def by_kind(self) -> dict[str, set[Any]]:
+        groups: dict[str, set[Any]] = {kind: set() for kind in KINDS.values()}
+        for value in self.values:
+            groups[KINDS[type(value)]].add(value)
+        return groups
+
+    def holds(self, value: Any) -> bool:
+        kind = KINDS.get(type(value))
+        return kind is not None and (value in self.by_kind[kind]) != self.negated
+
+
+@dataclass(frozen=True)
+class Compare(_Relation):
+    """Order against a number or a text, or equality with a whole list."""
+
+    value: Any
+
+    def holds(self, value: Any) -> bool:
+        if isinstance(self.value, tuple):
+            return isinstance(value, list) and OPERATORS[self.op](
+                list(map(_tagged, value)), list(map(_tagged, self.value))
+            )
+        comparable = KINDS.get(type(value)) == KINDS[type(self.value)]
+        return comparable and OPERATORS[self.op](value, self.value)
+
+
+@dataclass(frozen=True)
+class CompareKeys(_Relation):
+    other: Key
+
+    def holds(self, value: Any, other: Any) -> bool:
+        comparable = KINDS.get(type(value), 0) == KINDS.get(type(other))
+        return comparable and OPERATORS[self.op](value, other)
+
+
+@dataclass(frozen=True)
+class Remainder(_Relation):
+    """As in Milvus, a remainder is whole and has the sign of the value."""
+
+    divisor: int
+    value: int
+
+    def holds(self, value: Any) -> bool:
+        if KINDS.get(type(value)) != "number":
+            return False
+        remainder = math.copysign(abs(int(value)) % abs(self.divisor), value)
+        return OPERATORS[self.op](remainder, self.value)
+
+
+@dataclass(frozen=True)
+class Length(_Relation):
+    """What is no list has the length 0."""
+
+    value: int
+
+    def holds(self, value: Any) -> bool:
+        return OPERATORS[self.op](len(value) if isinstance(value, list) else 0, self.value)
+
+
+@dataclass(frozen=True)
+class Contains(_Negatable):
+    """A list that holds any of the values. What is no list holds nothing."""
+
+    values: tuple[Any, ...]
+
+    @cached_property
+    def _wanted(self) -> Member:
+        return Member(self.key, False, self.values)
+
+    def holds(self, value: Any) -> bool:
+        return (isinstance(value, list) and any(map(self._wanted.holds, value))) != self.negated
+
+
+@dataclass(frozen=True)
+class Like(_Negatable):
+    """``%`` is any text and ``_`` any character, unless a backslash comes before it."""
+
+    pattern: str
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        wildcards = {"%": ".*", "_": "."}
+        marks = re.findall(r"\\[%_]|.", self.pattern, re.DOTALL)
+        return re.compile("".join(wildcards.get(m) or re.escape(m[-1]) for m in marks), re.DOTALL)
+
+    def holds(self, value: Any) -> bool:
+        return isinstance(value, str) and bool(self._regex.fullmatch(value)) != self.negated
+
+
+@dataclass(frozen=True)
+class Present(_Negatable):
+    """A value that is neither missing nor None."""
+
+    def holds(self, value: Any) -> bool:
+        return (value is not None) != self.negated
+
+
+Test = Member | Compare | CompareKeys | Remainder | Length | Contains | Like | Present
+Filter = All | AnyOf | Test
+
+EVERYTHING: Filter = All(())
+NOTHING: Filter = AnyOf(())
+
+
+def all_of(*parts: Filter) -> Filter:
+    return _joined(All, parts, NOTHING)
+
+
+def any_of(*parts: Filter) -> Filter:
+    return _joined(AnyOf, parts, EVERYTHING)
+
+
+def one_of(name: str, values: Iterable[Any]) -> Member:
+    return Member(Key(name), False, tuple(values))
+
+
+def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) -> Filter:
+    flat = [leaf for part in parts for leaf in (part.parts if isinstance(part, kind) else [part])]
+    if deciding in flat:
+        return deciding
+    return flat[0] if len(flat) == 1 else kind(tuple(flat))
+
+
+def _tagged(value: Any) -> tuple[str | None, Any]:
+    return KINDS.get(type(value)), value

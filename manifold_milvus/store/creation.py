@@ -1,0 +1,194 @@
+"""Creating and dropping collections, with all that serves them."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from manifold_milvus.engine import Description, Engine, IndexInfo, Replicas
+from manifold_milvus.errors import (
+    CollectionExistsError,
+    DamagedDataError,
+    InvalidInputError,
+    RefusedError,
+    SpecError,
+    UnreachableError,
+)
+from manifold_milvus.records.ids import RESERVED_PREFIX
+from manifold_milvus.store import names, spec_storage, swap
+from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
+from manifold_milvus.store.collection import SPECTRAL_PROPERTY
+from manifold_milvus.store.layout import Fields, Layout
+from manifold_milvus.store.spec import Spec, checksum
+
+# The indexes that a new collection is to have, until it has them and is loaded.
+UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
+
+
+def require_free(engine: Engine, name: str) -> None:
+    if swap.find(engine, names.check_name(name)):
+        raise CollectionExistsError(f"{name!r} exists already; drop it or pick another name")
+
+
+def require_fields(description: Description) -> Fields:
+    if fields := Fields.found_in(description):
+        return fields
+    name = description.address
+    raise SpecError(
+        f"{name!r} is not a manifold_milvus collection; to search its vectors, copy them with "
+        f"`manifold-milvus import NEW --from-collection {name}`"
+    )
+
+
+def create(
+    engine: Engine,
+    name: str,
+    spec: Spec,
+    blueprint: Blueprint,
+    replicas: Replicas | None = None,
+    owner: str | None = None,
+) -> None:
+    """Its first request holds all that is needed, so whoever opens it can finish the job."""
+    text, capabilities = spec.text(), engine.capabilities
+    layout = Layout(spec, text, Fields.for_spec(spec, checksum(text)), blueprint.scalars)
+    schema = layout.schema()
+    spec.index.require(capabilities)
+    blueprint.require(capabilities, len(schema) - len(blueprint.fields))
+    indexes = [spec.index.on(layout.fields.vector, spec.metric)]
+    indexes += blueprint.scalar_indexes(capabilities)
+    own = {
+        spec_storage.SPEC_PROPERTY: spec_storage.as_property(text),
+        UNFINISHED_PROPERTY: json.dumps([index.model_dump() for index in indexes]),
+    }
+    if blueprint.times:
+        own[TIMES_PROPERTY] = json.dumps(blueprint.times)
+    description = Description(
+        name,
+        schema,
+        name,
+        dynamic=True,
+        properties=blueprint.properties | own,
+        shards=blueprint.shards,
+        partition_count=blueprint.key_partitions,
+        consistency=blueprint.consistency,
+    )
+    try:
+        engine.create(description)
+        spec_storage.store_if_long(engine, text, owner or name)
+        finish(engine, description, replicas)
+    except UnreachableError:
+        raise
+    except BaseException as error:
+        found = engine.describe(name)
+        if found and Fields.found_in(found) != layout.fields:
+            raise CollectionExistsError(f"{name!r} exists already; pick another name") from error
+        if found and found.properties.get(UNFINISHED_PROPERTY):  # so it holds no one's rows
+            engine.drop(name)
+            engine.drop(names.spec_name(layout.fields.checksum))
+        raise
+
+
+def finish(engine: Engine, description: Description, replicas: Replicas | None = None) -> None:
+    name = description.address
+    for fields in json.loads(description.properties[UNFINISHED_PROPERTY]):
+        index = IndexInfo(**fields)
+        try:
+            engine.create_index(name, index)
+        except RefusedError as error:
+            if not any(found.field == index.field for found in engine.indexes(name)):
+                raise _refusal(error, f"index_type={index.type!r} with {index.params}") from None
+    replicas = replicas or wanted_replicas(description)
+    try:
+        engine.load(name, replicas)
+    except RefusedError as error:
+        if not replicas or replicas.number == 1:
+            raise
+        raise _refusal(error, f"replica_number={replicas.number}") from None
+    engine.set_properties(name, {UNFINISHED_PROPERTY: ""})
+
+
+def _refusal(error: RefusedError, option: str) -> Exception:
+    if "Errno" in error.reason:
+        return error
+    return InvalidInputError(f"Milvus cannot honour {option}: {error.reason}")
+
+
+def wanted_replicas(description: Description) -> Replicas | None:
+    number = description.properties.get(REPLICAS_PROPERTY, "")
+    return Replicas(int(number)) if number.isdecimal() else None
+
+
+def our_collections(engine: Engine) -> list[str]:
+    ours = set()
+    for name in engine.list_collections():
+        if name.startswith(RESERVED_PREFIX) and not name.startswith(names.RETIRED_PREFIX):
+            continue
+        try:
+            if (found := engine.describe(name)) and Fields.found_in(found):
+                ours.add(swap.own_name(engine, found))
+        except DamagedDataError:
+            ours.add(name)  # so that its owner can find it, and have verify name the damage
+    return sorted(ours)
+
+
+def drop(engine: Engine, name: str) -> None:
+    """Drop a collection with all that serves it. This needs no readable spec."""
+    if not names.is_name(name):
+        return
+    with suppress(DamagedDataError):
+        if found := swap.find(engine, name):
+            require_fields(found)
+            if (own := swap.own_name(engine, found, name)) != name:
+                raise InvalidInputError(f"{name!r} is an alias of {own!r}; drop that by its name")
+    doomed = _served_by(engine, name)
+    # A swap is settled first, or a retired original would take the name back.
+    drop_helpers(engine, names.helper_prefix("next", name))
+    with suppress(DamagedDataError):
+        swap.finish(engine, name)
+    engine.drop(name)
+    drop_helpers(engine, doomed)
+    drop_orphans(engine, name)
+
+
+def drop_helpers(
+    engine: Engine, prefix: str | tuple[str, ...], keep: Callable[[str], bool] = lambda _: False
+) -> None:
+    for name in engine.list_collections():
+        if name.startswith(prefix) and not keep(name):
+            engine.drop(name)
+
+
+def drop_orphans(engine: Engine, owner: str) -> None:
+    """Drop what was made for a collection of this name and now serves none."""
+    everything = engine.list_collections()
+    prefixes = names.spec_name(""), names.spectral_prefix("")
+    with suppress(DamagedDataError):  # a collection that cannot be read may be served by any
+        helpers = [engine.describe(name) for name in everything if name.startswith(prefixes)]
+        made = [h.name for h in helpers if h and h.properties.get(names.OWNER_PROPERTY) == owner]
+        others = [name for name in everything if not name.startswith(prefixes)] if made else []
+        served = tuple(
+            prefix for name in others for prefix in _served_by(engine, name, strict=True)
+        )
+        # A collection that was renamed meanwhile has been missed, and may be served by one.
+        if made and engine.list_collections() == everything:
+            for name in made:
+                if not name.startswith(served):
+                    engine.drop(name)
+
+
+def _served_by(engine: Engine, name: str, *, strict: bool = False) -> tuple[str, ...]:
+    """How the names begin of the hidden collections that serve this one."""
+    try:
+        found = engine.describe(name)
+    except DamagedDataError:
+        if strict:
+            raise
+        return ()
+    return helper_prefixes(found) if found else ()
+
+
+def helper_prefixes(description: Description) -> tuple[str, ...]:
+    if (fields := Fields.found_in(description)) is None:
+        return ()
+    build = json.loads(description.properties.get(SPECTRAL_PROPERTY) or "{}")
+    own = names.spec_name(fields.checksum), names.spectral_prefix(fields.checksum)
+    return (*own, build["table"]) if build else own
