@@ -40,8 +40,6 @@ def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> 
     if not isinstance(params, Mapping | None):
         raise InvalidInputError(f"filter_params is a dict, not {type(params).__name__}")
     if not text or text.isspace():
-        if params:
-            raise InvalidInputError("filter_params was given without a filter; add the filter")
         return EVERYTHING
     reader = _Reader(params or {}, bind)
     try:

@@ -94,7 +94,6 @@ def test_search_and_its_options(client, name):
         ({"offset": 8, "candidates": 12}, "18 with its offset"),
         ({"group_by_field": "id"}, "metadata key"),
         ({"timeout": 0}, "timeout"),
-        ({"filter_params": {"a": 1}}, "without a filter"),
         ({"search_params": {"offset": 3}}, "pass offset= to search"),
         ({"search_params": {"params": {"radius": 0.3}}}, "pass radius= to search"),
         ({"search_params": {"ignore_growing": True}}, "ignore_growing"),

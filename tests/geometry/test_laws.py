@@ -123,7 +123,7 @@ def test_the_check_names_a_broken_law(broken, law):
 def test_kinds_are_registered_once_and_never_imported():
     with pytest.raises(SpecError, match="import the module"):
         Manifold.from_spec({"kind": "os.system"})
-    with pytest.raises(TypeError, match="belongs to SPD"):
+    with pytest.raises(InvalidInputError, match="is SPD's"):
 
         class Impostor(Torus):
             kind = "spd"

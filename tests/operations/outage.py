@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from manifold_milvus import SPD, ManifoldClient, PartialWriteError, StoreError
+from manifold_milvus.engine import base
+from manifold_milvus.engine.server import ServerEngine
 from tests import oracles, server
 from tests.oracles import assert_brute_force
 
