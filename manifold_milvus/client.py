@@ -1,8 +1,8 @@
 """The client: a thin facade over ``service``."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from copy import copy
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, Self
@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, Scope, connect
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import reusable
 from manifold_milvus.records.metadata import Metadata
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.records.projection import Projection, as_names
 from manifold_milvus.search.results import HitPage, SearchResults
 from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import Goal, whole_number
@@ -28,6 +29,7 @@ from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.names import check_name, is_name
 from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
 from manifold_milvus.store.writer import Writer, writing
 
@@ -135,7 +137,7 @@ class ManifoldClient:
         self.catalog.forget(collection_name)
 
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
-        self.catalog.run(old_name, lambda c: lifecycle.rename(c, new_name), timeout)
+        self.catalog.run(old_name, lambda c: lifecycle.rename(c, old_name, new_name), timeout)
         self.catalog.forget(old_name)
 
     def create_partition(
@@ -151,7 +153,9 @@ class ManifoldClient:
     def has_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> bool:
-        return partition_name in self.list_partitions(collection_name, timeout)
+        return is_name(partition_name) and partition_name in self.list_partitions(
+            collection_name, timeout
+        )
 
     def drop_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
@@ -177,7 +181,7 @@ class ManifoldClient:
         ids, metadata = reusable(ids), reusable(metadata)
         return self.catalog.run(
             collection_name,
-            lambda c: writes.insert(c, data, ids, metadata, partition_name),
+            lambda c: writes.insert(c, data, ids, metadata, _named(partition_name)),
             timeout,
             recent=True,
         )
@@ -196,7 +200,7 @@ class ManifoldClient:
         ids, metadata = reusable(ids), reusable(metadata)
         return self.catalog.run(
             collection_name,
-            lambda c: writes.upsert(c, data, ids, metadata, partition_name),
+            lambda c: writes.upsert(c, data, ids, metadata, _named(partition_name)),
             timeout,
             recent=True,
         )
@@ -232,7 +236,7 @@ class ManifoldClient:
         ids = reusable(ids)
         return self.catalog.run(
             collection_name,
-            lambda c: writes.delete(c, ids, filter, filter_params, partition_name),
+            lambda c: writes.delete(c, ids, filter, filter_params, _named(partition_name)),
             timeout,
             recent=True,
         )
@@ -278,10 +282,10 @@ class ManifoldClient:
             data,
             ids,
             Goal.of(limit, radius, candidates, offset, group_by_field),
-            rerank,
+            str(rerank),
             filter,
             filter_params,
-            partition_names,
+            as_names("partition_names", partition_names),
             Projection.of(output_fields, group_by_field),
             search_params,
             group_by_field,
@@ -291,7 +295,7 @@ class ManifoldClient:
             lambda c: reads.search(c, request),
             timeout,
             consistency_level,
-            recent=rerank == "geodesic",
+            recent=str(rerank) == "geodesic",
         )
 
     def search_iterator(
@@ -318,14 +322,14 @@ class ManifoldClient:
         search = partial(
             self.search,
             collection_name,
-            data,
-            filter,
-            output_fields=output_fields,
+            _kept(data),
+            _kept(filter),
+            output_fields=as_names("output_fields", output_fields),
             radius=radius,
             group_by_field=group_by_field,
-            filter_params=filter_params,
-            partition_names=partition_names,
-            search_params=search_params,
+            filter_params=_kept(filter_params),
+            partition_names=as_names("partition_names", partition_names),
+            search_params=_kept(search_params),
             consistency_level=consistency_level,
             timeout=timeout,
         )
@@ -399,12 +403,15 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that exist, in the order asked, each with its id, point and metadata."""
-        ids = reusable(ids)
-        return self.catalog.run(
+        if ids is None:
+            raise InvalidInputError("get needs ids; query reads rows without them")
+        return self.query(
             collection_name,
-            lambda c: reads.query(c, c.scope(partitions=partition_names), ids, output_fields),
-            timeout,
-            consistency_level,
+            output_fields=output_fields,
+            ids=ids,
+            partition_names=partition_names,
+            consistency_level=consistency_level,
+            timeout=timeout,
         )
 
     def query(
@@ -422,11 +429,11 @@ class ManifoldClient:
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that pass ``filter``, in ascending order of id, however many they are."""
-        ids = reusable(ids)
+        ids, fields = reusable(ids), as_names("output_fields", output_fields)
         scope = _scope(filter, filter_params, partition_names)
         return self.catalog.run(
             collection_name,
-            lambda c: reads.query(c, scope(c), ids, output_fields, offset, limit),
+            lambda c: reads.query(c, scope(c), ids, fields, offset, limit),
             timeout,
             consistency_level,
         )
@@ -452,7 +459,10 @@ class ManifoldClient:
             _scope(filter, filter_params, partition_names),
             whole_number("batch_size", batch_size),
         )
-        most, projection = checked_limit(limit), Projection.of(output_fields or ["*"])
+        most, projection = (
+            checked_limit(limit),
+            Projection.of(as_names("output_fields", output_fields) or ["*"]),
+        )
         ids = self.catalog.run(
             collection_name, lambda c: c.ids(scope(c), most)[:most], timeout, consistency_level
         )
@@ -512,6 +522,18 @@ class ManifoldClient:
 def _scope(
     filter: str, params: Mapping[str, Any] | None, partitions: Sequence[str] | None
 ) -> Callable[[Collection], Scope]:
-    # A snapshot or an iterator reads these again later, when the caller may have reused them.
-    params, partitions = deepcopy(params), deepcopy(partitions)
-    return lambda collection: collection.scope(collection.parse(filter, params), partitions)
+    params, names = _kept(params), as_names("partition_names", partitions)
+    return lambda collection: collection.scope(collection.parse(filter, params), names)
+
+
+def _named(partition: Any) -> str | None:
+    return None if partition is None or str(partition) == "" else check_name(partition, "partition")
+
+
+def _kept(argument: Any) -> Any:
+    """A copy for a snapshot or an iterator, which reads it when the caller may have reused it."""
+    if isinstance(argument, Mapping):
+        return {key: _kept(value) for key, value in argument.items()}
+    if isinstance(argument, list | tuple | Set | ValuesView | Iterator):
+        return list(map(_kept, argument))
+    return copy(argument)

@@ -15,6 +15,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run the long sweeps, for hours")
+
+
 @pytest.fixture(scope="session")
 def server_uri():
     if not os.environ.get("MANIFOLD_MILVUS_TEST_URI"):

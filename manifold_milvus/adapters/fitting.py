@@ -34,7 +34,7 @@ def fit_adapter(
     """The fitted adapter and, if there was a choice, each vector's mean geodesics on the sample."""
     manifold.require_usable()
     names = manifold.geometry.vector_names()
-    if vector not in ("auto", *names):
+    if str(vector) not in ("auto", *names):
         raise InvalidInputError(f"vector={vector!r} does not suit {manifold!r}; use one of {names}")
     if vector != "auto":
         names = (vector,)

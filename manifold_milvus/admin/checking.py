@@ -258,6 +258,7 @@ class _Trial:
             tenants = {"tenant": np.arange(count) + shift}
             self._client.upsert(name, self._points[:count], _AWKWARD_IDS, tenants)
         _expect("rows", count, self._client.count(name))
+        _expect("rows of two keys", 2, self._client.count(name, "tenant in [1, 2]"))
         _expect("ids", _AWKWARD_IDS, [row["id"] for row in self._client.get(name, _AWKWARD_IDS)])
         self._client.drop_collection(name)
         return "awkward ids match, and a row that changes its key stays one"

@@ -291,7 +291,7 @@ class _Import:
                 raise
         return self._client.catalog.open(self._name)
 
-    def _new_rows(self, collection: Collection, batch: Batch) -> Array:
+    def _new_rows(self, collection: Collection, batch: Batch, partitions: Array) -> Array:
         """The rows that are not yet stored as they are."""
         manifold = collection.manifold
         rows = collection.fetch(
@@ -301,7 +301,7 @@ class _Import:
         homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
         held, fresh = dict(_contents(manifold, stored)), []
         for row, (id_, content) in enumerate(_contents(manifold, batch)):
-            in_place = self._settings.partition in (None, homes.get(id_))
+            in_place = partitions[row] in ("", homes.get(id_))
             if in_place and held.get(id_) == content:
                 continue
             if id_ in held and not self._settings.upsert:
@@ -315,16 +315,16 @@ class _Import:
     def _write(self, rows: Rows, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
         with writing(collection, more_to_come=True) as writer:
-            fresh = writer.apply(lambda current: self._new_rows(current, batch))
+            fresh = writer.apply(lambda current: self._new_rows(current, batch, partitions))
             for partition in dict.fromkeys(partitions):
-                if partition not in writer.collection.partitions:
+                if partition and partition not in writer.collection.partitions:
                     lifecycle.create_partition(writer, partition)
                 part = batch.take(fresh[partitions[fresh] == partition])
                 with updates.embedding(writer, part):
                     if self._settings.upsert:
-                        writer.upsert(part, None if partition == DEFAULT_PARTITION else partition)
+                        writer.upsert(part, partition or None)
                     else:
-                        writer.put(part, [partition] * len(part))
+                        writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
         return len(fresh)
 
 

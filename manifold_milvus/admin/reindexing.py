@@ -23,6 +23,7 @@ from manifold_milvus.errors import (
     CollectionBusyError,
     CollectionError,
     InvalidInputError,
+    RefusedError,
     StoreError,
 )
 from manifold_milvus.manifolds import Manifold
@@ -42,6 +43,7 @@ logger = logging.getLogger(__name__)
 # Writers wait for the last round, so rounds go on until one is this short or no longer shrinks.
 _FEW_CHANGES = 2000
 _BEAT_SECONDS = 1.0
+_OUSTED = "another reindex, or an abort, took over; this one changed nothing"
 _NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, HOLD_PROPERTY, creation.UNFINISHED_PROPERTY)
 
 
@@ -164,10 +166,15 @@ class _Rebuild:
             swap.swap(engine, old.name, token)
         except BaseException as error:
             try:
+                is_ousted = isinstance(error, RefusedError) and self._twin in error.reason
+                is_ousted = is_ousted and not engine.describe(self._twin)
                 swap.release(engine, old.name, token)
                 creation.drop_orphans(engine, old.name)
             except StoreError as later:
                 error.add_note(f"Its copy is left until the next reindex or abort: {later}")
+            else:
+                if is_ousted:
+                    raise CollectionBusyError(_OUSTED) from error
             raise
         finally:
             running.discard(token)
@@ -229,9 +236,7 @@ class _Rebuild:
     def _look(self) -> None:
         current = self._old.reopened()
         if current.hold != self._hold or current.checksum != self._old.checksum:
-            raise CollectionBusyError(
-                "another reindex, or an abort, took over; this one changed nothing"
-            )
+            raise CollectionBusyError(_OUSTED)
         if current.description.fields != self._old.description.fields:
             raise CollectionBusyError("the schema changed meanwhile; run the reindex again")
         self._old = current

@@ -11,7 +11,6 @@ import numpy as np
 from manifold_milvus.admin import labels, numbering
 from manifold_milvus.admin.labels import Piece
 from manifold_milvus.arrays import Array
-from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.source import rows_per_chunk
 from manifold_milvus.manifolds import Manifold
@@ -78,7 +77,7 @@ class Screen:
             marks = np.zeros(count, np.uint64)
             marks[good] = numbering.digests(manifold, points)
             self.digests.setdefault(source.path, []).append(marks)
-        own = chunk.partitions or [DEFAULT_PARTITION] * count
+        own = chunk.partitions or [""] * count
         return Rows(
             Batch(points, ids[good], [metadata[row] for row in good]),
             np.array([self.partition or own[row] for row in good], object),

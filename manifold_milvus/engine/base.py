@@ -17,6 +17,7 @@ from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient
 from manifold_milvus.engine.expressions import Expression
 from manifold_milvus.engine.model import (
+    MISPLACED_PROPERTY,
     Columns,
     Description,
     Grant,
@@ -41,13 +42,14 @@ MOST_ROWS = 16_384
 
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
 _COLLECTION_NOT_FOUND, _INDEX_NOT_FOUND = 100, 700
-# A server writes these itself, and refuses them at creation.
+# The engine writes these itself, and a server refuses its own at creation.
 _SERVER_PROPERTIES = (
     "max_field_id",
     "namespace.",
     "dynamicfield.enabled",
     "cipher.ez",
     "cipher.key",
+    MISPLACED_PROPERTY,
 )
 
 
@@ -73,7 +75,7 @@ class Engine(ABC):
         return self._capabilities
 
     def using(self, timeout: float | None = None, consistency_level: str | None = None) -> Self:
-        if consistency_level not in (None, *_CONSISTENCY_LEVELS):
+        if consistency_level is not None and str(consistency_level) not in _CONSISTENCY_LEVELS:
             raise InvalidInputError(f"consistency_level must be one of {_CONSISTENCY_LEVELS}")
         changed = copy(self)
         changed.timeout = checked_timeout(timeout) or self.timeout
@@ -121,6 +123,8 @@ class Engine(ABC):
         )
         if collection.partition_key and collection.partition_count > 1:
             request.num_partitions = collection.partition_count
+        if collection.partition_key and self.capabilities.misplaces_upserts:
+            request.properties.add(key=MISPLACED_PROPERTY, value="true")
         self.call("CreateCollection", request)
 
     def drop(self, name: str) -> None:
@@ -236,6 +240,10 @@ class Engine(ABC):
         self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
     ) -> None:
         """Store rows in one request, each replacing any with its key. ``new`` keys have none."""
+
+    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
+        """What a row's undeclared keys take as they are stored."""
+        return len(wire.to_json(metadata).encode())
 
     def delete(self, collection: Description, ids: Array, partition: str = "") -> None:
         for part in spans(len(ids), MOST_ROWS):

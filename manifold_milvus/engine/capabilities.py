@@ -34,12 +34,15 @@ class Capabilities:
     filter_templates: bool = False
     filter_patterns: bool = True  # like, beyond prefixes
     filter_ordered_arithmetic: bool = True
+    filter_json_in: bool = True  # in [...] on a value that may itself be a list
     exists_counts_null: bool = False
     # Whether reads of named partitions are right. If not, engines pass over the names.
     scopes_partitions: bool = True
     # Whether an upsert removes the row's copies in other partitions.
     replaces_across_partitions: bool = False
 
+    # Whether an upsert places a row by its id, where a filter on the partition key will not look.
+    misplaces_upserts: bool = False
     # Whether other processes can reach the engine too.
     shared: bool = True
     # How long a collection's description may be relied on. A reindex or a spectral build waits
@@ -62,6 +65,7 @@ class Capabilities:
                 distributed=False,
                 expires_rows=False,
                 reserved_keys=("_seq", "_partition"),
+                filter_json_in=False,
                 scopes_partitions=False,
                 replaces_across_partitions=True,
                 lease_seconds=0,
@@ -79,6 +83,7 @@ class Capabilities:
             refines_autoindex=release >= (2, 6, 10),
             nullable_fields=release >= (2, 5),
             mmap=since_2_4,
+            misplaces_upserts=not since_2_4,
             grants_follow_renames=release >= (2, 6, 12),
             filter_templates=release >= (2, 5),
             filter_patterns=since_2_4,

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.model import Description
+from manifold_milvus.engine.model import MISPLACED_PROPERTY, Description
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import tree
 from manifold_milvus.filters.tree import Filter, Key
@@ -25,7 +25,7 @@ _KEYWORDS = {"and", "or", "not", "in", "is", "null", "like", "exists", "true", "
 _KIND_TESTS = {
     "number": "({0} >= 0 or {0} < 0)",
     "text": '{0} >= ""',
-    "bool": "{0} in [true, false]",
+    "bool": "({0} == true or {0} == false)",
 }
 _MOST_SPELT_LENGTHS = 64
 
@@ -58,6 +58,11 @@ class Expression:
             case tree.Compare():
                 return self._compare(node)
             case tree.CompareKeys(key, op, other):
+                if not (self._type(key) and self._type(other)):
+                    raise InvalidInputError(
+                        f"{self._capabilities.name} compares two keys only if both are declared "
+                        f"fields; declare {key.name} and {other.name}, or compare with a value"
+                    )
                 return f"{self._name(key)} {op} {self._name(other)}"
             case tree.Remainder(key, op, divisor, value):
                 self._require_order(op, "a remainder")
@@ -77,7 +82,7 @@ class Expression:
         if self._type(key):
             tests = [self._in(key, values) for values in self._lists(key, node.values)]
             if not node.negated:
-                return self._any(tests)
+                return self._in_every_partition(key, self._any(tests))
             return self._all([self._present(key), *(f"not ({test})" for test in tests)])
         if not node.negated:
             return self._any(self._in(key, values) for values in self._lists(key, node.values))
@@ -91,9 +96,19 @@ class Expression:
                 cases.append(self._all([*self._kind_test(key, kind), *others]))
         return self._any(cases)
 
+    def _in_every_partition(self, key: Key, test: str) -> str:
+        """A server narrows a read to the partition of a key, unless the test is under ``not``."""
+        collection = self._collection
+        is_misplaced = MISPLACED_PROPERTY in collection.properties
+        if key.name == collection.partition_key and (
+            is_misplaced or self._capabilities.misplaces_upserts
+        ):
+            return f"not (not ({test}))"
+        return test
+
     def _in(self, key: Key, values: list[Any]) -> str:
-        if len(values) == 1:
-            return f"{self._name(key)} == {self._value(values[0])}"
+        if len(values) == 1 or not (self._type(key) or self._capabilities.filter_json_in):
+            return self._any(f"{self._name(key)} == {self._value(value)}" for value in values)
         return f"{self._name(key)} in {self._value(values)}"
 
     def _lists(self, key: Key, values: Sequence[Any]) -> list[list[Any]]:
@@ -109,8 +124,6 @@ class Expression:
 
     def _compare(self, node: tree.Compare) -> str:
         name, op, value = self._name(node.key), node.op, node.value
-        if isinstance(value, tuple):
-            return f"{name} {op} {_literal(list(value))}"
         if (self._type(node.key) or "").startswith("INT") and isinstance(value, float):
             value = math.ceil(value) if op in ("<", ">=") else math.floor(value)
             if abs(value) >= 2**63:

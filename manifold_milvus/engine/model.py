@@ -14,6 +14,8 @@ DEFAULT_PARTITION = "_default"
 # The column of the dynamic field: one dict a row.
 METADATA = "$meta"
 LARGEST_VALUE_BYTES = 65_536
+# On a collection that was made by a server which misplaces upserts. It outlasts an upgrade.
+MISPLACED_PROPERTY = "manifold_milvus.misplaced"
 NUMBER_TYPES: dict[str, type] = {
     "BOOL": np.bool_,
     "INT8": np.int8,

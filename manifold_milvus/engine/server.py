@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -169,6 +169,11 @@ class ServerEngine(Engine):
             else:
                 return
         self._send_rows("Upsert", collection, columns, partition)
+
+    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
+        if self.capabilities.exists_counts_null and (paths := list(null_paths(metadata))):
+            metadata = {**metadata, NULL_PATHS: paths}
+        return super().metadata_bytes(metadata)
 
     def _change(self, collection: Description, verb: str, request: Any) -> None:
         timestamp = 0

@@ -28,12 +28,12 @@ _SLOTS = {
 }
 _TEMPLATE_SLOTS = {bool: "bool_data", int: "long_data", float: "double_data", str: "string_data"}
 _TYPE_NAMES = {member.value: member.name for member in DataType}
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def pairs(values: Mapping[str, Any]) -> list[Any]:
     return [
-        common_pb2.KeyValuePair(key=key, value=value if isinstance(value, str) else _to_json(value))
+        common_pb2.KeyValuePair(key=key, value=value if isinstance(value, str) else to_json(value))
         for key, value in values.items()
     ]
 
@@ -149,7 +149,7 @@ def write_columns(collection: Description, columns: Columns, target: Any) -> Non
             data.valid_data.extend(value is not None for value in values)
             values = [value for value in values if value is not None]
         if field.type == "JSON":
-            texts = (b"{}" if value == {} else _to_json(value).encode() for value in values)
+            texts = (b"{}" if value == {} else to_json(value).encode() for value in values)
             data.scalars.json_data.data.extend(texts)
         elif field.element:
             lists = data.scalars.array_data

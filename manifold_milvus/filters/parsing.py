@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
@@ -252,13 +252,23 @@ class _Reader:
         key = left.key
         if isinstance(right, list) and right and op in ("==", "!="):
             self.bind(key, [])
-            return tree.Compare(key, op, self._bound(Key(key.name, (*key.path, 0)), right))
+            return _whole_list(key, op, self._bound(Key(key.name, (*key.path, 0)), right))
         (value,) = self._bound(key, [right])
         if op in ("==", "!="):
             return tree.Member(key, op == "!=", (value,))
         if isinstance(value, bool):
             raise ValueError("booleans have no order; use == or !=")
         return tree.Compare(key, op, value)
+
+
+def _whole_list(key: Key, op: str, values: tuple[Any, ...]) -> Filter:
+    """Element by element, because a server compares whole lists without converting numbers."""
+    elements = (
+        tree.Member(Key(key.name, (*key.path, place)), False, (value,))
+        for place, value in enumerate(values)
+    )
+    equal = all_of(tree.Length(key, "==", len(values)), *elements)
+    return equal if op == "==" else all_of(tree.Present(key, False), ~equal)
 
 
 def _starting_with(key: Key, stem: str) -> Filter:
@@ -293,7 +303,7 @@ def _whole(term: Any) -> int:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = (value.astype("M8[us]") if value.dtype.kind == "M" else value).tolist()
-    if isinstance(value, list | tuple | set | frozenset | range):
+    if isinstance(value, list | tuple | Set | range):
         return list(map(_plain, value))
     if isinstance(value, bool | date):
         return value

@@ -94,15 +94,11 @@ class Member(_Negatable):
 
 @dataclass(frozen=True)
 class Compare(_Relation):
-    """Order against a number or a text, or equality with a whole list."""
+    """Order against a number or a text."""
 
     value: Any
 
     def holds(self, value: Any) -> bool:
-        if isinstance(self.value, tuple):
-            return isinstance(value, list) and OPERATORS[self.op](
-                list(map(_tagged, value)), list(map(_tagged, self.value))
-            )
         comparable = KINDS.get(type(value)) == KINDS[type(self.value)]
         return comparable and OPERATORS[self.op](value, self.value)
 
@@ -202,7 +198,3 @@ def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) 
     if deciding in flat:
         return deciding
     return flat[0] if len(flat) == 1 else kind(tuple(flat))
-
-
-def _tagged(value: Any) -> tuple[str | None, Any]:
-    return KINDS.get(type(value)), value

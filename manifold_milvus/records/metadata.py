@@ -30,7 +30,7 @@ def as_metadata(
 
 def as_rows(metadata: Metadata, count: int) -> list[Mapping[Any, Any]]:
     """One mapping for each of ``count`` points, with its values as they came."""
-    if isinstance(metadata, str) or not hasattr(metadata, "__iter__"):
+    if isinstance(metadata, str) or not np.iterable(metadata):
         raise InvalidInputError("metadata is columns by name, a DataFrame, or one dict a row")
     rows = _transpose(metadata, count) if hasattr(metadata, "items") else list(metadata)
     if len(rows) != count:
@@ -76,6 +76,8 @@ def _plain_row(row: Mapping[Any, Any], index: int, declared: Checks) -> dict[str
             plain[key] = value = plain_json(value)
         except ValueError as error:
             raise InvalidInputError(f"row {index} has the metadata {key!r}: {error}") from None
+        except RecursionError:
+            raise InvalidInputError(f"row {index} nests {key!r} too deeply; flatten it") from None
         may_be_large |= len(key) > 64 or isinstance(value, list | dict)
         may_be_large |= isinstance(value, str) and len(value) > 64
     if may_be_large:

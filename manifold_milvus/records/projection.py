@@ -5,8 +5,22 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.records.ids import ID, POINT
+
+COUNT = "count(*)"
+
+
+def as_names(argument: str, given: Any) -> tuple[str, ...]:
+    """One name, any collection of names, or None, in a form that the caller cannot change."""
+    if given is None or isinstance(given, str):
+        return (given,) if given else ()
+    names = tuple(given) if np.iterable(given) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidInputError(f"{argument} is a list of names, not {given!r:.80}")
+    return tuple(map(str, names))
 
 
 @dataclass(frozen=True)
@@ -18,10 +32,10 @@ class Projection:
 
     @classmethod
     def of(cls, output_fields: Sequence[str] | None, also: str | None = None) -> Self:
-        fields = [output_fields] if isinstance(output_fields, str) else list(output_fields or ())
-        fields += [also] if also and also not in fields else []
-        if not all(isinstance(name, str) for name in fields):
-            raise InvalidInputError(f"output_fields is a list of names, not {output_fields!r:.80}")
+        fields = as_names("output_fields", output_fields)
+        if COUNT in fields:
+            raise InvalidInputError(f"{COUNT} is no field of a row; call count")
+        fields += (also,) if also and also not in fields else ()
         if "*" in fields:
             return cls(point=True, keys=None)
         return cls(POINT in fields, tuple(name for name in fields if name not in (ID, POINT)))

@@ -13,6 +13,7 @@ from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.arrays import Array, Id, positions
 from manifold_milvus.errors import DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import POINT, IdType, as_ids, distinct
 from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
@@ -211,7 +212,7 @@ def _rows_of(contents: _Contents, ids: ArrayLike | Id | None) -> Array:
 
 
 def _checked_mask(mask: ArrayLike, queries: int, rows: int) -> Array:
-    marks = np.asarray(mask)
+    marks = as_numbers(mask, (rows,))
     if marks.dtype != bool or marks.shape not in ((rows,), (queries, rows)):
         raise InvalidInputError(
             f"mask must be booleans of shape ({rows},) or ({queries}, {rows}), in the order of the "

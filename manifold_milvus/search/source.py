@@ -2,10 +2,9 @@
 
 import json
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol, Self
 
 from manifold_milvus.arrays import Array
@@ -56,7 +55,7 @@ class Goal:
                 raise InvalidInputError(
                     f"candidates={candidates} must be at least limit={wanted}{added}"
                 )
-        reach = math.inf if radius is None else float(radius)
+        reach = math.inf if radius is None else float(radius if radius < 1e300 else math.inf)
         return cls(wanted, reach, candidates, offset, group_by_field is not None)
 
     def shortlist(self, longest: int) -> int:
@@ -69,9 +68,9 @@ class Goal:
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if not hasattr(value, "__index__") or value < least:
+    if not isinstance(value, Integral) or int(value) < least:
         raise InvalidInputError(f"{name} must be a whole number of {least} or more, not {value!r}")
-    return operator.index(value)
+    return int(value)
 
 
 class Groups:

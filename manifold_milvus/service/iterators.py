@@ -42,7 +42,7 @@ class Pages(Generic[Page]):
 
 def checked_limit(limit: int | None) -> int:
     """pymilvus writes −1 for no limit."""
-    return UNLIMITED if limit is None or limit == -1 else whole_number("limit", limit, least=0)
+    return UNLIMITED if str(limit) in ("None", "-1") else whole_number("limit", limit, least=0)
 
 
 class RowPager:

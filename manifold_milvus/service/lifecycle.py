@@ -72,8 +72,10 @@ def describe(collection: Collection, name: str) -> dict[str, Any]:
     }
 
 
-def rename(collection: Collection, name: str) -> None:
+def rename(collection: Collection, old_name: str, name: str) -> None:
     engine = collection.engine
+    if old_name != collection.name:
+        raise InvalidInputError(f"{old_name!r} is an alias of {collection.name!r}; rename that")
     creation.require_free(engine, name)
     with writing(collection) as writer:
         if writer.collection.hold:

@@ -11,7 +11,7 @@ from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, POINT, as_ids
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.records.projection import COUNT, Projection
 from manifold_milvus.search.certified import query_batches
 from manifold_milvus.search.leaders import Neighbours
 from manifold_milvus.search.results import SearchResults
@@ -94,17 +94,17 @@ def query(
     collection: Collection,
     scope: Scope,
     ids: Any,
-    output_fields: Sequence[str] | None,
+    output_fields: Sequence[str],
     offset: int = 0,
     limit: int | None = None,
 ) -> list[Record]:
     """Rows in the order of ``ids``, or else in ascending order of id."""
     start = whole_number("offset", offset, least=0)
     stop = None if limit is None else start + whole_number("limit", limit, least=0)
-    if output_fields is not None and "count(*)" in list(output_fields):
+    if COUNT in output_fields:
         if len(output_fields) > 1 or ids is not None or start or stop is not None:
             raise InvalidInputError("count(*) takes a filter alone; leave the other arguments out")
-        return [{"count(*)": collection.count(scope)}]
+        return [{COUNT: collection.count(scope)}]
     projection = Projection.of(output_fields or ["*"])
     if ids is not None:
         wanted = dict.fromkeys(as_ids(ids, collection.spec.id_type).tolist())

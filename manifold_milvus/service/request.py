@@ -27,7 +27,7 @@ class SearchRequest:
     rerank: str
     filter: Filters
     filter_params: FilterParams
-    partitions: Sequence[str] | None
+    partitions: Sequence[str]
     projection: Projection
     search_params: Mapping[str, Any] | None
     group_by: str | None = None
@@ -64,7 +64,7 @@ class SearchRequest:
 def _one_each(name: str, given: Any, single: type, count: int) -> Sequence[Any]:
     if given is None or isinstance(given, single):
         return [given] * count
-    if not hasattr(given, "__len__"):
+    if not isinstance(given, Sequence) and not np.ndim(given):
         raise InvalidInputError(f"{name} cannot be a {type(given).__name__}; give one, or a list")
     if len(given) != count:
         raise InvalidInputError(f"there are {len(given)} {name} for {count} queries")

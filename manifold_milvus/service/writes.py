@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import joined
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import one_of
+from manifold_milvus.filters import all_of, one_of
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_ids, distinct
 from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
@@ -81,7 +81,7 @@ def delete(
     keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))
 
     def doomed(current: Collection) -> Array:
-        scope = current.scope(condition, [partition] if partition else None)
+        scope = current.scope(condition, [partition] if partition else ())
         if keys is None:
             return current.strongly().ids(scope)
         # Rows that a read without a wait finds are there, unless this process has just deleted one.
@@ -90,9 +90,17 @@ def delete(
             return keys
         return current.strongly().existing(keys, scope)
 
+    def expired(current: Collection) -> Array:
+        chosen = condition if keys is None else one_of(ID, keys.tolist())
+        homes = [one_of(PARTITION, [partition])] if partition else []
+        return current.strongly().expired_ids(all_of(chosen, *homes))
+
     with writing(collection, keys) as writer:
         found = writer.apply(doomed)
         _remove(writer, found)
+        # A longer TTL would bring back what had only expired.
+        if collection.ttl and (keys is None or len(found) < len(keys)):
+            _remove(writer, writer.apply(expired))
     return {"delete_count": len(found)}
 
 

@@ -9,6 +9,7 @@ from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities, Description, Field, IndexInfo, settable
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.records.ids import RESERVED_PREFIX
+from manifold_milvus.records.projection import as_names
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.store.fields import Scalar, TimeType, declare
 
@@ -43,11 +44,13 @@ class Blueprint(FrozenModel):
         over: Self | None = None,
     ) -> Self:
         """From the arguments of ``create_collection``. What they leave out is as in ``over``."""
+        if not isinstance(mmap, bool):
+            raise InvalidInputError(f"mmap is True or False, not {mmap!r:.60}")
         over = over or cls()
         scalars = over.scalars | {scalar.field.name: scalar for scalar in declare(fields)}
         keys = {name for name, scalar in scalars.items() if scalar.field.partition_key}
         keys |= {field.name for field in over.fields if field.partition_key}
-        keys |= set() if partition_key is None else {partition_key}
+        keys |= set(as_names("partition_key", partition_key))
         for key in keys:
             scalar = scalars.get(key)
             is_fit = scalar and scalar.field.type in ("INT64", "VARCHAR") and not scalar.time

@@ -21,6 +21,7 @@ from manifold_milvus.store import creation, format1, spec_storage, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection, Memory
 from manifold_milvus.store.layout import Fields, Layout
+from manifold_milvus.store.names import is_name
 from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spectral import SpectralBuild
@@ -82,7 +83,7 @@ class Catalog:
 
     def forget(self, name: str) -> None:
         """Have the next call look at the collection afresh."""
-        if known := self._opened.get(name):
+        if is_name(name) and (known := self._opened.get(name)):
             self._opened[name] = replace(known, checked_at=float("-inf"))
 
     def _open(self, engine: Engine, name: str, known: Collection | None) -> Collection:

@@ -142,18 +142,17 @@ class Collection:
     def parse(self, filter: str | None, params: Mapping[str, Any] | None) -> Filter:
         return filters.parse(filter, params, self.layout.bound)
 
-    def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] | None = None) -> Scope:
+    def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         """The live rows that pass ``filter`` and lie in ``partitions``."""
         scope = self._everything().where(filter)
         if not partitions:
             return scope
-        names = [partitions] if isinstance(partitions, str) else list(partitions)
-        self.require_partitions(names)
-        return scope.where(one_of(PARTITION, names))
+        self.require_partitions(partitions)
+        return scope.where(one_of(PARTITION, partitions))
 
-    def expired_ids(self) -> Array:
+    def expired_ids(self, filter: Filter = EVERYTHING) -> Array:
         living = self._everything()
-        return self.ids(replace(living, filter=~living.filter))
+        return self.ids(replace(living, filter=~living.filter).where(filter))
 
     def _everything(self) -> Scope:
         # Naming the partition makes a server refuse, rather than pass over, one that is released.

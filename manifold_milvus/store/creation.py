@@ -22,6 +22,7 @@ from manifold_milvus.store.spec import Spec, checksum
 
 # The indexes that a new collection is to have, until it has them and is loaded.
 UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
+_LISTINGS = 3
 
 
 def require_free(engine: Engine, name: str) -> None:
@@ -118,15 +119,24 @@ def wanted_replicas(description: Description) -> Replicas | None:
 
 
 def our_collections(engine: Engine) -> list[str]:
-    ours = set()
-    for name in engine.list_collections():
-        if name.startswith(RESERVED_PREFIX) and not name.startswith(names.RETIRED_PREFIX):
-            continue
-        try:
-            if (found := engine.describe(name)) and Fields.found_in(found):
-                ours.add(swap.own_name(engine, found))
-        except DamagedDataError:
-            ours.add(name)  # so that its owner can find it, and have verify name the damage
+    ours, seen = set(), set[str]()
+    # A collection that a swap renames meanwhile turns up under its new name in the next listing.
+    for _ in range(_LISTINGS):
+        fresh, is_settled = set(engine.list_collections()) - seen, True
+        for name in fresh:
+            if name.startswith(RESERVED_PREFIX) and not name.startswith(names.RETIRED_PREFIX):
+                continue
+            try:
+                if (found := engine.describe(name)) is None:
+                    is_settled = False
+                    continue
+                if Fields.found_in(found):
+                    ours.add(swap.own_name(engine, found))
+            except DamagedDataError:
+                ours.add(name)  # so that its owner can find it, and have verify name the damage
+            seen.add(name)
+        if is_settled:
+            break
     return sorted(ours)
 
 

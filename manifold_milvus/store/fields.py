@@ -124,7 +124,7 @@ class Scalar:
                 raise ValueError(f"{value} has a time of day; drop it, or declare a datetime")
             return moment.date() if kind == "date" else moment
         value = value.item() if isinstance(value, np.generic) else value
-        if kind == "JSON" and isinstance(value, Mapping | list):
+        if kind == "JSON" and isinstance(value, Mapping):
             return as_metadata([{"value": value}], 1)[0]["value"]
         if isinstance(value, str) and kind not in ("int", "float", "bool", "JSON"):
             longest = int(self.field.params.get("max_length", LONGEST_TEXT))

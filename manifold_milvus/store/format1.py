@@ -13,7 +13,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, Id, positions
 from manifold_milvus.engine import METADATA, Columns, Description, Engine, Scope, objects, take
 from manifold_milvus.errors import AccessDeniedError
-from manifold_milvus.filters import Compare, Key, one_of
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
 from manifold_milvus.records.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.store import spec_storage
@@ -62,7 +62,7 @@ class Format1Collection(Collection):
             return scope
         return scope.where(NOT_THE_SPEC)
 
-    def expired_ids(self) -> Array:
+    def expired_ids(self, filter: Filter = EVERYTHING) -> Array:
         return self.as_ids(())
 
     def versions(self, scope: Scope | None = None) -> Versions:

@@ -4,7 +4,6 @@ A reindex announces each of its phases and then waits out the lease. So a write 
 the lease of its view needs no further check. Any other looks again, and is repeated if it must be.
 """
 
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id, positions, spans
-from manifold_milvus.engine import DEFAULT_PARTITION, Columns, objects, requests_for
+from manifold_milvus.engine import (
+    DEFAULT_PARTITION,
+    LARGEST_VALUE_BYTES,
+    Columns,
+    objects,
+    requests_for,
+)
 from manifold_milvus.errors import (
     CollectionBusyError,
     CollectionError,
@@ -45,6 +50,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 10.0
 _MANY_IDS = 16_384
 _ATTEMPTS = 8
+_SURELY_SMALL = 500
 
 
 class Writer:
@@ -79,7 +85,7 @@ class Writer:
         """Write each row into its partition."""
         layout, homes = self.collection.layout, objects(partitions)
         self.collection.require_partitions(list(set(partitions)))
-        _refuse_reserved_keys(self.collection, batch)
+        sizes = _sizes(self.collection, batch)
 
         def encode(rows: Array) -> tuple[Batch, Columns]:
             part = batch if len(rows) == len(batch) else batch.take(rows)
@@ -89,7 +95,7 @@ class Writer:
         sent: list[Id] = []
         with progress("writing", len(batch)) as advance:
             try:
-                for part, columns in map_ahead(encode, requests_for(_sizes(layout, batch))):
+                for part, columns in map_ahead(encode, requests_for(sizes)):
                     sent = part.ids.tolist()
                     self._put_one(layout, part, columns, new=new)
                     stored += sent
@@ -205,8 +211,10 @@ def writing(
 
 
 def _phase(collection: Collection) -> tuple[Any, ...]:
+    """While a copy is under way, a row's stamp tells it of a write, which needs no repeat."""
     hold = collection.hold
-    return collection.checksum, hold and (hold.token, hold.frozen)
+    is_felt = hold and (hold.frozen or not collection.stamp_fields)
+    return collection.checksum, (hold.token, hold.frozen) if hold and is_felt else None
 
 
 def _columns(layout: Layout, batch: Batch) -> Columns:
@@ -214,12 +222,29 @@ def _columns(layout: Layout, batch: Batch) -> Columns:
     return {ID: batch.ids} | layout.point_columns(batch.points) | metadata
 
 
-def _sizes(layout: Layout, batch: Batch) -> Array:
-    fixed = layout.point_bytes + 4 * layout.vector_dim + 2048
-    if len(batch) == 1:
-        return np.array([fixed])
-    texts = (len(json.dumps(row, default=str)) if row else 0 for row in batch.metadata)
-    return np.asarray(fixed + np.fromiter(texts, int, len(batch)))
+def _sizes(collection: Collection, batch: Batch) -> Array:
+    """Each row's bytes in a message, or an error for metadata that this engine cannot hold."""
+    layout, engine = collection.layout, collection.engine
+    sizes = np.full(len(batch), layout.point_bytes + 4 * layout.vector_dim + 2048)
+    for row, metadata in enumerate(batch.metadata):
+        if not metadata:
+            continue
+        for key in metadata.keys() & engine.capabilities.reserved_keys:
+            raise InvalidInputError(
+                f"row {row} has the metadata {key!r}: {engine.capabilities.name} reserves it; "
+                "rename it"
+            )
+        sizes[row] += (size := len(repr(metadata)))
+        if size > _SURELY_SMALL:
+            undeclared = {key: metadata[key] for key in metadata if key not in layout.scalars}
+            stamp: dict[str, int] = {} if collection.stamp_fields else {STAMP: 2**62}
+            if (size := engine.metadata_bytes(undeclared | stamp)) > LARGEST_VALUE_BYTES:
+                raise InvalidInputError(
+                    f"row {row} has metadata that takes {size} bytes in "
+                    f"{engine.capabilities.name}, which holds {LARGEST_VALUE_BYTES}; leave out "
+                    "the values that are None, or store large ones elsewhere"
+                )
+    return sizes
 
 
 def _taken(collection: Collection, ids: Array) -> Array:
@@ -231,12 +256,3 @@ def _taken(collection: Collection, ids: Array) -> Array:
         if not latest.count(within):
             return ids[:0]
     return latest.existing(ids)
-
-
-def _refuse_reserved_keys(collection: Collection, batch: Batch) -> None:
-    capabilities = collection.engine.capabilities
-    for key in capabilities.reserved_keys:
-        for row in (row for row, metadata in enumerate(batch.metadata) if key in metadata):
-            raise InvalidInputError(
-                f"row {row} has the metadata {key!r}: {capabilities.name} reserves it; rename it"
-            )

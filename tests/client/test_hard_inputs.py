@@ -1,5 +1,7 @@
 """Inputs that break other libraries, each through the manifold and through the client."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,8 @@ from manifold_milvus import (
     InvalidInputError,
     InvalidPointError,
     Kendall,
+    Manifold,
+    Snapshot,
     Sphere,
     descriptors,
     karcher_mean,
@@ -181,6 +185,66 @@ def test_copies_end_the_search_at_once(client, name):
     assert results.distances.tolist() == [[0] * 10]
     assert results.certified.all()
     assert results.n_geodesics[0] < 500
+
+
+@pytest.mark.parametrize("manifold", [Euclidean(n=4), Hyperbolic(n=4)], ids=repr)
+@pytest.mark.parametrize("scale", [1e-150, 1e-165, 1e-300])
+def test_squares_that_underflow_change_no_answer(manifold, scale, rng):
+    points = rng.normal(size=(100, 4))
+    found = Snapshot.of(manifold, scale * points).search(scale * points[50], limit=3)
+    assert (
+        found.ids[0].tolist()
+        == np.argsort(np.linalg.norm(points - points[50], axis=1))[:3].tolist()
+    )
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-12, 1e-14, 4e-16])
+def test_the_edge_of_the_ball_is_ranked_as_exact_fractions_rank_it(lite, gap, rng):
+    def rising(x, y):
+        x, y = (np.array(list(map(Fraction, side))) for side in (x, y))
+        return (x - y) @ (x - y) / (1 - y @ y)
+
+    points = rng.normal(size=(100, 3))
+    points *= (1 - gap * rng.uniform(1, 9, (100, 1))) / np.linalg.norm(points, axis=1)[:, None]
+    lite.create_collection("c", Hyperbolic(n=3), points)
+    lite.insert("c", points, range(100))
+    found = lite.search("c", points[:10], limit=5)
+    assert found.certified.all()
+    for query, ids in zip(points, found.ids, strict=False):
+        assert set(ids) == set(np.argsort([rising(query, point) for point in points])[:5])
+
+
+class Plane(Manifold):
+    """The complex numbers, with a distance that fails for some."""
+
+    kind = "test_plane"
+    dtype = np.complex128
+    point_shape = property(lambda self: (1,))
+    dim = property(lambda self: 2)
+
+    def origin(self):
+        return np.zeros(1, complex)
+
+    def log(self, base, x):
+        return (x - base).view(float)
+
+    def exp(self, base, coords):
+        return base + coords.view(complex)
+
+    def distance(self, x, y):
+        return np.where(y[..., 0] == 7j, np.nan, np.abs(x - y)[..., 0])
+
+    def search_radius(self, distance, query_norm):
+        return distance
+
+
+def test_complex_points_are_kept_and_a_nan_distance_is_never_certified(lite):
+    points = 1j * np.arange(20)[:, None]
+    lite.create_collection("c", Plane(), points)
+    lite.insert("c", points, range(20))
+    assert lite.get("c", 3)[0]["point"] == 3j
+    found = lite.search("c", [[1.1j], [7.1j]], limit=1)
+    assert (found.ids[0], found.certified.tolist()) == (1, [True, False])
 
 
 def test_matlab_order_names_both_shapes():

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import subprocess
 import sys
@@ -9,7 +10,12 @@ from pyriemann.estimation import Covariances
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, Isomap
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    LeaveOneGroupOut,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -82,6 +88,13 @@ def test_neighbours_in_milvus_survive_pickling(uri):
 
 
 @pytest.mark.parametrize("place", [None, "lite_uri"])
+def test_cross_validation_leaves_no_collection(lite, lite_uri):
+    classifier = ManifoldKNeighborsClassifier("spd", uri=lite_uri)
+    cross_val_score(classifier, oracles.covariances(60), np.arange(60) % 2, cv=3)
+    gc.collect()
+    assert lite.list_collections() == []
+
+
 def test_a_parallel_grid_search_after_pyriemanns_covariances(request, place, rng):
     uri = place and request.getfixturevalue(place)
     labels = np.arange(40) % 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from manifold_milvus import SPD, Grassmann, InvalidPointError
-from manifold_milvus.kernels import dispatch
+from manifold_milvus.kernels import compiled, dispatch
 from tests import oracles
 from tests.geometry.test_oracles import exact_spd_distance
 
@@ -44,6 +44,19 @@ def test_spd_kernels_agree_with_lapack(both, n):
         lambda: manifold.log(points[9], points),
     ):
         np.testing.assert_allclose(*both(work), rtol=1e-10, atol=1e-11)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 24, 48, 116])
+def test_the_kernels_themselves_give_the_answers(n):
+    """Their callers redo whatever comes back as NaN, which would hide a broken one."""
+    points = np.concatenate([structured(n), oracles.covariances(31, n)])
+    rows, distances, values = np.arange(37), np.empty(37), np.empty((37, n))
+    pairs = points, rows, points, rows[::-1]
+    dispatch.run(compiled.relative_log_norms, 37, n, *pairs, 1e5, out=[distances])
+    expected = np.diag(oracles.spd(points, points[::-1]))
+    np.testing.assert_allclose(distances, expected, rtol=1e-10, atol=1e-11)
+    dispatch.run(compiled.eigh, 37, n, points, out=[values, np.empty((37, n, n))])
+    np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(points), rtol=1e-10)
 
 
 @pytest.mark.parametrize(("n", "k"), [(2, 1), (68, 2), (9, 7), (300, 5)])

@@ -58,6 +58,9 @@ def test_an_export_restores_the_collection_on_either_engine(client, name, tmp_pa
                 == expected
             )
         assert contents(client, name) == contents(source, "c")
+        client.upsert(name, points[0], ids[0], metadata[:1], partition_name="empty")
+        admin.import_files(client, name, [tmp_path / f"out.{suffix}"], upsert=True)
+        assert contents(client, name) == contents(source, "c")
         restored, original = client.catalog.open(name).spec, source.catalog.open("c").spec
         assert (restored.adapter, restored.hashes) == (original.adapter, original.hashes)
 
@@ -159,6 +162,25 @@ def test_evaluate_notices_a_drifted_pole_and_a_weak_index(lite):
     assert "Keep the defaults" in after["recommendation"]
     admin.set_index(lite, "c", "LSH", {"K": 30, "L": 1})
     assert "FLAT" in admin.evaluate(lite, "c", queries=20)["recommendation"]
+
+
+def test_whole_reads_end_although_a_row_arrives_after_each_request(client, name, tmp_path):
+    client.create_collection(name, SPD(n=3))
+    client.insert(name, POINTS, range(300))
+    ids, is_writing = count(1000), []
+
+    def append(verb, send):
+        if verb == "Query" and not is_writing:
+            is_writing.append(True)
+            client.upsert(name, POINTS[0], id_ := next(ids))
+            assert id_ < 1100
+            is_writing.clear()
+        return send()
+
+    with faults.intercepted(append):
+        assert admin.export_collection(client, name, tmp_path / "out.npz")["count"] >= 300
+        assert admin.verify(client, name)["checked"] >= 300
+        assert len(client.snapshot(name)) >= 300
 
 
 def test_clients_carry_on_through_a_reindex(uri, client, name):

@@ -196,11 +196,15 @@ def test_a_second_process_on_a_lite_database_is_told_the_cause(lite, lite_uri):
     assert "another process holds it" in done.stderr
 
 
-def test_the_token_is_sent_and_never_printed(run, lite_uri, trials, monkeypatch):
-    monkeypatch.setenv("MILVUS_TOKEN", "user:hunter2")
-    with cli.options.connect(lite_uri, 5, may_create=True) as client:
-        assert client.milvus._config.token == "user:hunter2"
-    assert "hunter2" not in run(lite_uri, "describe", "user:hunter2", status=1)
+@pytest.mark.parametrize("flags", [[], ["--skip-invalid"]])
+def test_importing_a_mended_file_doubles_no_row(run, lite_uri, tmp_path, flags):
+    np.save(
+        path := tmp_path / "points.npy", np.where(np.arange(60)[:, None, None] == 7, -1, POINTS)
+    )
+    run(lite_uri, "import", "c", path, "--manifold", "spd", *flags, status=int(not flags))
+    np.save(path, POINTS)
+    run(lite_uri, "import", "c", path, "--manifold", "spd")
+    assert run(lite_uri, "describe", "c", "--json")["count"] == 60
 
 
 def test_counted_ids_avoid_all_others(run, lite_uri, tmp_path):

@@ -1,0 +1,59 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, DuplicateIdError, InvalidInputError, Snapshot, admin
+from manifold_milvus.store.layout import Layout
+from tests import oracles
+from tests.oracles import assert_brute_force
+
+POINTS, QUERIES = np.split(oracles.covariances(205), [200])
+DISTANCES = oracles.spd(QUERIES, POINTS)
+
+
+def test_refresh_fetches_only_what_changed(client, name, monkeypatch):
+    client.create_collection(name, SPD(n=3))
+    client.insert(name, POINTS[:190], range(190), {"mine": [True] * 190})
+    local = client.snapshot(name, "mine == true")
+    client.upsert(name, POINTS[190:192], [0, 190], {"mine": [True, True]})
+    client.update(name, 1, {"mine": [False]})
+    client.delete(name, 2)
+
+    decoded, decode = [], Layout.points
+    monkeypatch.setattr(Layout, "points", lambda *a: decoded.extend(a[1]["id"]) or decode(*a))
+    assert local.refresh() == {"written": 2, "removed": 2}
+    assert sorted(decoded) == [0, 190]
+    monkeypatch.undo()
+
+    admin.reindex(client, name)
+    assert local.refresh() == {"written": 0, "removed": 0}
+    ids, numbers = [0, *range(3, 191)], [190, *range(3, 190), 191]
+    assert_brute_force(local.search(QUERIES), DISTANCES[:, numbers], 10, ids)
+    with pytest.raises(InvalidInputError, match="no collection"):
+        pickle.loads(pickle.dumps(local)).refresh()
+
+
+def test_added_rows_are_found():
+    local = Snapshot.of(SPD(n=3), POINTS[:50])
+    assert local.add(POINTS[50:]) == list(range(50, 200))
+    assert_brute_force(local.search(QUERIES), DISTANCES, 10)
+    with pytest.raises(DuplicateIdError, match="id 7"):
+        local.add(POINTS[0], 7)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.5])
+def test_each_query_has_its_own_mask(rng, share):
+    local, mask = Snapshot.of(SPD(n=3), POINTS), rng.random(DISTANCES.shape) < share
+    assert_brute_force(local.search(QUERIES, mask=mask), np.where(mask, DISTANCES, np.inf), 10)
+    assert_brute_force(
+        local.search(QUERIES, mask=mask[0]), np.where(mask[0], DISTANCES, np.inf), 10
+    )
+
+
+def test_groups_and_offsets():
+    local = Snapshot.of(SPD(n=3), POINTS, metadata={"doc": np.arange(200) // 20})
+    nearest = np.sort(DISTANCES.reshape(5, 10, 20).min(axis=2))
+    found = local.search(QUERIES, limit=4, offset=2, group_by_field="doc")
+    np.testing.assert_allclose(found.distances, nearest[:, 2:6])
+    assert found.certified.all()

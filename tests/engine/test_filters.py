@@ -1,0 +1,170 @@
+"""A filter means the same on every engine, and what SQL would make of it."""
+
+import operator
+import random
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, InvalidInputError, ManifoldClient, ManifoldMilvusError
+from tests import faults, oracles
+
+VALUES = [-2, 0, 1, 3, 3.0, 2.5, "", "3", "a", "ab", 'q"\\', "é", True, False]
+ODD = [None, [], [3], ["a", 1], {"x": 3}, {"x": None}]
+ROWS = [
+    {"n": id_ % 7, "word": "abc"[: id_ % 4]} | first | second
+    for id_, (first, second) in enumerate(
+        (first, second)
+        for first in [{}, *({"a": value} for value in VALUES + ODD)]
+        for second in [{}, {"b": 3}, {"b": "a"}]
+    )
+]
+POINTS = oracles.covariances(len(ROWS))
+ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def kind(value):
+    return {bool: bool, int: float, float: float, str: str}.get(type(value))
+
+
+def equals_any(value, choices):
+    if kind(value):
+        return any(kind(choice) is kind(value) and choice == value for choice in choices)
+    return None
+
+
+def random_test(draw, params):
+    """A text, and its truth for a row: True, False, or None for unknown."""
+
+    def given(value):
+        params[name := f"p{len(params)}"] = value
+        return f"{{{name}}}"
+
+    key, read, pool = draw.choice(
+        [
+            ("a", lambda row: row.get("a"), VALUES),
+            ("b", lambda row: row.get("b"), VALUES),
+            ('a["x"]', lambda row: row["a"].get("x") if type(row.get("a")) is dict else None, [3]),
+            ("n", lambda row: row["n"], [0, 3, 2.5, 6]),
+            ("word", lambda row: row["word"], ["", "a", "ab"]),
+        ]
+    )
+    value, values, op = draw.choice(pool), draw.choices(pool, k=3), draw.choice(list(ORDERS))
+
+    def ordered(row):
+        return ORDERS[op](read(row), value) if kind(read(row)) is kind(value) else None
+
+    def contained(row):
+        return type(read(row)) is list and any(equals_any(item, [value]) for item in read(row))
+
+    def prefixed(row):
+        return read(row).startswith("a") if type(read(row)) is str else None
+
+    tests = [
+        (lambda: f"{key} == {given(value)}", lambda row: equals_any(read(row), [value])),
+        (lambda: f"{key} in {given(values)}", lambda row: equals_any(read(row), values)),
+        (lambda: f"exists {key}", lambda row: read(row) is not None),
+        *[(lambda: f"{key} {op} {given(value)}", ordered)] * (type(value) is not bool),
+        *[(lambda: f"json_contains({key}, {given(value)})", contained)] * (key == "a"),
+        *[(lambda: f'{key} like "a%"', prefixed)] * (key != "n"),
+    ]
+    text, truth = draw.choice(tests)
+    return text(), truth
+
+
+def random_filter(draw, params, depth=2):
+    word = draw.choice(["and", "or", "not", ""]) if depth else ""
+    if not word:
+        return random_test(draw, params)
+    left, first = random_filter(draw, params, depth - 1)
+    if word == "not":
+        return f"not ({left})", lambda row: None if first(row) is None else not first(row)
+    right, second = random_filter(draw, params, depth - 1)
+
+    def truth(row):
+        sides, deciding = (first(row), second(row)), word == "or"
+        return deciding if deciding in sides else None if None in sides else not deciding
+
+    return f"({left}) {word} ({right})", truth
+
+
+@pytest.fixture
+def filled(client, name):
+    fields = {"n": int, "word": str}
+    client.create_collection(name, SPD(n=3), fields=fields, partition_key="word")
+    client.insert(name, POINTS[::2], range(0, len(ROWS), 2), ROWS[::2])
+    client.flush(name)
+    client.insert(name, POINTS[1::2], range(1, len(ROWS), 2), ROWS[1::2])
+    return client
+
+
+def test_random_filters_keep_the_rows_that_sql_would(filled, name):
+    draw, sizes = random.Random(0), set()
+    for _ in range(400):
+        text, truth = random_filter(draw, params := {})
+        expected = [id_ for id_, row in enumerate(ROWS) if truth(row)]
+        rows = filled.query(name, text, ["id"], filter_params=params)
+        assert [row["id"] for row in rows] == expected, (text, params)
+        sizes.add(len(expected))
+    assert len(sizes) > 30
+
+
+def test_delete_and_search_spare_rows_that_lack_the_key(filled, name):
+    doomed = [id_ for id_, row in enumerate(ROWS) if row.get("b") == "a"]
+    assert sorted(filled.search(name, POINTS[0], "b != 3", limit=99).ids[0]) == doomed
+    assert filled.delete(name, filter="b != 3") == {"delete_count": len(doomed)}
+    assert filled.count(name, "b is null") == filled.count(name, "b == 3") == len(ROWS) // 3
+
+
+def test_lists_are_equal_whichever_way_their_numbers_are_written(client, name):
+    client.create_collection(name, SPD(n=3), fields={"real": list[float], "whole": list[int]})
+    lists = [[0, 0], [1, 2], [1], [1, 2, 3]]
+    rows = [{"real": items, "whole": items, "free": list(map(float, items))} for items in lists]
+    client.insert(name, POINTS[:4], range(4), rows)
+    for key in ("real", "whole", "free"):
+        for text, expected in {
+            "== [1, 2]": [1],
+            "== [1.0, 2.0]": [1],
+            "!= [1, 2]": [0, 2, 3],
+        }.items():
+            assert [row["id"] for row in client.query(name, f"{key} {text}")] == expected
+
+
+def test_an_iterator_keeps_the_arguments_that_it_was_given(filled, name):
+    params, query = {"n": [1]}, POINTS[0].copy()
+    expected = filled.search(name, query, "n in {n}", 99, filter_params=params).ids[0].tolist()
+    pages = filled.search_iterator(name, query, 2, "n in {n}", filter_params=params)
+    params["n"][0], query[:] = 2, POINTS[9]
+    assert [hit["id"] for page in pages for hit in page] == expected
+
+
+def test_a_malformed_filter_is_bad_input_and_deletes_nothing(filled, name):
+    for text in ["a ==", "a = 3", "n == 'x'", "(a > 1", "a == {lost}", "shout(a)", "3"]:
+        with pytest.raises(InvalidInputError):
+            filled.delete(name, filter=text)
+    assert filled.count(name) == len(ROWS)
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_a_row_that_changes_hands_between_two_reads_is_not_shown(uri, name, cache_bytes):
+    with ManifoldClient(uri, cache_bytes=cache_bytes) as client:
+        client.create_collection(name, SPD(n=3))
+        client.insert(name, POINTS[:20], range(20), {"tenant": ["mine"] * 20})
+
+        def hand_over():
+            client.upsert(name, POINTS[30], 0, {"tenant": ["theirs"], "secret": ["x"]})
+
+        with faults.after_first("Search", hand_over):
+            found = client.search(name, POINTS[0], 'tenant == "mine"', output_fields=["*"])
+    distances = oracles.spd(POINTS[:1], POINTS[:20])
+    distances[0, 0] = np.inf
+    oracles.assert_brute_force(found, distances, 10)
+    assert {hit["entity"]["tenant"] for hit in found[0]} == {"mine"}
+
+
+def test_no_error_quotes_other_rows(client, name):
+    client.create_collection(name, SPD(n=3), id_type=str)
+    client.insert(name, POINTS[:2], ["secret_one", "mine"])
+    with pytest.raises(ManifoldMilvusError) as refusal:
+        client.search(name, ids=["mine"], filter='id > 3 or x like "%a_"')
+    assert "secret" not in str(refusal.value)

@@ -1,0 +1,153 @@
+"""What Lite acknowledges is on disk, and what is gone from there is noticed."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, DamagedDataError, ManifoldClient, StoreError, admin
+from tests import oracles
+from tests.oracles import assert_brute_force
+
+POINTS, QUERIES = np.split(oracles.covariances(304), [300])
+DISTANCES = oracles.spd(QUERIES, POINTS)
+
+
+@pytest.fixture
+def crashed(lite, lite_uri, tmp_path):
+    """The files as a kill would leave them: 200 rows in a segment, and 100 in the log."""
+    lite.create_collection("c", SPD(n=3), POINTS)
+    lite.insert("c", POINTS[:200], range(200))
+    lite.flush("c")
+    lite.insert("c", POINTS[200:250], range(200, 250))
+    lite.insert("c", POINTS[250:], range(250, 300))
+    return shutil.copytree(lite_uri, tmp_path / "crashed.db")
+
+
+def only(folder, pattern):
+    (path,) = folder.rglob(pattern)
+    return path
+
+
+def halve(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def assert_whole(uri):
+    with ManifoldClient(uri) as client:
+        assert_brute_force(client.search("c", QUERIES), DISTANCES, 10)
+        report = admin.verify(client, "c")
+        assert (report["ok"], report["checked"]) == (True, 300)
+
+
+@pytest.mark.parametrize("damage", [halve, Path.unlink])
+@pytest.mark.parametrize("pattern", ["*.parquet", "wal_data*", "manifest.json", "schema.json"])
+def test_missing_data_is_an_error_that_verify_names(crashed, pattern, damage):
+    damage(path := only(crashed, pattern))
+    with ManifoldClient(crashed) as client:
+        with pytest.raises(DamagedDataError, match=path.name):
+            client.search("c", QUERIES)
+        assert path.name in admin.verify(client, "c")["problems"][0]
+        assert client.list_collections() == ["c"]
+        client.drop_collection("c")
+        assert client.list_collections() == []
+
+
+@pytest.mark.parametrize("damage", [halve, Path.unlink])
+@pytest.mark.parametrize("pattern", ["indexes/*", "acknowledged.json"])
+def test_a_damaged_derived_file_is_rebuilt(crashed, pattern, damage):
+    damage(only(crashed, pattern))
+    assert_whole(crashed)
+
+
+def test_a_torn_entry_hides_no_later_write(crashed, tmp_path):
+    log = only(crashed, "wal_data*")
+    log.write_bytes(log.read_bytes() + log.read_bytes()[-3000:-2000])
+    with ManifoldClient(crashed) as client:
+        client.insert("c", 1e9 * POINTS[0], 300)
+        again = shutil.copytree(crashed, tmp_path / "again.db")
+    with ManifoldClient(again) as client:
+        assert client.delete("c", 300) == {"delete_count": 1}
+    assert_whole(again)
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it names files by /proc")
+def test_a_write_is_synced_before_it_returns(lite, lite_uri, monkeypatch):
+    lite.create_collection("c", SPD(n=3))
+    synced, fsync = {}, os.fsync
+
+    def note(descriptor):
+        fsync(descriptor)
+        synced[Path(f"/proc/self/fd/{descriptor}").readlink()] = os.fstat(descriptor).st_size
+
+    monkeypatch.setattr(os, "fsync", note)
+    for write, pattern in [
+        (lambda: lite.insert("c", POINTS[:5], range(5)), "wal_data*"),
+        (lambda: lite.upsert("c", POINTS[5], 0), "wal_data*"),
+        (lambda: lite.delete("c", 1), "wal_delta*"),
+        (lambda: lite.flush("c"), "data/*.parquet"),
+    ]:
+        write()
+        path = only(Path(lite_uri).resolve(), pattern)
+        assert synced[path] == path.stat().st_size
+        assert path.parent in synced
+
+
+def test_a_failed_flush_raises_and_loses_nothing(lite_uri, monkeypatch):
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with ManifoldClient(lite_uri) as client:
+        client.create_collection("c", SPD(n=3), POINTS)
+        client.insert("c", POINTS[:299], range(299))
+        with monkeypatch.context() as patch:
+            patch.setattr("pyarrow.parquet.write_table", no_space)
+            with pytest.raises(StoreError, match="No space"):
+                client.flush("c")
+        client.insert("c", POINTS[299], 299)
+        client.flush("c")
+    assert_whole(lite_uri)
+
+
+def write_through_a_full_disk(folder):
+    uri, ballast, acknowledged, failures = Path(folder, "c.db"), Path(folder, "ballast"), set(), 0
+    with ManifoldClient(uri) as client:
+        client.create_collection("c", SPD(n=3), POINTS)
+        for step, room in enumerate([0, 8, 30, 60, 120, 240, 500] * 2):
+            ballast.write_bytes(bytes(max(0, shutil.disk_usage(folder).free - 1024 * room)))
+            try:
+                acknowledged.update(client.insert("c", POINTS, 300 * step + np.arange(300))["ids"])
+                client.flush("c")
+            except StoreError:
+                failures += 1
+            ballast.unlink()
+            acknowledged.update(client.insert("c", POINTS[0], -step - 1)["ids"])
+    with ManifoldClient(uri) as client:
+        assert len(client.get("c", acknowledged)) == len(acknowledged) > 300
+        assert admin.verify(client, "c")["ok"]
+    assert failures >= 4
+
+
+def test_a_disk_that_fills_again_and_again_loses_no_acknowledged_row(tmp_path):
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"']
+    can_mount = False
+    with suppress(FileNotFoundError):
+        can_mount = not subprocess.call([*mounted, tmp_path, "true"])
+    if not can_mount:
+        pytest.skip("a small disk needs Linux's user namespaces")
+    program = f"from {__name__} import *; write_through_a_full_disk(sys.argv[1])"
+    command = [*mounted, tmp_path, sys.executable, "-c", program, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_an_idle_connection_sends_no_pings(lite):
+    options = lite.milvus._handler._grpc_options
+    assert not options["grpc.keepalive_permit_without_calls"]
+    assert options["grpc.keepalive_time_ms"] > 10**9
