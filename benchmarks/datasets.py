@@ -59,6 +59,45 @@ def ssvep():
     return dict(np.load(folder() / "ssvep_covariances.npz"))
 
 
+def ssvep_bands():
+    """The three frequency bands, which are the diagonal blocks: (1056, 3, 8, 8)."""
+    covariances = ssvep()["covs"].astype(float)
+    return np.stack([covariances[:, n : n + 8, n : n + 8] for n in (0, 8, 16)], axis=1)
+
+
+def wordnet():
+    return np.load(folder() / "wordnet_nouns_poincare.npz")["points"].astype(float)
+
+
+def banking77():
+    """Database, labels, queries, labels."""
+    data = np.load(folder() / "banking77_minilm.npz")
+    return (
+        data["train"].astype(float),
+        data["train_label"],
+        data["test"].astype(float),
+        data["test_label"],
+    )
+
+
+def kitti():
+    return np.load(folder() / "kitti_poses.npy")
+
+
+def mpeg7():
+    """1,400 outlines, and their 70 classes."""
+    data = np.load(folder() / "mpeg7_outlines.npz")
+    return data["outlines"] / 4, data["label"]
+
+
+def clustered(manifold, count, spread):
+    """Synthetic: fifty clusters in a tangent space whose variances fall as 1/i."""
+    random, scales = np.random.default_rng(0), np.arange(1, manifold.dim + 1) ** -0.5
+    centres = random.normal(size=(50, manifold.dim))[random.integers(50, size=count)]
+    tangents = (centres + 0.5 * random.normal(size=centres.shape)) * scales
+    return manifold.exp(manifold.origin(), spread * tangents / np.linalg.norm(scales))
+
+
 def fmri():
     """240 correlation matrices of 116 regions, all numerically singular."""
     with np.load(folder() / "fmri_timeseries.npz") as series:

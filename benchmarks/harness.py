@@ -83,6 +83,26 @@ def settle(milvus, name):
     milvus.load_collection(name)
 
 
+def floor(client, name, stacks, limit=10):
+    """pymilvus's own search for rows with their points. The vectors are made beforehand."""
+    layout = client.catalog.open(name).layout
+    adapter, points = layout.spec.adapter, np.concatenate(stacks)
+    vectors = layout.query_vectors(adapter.probes(adapter.manifold.prepare(points)).vectors)
+    start_of = {point.tobytes(): row for row, point in enumerate(points)}
+
+    def search(queries):
+        start = start_of[queries[0].tobytes()]
+        replies = client.milvus.search(
+            name,
+            list(vectors[start : start + len(queries)]),
+            limit=limit,
+            output_fields=layout.fields.points,
+        )
+        return [hits.ids for hits in replies]
+
+    return search
+
+
 def timed(work, *args, **options):
     start = time.perf_counter()
     result = work(*args, **options)

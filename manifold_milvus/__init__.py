@@ -22,23 +22,29 @@ from manifold_milvus.errors import (
     SpecError,
     StoreError,
 )
-from manifold_milvus.kernels.dispatch import warm_up
 from manifold_milvus.manifolds import (
     HPD,
     SPD,
+    Correlation,
     Elastic,
     Euclidean,
     Grassmann,
     Hyperbolic,
     Kendall,
     Manifold,
+    Pose,
+    Product,
+    Rotation,
     Sphere,
     Stiefel,
+    align,
     cumulative_mean,
     karcher_mean,
+    recentre,
 )
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.snapshot import Snapshot
+from manifold_milvus.search.warming import warm_up
 
 __version__ = version("manifold-milvus")
 __all__ = [
@@ -51,6 +57,7 @@ __all__ = [
     "CollectionExistsError",
     "CollectionNotFoundError",
     "ConvergenceError",
+    "Correlation",
     "DamagedDataError",
     "DuplicateIdError",
     "Elastic",
@@ -64,15 +71,20 @@ __all__ = [
     "ManifoldClient",
     "ManifoldMilvusError",
     "PartialWriteError",
+    "Pose",
+    "Product",
+    "Rotation",
     "SearchResults",
     "Snapshot",
     "SpecError",
     "Sphere",
     "Stiefel",
     "StoreError",
+    "align",
     "cumulative_mean",
     "embedding_report",
     "karcher_mean",
+    "recentre",
     "warm_up",
 ]
 

@@ -1,6 +1,7 @@
 """Array types and helpers that every layer shares."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import repeat
 from typing import Any, Self
@@ -33,7 +34,10 @@ def blocks(count: int, numbers_per_row: int) -> Iterator[slice]:
 
 def norms(values: Array, axis: int | tuple[int, int] = -1) -> Array:
     """Euclidean norms along one axis, or Frobenius norms along two."""
-    lengths = np.asarray(np.linalg.norm(values, axis=axis))
+    if axis == -1 and values.dtype.kind == "f":
+        lengths = np.asarray(np.sqrt(np.einsum("...i,...i", values, values)))
+    else:
+        lengths = np.asarray(np.linalg.norm(values, axis=axis))
     if lengths.size and lengths.min() < _SMALLEST_SAFE_NORM:
         tiny = lengths < _SMALLEST_SAFE_NORM
         axes = (axis,) if isinstance(axis, int) else axis
@@ -53,6 +57,12 @@ def positions(known: Array, wanted: Array) -> Array:
     order = np.argsort(known, kind="stable")
     rows = order[np.searchsorted(known[order], wanted).clip(max=len(known) - 1)]
     return np.where(known[rows] == wanted, rows, -1)
+
+
+def digests(rows: Array) -> Array:
+    """A 64-bit fingerprint of each row's bytes."""
+    sums = b"".join([hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows])
+    return np.frombuffer(sums, "<i8")
 
 
 def draw(count: int, at_most: int, seed: int = 0) -> Array:
@@ -85,6 +95,13 @@ class FrozenModel(BaseModel):
         """Build from users' arguments, with a one-line error for a bad one."""
         with one_line_errors():
             return cls(**fields)
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return ((name, getattr(self, name)) for name in type(self).model_fields)
+
+    def replaced(self, **changes: Any) -> Self:
+        """A changed copy. Unlike ``model_copy``, it remembers nothing that was derived."""
+        return self.checked(**dict(self) | changes)
 
 
 class PackedArray(FrozenModel):

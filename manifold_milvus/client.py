@@ -18,7 +18,7 @@ from manifold_milvus.records.metadata import Metadata
 from manifold_milvus.records.projection import Projection, as_names
 from manifold_milvus.search.results import HitPage, SearchResults
 from manifold_milvus.search.snapshot import Snapshot
-from manifold_milvus.search.source import Goal, whole_number
+from manifold_milvus.search.source import Request, whole_number
 from manifold_milvus.service import lifecycle, reads, writes
 from manifold_milvus.service.following import Follower
 from manifold_milvus.service.iterators import HitPager, Pages, RowPager, checked_limit
@@ -281,7 +281,7 @@ class ManifoldClient:
         request = SearchRequest(
             data,
             ids,
-            Goal.of(limit, radius, candidates, offset, group_by_field),
+            Request.of(limit, radius, candidates, offset, group_by_field),
             str(rerank),
             filter,
             filter_params,

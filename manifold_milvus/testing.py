@@ -1,6 +1,7 @@
 """The laws that search relies on, as a check for any manifold."""
 
 import json
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +16,13 @@ __all__ = ["check_manifold", "random_points"]
 _POINTS = 24
 
 
-def random_points(manifold: Manifold, count: int, spread: float = 1.0, seed: int = 0) -> Array:
+def random_points(manifold: Manifold, count: int, spread: float = 1.0, seed: int = 0) -> Any:
     """Points about ``spread`` away from the origin, in Gaussian directions."""
     tangents = np.random.default_rng(seed).normal(size=(count, manifold.dim))
     tangents *= spread / manifold.dim**0.5
     for _ in range(30 * count):
         try:
-            return manifold.validate(manifold.exp(manifold.origin(), tangents))
+            return manifold.present(manifold.validate(manifold.exp(manifold.origin(), tangents)))
         except InvalidPointError as error:
             tangents[error.index] /= 2  # some geodesics run off the manifold
     raise AssertionError("the manifold breaks a law: exp must give valid points")
@@ -33,7 +34,6 @@ def check_manifold(manifold: Manifold, points: ArrayLike | None = None, *, seed:
     Without ``points``, tight, medium and wide clouds around the origin are used. A pass is
     evidence and no proof: ``certified`` is only as sound as the manifold's ``search_radius``.
     """
-    manifold.require_usable()
     spec = json.loads(json.dumps(manifold.to_spec()))
     _require(Manifold.from_spec(spec) == manifold, "its fields must survive a trip through JSON")
     if points is None:
@@ -41,8 +41,8 @@ def check_manifold(manifold: Manifold, points: ArrayLike | None = None, *, seed:
     else:
         stack = manifold.validate(points)
         clouds = [stack[draw(len(stack), _POINTS, seed)]]
-    for cloud in clouds:
-        _check_storage(manifold, manifold.validate(cloud))
+    for cloud in map(manifold.validate, clouds):
+        _check_storage(manifold, cloud)
         distances, floors = _check_metric(manifold, cloud)
         _check_maps(manifold, manifold.prepare(cloud), distances, floors)
         _check_radii(manifold, cloud, distances)
@@ -78,7 +78,7 @@ def _check_metric(manifold: Manifold, cloud: Array) -> tuple[Array, Array]:
     _require(np.diag(distances) <= slack, "d(x, x) must be 0")
     _require(np.abs(distances - distances.T) <= slack, "d(x, y) must equal d(y, x)")
     first, second = np.indices((count, count)).reshape(2, -1)
-    floors = manifold.geometry.proved_floors(points, first, points, second, distances.ravel())
+    floors = manifold.proved_floors(points, first, points, second, distances.ravel())
     floors = floors.reshape(count, count)
     detours = (distances[:, :, None] + distances[None]).min(axis=1)
     _require(floors <= detours + slack, "d(x, z) must not exceed d(x, y) + d(y, z)")
@@ -86,26 +86,31 @@ def _check_metric(manifold: Manifold, cloud: Array) -> tuple[Array, Array]:
 
 
 def _check_maps(manifold: Manifold, points: Array, distances: Array, floors: Array) -> None:
-    geometry, base, slack = manifold.geometry, points[0], 1e-7 * distances.max()
-    tangents = geometry.log(base, points)
-    _require(tangents.shape == (len(points), geometry.dim), "log must give dim coordinates a point")
-    proved = floors[0] == distances[0]
+    base, slack, rows = points[0], 1e-7 * distances.max(), np.arange(len(points))
+    tangents = manifold.canonical_log(base, points)
+    _require(tangents.shape == (len(points), manifold.dim), "log must give dim coordinates a point")
+    proved = (floors[0] == distances[0]) & manifold.is_geodesic
     _require(np.abs(norms(tangents) - distances[0])[proved] <= slack, "‖log(b, x)‖ must be d(b, x)")
-    _require(geometry.distance(geometry.exp(base, tangents), points) <= slack, "exp must undo log")
+    back = manifold.canonical_exp(base, tangents)
+    _require(manifold.pair_distances(back, rows, points, rows) <= slack, "exp must undo log")
     step = 1e-4
-    near = geometry.exp(base, step * tangents)
-    error = geometry.distance(near[1:], near[:-1]) / step - norms(np.diff(tangents, axis=0))
+    near = manifold.canonical_exp(base, step * tangents)
+    error = manifold.pair_distances(near, rows[1:], near, rows[:-1]) / step
+    error -= norms(np.diff(tangents, axis=0))
     _require(np.abs(error) <= 1e-3 * distances.max(), "log's coordinates must be orthonormal")
 
 
 def _check_radii(manifold: Manifold, cloud: Array, distances: Array) -> None:
     """With the pole at the mean, at one of the points, and at the origin."""
-    for name in manifold.geometry.vector_names():
+    for name in manifold.vector_names():
         for sample in (cloud, cloud[:1], None):
             adapter, _ = fit_adapter(manifold, sample, name)
-            vectors = adapter.encode(cloud)
-            radii = adapter.search_radius(distances, norms(vectors)[:, None])
-            _require(
-                norms(vectors[:, None] - vectors) <= radii + 1e-7 * distances.max(),
-                f"two {name} vectors must lie within the search radius of their distance",
-            )
+            points = adapter.manifold.prepare(cloud)
+            probes = adapter.probes(points)
+            costs = adapter.costs(probes, adapter.index_vectors(points))
+            for column in range(len(points)):
+                cutoffs = adapter.cutoffs(distances[:, column] + 1e-7 * distances.max(), probes)
+                _require(
+                    costs[:, column] <= cutoffs,
+                    f"two {name} vectors must lie within the search radius of their distance",
+                )

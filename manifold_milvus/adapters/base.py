@@ -1,33 +1,67 @@
-"""What every adapter does: points to vectors, and geodesic distances to vector distances."""
+"""What every adapter does: points to vectors, and geodesic distances to the index's costs.
+
+A *cost* is what an index orders rows by: a squared distance, or minus an inner product.
+"""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PositiveFloat, field_serializer, field_validator
+from scipy.spatial.distance import cdist
 
-from manifold_milvus.arrays import Array, FrozenModel, PackedArray, blocks, norms
+from manifold_milvus.arrays import Array, FrozenModel, blocks, norms
 from manifold_milvus.manifolds import Manifold, refuse
 
 # Index vectors are pulled into this ball so that float32 never overflows. Projecting onto a ball
 # brings no two vectors further apart, so every bound survives.
 LARGEST_NORM = 2.0**30
-_FLOAT32_ROUNDING = 2.0**-24
-_UNDERFLOW = 1e-30
+FLOAT32_ROUNDING = 2.0**-24
+UNDERFLOW = 1e-30
+# An allowance for the relative float64 error of a distance.
+LENIENCE = 1 + 1e-9
+
+# For some vectors and a count: slots and costs, cheapest first, padded with −1 and infinity.
+Nearest = Callable[[Array, int], tuple[Array, Array]]
+
+
+class Probes(NamedTuple):
+    """Queries as an index takes them, with what their cutoffs depend on.
+
+    ``gap`` is the cost of even a perfect match. At infinity the vectors say nothing.
+    """
+
+    vectors: Array
+    sizes: Array
+    gap: float = 0.0
+
+    def take(self, rows: Array | slice) -> "Probes":
+        return Probes(self.vectors[rows], self.sizes[rows], self.gap)
+
+
+class Shortlists(NamedTuple):
+    """A row for each query, cheapest first. No row outside it costs less than its ``frontier``."""
+
+    slots: Array
+    costs: Array
+    frontier: Array
 
 
 class Adapter(FrozenModel):
-    """Maps points to vectors whose distances bound the geodesic distance from below.
+    """Maps points to vectors whose costs bound the geodesic distance from below.
 
     ``unit`` is the length that becomes 1 in the index, which keeps data in volts² or tesla²
-    within float32's range.
+    within float32's range. ``stops_early`` says that on the sample, a search which trusted the
+    usual ratio of vector distance to geodesic missed next to nothing.
     """
 
+    metric: ClassVar[Literal["L2", "IP"]] = "L2"
     manifold: Manifold
-    pole: PackedArray
     unit: PositiveFloat = 1
+    stops_early: bool = False
 
     @field_validator("manifold", mode="before")
     @classmethod
@@ -49,14 +83,14 @@ class Adapter(FrozenModel):
         """The length of a vector."""
 
     @abstractmethod
-    def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        """The furthest that the vector of a point within ``distance`` lies from the query's."""
-
-    @abstractmethod
     def _encode_block(self, points: Array) -> Array: ...
 
-    @abstractmethod
-    def _estimate_rounding(self) -> float: ...
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        """The furthest that the vector of a point within ``distance`` lies from the query's."""
+        return np.full(np.shape(distance), np.inf)
+
+    def _estimate_rounding(self) -> float:
+        return 0.0
 
     @cached_property
     def rounding(self) -> float:
@@ -68,35 +102,57 @@ class Adapter(FrozenModel):
         return self.encode_canonical(self.manifold.prepare(points))
 
     def encode_canonical(self, points: Array) -> Array:
-        vectors = np.empty((len(points), self.dim))
-        for block in blocks(len(points), max(points[:1].size, self.dim)):
+        vectors = np.empty((len(points), dim := self.dim))
+        for block in blocks(len(points), 4 * max(points[:1].size, dim)):
             vectors[block] = self._encode_block(points[block])
-        if not np.isfinite(vectors.sum()):
+        if not np.vdot(vectors, vectors) < np.inf:
             refuse(
                 ~np.isfinite(vectors).all(axis=1),
                 f"has no finite {self.name} vector; mend the manifold's map, or drop that row",
             )
         return vectors
 
-    def to_index(self, vectors: Array) -> Array:
-        """Vectors as an index holds them: in ``unit``s, bounded, and float32."""
-        divisors = np.maximum(self.unit, norms(vectors) / LARGEST_NORM)
-        return np.asarray(vectors / divisors[:, None], np.float32)
-
     def index_vectors(self, canonical: Array) -> Array:
-        return self.to_index(self.encode_canonical(canonical))
+        """Rows as an index holds them."""
+        return self._scaled(self.encode_canonical(canonical)).vectors
 
-    def index_cutoff(self, distance: Array, query_norm: Array) -> Array:
-        """The largest squared distance that an index can report for a point within ``distance``.
+    def probes(self, queries: Array) -> Probes:
+        return self._scaled(self.encode_canonical(queries), self.manifold.query_gap(queries))
+
+    def shortlists(self, nearest: Nearest, probes: Probes, count: int, exact: bool) -> Shortlists:
+        slots, costs = nearest(probes.vectors, count)
+        return Shortlists(slots, costs, costs[:, -1])
+
+    def costs(self, probes: Probes, stored: Array) -> Array:
+        """What an index would report for each query and each of some index vectors."""
+        return np.asarray(cdist(probes.vectors, stored, "sqeuclidean"))
+
+    def cutoffs(self, distance: Array, probes: Probes) -> Array:
+        """The highest cost that an index can report for a point within ``distance`` of each query.
 
         With R the search radius and r the query's norm, such a point's vector is no longer than
         r + R. Rounding both vectors to float32, and summing D products in any order, expanded
         into dot products or not, then errs by less than (D + 16)·2⁻²⁴·(2r + R)².
         """
-        rounding = self.rounding
-        with np.errstate(over="ignore"):
-            radius = self.search_radius(distance * (1 + 1e-9) + rounding, query_norm + rounding)
-            radius, norm = (radius + rounding) / self.unit, query_norm / self.unit
-            slack = 1.01 * (self.dim + 16) * _FLOAT32_ROUNDING * (2 * norm + radius) ** 2
-            cutoff = radius**2 + slack + _UNDERFLOW
-        return np.where(cutoff >= 0, cutoff, np.inf)  # a radius of NaN bounds nothing
+        rounding, unit = self.rounding, self.unit
+        radius = self.search_radius(distance * LENIENCE + rounding, probes.sizes + rounding)
+        radius = np.hypot(radius, probes.gap**0.5) if probes.gap else radius
+        reach = np.fmin(radius + 2 * probes.sizes, _BEYOND * unit) / unit
+        radius = np.fmin(radius + rounding, _BEYOND * unit) / unit  # a NaN bounds nothing
+        cutoffs = radius * radius + self._slack * (reach * reach) + UNDERFLOW
+        cutoffs[radius >= _BEYOND] = np.inf
+        return np.asarray(cutoffs)
+
+    @cached_property
+    def _slack(self) -> float:
+        return 1.02 * (self.dim + 16) * FLOAT32_ROUNDING
+
+    def _scaled(self, vectors: Array, gap: float = 0.0) -> Probes:
+        """In ``unit``s, bounded, and float32."""
+        lengths = norms(vectors)
+        divisors = np.maximum(self.unit, lengths / LARGEST_NORM)
+        return Probes((vectors / divisors[:, None]).astype(np.float32), lengths, gap)
+
+
+# Further than any two index vectors lie apart.
+_BEYOND = 2.0**10 * LARGEST_NORM

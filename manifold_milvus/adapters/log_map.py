@@ -2,29 +2,32 @@
 
 from typing import Literal, Self
 
-from manifold_milvus.adapters.base import Adapter
+import numpy as np
+
+from manifold_milvus.adapters.base import Adapter, Probes
 from manifold_milvus.adapters.projections import KeptCoordinates
 from manifold_milvus.arrays import Array, PackedArray
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.means import descend_to_mean
+from manifold_milvus.manifolds.means import mean_of
 
 
 class LogMapAdapter(Adapter):
     """A point's log map at the ``pole``, which is held in canonical form."""
 
     kind: Literal["log"] = "log"
+    pole: PackedArray
     coordinates: KeptCoordinates | None = None
 
     @classmethod
     def fit(cls, manifold: Manifold, sample: Array) -> Self:
         """Put the pole at the Karcher mean of canonical points."""
         # Any pole keeps the proof, so more digits would buy nothing.
-        pole = descend_to_mean(manifold.geometry, sample, tolerance=1e-4, max_steps=20)
+        pole = mean_of(manifold, sample, tolerance=1e-4, steps=20)
         return cls.at(manifold, pole, sample)
 
     @classmethod
     def at(cls, manifold: Manifold, pole: Array, sample: Array) -> Self:
-        coordinates = KeptCoordinates.fit(manifold.geometry.log(pole, sample))
+        coordinates = KeptCoordinates.fit(manifold.canonical_log(pole, sample))
         return cls(manifold=manifold, pole=PackedArray.of(pole), coordinates=coordinates)
 
     @property
@@ -33,14 +36,19 @@ class LogMapAdapter(Adapter):
 
     @property
     def dim(self) -> int:
-        return self.coordinates.dim if self.coordinates else self.manifold.geometry.dim
+        return self.coordinates.dim if self.coordinates else self.manifold.dim
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        return self.manifold.geometry.search_radius(distance, query_norm)
+        return self.manifold.search_radius(distance, query_norm)
+
+    def probes(self, queries: Array) -> Probes:
+        if self.manifold.query_gap(queries):  # they are no points, and so have no log map
+            return self._scaled(np.zeros((len(queries), self.dim)), np.inf)
+        return super().probes(queries)
 
     def _encode_block(self, points: Array) -> Array:
-        vectors = self.manifold.geometry.log(self.pole.array, points)
+        vectors = self.manifold.canonical_log(self.pole.array, points)
         return self.coordinates.project(vectors) if self.coordinates else vectors
 
     def _estimate_rounding(self) -> float:
-        return self.manifold.geometry.rounding(self.pole.array)
+        return self.manifold.rounding(self.pole.array)

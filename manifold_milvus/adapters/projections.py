@@ -65,8 +65,11 @@ class LeadingDirections(FrozenModel):
 
     def project(self, factors: Array) -> Array:
         basis = self.basis.array
-        inside = basis.T @ factors
-        outside = factors - basis @ inside
+        count, n, k = factors.shape
+        columns = adjoint(factors).reshape(-1, n)  # one large product, for many small ones
+        inside = columns @ basis
+        outside = adjoint((columns - inside @ basis.T).reshape(count, k, n))
+        inside = adjoint(inside.reshape(count, k, basis.shape[1]))
         outside_gram = adjoint(outside) @ outside
         cross = 2 * np.sum((adjoint(inside) @ inside) * outside_gram, axis=(-2, -1))
         block = to_triangle(inside @ adjoint(inside))

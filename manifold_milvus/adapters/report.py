@@ -45,13 +45,13 @@ def embedding_report(
     manifold: Manifold, points: ArrayLike, *, vector: str = "auto", pairs: int = 2000
 ) -> EmbeddingReport:
     """Fit an adapter on ``points`` as a collection would, and compare its distances."""
-    adapter, _ = fit_adapter(manifold, points, vector)
+    adapter, _ = fit_adapter(manifold, points, vector, "euclidean")
     valid = adapter.manifold.validate(points)
     canonical = adapter.manifold.canonical(valid[draw(len(valid), _MOST_POINTS)])
     first, second = np.triu_indices(len(canonical), 1)
     chosen = draw(len(first), pairs)
     first, second = first[chosen], second[chosen]
-    geodesic = adapter.manifold.geometry.pair_distances(canonical, first, canonical, second)
+    geodesic = adapter.manifold.pair_distances(canonical, first, canonical, second)
     if not (apart := geodesic > 0).any():
         raise InvalidInputError("a report needs at least two different points")
     vectors = adapter.encode_canonical(canonical)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.adapters import LogMapAdapter, fit_adapter
+from manifold_milvus.adapters.ball import BandAdapter, InnerProductAdapter
 from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.client import ManifoldClient
@@ -79,7 +80,7 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
             points = manifold.canonical(batch.points)
             for part in blocks(len(queries), len(points)):
                 first, second = np.mgrid[part, : len(points)].reshape(2, -1)
-                distances = manifold.geometry.pair_distances(queries, first, points, second)
+                distances = manifold.pair_distances(queries, first, points, second)
                 distances[probes.ids[first] == batch.ids[second]] = np.inf
                 rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
                 best[part] = np.sort(rivals)[:, :limit]
@@ -97,10 +98,11 @@ def _drift(collection: Collection) -> dict[str, Any]:
     if isinstance(current, LogMapAdapter) and current.coordinates:
         vectors, mean = vectors[:, :-1], mean[:-1]  # a residual's norm never averages out
     spread = np.sqrt(np.mean(norms(vectors - mean) ** 2))
-    refitted, _ = fit_adapter(manifold, sample)
+    has_pole = not isinstance(current, BandAdapter | InnerProductAdapter)
+    refitted, _ = fit_adapter(manifold, sample, use=collection.index.use)
     costs = geodesics_needed({"current": current, "refitted": refitted}, points)
     return {
-        "pole_drift": float(np.linalg.norm(mean) / spread) if spread else 0.0,
+        "pole_drift": float(np.linalg.norm(mean) / spread) if spread and has_pole else 0.0,
         "vector": current.name,
         "refitted_vector": refitted.name,
         "sample_geodesics": costs,

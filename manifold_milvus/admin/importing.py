@@ -256,7 +256,7 @@ class _Import:
                         raise DuplicateIdError(f"the id {id_!r} comes twice in the input; keep one")
                     seen.add(id_)
                 if self.existing:
-                    self._new_rows(self.existing, named)
+                    self._new_rows(self.existing, named, rows.partitions[rows.named])
                 advance(len(rows.batch))
         if total and len(screen.skipped) == total:
             first = screen.skipped[0]

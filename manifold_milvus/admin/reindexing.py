@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from manifold_milvus.adapters.fitting import sample_size
+from manifold_milvus.adapters.fitting import sample_size, usable_vectors
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.admin.salvage import stand_in_spec
 from manifold_milvus.arrays import Array
@@ -69,7 +69,7 @@ def reindex(
         raise InvalidInputError(f"the stored point of id {sample.ids.tolist()[row]!r} {problem}")
     if vector is None:
         named = old.spec.named_vector
-        vector = named if named in chosen.geometry.vector_names() else "auto"
+        vector = named if named in usable_vectors(chosen, index.use) else "auto"
     spec = lifecycle.plan(
         old.engine.capabilities,
         chosen,
@@ -91,7 +91,9 @@ def set_index(
 ) -> dict[str, Any]:
     """Change the index and keep the pole. It is a reindex, so searches and writes go on."""
     old = _open(client, name)
-    spec = old.spec.moved(_index(old, index_type, index_params), old.engine.capabilities)
+    sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
+    index = _index(old, index_type, index_params)
+    spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
     _Rebuild(old, keeps_spectral=True).run(spec)
     return client.describe_collection(name)
 

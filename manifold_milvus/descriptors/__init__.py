@@ -1,7 +1,8 @@
 """Raw data to points of a manifold. Every function takes one item or a stack of them."""
 
+from manifold_milvus.descriptors.connectomes import correlation_matrices
 from manifold_milvus.descriptors.densities import histogram_to_sphere, warp_to_sphere
-from manifold_milvus.descriptors.outlines import elastic_shape
+from manifold_milvus.descriptors.outlines import elastic_outline, elastic_shape
 from manifold_milvus.descriptors.regions import random_windows, region_covariances, texture_features
 from manifold_milvus.descriptors.signals import arma_subspace, signal_covariances
 from manifold_milvus.descriptors.subspaces import affine_shape, image_set_subspace
@@ -9,6 +10,8 @@ from manifold_milvus.descriptors.subspaces import affine_shape, image_set_subspa
 __all__ = [
     "affine_shape",
     "arma_subspace",
+    "correlation_matrices",
+    "elastic_outline",
     "elastic_shape",
     "histogram_to_sphere",
     "image_set_subspace",

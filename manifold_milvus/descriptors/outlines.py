@@ -1,23 +1,33 @@
 """Closed outlines as points of ``Elastic``."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors.inputs import finite_items
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.manifolds.validation import refuse
 
 
-def elastic_shape(outlines: ArrayLike, n_points: int = 64) -> Array:
+def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
     """The square-root velocity of closed (..., vertices, 2) outlines: (..., n_points, 2).
 
     Each is traced anticlockwise at even speed from the vertex furthest from its centre, so it
-    does not matter where, in which direction or how densely it was digitised.
+    does not matter where, in which direction or how densely it was digitised. Outlines in a list
+    may differ in their number of vertices.
 
     >>> elastic_shape([(0, 0), (2, 0), (2, 1), (0, 1)], n_points=32).shape
     (32, 2)
     """
+    is_list = isinstance(outlines, list | tuple) or getattr(outlines, "dtype", None) == "O"
+    if (
+        is_list
+        and len({np.shape(outline) for outline in outlines}) > 1
+        and np.ndim(outlines[0]) == 2
+    ):
+        return np.array([_of_row(row, outline, n_points) for row, outline in enumerate(outlines)])
     values = finite_items(outlines, ("vertices", "2"))
     if values.shape[-1] != 2 or values.shape[-2] < 3 or n_points < 4:
         raise InvalidInputError(
@@ -30,6 +40,29 @@ def elastic_shape(outlines: ArrayLike, n_points: int = 64) -> Array:
     speeds = np.abs(steps)
     roots = np.sqrt(speeds / speeds.sum(axis=-1, keepdims=True)) * np.exp(1j * np.angle(steps))
     return np.stack([roots.real, roots.imag], axis=-1).reshape(*values.shape[:-2], n_points, 2)
+
+
+def elastic_outline(points: ArrayLike) -> Array:
+    """The way back from points of ``Elastic``: centred outlines of unit length, for drawing.
+
+    The last of the n_points + 1 vertices closes the curve.
+
+    >>> elastic_outline(elastic_shape([(0, 0), (2, 0), (2, 1), (0, 1)], n_points=32)).shape
+    (33, 2)
+    """
+    roots = finite_items(points, ("n_points", "2"))
+    if roots.shape[-1] != 2:
+        raise InvalidInputError(f"expected shape (..., n_points, 2), got {roots.shape}")
+    ends = np.cumsum(roots * np.linalg.norm(roots, axis=-1, keepdims=True), axis=-2)
+    vertices = np.concatenate([0 * ends[..., :1, :], ends], axis=-2)
+    return np.asarray(vertices - ends.mean(axis=-2, keepdims=True))
+
+
+def _of_row(row: int, outline: ArrayLike, n_points: int) -> Array:
+    try:
+        return elastic_shape(np.asarray(outline), n_points)
+    except InvalidInputError as error:
+        raise InvalidPointError(row, getattr(error, "problem", f"is no outline: {error}")) from None
 
 
 def _evenly(curve: Array, n_points: int) -> Array:

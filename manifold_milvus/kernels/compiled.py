@@ -1,16 +1,15 @@
-"""Numba kernels that work on sixteen real matrices in lock step. Only ``dispatch`` imports this.
+"""Numba kernels that work on sixteen real matrices in lock step.
 
 Each public kernel fills ``out[start:stop]``. A last, short group repeats its final matrix. Row
 numbers are unsigned where that spares Numba's check for negative indices.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.kernels.jit import inlined_kernel, kernel
 from manifold_milvus.kernels.lanes import (
     WIDTH,
     all_above,
@@ -26,8 +25,6 @@ from manifold_milvus.kernels.lanes import (
     sqrt,
 )
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _EPSILON = 2.0**-52
 _NOTHING = 1e-290
 _MOST_SWEEPS = 40
@@ -35,15 +32,7 @@ _MOST_SWEEPS = 40
 _DIAGONAL, _BESIDE, _WEIGHT, _WORK = range(4)
 
 
-def _kernel(function: F) -> F:
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return cast(F, numba.njit(**options)(function))
-
-
-@_kernel
+@kernel
 def _scratch(rows: int, columns: int) -> Array:
     """Aligned to a cache line, so that no load straddles two."""
     space = np.empty(rows * columns * WIDTH + 8)
@@ -51,14 +40,14 @@ def _scratch(rows: int, columns: int) -> Array:
     return space[skip : skip + rows * columns * WIDTH].reshape(rows, columns, WIDTH)
 
 
-@_kernel
+@kernel
 def _group(first: int, stop: int, rows: Array) -> Array:
     for lane in range(WIDTH):
         rows[lane] = min(first + lane, stop - 1)
     return rows
 
 
-@_kernel
+@kernel
 def _gather(matrices: Array, rows: Array, a: Array) -> None:
     """The lower triangle of one matrix into each lane."""
     for i in range(len(a)):
@@ -67,7 +56,7 @@ def _gather(matrices: Array, rows: Array, a: Array) -> None:
                 a[i, j, lane] = matrices[rows[lane], i, j]
 
 
-@_kernel
+@kernel
 def _cholesky(a: Array) -> bool:
     """Factor the lower triangle in place, leaving reciprocals on the diagonal."""
     definite = True
@@ -84,7 +73,7 @@ def _cholesky(a: Array) -> bool:
     return definite
 
 
-@_kernel
+@kernel
 def _whiten(factor: Array, a: Array) -> None:
     """A ← L⁻¹·A·L⁻ᵀ. Each solve needs only one triangle of the step before it."""
     n = len(a)
@@ -104,7 +93,7 @@ def _whiten(factor: Array, a: Array) -> None:
             put(a, j, i, total)
 
 
-@_kernel
+@kernel
 def _tridiagonalize(a: Array, t: Array) -> None:
     """Householder reduction of the lower triangle. Row m of ``a`` is left holding reflector m."""
     n = len(a)
@@ -143,7 +132,7 @@ def _tridiagonalize(a: Array, t: Array) -> None:
     put(t, _BESIDE, n - 1, every(0.0))
 
 
-@_kernel
+@kernel
 def _gather_reflectors(a: Array, t: Array, vectors: Array) -> None:
     """The basis in which the matrix is tridiagonal, one vector a row."""
     for i in range(len(a)):
@@ -159,7 +148,7 @@ def _gather_reflectors(a: Array, t: Array, vectors: Array) -> None:
                 put(vectors, i, k, get(vectors, i, k) - along * get(a, m, k))
 
 
-@_kernel
+@kernel
 def _diagonalize(t: Array, vectors: Array) -> None:
     """QL sweeps until every lane has converged; one that does not gets NaN.
 
@@ -182,11 +171,11 @@ def _diagonalize(t: Array, vectors: Array) -> None:
         put(t, _DIAGONAL, top, if_above(left, negligible, np.nan, get(t, _DIAGONAL, top)))
 
 
-@_kernel
+@kernel
 def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
+    """A lane that has converged stays as it is, so no result depends on its neighbours."""
     coupling = get(t, _BESIDE, top)
-    coupling = if_above(magnitude(coupling), negligible, coupling, 0.0)
-    put(t, _BESIDE, top, coupling)
+    left = magnitude(coupling)
     half_gap = 0.5 * (get(t, _DIAGONAL, top + 1) - get(t, _DIAGONAL, top))
     root = sqrt(half_gap * half_gap + coupling * coupling + _NOTHING)
     shift = get(t, _DIAGONAL, top) - coupling * coupling / (half_gap + copysign(root, half_gap))
@@ -198,21 +187,28 @@ def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
         carried, kept = cosine * beside, cosine * pivot
         squares = pivot * pivot + beside * beside
         length = sqrt(squares)
-        put(t, _BESIDE, i + 1, sine * length)
+        _put_unless_done(t, _BESIDE, i + 1, sine * length, left, negligible)
         inverse = length * (1.0 / squares)  # the division need not wait for the root
         sine = if_above(squares, _NOTHING, beside * inverse, 0.0)
         cosine = if_above(squares, _NOTHING, pivot * inverse, 1.0)
         pivot = cosine * diagonal - sine * carried
-        put(t, _DIAGONAL, i + 1, shift + kept + sine * (cosine * carried + sine * diagonal))
+        settled = shift + kept + sine * (cosine * carried + sine * diagonal)
+        _put_unless_done(t, _DIAGONAL, i + 1, settled, left, negligible)
+        turn, keep = if_above(left, negligible, sine, 0.0), if_above(left, negligible, cosine, 1.0)
         for k in range(vectors.shape[1]):
             upper, lower = get(vectors, i, k), get(vectors, i + 1, k)
-            put(vectors, i, k, cosine * upper - sine * lower)
-            put(vectors, i + 1, k, sine * upper + cosine * lower)
-    put(t, _BESIDE, top, sine * pivot)
-    put(t, _DIAGONAL, top, shift + cosine * pivot)
+            put(vectors, i, k, keep * upper - turn * lower)
+            put(vectors, i + 1, k, turn * upper + keep * lower)
+    _put_unless_done(t, _BESIDE, top, sine * pivot, left, negligible)
+    _put_unless_done(t, _DIAGONAL, top, shift + cosine * pivot, left, negligible)
 
 
-@_kernel
+@inlined_kernel
+def _put_unless_done(t: Array, row: int, column: int, value: Any, left: Any, limit: Any) -> None:
+    put(t, row, column, if_above(left, limit, value, get(t, row, column)))
+
+
+@kernel
 def _log1p(shift: Any) -> Any:
     """log(2ᵖ·m) = p·log 2 + 2·atanh((m − 1)/(m + 1)), with m near 1. The C library is scalar."""
     scaled = (1.0 + shift) * 2**0.5
@@ -225,7 +221,7 @@ def _log1p(shift: Any) -> Any:
     return power * np.log(2.0) + ratio * series
 
 
-@_kernel
+@kernel
 def _log_norm(t: Array, spread: float) -> Any:
     """‖log1p‖ of the diagonal, or NaN if its values are too far apart or too large to trust."""
     total, low, high = every(0.0), every(np.inf), every(0.0)
@@ -238,7 +234,7 @@ def _log_norm(t: Array, spread: float) -> Any:
     return if_above((1.0 + low) * spread, 1.0 + high, sqrt(total), np.nan)
 
 
-@_kernel
+@kernel
 def relative_log_norms(
     start: int,
     stop: int,
@@ -280,7 +276,7 @@ def relative_log_norms(
             out[first + lane] = t[_WORK, 0, lane]
 
 
-@_kernel
+@kernel
 def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> None:
     """Unordered eigenvalues, and in ``out`` eigenvectors as rows, unless it has no columns."""
     n, columns = matrices.shape[1], out.shape[2]
@@ -299,37 +295,16 @@ def eigh(start: int, stop: int, matrices: Array, values: Array, out: Array) -> N
                     out[first + lane, i, k] = vectors[i, k, lane]
 
 
-@_kernel
-def outside_grams(start: int, stop: int, x: Array, y: Array, out: Array) -> None:
-    """RᵀR for R, the part of each Y outside the span of its orthonormal X."""
-    _, n, k = x.shape
-    basis, rest, gram = _scratch(k, n), _scratch(k, n), _scratch(k, k)
-    for first in range(start, stop, WIDTH):
-        for lane in range(WIDTH):
-            pair = min(first + lane, stop - 1)
-            for row in range(n):
-                for i in range(k):
-                    basis[i, row, lane] = x[pair, row, i]
-                    rest[i, row, lane] = y[pair, row, i] - x[pair, row, i]
-        for j in range(k):
-            for i in range(k):
-                along = every(0.0)
-                for row in range(n):
-                    along += get(basis, i, row) * get(rest, j, row)
-                for row in range(n):
-                    put(rest, j, row, get(rest, j, row) - along * get(basis, i, row))
-            for i in range(j + 1):
-                along = every(0.0)
-                for row in range(n):
-                    along += get(rest, i, row) * get(rest, j, row)
-                put(gram, j, i, along)
-        for lane in range(min(WIDTH, stop - first)):
-            for j in range(k):
-                for i in range(j + 1):
-                    out[first + lane, j, i] = out[first + lane, i, j] = gram[j, i, lane]
+@kernel
+def cross_products(
+    start: int, stop: int, x: Array, x_rows: Array, y: Array, y_rows: Array, out: Array
+) -> None:
+    """XᵀY of each pair, without a copy of either."""
+    for pair in range(start, stop):
+        np.dot(x[x_rows[pair]].T, y[y_rows[pair]], out[pair])
 
 
-@_kernel
+@kernel
 def screen(
     start: int,
     stop: int,
@@ -361,7 +336,7 @@ def screen(
             out[0] = False
 
 
-@_kernel
+@kernel
 def all_symmetric(matrices: Array) -> bool:
     count, n, _ = matrices.shape
     for row in range(count):

@@ -32,11 +32,12 @@ def are_definite(matrices: Array, margin: float) -> Array:
 
 def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: float) -> bool:
     """Whether a compiled pass finds all matrices symmetric and definite. False decides nothing."""
-    count, n, _ = matrices.shape
-    cleared = np.ones(1, bool)
-    if compiled := dispatch.kernels_for(count, n, matrices, largest=64):
-        dispatch.run(compiled.screen, count, n, matrices, asymmetry, margin, floor, out=[cleared])
-    return bool(compiled and cleared[0])
+    if not dispatch.suits(matrices, largest=64):
+        return False
+    cleared, seconds = np.array([True]), dispatch.eigen_seconds(matrices.shape[-1]) / 4
+    inputs = matrices, asymmetry, margin, floor
+    dispatch.run(dispatch.compiled().screen, len(matrices), seconds, *inputs, out=[cleared])
+    return bool(cleared[0])
 
 
 def inverse_cholesky(matrices: Array) -> Array:
@@ -57,8 +58,7 @@ def cholesky_frame(matrix: Array) -> tuple[Array, Array]:
 
 def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
-    rotation, triangular = _whitening(base.tobytes(), base.dtype, len(base))
-    whitener = rotation @ triangular
+    rotation, triangular, whitener = _whitening(base.tobytes(), base.dtype, len(base))
     shifts, vectors = eigh(whitener @ (matrices - base) @ adjoint(whitener))
     logs, untrusted = _log1p(shifts)
     logs = compose(vectors, logs)
@@ -70,19 +70,20 @@ def relative_logs(base: Array, matrices: Array) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _whitening(base: bytes, dtype: np.dtype[Any], n: int) -> tuple[Array, Array]:
-    """Q and L⁻¹, remembered because every search of a collection starts from the same pole."""
+def _whitening(base: bytes, dtype: np.dtype[Any], n: int) -> tuple[Array, Array, Array]:
+    """Q, L⁻¹ and their product. Every search of a collection starts from the same pole."""
     matrix = np.frombuffer(base, dtype).reshape(n, n)
-    return cholesky_frame(matrix)[1], inverse_cholesky(matrix)
+    rotation, triangular = cholesky_frame(matrix)[1], inverse_cholesky(matrix)
+    return rotation, triangular, rotation @ triangular
 
 
 def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     """‖log eig(X⁻¹Y)‖ for the pairs ``x[x_rows]``, ``y[y_rows]``."""
     count, n = len(x_rows), x.shape[-1]
     result = np.empty(count)
-    if compiled := dispatch.kernels_for(count, n, x):
-        pairs = x, x_rows, y, y_rows
-        dispatch.run(compiled.relative_log_norms, count, n, *pairs, TRUSTED_SPREAD, out=[result])
+    if dispatch.suits(x):
+        kernel, seconds = dispatch.compiled().relative_log_norms, dispatch.eigen_seconds(n)
+        dispatch.run(kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=[result])
     else:
         for block in blocks(count, n * n):
             distinct, position = np.unique(x_rows[block], return_inverse=True)
@@ -90,7 +91,7 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
             steps = whiteners @ (y[y_rows[block]] - x[x_rows[block]]) @ adjoint(whiteners)
             logs, untrusted = _log1p(np.linalg.eigvalsh(steps))
             result[block] = np.where(untrusted, np.nan, norms(logs))
-    unsettled = np.flatnonzero(np.isnan(result))
+    (unsettled,) = np.isnan(result).nonzero()
     for block in blocks(len(unsettled), n * n):
         redo = unsettled[block]
         factors = inverse_cholesky(x[x_rows[redo]]) @ np.linalg.cholesky(y[y_rows[redo]])
@@ -100,6 +101,8 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
 
 def _log1p(shifts: Array) -> tuple[Array, Array]:
     """The logs, and which rows of them must not be used."""
+    if shifts.size and (1 + shifts.min()) * TRUSTED_SPREAD > max(1 + shifts.max(), 1):
+        return np.log1p(shifts), np.zeros(len(shifts), bool)
     low, high = shifts.min(axis=-1), shifts.max(axis=-1)
     untrusted = (1 + low) * TRUSTED_SPREAD <= np.maximum(1 + high, 1)
     return np.log1p(np.where(untrusted[:, None], 0, shifts)), untrusted

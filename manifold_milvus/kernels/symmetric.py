@@ -10,16 +10,15 @@ from manifold_milvus.kernels import dispatch
 
 
 def adjoint(matrices: Array) -> Array:
-    transposed = np.swapaxes(matrices, -1, -2)
-    return transposed.conj() if np.iscomplexobj(matrices) else transposed
+    transposed = matrices.swapaxes(-1, -2)
+    return transposed.conj() if matrices.dtype.kind == "c" else transposed
 
 
 def symmetrize(matrices: Array) -> Array:
     """(X + Xᴴ)/2, which may be ``matrices`` itself."""
-    if matrices.ndim == 3:
-        compiled = dispatch.kernels_for(len(matrices), 1, matrices)
-        if compiled and compiled.all_symmetric(dispatch.read_only(matrices)):
-            return matrices
+    is_real_stack = matrices.ndim == 3 and dispatch.suits(matrices)
+    if is_real_stack and dispatch.compiled().all_symmetric(dispatch.read_only(matrices)):
+        return matrices
     return np.asarray((matrices + adjoint(matrices)) / 2)
 
 
@@ -35,14 +34,19 @@ def compose(vectors: Array, values: Array) -> Array:
 def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
     """Eigenvalues of a stack, in any order, and eigenvectors as columns."""
     count, n, _ = matrices.shape
-    if compiled := dispatch.kernels_for(count, n, matrices, largest=48):
-        values, rows = np.empty((count, n)), np.empty((count, n, n * with_vectors))
-        dispatch.run(compiled.eigh, count, n, matrices, out=[values, rows])
-        if np.isfinite(values).all() and np.abs(values).max() < 1e100:
-            return values, adjoint(rows)
-    if with_vectors:
-        return np.linalg.eigh(matrices)
-    return np.linalg.eigvalsh(matrices), matrices[..., :0]
+    if not dispatch.suits(matrices, largest=48):
+        if with_vectors:
+            return np.linalg.eigh(matrices)
+        return np.linalg.eigvalsh(matrices), matrices[..., :0]
+    values, rows = np.empty((count, n)), np.empty((count, n, n * with_vectors))
+    kernel, seconds = dispatch.compiled().eigh, dispatch.eigen_seconds(n)
+    dispatch.run(kernel, count, seconds, matrices, out=[values, rows])
+    vectors = rows.swapaxes(1, 2) if with_vectors else rows
+    if not np.vdot(values, values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
+        redo = ~(np.abs(values) < 1e100).all(axis=1)
+        values[redo], found = np.linalg.eigh(matrices[redo])
+        vectors[redo] = found[..., : n * with_vectors]
+    return values, vectors
 
 
 def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
@@ -59,6 +63,11 @@ def _layout(n: int) -> tuple[Array, Array, Array]:
     return rows * n + columns, rows != columns, source
 
 
+@cache
+def _weights(n: int, off_diagonal: float) -> Array:
+    return np.where(_layout(n)[1], off_diagonal, 1.0)
+
+
 def to_triangle(matrices: Array, off_diagonal: float = 2**0.5) -> Array:
     """The upper triangle row by row, then any imaginary parts above the diagonal.
 
@@ -66,17 +75,17 @@ def to_triangle(matrices: Array, off_diagonal: float = 2**0.5) -> Array:
     """
     n = matrices.shape[-1]
     positions, strict, _ = _layout(n)
-    upper = np.take(matrices.reshape(*matrices.shape[:-2], n * n), positions, axis=-1)
-    values: Array = upper.real * np.where(strict, off_diagonal, 1.0)
-    if np.iscomplexobj(matrices):
+    upper = matrices.reshape(*matrices.shape[:-2], n * n).take(positions, axis=-1)
+    values: Array = upper.real * _weights(n, off_diagonal)
+    if matrices.dtype.kind == "c":
         return np.concatenate([values, upper.imag[..., strict] * off_diagonal], axis=-1)
     return values
 
 
 def from_triangle(values: Array, n: int, off_diagonal: float = 2**0.5) -> Array:
     """Undo ``to_triangle``. The length of ``values`` tells real from complex."""
-    positions, strict, source = _layout(n)
-    real = values[..., : len(positions)] / np.where(strict, off_diagonal, 1.0)
+    positions, _, source = _layout(n)
+    real = values[..., : len(positions)] / _weights(n, off_diagonal)
     matrices: Array = np.take(real, source, axis=-1)
     if values.shape[-1] == len(positions):
         return matrices

@@ -1,25 +1,59 @@
-"""What a manifold is: a geometry, the rules for its input, and its own stored description."""
+"""The one root class of manifolds, built-in or not."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
 from manifold_milvus.errors import InvalidInputError, InvalidPointError, SpecError
-from manifold_milvus.manifolds.geometry import Geometry
-from manifold_milvus.manifolds.validation import as_stack, check_finite, input_rounding
+from manifold_milvus.manifolds.descent import descend_to_mean
+from manifold_milvus.manifolds.validation import as_numbers, as_stack, check_finite, input_rounding
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Stored data names a kind, never a module, so opening a collection imports nothing.
 _KINDS: dict[str, type["Manifold"]] = {}
+_DTYPES = (np.float64, np.complex128, float, complex)
+_MAPS = ("distance", "log", "exp")
+# What a class says about its own maps, and a subclass that changes them cannot rely on.
+_CLAIMS = (
+    "canonical_mean",
+    "embed",
+    "embedding_radius",
+    "gram_factor",
+    "is_geodesic",
+    "pair_distances",
+    "prepare_queries",
+    "proved_floors",
+    "quick_floors",
+    "rounding",
+    "search_radius",
+    "query_gap",
+    "stretch",
+    "usual_candidates",
+    "vector_names",
+)
 
 
-class Manifold(FrozenModel, Geometry):
-    """A space of points. Subclass it, set ``kind``, and declare its parameters as fields."""
+class Manifold(FrozenModel):
+    """A space of points. Subclass it, set ``kind``, and declare its parameters as fields.
+
+    A subclass gives ``point_shape`` (or ``axes``), ``dim``, ``origin``, ``log``, ``exp`` and
+    ``distance``. All else is optional, and makes search faster or input safer. One that changes
+    ``distance`` or ``log`` loses its parent's bounds, and may state its own.
+    """
 
     kind: ClassVar[str]
     dtype: ClassVar[type] = np.float64
+    # For each axis of a point: the field that gives its length, or the length itself.
+    axes: ClassVar[tuple[str | int, ...]]
+    # The nearest class whose maps all take its canonical points.
+    _native: ClassVar[type["Manifold"]]
 
     if not TYPE_CHECKING:  # checkers keep the signature that the fields give
 
@@ -44,16 +78,128 @@ class Manifold(FrozenModel, Geometry):
                     f"the kind {cls.kind!r} is {holder.__name__}'s; pick another"
                 )
             _KINDS[cls.kind] = cls
+        if not isinstance(cls.dtype, property) and cls.dtype not in _DTYPES:
+            raise InvalidInputError(
+                f"{cls.__name__}.dtype must be float64 or complex128, not {cls.dtype}"
+            )
+        _honour_overrides(cls)
+
+    # The space
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        """The shape of one point."""
+        return tuple(getattr(self, axis) if isinstance(axis, str) else axis for axis in self.axes)
 
     @property
     @abstractmethod
-    def point_shape(self) -> tuple[int, ...]:
-        """The shape of one point."""
+    def dim(self) -> int:
+        """The length of a tangent vector."""
+
+    @abstractmethod
+    def origin(self) -> Array:
+        """The pole of a collection that is created without a sample."""
+
+    @abstractmethod
+    def log(self, base: Any, x: Any) -> Array:
+        """Tangent vectors from one ``base`` to a stack ``x``, in orthonormal coordinates."""
+
+    @abstractmethod
+    def exp(self, base: Any, coords: Any) -> Array:
+        """The points reached from one ``base`` along a stack of tangent vectors."""
+
+    @abstractmethod
+    def distance(self, x: Any, y: Any) -> Array:
+        """Distances, broadcast over leading axes."""
 
     @property
-    def geometry(self) -> Geometry:
-        """The mathematics on canonical points."""
+    def is_geodesic(self) -> bool:
+        """Whether ``distance`` is the length of ``log``, and not that of a chord."""
+        return True
+
+    # Bounds, which let a search prove its answer from a few distances
+
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        """The largest ‖log x − log q‖ of any x within ``distance`` of a query q.
+
+        ``query_norm`` is ‖log q‖. The default claims nothing, so every row is compared.
+        """
+        return np.full(np.shape(distance), np.inf)
+
+    def vector_names(self) -> tuple[str, ...]:
+        """The vectors that can index this space, best default first: "log", or ``embed``'s name."""
+        return ("log",)
+
+    def embed(self, x: Array) -> Array:
+        """Vectors for canonical points that need no pole. By default, the points themselves."""
+        return np.ascontiguousarray(x).reshape(len(x), -1).view(float)
+
+    def embedding_radius(self, distance: Array) -> Array:
+        """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q."""
+        return np.full(np.shape(distance), np.inf)
+
+    def gram_factor(self, x: Array) -> Array | None:
+        """F, of shape (count, n, k), if ``embed`` is the triangle of FFᵀ and may be shortened."""
+        return None
+
+    def stretch(self, vector: str) -> float:
+        """A number s for which that vector's radius never exceeds s times the distance."""
+        return np.inf
+
+    def rounding(self, base: Array) -> float:
+        """An allowance for float64 error in ``log`` and ``distance`` near a canonical ``base``."""
+        return 1e-11
+
+    def proved_floors(
+        self, x: Array, x_rows: Array, y: Array, y_rows: Array, distances: Array
+    ) -> Array:
+        """Lower bounds on the true distances, for a solver that may have missed a shorter path."""
+        return distances
+
+    def quick_floors(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array | None:
+        """Lower bounds on ``pair_distances`` that cost far less, if there are any."""
+        return None
+
+    def usual_candidates(self, limit: int) -> int | None:
+        """A default shortlist, for a space in which nothing can be proved."""
+        return None
+
+    # Canonical points, on which search works
+
+    def canonical(self, points: Array) -> Array:
+        """Valid points in the form that the maps work on."""
+        return points
+
+    def from_canonical(self, points: Array) -> Array:
+        """Points in the user's form that have these canonical forms."""
+        return points
+
+    def canonical_log(self, base: Array, x: Array) -> Array:
+        return self._map("log")(self, base, x)
+
+    def canonical_exp(self, base: Array, coords: Array) -> Array:
+        return self._map("exp")(self, base, coords)
+
+    def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+        """``distance(x[x_rows], y[y_rows])`` of canonical points, in bounded memory."""
+        return in_blocks(partial(self._map("distance"), self), x, x_rows, y, y_rows)
+
+    def canonical_mean(self, points: Array, weights: Array, tolerance: float, steps: int) -> Array:
+        """The point with the least weighted sum of squared distances. The weights sum to 1."""
+        start = points[weights.argmax()]
+        maps = self.canonical_log, self.canonical_exp
+        return descend_to_mean(*maps, start, points, weights, tolerance, steps)
+
+    def translations(self) -> "Manifold":
+        """The manifold on the same points whose geodesic reflections ``recentre`` moves them by."""
         return self
+
+    def _map(self, name: str) -> Callable[..., Array]:
+        method = getattr(type(self), name)
+        is_native = self._native is type(self)
+        return cast(Callable[..., Array], getattr(method, "bare", method) if is_native else method)
+
+    # Input and storage
 
     def check(self, points: Array, rounding: float) -> None:
         """Raise ``InvalidPointError`` for a finite point that is off the manifold.
@@ -61,37 +207,32 @@ class Manifold(FrozenModel, Geometry):
         ``rounding`` is the machine epsilon of the type in which the points arrived.
         """
 
-    def canonical(self, points: Array) -> Array:
-        """Valid points in the form that ``geometry`` works on."""
-        return points
-
-    def from_canonical(self, points: Array) -> Array:
-        """Points in the user's form that have these canonical forms."""
-        return points
-
-    def pack(self, points: Array) -> Array:
-        """One row of float64 for each valid point: what is stored."""
-        return (
-            np.ascontiguousarray(points).reshape(len(points), np.prod(self.point_shape)).view(float)
-        )
-
-    def unpack(self, rows: Array) -> Array:
-        return rows.view(self.dtype).reshape(len(rows), *self.point_shape)
-
-    def require_usable(self) -> None:
-        """Raise if search would not compute what this class says."""
-        if self.dtype not in (np.float64, np.complex128, float, complex):
-            raise InvalidInputError(
-                f"{type(self).__name__}.dtype must be float64 or complex128, not {self.dtype}"
-            )
+    def check_finite(self, points: Array) -> None:
+        check_finite(points)
 
     def fit(self, sample: ArrayLike) -> Self:
         """This manifold, adapted to what a sample shows about the data."""
         return self
 
-    def validate(self, points: ArrayLike) -> Array:  # type: ignore[override]
+    def stack(self, points: Any) -> Array:
+        """One point or many as an array of shape (count, *point_shape), unchecked."""
+        return as_stack(points, self.point_shape, self.dtype)
+
+    def present(self, points: Array) -> Any:
+        """One point or a stack in the form in which users give them."""
+        return points
+
+    def pack(self, points: Array) -> Array:
+        """One row of float64 for each valid point: what is stored."""
+        flat = np.ascontiguousarray(points).reshape(len(points), np.prod(self.point_shape))
+        return flat.view(float)
+
+    def unpack(self, rows: Array) -> Array:
+        return rows.view(self.dtype).reshape(len(rows), *self.point_shape)
+
+    def validate(self, points: Any) -> Array:  # type: ignore[override]
         """One point or many as a stack of doubles, or an error that names the first bad row."""
-        stack = as_stack(points, self.point_shape, self.dtype)
+        stack = self.stack(points)
         rounding = input_rounding(stack)
         stack = np.ascontiguousarray(stack, self.dtype)
         for block in blocks(len(stack), stack[:1].size):
@@ -113,14 +254,22 @@ class Manifold(FrozenModel, Geometry):
                 start, step = start + error.index + 1, 1
         return found
 
-    def prepare(self, points: ArrayLike) -> Array:
+    def prepare(self, points: Any) -> Array:
         """``canonical`` after ``validate``."""
         return self.canonical(self.validate(points))
+
+    def prepare_queries(self, points: Any) -> Array:
+        """As ``prepare``, for a space whose queries may be more than its points."""
+        return self.prepare(points)
+
+    def query_gap(self, queries: Array) -> float:
+        """The squared distance that such queries' embeddings keep even from a perfect match."""
+        return 0.0
 
     def _first_error(self, points: Array, rounding: float) -> InvalidPointError | None:
         try:
             if len(points):
-                check_finite(points)
+                self.check_finite(points)
                 self.check(points, rounding)
         except InvalidPointError as error:
             # An earlier row may fail a later check.
@@ -136,7 +285,7 @@ class Manifold(FrozenModel, Geometry):
     @staticmethod
     def from_spec(spec: dict[str, Any]) -> "Manifold":
         fields = dict(spec)
-        return manifold_class(fields.pop("kind"))(**fields)
+        return manifold_class(fields.pop("kind", ""))(**fields)
 
 
 def manifold_class(kind: str) -> type[Manifold]:
@@ -146,3 +295,104 @@ def manifold_class(kind: str) -> type[Manifold]:
             f"Known: {', '.join(sorted(_KINDS))}"
         )
     return _KINDS[kind]
+
+
+def on_canonical(method: F) -> F:
+    """Mark ``distance``, ``log`` or ``exp`` as written for valid, canonical points.
+
+    Callers' points are checked and converted on their way in. Search, which has done that once
+    already, goes straight to the method.
+    """
+    checked = {"distance": _checked_distance, "log": _checked_log, "exp": _checked_exp}
+
+    @wraps(method)
+    def public(self: Manifold, *points: Any, **named: Any) -> Array:
+        return checked[method.__name__](self, method, *points, **named)  # type: ignore[no-any-return]
+
+    public.bare = method  # type: ignore[attr-defined]
+    return cast(F, public)
+
+
+def _honour_overrides(cls: type[Manifold]) -> None:
+    def author(name: str) -> type:
+        return next(parent for parent in cls.__mro__ if name in vars(parent))
+
+    def is_outdated(claim: str, maps: tuple[str, ...]) -> bool:
+        theirs = (getattr(author(claim), name, None) for name in maps)
+        return any(
+            old and old is not getattr(cls, name) and not hasattr(old, "__isabstractmethod__")
+            for name, old in zip(maps, theirs, strict=True)
+        )
+
+    marked = {hasattr(getattr(cls, name), "bare") for name in _MAPS}
+    if len(marked) == 1:
+        cls._native = cls
+        outdated = [claim for claim in _CLAIMS if is_outdated(claim, ("distance", "log"))]
+    else:  # the new map expects the points that users give, so search works on those
+        names = (*_CLAIMS, "canonical", "from_canonical")
+        outdated = [name for name in names if is_outdated(name, _MAPS)]
+        cls._native = getattr(cls, "_native", cls)
+    for name in outdated:
+        setattr(cls, name, vars(Manifold)[name])
+
+
+def in_blocks(
+    distance: Callable[[Array, Array], Array], x: Array, x_rows: Array, y: Array, y_rows: Array
+) -> Array:
+    distances = np.empty(len(x_rows))
+    # Blocks that stay in the cache are several times as fast as larger ones.
+    for block in blocks(len(distances), 32 * y[:1].size):
+        distances[block] = distance(x[x_rows[block]], y[y_rows[block]])
+    return distances
+
+
+def _flatten(manifold: Manifold, points: Any, *, asking: bool = False) -> tuple[Array, Any]:
+    """Canonical points as one stack, and the leading axes that they came in."""
+    shape, native = manifold.point_shape, manifold._native
+    if isinstance(points, np.ndarray) and points.shape[-len(shape) :] == shape:
+        leading = points.shape[: -len(shape)]
+        return native.canonical(manifold, manifold.validate(points.reshape(-1, *shape))), leading
+    with suppress(InvalidInputError):
+        if (array := as_numbers(points)).shape[-len(shape) :] == shape:
+            return _flatten(manifold, array)
+    if asking and native is type(manifold):
+        stack = manifold.prepare_queries(points)
+    else:
+        stack = native.canonical(manifold, manifold.validate(points))
+    return stack, (len(stack),) if len(stack) != 1 else ()
+
+
+def _one(manifold: Manifold, base: Any) -> Array:
+    stack, _ = _flatten(manifold, base)
+    if len(stack) != 1:
+        raise InvalidInputError(f"the base must be one point, not {len(stack)}")
+    return np.asarray(stack[0])
+
+
+def _checked_distance(manifold: Manifold, bare: Any, x: Any, y: Any) -> Array:
+    (first, first_axes), (second, second_axes) = (
+        _flatten(manifold, x, asking=True),
+        _flatten(manifold, y),
+    )
+    x_rows, y_rows = np.broadcast_arrays(
+        np.arange(len(first)).reshape(first_axes), np.arange(len(second)).reshape(second_axes)
+    )
+    pairs, native = (first, x_rows.flatten(), second, y_rows.flatten()), manifold._native
+    if native.pair_distances is Manifold.pair_distances:
+        return in_blocks(partial(bare, manifold), *pairs).reshape(x_rows.shape)[()]
+    return native.pair_distances(manifold, *pairs).reshape(x_rows.shape)[()]
+
+
+def _checked_log(manifold: Manifold, bare: Any, base: Any, x: Any) -> Array:
+    points, leading = _flatten(manifold, x)
+    return np.reshape(bare(manifold, _one(manifold, base), points), (*leading, manifold.dim))
+
+
+def _checked_exp(manifold: Manifold, bare: Any, base: Any, coords: ArrayLike) -> Any:
+    vectors, dim = as_numbers(coords), manifold.dim
+    if vectors.shape[-1:] != (dim,):
+        raise InvalidInputError(f"expected {dim} coordinates, got shape {vectors.shape}")
+    points = bare(manifold, _one(manifold, base), vectors.reshape(-1, dim).astype(float))
+    points = manifold._native.from_canonical(manifold, points)
+    points = points.reshape(*vectors.shape[:-1], *manifold.point_shape)
+    return manifold.present(points) if manifold._native is type(manifold) else points

@@ -17,7 +17,7 @@ class ManifoldChoice:
     def axes(self) -> tuple[str | int, ...]:
         """Of a built-in manifold, the fields that give its shape; of any other, the shape."""
         family = manifold_class(self.kind)
-        return getattr(family, "axes", None) or family.checked(**self.fields).point_shape
+        return getattr(family, "axes", None) or family(**self.fields).point_shape
 
     def with_shape(self, shape: tuple[int, ...]) -> "ManifoldChoice":
         lengths = zip(self.axes, shape, strict=False)

@@ -1,17 +1,17 @@
-"""Shapes of landmarks, without position, size or rotation."""
+"""Shapes of landmarks, without position or rotation."""
 
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, norms
 from manifold_milvus.kernels.frames import Complement, aligned
+from manifold_milvus.kernels.symmetric import adjoint, to_triangle
 from manifold_milvus.manifolds import sphere
-from manifold_milvus.manifolds.checked import CheckedManifold
-from manifold_milvus.manifolds.geometry import Geometry, GramGeometry, curved_search_radius
+from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.bounds import chords, curved_search_radius
 from manifold_milvus.manifolds.validation import refuse
 
 
@@ -19,67 +19,11 @@ def _flat(shapes: Array) -> Array:
     return shapes.reshape(*shapes.shape[:-2], shapes.shape[-2] * shapes.shape[-1])
 
 
-@dataclass(frozen=True)
-class Procrustes(GramGeometry):
-    """Kendall's (1984) geometry on preshapes: (rows, n_dims) matrices of unit norm."""
+class Kendall(Manifold):
+    """Raw landmarks, shape (n_landmarks, n_dims), under Kendall's (1984) Procrustes distance.
 
-    rows: int
-    n_dims: int
-    reflections: bool
-
-    @property
-    def dim(self) -> int:
-        return self.rows * self.n_dims - 1 - self.n_dims * (self.n_dims - 1) // 2
-
-    @property
-    def _is_smooth(self) -> bool:
-        """Only planar shapes without reflections have bounded curvature."""
-        return self.n_dims == 2 and not self.reflections
-
-    def origin(self) -> Array:
-        return np.asarray(np.eye(self.rows, self.n_dims) / self.n_dims**0.5)
-
-    def log(self, base: Array, x: Array) -> Array:
-        facing = aligned(x, base, proper=not self.reflections)
-        return sphere.great_circle_log(_flat(base), self._horizontal(base), _flat(facing))
-
-    def exp(self, base: Array, coords: Array) -> Array:
-        points = sphere.great_circle_exp(_flat(base), self._horizontal(base), coords)
-        return points.reshape(len(coords), *base.shape)
-
-    def distance(self, x: Array, y: Array) -> Array:
-        return sphere.arcs(_flat(x), _flat(aligned(y, x, proper=not self.reflections)))
-
-    def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        if self._is_smooth:
-            return curved_search_radius(distance, query_norm, 4, np.pi / 2)
-        return super().search_radius(distance, query_norm)
-
-    def vector_names(self) -> tuple[str, ...]:
-        return ("log", "root") if self._is_smooth else ("root",)
-
-    def factor(self, x: Array) -> Array:
-        left, singular, _ = np.linalg.svd(x, full_matrices=False)
-        return np.asarray(left * np.sqrt(singular)[:, None, :])
-
-    def embedding_radius(self, distance: Array) -> Array:
-        # ‖(XXᵀ)^½ − (YYᵀ)^½‖ ≤ √2·‖X − YR‖ for every orthogonal R (Araki and Yamagami 1981).
-        return np.asarray(2**0.5 * sphere.chords(distance))
-
-    def _horizontal(self, base: Array) -> Complement:
-        """The directions at ``base`` that neither scale nor rotate it."""
-        excluded = [base]
-        for first, second in combinations(range(self.n_dims), 2):
-            turn = np.zeros_like(base)
-            turn[:, first], turn[:, second] = -base[:, second], base[:, first]
-            excluded.append(turn)
-        return Complement(_flat(np.stack(excluded)).T)
-
-
-class Kendall(CheckedManifold):
-    """Raw landmarks, shape (n_landmarks, n_dims), under the Riemannian Procrustes distance.
-
-    With ``reflections=True`` a shape equals its mirror image.
+    With ``reflections=True`` a shape equals its mirror image. With ``size=True`` it keeps its size,
+    and the distance is ‖X − Y·R‖ of centred landmarks at the best rotation R, in their own unit.
     """
 
     kind = "kendall"
@@ -87,6 +31,7 @@ class Kendall(CheckedManifold):
     n_landmarks: PositiveInt
     n_dims: Literal[2, 3] = 2
     reflections: bool = False
+    size: bool = False
 
     @model_validator(mode="after")
     def _has_enough_landmarks(self) -> Self:
@@ -97,22 +42,84 @@ class Kendall(CheckedManifold):
         return self
 
     @property
-    def geometry(self) -> Geometry:
-        return Procrustes(self.n_landmarks - 1, self.n_dims, self.reflections)
+    def dim(self) -> int:
+        turns = self.n_dims * (self.n_dims - 1) // 2
+        return (self.n_landmarks - 1) * self.n_dims - turns - (not self.size)
+
+    def origin(self) -> Array:
+        return self._contrasts.vectors(np.eye(self.n_landmarks - 1, self.n_dims) / self.n_dims**0.5)
+
+    @on_canonical
+    def log(self, base: Array, x: Array) -> Array:
+        facing = _flat(aligned(x, base, proper=not self.reflections))
+        if self.size:
+            return self._horizontal(base).coordinates((facing - _flat(base)).T).T
+        return sphere.great_circle_log(_flat(base), self._horizontal(base), facing)
+
+    @on_canonical
+    def exp(self, base: Array, coords: Array) -> Array:
+        if self.size:
+            points = _flat(base) + self._horizontal(base).vectors(coords.T).T
+        else:
+            points = sphere.great_circle_exp(_flat(base), self._horizontal(base), coords)
+        return np.reshape(points, (len(coords), *base.shape))
+
+    @on_canonical
+    def distance(self, x: Array, y: Array) -> Array:
+        first, second = _flat(x), _flat(aligned(y, x, proper=not self.reflections))
+        return norms(first - second) if self.size else sphere.arcs(first, second)
+
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        if self._is_smooth:
+            return curved_search_radius(distance, query_norm, 4, np.pi / 2)
+        return super().search_radius(distance, query_norm)
+
+    def vector_names(self) -> tuple[str, ...]:
+        return ("log", "root") if self._is_smooth else ("root",)
+
+    def gram_factor(self, x: Array) -> Array:
+        left, singular, _ = np.linalg.svd(x, full_matrices=False)
+        return np.asarray(left * np.sqrt(singular)[:, None, :])
+
+    def embed(self, x: Array) -> Array:
+        factor = self.gram_factor(x)
+        return to_triangle(factor @ adjoint(factor))
+
+    def embedding_radius(self, distance: Array) -> Array:
+        # ‖(XXᵀ)^½ − (YYᵀ)^½‖ ≤ √2·‖X − YR‖ for every orthogonal R (Araki and Yamagami 1981).
+        return np.asarray(2**0.5 * (distance if self.size else chords(distance)))
+
+    def stretch(self, vector: str) -> float:
+        return 2**0.5 if vector == "root" else np.inf
 
     def check(self, points: Array, rounding: float) -> None:
-        extent = np.ptp(points, axis=-2).max(axis=-1)
+        extent = np.abs(_flat(points - points[:, :1])).max(axis=-1)
         refuse(
-            extent <= 4 * rounding * np.abs(points).max(axis=(-2, -1)),
+            extent <= 4 * rounding * np.abs(_flat(points)).max(axis=-1),
             "has all its landmarks in one place, so it has no shape; drop that row",
         )
 
     def canonical(self, points: Array) -> Array:
-        centred = self._contrasts().coordinates(points - points[:, :1])
-        return sphere.unit_vectors(_flat(centred)).reshape(centred.shape)
+        centred = self._contrasts.coordinates(points - points[:, :1])
+        return centred if self.size else sphere.unit_vectors(_flat(centred)).reshape(centred.shape)
 
     def from_canonical(self, points: Array) -> Array:
-        return self._contrasts().vectors(points)
+        return self._contrasts.vectors(points)
 
+    @property
+    def _is_smooth(self) -> bool:
+        """Only planar shapes without reflections or size have bounded curvature."""
+        return self.n_dims == 2 and not self.reflections and not self.size
+
+    @property
     def _contrasts(self) -> Complement:
-        return Complement(np.ones((self.n_landmarks, 1)))
+        return Complement.of(np.ones((self.n_landmarks, 1)))
+
+    def _horizontal(self, base: Array) -> Complement:
+        """The directions at ``base`` that do not rotate it, nor scale it unless size counts."""
+        excluded = [] if self.size else [base]
+        for first, second in combinations(range(self.n_dims), 2):
+            turn = np.zeros_like(base)
+            turn[:, first], turn[:, second] = -base[:, second], base[:, first]
+            excluded.append(turn)
+        return Complement.of(_flat(np.stack(excluded)).T)

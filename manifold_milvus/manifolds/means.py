@@ -1,92 +1,132 @@
-"""Means on any manifold, from its log and exp maps."""
+"""Means on any manifold, and what is built on them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manifold_milvus.arrays import Array, blocks
+from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.manifolds.base import Manifold
-from manifold_milvus.manifolds.elastic import Elastic
-from manifold_milvus.manifolds.geometry import Geometry
+from manifold_milvus.manifolds.validation import as_numbers
+
+TOLERANCE, MOST_STEPS = 1e-12, 200
 
 
 def karcher_mean(
-    manifold: Manifold, points: ArrayLike, *, tolerance: float = 1e-12, max_steps: int = 200
-) -> Array:
-    """The point with the least sum of squared distances (Karcher 1977).
+    manifold: Manifold,
+    points: Any,
+    weights: ArrayLike | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    max_steps: int = MOST_STEPS,
+) -> Any:
+    """The point with the least weighted sum of squared distances (Karcher 1977).
 
     Descent stops when the mean tangent is below ``tolerance`` times the points' spread. Widely
     spread points in positive curvature have several local means, and this is one of them.
     """
-    _require_mean(manifold)
-    mean = descend_to_mean(manifold.geometry, manifold.prepare(points), tolerance, max_steps)
-    return np.asarray(manifold.from_canonical(mean[None])[0])
+    return as_given(
+        manifold, mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
+    )
 
 
-def cumulative_mean(manifold: Manifold, stream: Iterable[ArrayLike]) -> Array:
+def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
     """The one-pass mean of Turaga and Chellappa (2010, equation 11), in constant memory.
 
     ``stream`` yields points or stacks of them. The i-th point pulls the mean 1/i of the way.
     """
-    _require_mean(manifold)
-    geometry, mean, count = manifold.geometry, None, 0
+    mean, count = None, 0
     for batch in stream:
         try:
             points = manifold.prepare(batch)
         except InvalidPointError as error:
             raise InvalidPointError(count + error.index, error.problem) from None
-        for point in points[:, None]:
+        for point in points:
             count += 1
             if mean is None:
                 mean = point
+            elif manifold.is_geodesic:
+                step = manifold.canonical_log(mean, point[None]) / count
+                mean = manifold.canonical_exp(mean, step)[0]
             else:
-                mean = geometry.exp(mean[0], geometry.log(mean[0], point) / count)
+                mean = mean_of(manifold, np.stack([mean, point]), [count - 1, 1])
     if mean is None:
         raise InvalidInputError("a mean needs at least one point")
-    return np.asarray(manifold.from_canonical(mean)[0])
+    return as_given(manifold, mean)
 
 
-def _require_mean(manifold: Manifold) -> None:
-    manifold.require_usable()
-    if isinstance(manifold, Elastic):
-        raise InvalidInputError(
-            "Elastic has no mean, as its log map neither aligns nor closes curves; take the member "
-            "with the least sum of squared distances"
-        )
+def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -> Any:
+    """Move each group of points, such as a subject's, so that its mean is the origin.
+
+    On ``SPD`` this is M^−½·X·M^−½, as pyRiemann's ``TLCenter``. In general it is the translation
+    along the geodesic from the mean, which keeps all distances within a group on symmetric spaces.
+    """
+    canonical = manifold.prepare(points)
+    moved = np.empty_like(canonical)
+    for rows in group_rows(groups, len(canonical)).values():
+        moved[rows] = moved_to_origin(manifold, canonical[rows], mean_of(manifold, canonical[rows]))
+    return manifold.present(manifold.from_canonical(moved))
 
 
-def descend_to_mean(geometry: Geometry, points: Array, tolerance: float, max_steps: int) -> Array:
-    """``karcher_mean`` on canonical points."""
-    if not len(points):
+def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
+    """Each shape or basis in the pose that lies closest to ``reference``, by default their mean."""
+    canonical = manifold.prepare(points)
+    base = mean_of(manifold, canonical) if reference is None else manifold.prepare(reference)
+    if reference is not None and len(base) != 1:
+        raise InvalidInputError(f"the reference must be one point, not {len(base)}")
+    base = base.reshape(canonical.shape[1:])
+    facing = manifold.canonical_exp(base, manifold.canonical_log(base, canonical))
+    return manifold.present(manifold.from_canonical(facing))
+
+
+def mean_of(
+    manifold: Manifold,
+    canonical: Array,
+    weights: ArrayLike | None = None,
+    tolerance: float = TOLERANCE,
+    steps: int = MOST_STEPS,
+) -> Array:
+    """``karcher_mean`` from and to canonical points."""
+    if not len(canonical):
         raise InvalidInputError("a mean needs at least one point")
-    mean: Array = points[0]
-    pull, variance = _pull_and_variance(geometry, mean, points)
-    rate = 1.0
-    for _ in range(max_steps):
-        strength = float(pull @ pull)
-        if strength <= tolerance**2 * variance or rate < 1e-4:
-            break
-        trial = geometry.exp(mean, rate * pull[None])[0]
-        trial_pull, trial_variance = _pull_and_variance(geometry, trial, points)
-        # Close to the mean the variance no longer resolves progress, but the pull does.
-        if strength < 1e-10 * variance:
-            improved = float(trial_pull @ trial_pull) < (1 - rate / 100) * strength
-        else:
-            improved = trial_variance < variance - rate * strength / 2
-        if improved:
-            mean, pull, variance = trial, trial_pull, trial_variance
-            rate = min(1.0, 1.25 * rate)
-        else:
-            rate /= 2
-    return mean
+    shares = np.ones(len(canonical)) if weights is None else as_numbers(weights)
+    if shares.shape != (len(canonical),) or np.iscomplexobj(shares):
+        raise InvalidInputError(f"expected {len(canonical)} weights, got shape {shares.shape}")
+    if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
+        raise InvalidInputError("weights must be finite and not negative, and one must be positive")
+    shares = shares / shares.max()
+    return manifold.canonical_mean(canonical, shares / shares.sum(), tolerance, steps)
 
 
-def _pull_and_variance(geometry: Geometry, base: Array, points: Array) -> tuple[Array, float]:
-    total, squares = np.zeros(geometry.dim), 0.0
-    for block in blocks(len(points), base.size):
-        tangents = geometry.log(base, points[block])
-        total += tangents.sum(axis=0)
-        squares += float(np.sum(tangents**2))
-    return total / len(points), squares / len(points)
+def as_given(manifold: Manifold, canonical: Array) -> Any:
+    """One canonical point in the user's form."""
+    return manifold.present(manifold.from_canonical(canonical[None])[0])
+
+
+def moved_to_origin(manifold: Manifold, canonical: Array, mean: Array) -> Array:
+    """Reflected through the point halfway to the origin, and then through the origin."""
+    space = manifold.translations()
+    log, exp = space.canonical_log, space.canonical_exp
+    if space is not manifold:
+        canonical, mean = (
+            space.prepare(manifold.from_canonical(side)) for side in (canonical, mean[None])
+        )
+        mean = mean[0]
+    origin = space.prepare(space.origin())[0]
+    for centre in (exp(origin, log(origin, mean[None]) / 2)[0], origin):
+        canonical = exp(centre, -log(centre, canonical))
+    return canonical if space is manifold else manifold.prepare(space.from_canonical(canonical))
+
+
+def group_rows(groups: ArrayLike | None, count: int) -> dict[Any, list[int]]:
+    labels = [None] * count if groups is None else np.asarray(groups, object).tolist()
+    if not isinstance(labels, list) or len(labels) != count:
+        raise InvalidInputError(f"expected a group for each of {count} points")
+    members: dict[Any, list[int]] = {}
+    for row, label in enumerate(labels):
+        if label != label:
+            raise InvalidInputError(f"row {row} has the group {label}; give it a group of its own")
+        members.setdefault(tuple(label) if isinstance(label, list) else label, []).append(row)
+    return members

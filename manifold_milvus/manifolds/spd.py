@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveInt
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.errors import InvalidPointError
 from manifold_milvus.kernels import definite
 from manifold_milvus.kernels.symmetric import (
@@ -16,7 +16,8 @@ from manifold_milvus.kernels.symmetric import (
     symmetrize,
     to_triangle,
 )
-from manifold_milvus.manifolds.checked import CheckedManifold
+from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical
+from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.spd_metrics import METRICS, MatrixMetric
 from manifold_milvus.manifolds.spd_range import SharedRange
 from manifold_milvus.manifolds.validation import (
@@ -26,13 +27,16 @@ from manifold_milvus.manifolds.validation import (
     refuse,
 )
 
+_FILL_IN = "if these are correlations, descriptors.correlation_matrices fills that in"
 
-class SPD(CheckedManifold):
+
+class SPD(Manifold):
     """Symmetric positive-definite (n, n) matrices.
 
     ``shrinkage=s`` compares (1 − s)·X + s·diag(X) in place of X, for stored points and queries
     alike. Unlike shrinkage towards the identity, it does not depend on any channel's unit.
-    ``shared_range`` is set by ``fit`` when all matrices of the sample have one null space.
+    "wasserstein" and "euclid" also take singular matrices. For the others, ``fit`` sets
+    ``shared_range`` when all matrices of the sample have one null space.
     """
 
     kind = "spd"
@@ -48,8 +52,67 @@ class SPD(CheckedManifold):
         return self.shared_range.rank if self.shared_range else self.n
 
     @property
-    def geometry(self) -> MatrixMetric:
-        return METRICS[self.metric](self.rank, self.dtype)
+    def dim(self) -> int:
+        return self.rank**2 if self.dtype is np.complex128 else self.rank * (self.rank + 1) // 2
+
+    def origin(self) -> Array:
+        identity: Array = np.eye(self.rank, dtype=self.dtype)[None]
+        return np.asarray(self._restored(identity)[0])
+
+    @on_canonical
+    def log(self, base: Array, x: Array) -> Array:
+        return self._formulas.log(base, x)
+
+    @on_canonical
+    def exp(self, base: Array, coords: Array) -> Array:
+        return self._formulas.exp(base, coords)
+
+    @on_canonical
+    def distance(self, x: Array, y: Array) -> Array:
+        return self._formulas.distance(x, y)
+
+    def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+        if self.metric == "riemann":
+            return definite.relative_log_norms(x, x_rows, y, y_rows)
+        return in_blocks(self._formulas.distance, x, x_rows, y, y_rows)
+
+    def canonical_mean(self, points: Array, weights: Array, tolerance: float, steps: int) -> Array:
+        formulas, start = self._formulas, points[weights.argmax()]
+        if self.metric == "wasserstein":  # no step raises the rank, so it starts at the highest
+            parts = blocks(len(points), start.size)
+            total = sum(np.tensordot(weights[p], formulas.to_matrices(points[p]), 1) for p in parts)
+            start = formulas.from_matrices(np.asarray(total)[None])[0]
+        return descend_to_mean(formulas.log, formulas.exp, start, points, weights, tolerance, steps)
+
+    def translations(self) -> Manifold:
+        """Straight lines would leave the cone, so those metrics whiten too, as in pyRiemann."""
+        if self._formulas.takes_singular:
+            return self.replaced(metric="riemann")
+        return self
+
+    def search_radius(self, distance: Array, query_norm: Array) -> Array:
+        if self._formulas.vector != "log":
+            return super().search_radius(distance, query_norm)
+        return distance
+
+    def vector_names(self) -> tuple[str, ...]:
+        return (self._formulas.vector,)
+
+    def embed(self, x: Array) -> Array:
+        return to_triangle(x)
+
+    def embedding_radius(self, distance: Array) -> Array:
+        return np.asarray(self.stretch("root") * distance)
+
+    def stretch(self, vector: str) -> float:
+        return self._formulas.stretch if vector == self._formulas.vector else np.inf
+
+    def rounding(self, base: Array) -> float:
+        return self._formulas.rounding(base)
+
+    @property
+    def _formulas(self) -> MatrixMetric:
+        return METRICS[self.metric](self.rank)
 
     def fit(self, sample: ArrayLike) -> Self:
         try:
@@ -61,7 +124,7 @@ class SPD(CheckedManifold):
             if self.shrinkage or self.shared_range or self.metric == "logchol" or len(usable) < 2:
                 raise
             for shared in SharedRange.candidates(usable):
-                narrowed = self.model_copy(update={"shared_range": shared})
+                narrowed = self.replaced(shared_range=shared)
                 try:
                     narrowed.validate(sample)
                 except InvalidPointError as later:
@@ -71,6 +134,17 @@ class SPD(CheckedManifold):
             raise error from None
         return self
 
+    def check_finite(self, points: Array) -> None:
+        try:
+            super().check_finite(points)
+        except InvalidPointError as error:
+            missing = ~np.isfinite(points[error.index])
+            for part, blank in _blanks(self.n).items():
+                if missing.any() and not missing[~blank].any() and missing[blank].all():
+                    problem = f"has NaN or infinity all over {part}; {_FILL_IN}"
+                    raise InvalidPointError(error.index, problem) from None
+            raise
+
     def check(self, points: Array, rounding: float) -> None:
         # Rounding moves the eigenvalues of a unit-diagonal matrix by up to n·ε/2. They must stand
         # clear of that in the input's type, and keep three digits in float64.
@@ -79,30 +153,28 @@ class SPD(CheckedManifold):
         if as_given and definite.quickly_cleared(points, SLOPPINESS, margin, 1 / LARGEST_ENTRY):
             return
         asymmetry = asymmetries(points)
-        refuse(
-            asymmetry > SLOPPINESS,
-            lambda row: (
-                f"is not symmetric: mirrored entries differ by {asymmetry[row]:.2g} of their "
-                "scale; check the order of the axes, or pass (X + X.T) / 2"
-            ),
-        )
+        refuse(asymmetry > SLOPPINESS, lambda row: _why_not_symmetric(points[row], asymmetry[row]))
         if self.shared_range:
             refuse(
                 self.shared_range.leaves(points),
                 f"has variance outside the rank-{self.rank} range that the sample shares; "
                 "preprocess it like the sample, or create the collection with shrinkage",
             )
-        compared = self._compared(points)
-        singular = ~definite.are_definite(compared, margin)
-        refuse(
-            singular | (diagonals(compared).min(axis=-1) < 1 / LARGEST_ENTRY),
-            lambda row: self._why_not_definite(compared[row]),
-        )
+        compared = self.compared(points)
+        bad = ~definite.are_definite(compared, margin)
+        bad |= diagonals(compared).min(axis=-1) < 1 / LARGEST_ENTRY
+        if self._formulas.takes_singular and bad.any():
+            values = np.linalg.eigvalsh(compared[bad])
+            is_tiny = (values[:, -1] > 0) & (values[:, -1] < 1 / LARGEST_ENTRY)
+            bad[bad] = is_tiny | (values[:, 0] < -4 * margin * values[:, -1])
+        refuse(bad, lambda row: self._why_not_definite(compared[row]))
 
     def _why_not_definite(self, matrix: Array) -> str:
         values = np.linalg.eigvalsh(matrix)
         if 0 < values[-1] < 1 / LARGEST_ENTRY:
             return f"has variances below {1 / LARGEST_ENTRY:g}; rescale the data"
+        if not diagonals(matrix).any():
+            return f"has 0 all over its diagonal; {_FILL_IN}"
         remedy = "set shrinkage, such as shrinkage=0.05, or mend that row"
         if self.shrinkage:
             remedy = f"raise shrinkage above {self.shrinkage:g}, or mend that row"
@@ -112,10 +184,12 @@ class SPD(CheckedManifold):
         )
 
     def canonical(self, points: Array) -> Array:
-        return self.geometry.from_matrices(self._compared(points))
+        return self._formulas.from_matrices(self.compared(points))
 
     def from_canonical(self, points: Array) -> Array:
-        matrices = self.geometry.to_matrices(points)
+        return self._restored(self._formulas.to_matrices(points))
+
+    def _restored(self, matrices: Array) -> Array:
         if self.shared_range:
             matrices = self.shared_range.expand(matrices, keep_units=self.metric != "riemann")
         return np.asarray(matrices / self._shrinking())
@@ -126,7 +200,7 @@ class SPD(CheckedManifold):
     def unpack(self, rows: Array) -> Array:
         return from_triangle(rows, self.n, off_diagonal=1).astype(self.dtype, copy=False)
 
-    def _compared(self, points: Array) -> Array:
+    def compared(self, points: Array) -> Array:
         """The matrices as the metric sees them: symmetric, shrunk, and within the shared range."""
         matrices = symmetrize(points)
         if self.shrinkage:
@@ -141,6 +215,23 @@ class SPD(CheckedManifold):
 
     def _shrinking(self) -> Array:
         return np.where(np.eye(self.n, dtype=bool), 1.0, 1 - self.shrinkage)
+
+
+def _blanks(n: int) -> dict[str, Array]:
+    """The parts that people leave out of a correlation matrix."""
+    lower, diagonal = np.tri(n, k=-1, dtype=bool), np.eye(n, dtype=bool)
+    triangles = {"its lower triangle": lower, "its upper triangle": lower.T}
+    both = {f"{name} and its diagonal": part | diagonal for name, part in triangles.items()}
+    return {"its diagonal": diagonal} | triangles | both
+
+
+def _why_not_symmetric(matrix: Array, asymmetry: float) -> str:
+    if not (np.tril(matrix, -1).any() and np.triu(matrix, 1).any()):
+        return "is not symmetric: only one triangle is filled; pass X + X.T - np.diag(np.diag(X))"
+    return (
+        f"is not symmetric: mirrored entries differ by {asymmetry:.2g} of their scale; check the "
+        "order of the axes, or pass (X + X.T) / 2"
+    )
 
 
 class HPD(SPD):

@@ -1,7 +1,5 @@
 """The metrics on positive-definite matrices, under pyRiemann's names."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from manifold_milvus.arrays import Array, norms
@@ -16,23 +14,19 @@ from manifold_milvus.kernels.symmetric import (
     symmetrize,
     to_triangle,
 )
-from manifold_milvus.manifolds.euclidean import Flat
-from manifold_milvus.manifolds.geometry import Geometry
 
 
-@dataclass(frozen=True)
-class MatrixMetric(Geometry):
-    """A metric on (n, n) matrices, with the map to the form in which it computes."""
+class MatrixMetric:
+    """The formulas of one metric, and the form of (n, n) matrices on which they work.
 
-    n: int
-    dtype: type
+    These are a flat metric's. ``stretch`` is how far its ``vector`` can exceed a distance.
+    """
 
-    @property
-    def dim(self) -> int:
-        return self.n**2 if self.dtype is np.complex128 else self.n * (self.n + 1) // 2
+    vector, stretch = "log", 1.0
+    takes_singular = False
 
-    def origin(self) -> Array:
-        return np.asarray(self.from_matrices(np.eye(self.n, dtype=self.dtype)[None])[0])
+    def __init__(self, n: int) -> None:
+        self.n = n
 
     def from_matrices(self, matrices: Array) -> Array:
         return matrices
@@ -40,9 +34,24 @@ class MatrixMetric(Geometry):
     def to_matrices(self, points: Array) -> Array:
         return points
 
+    def log(self, base: Array, x: Array) -> Array:
+        return np.asarray(x - base)
+
+    def exp(self, base: Array, coords: Array) -> Array:
+        return np.asarray(base + coords)
+
+    def distance(self, x: Array, y: Array) -> Array:
+        return norms(x - y)
+
+    def rounding(self, base: Array) -> float:
+        return 0.0
+
 
 class AffineInvariant(MatrixMetric):
-    """d(X, Y) = ‖log eig(X⁻¹Y)‖ (Pennec, Fillard and Ayache 2006)."""
+    """d(X, Y) = ‖log eig(X⁻¹Y)‖ (Pennec, Fillard and Ayache 2006).
+
+    Its curvature is nowhere positive, so the log map never stretches a distance.
+    """
 
     def log(self, base: Array, x: Array) -> Array:
         return to_triangle(definite.relative_logs(base, x))
@@ -54,17 +63,8 @@ class AffineInvariant(MatrixMetric):
         return symmetrize(factors @ adjoint(factors))
 
     def distance(self, x: Array, y: Array) -> Array:
-        shape = np.broadcast_shapes(x.shape, y.shape)
-        first, second = (np.broadcast_to(side, shape).reshape(-1, *shape[-2:]) for side in (x, y))
-        rows = np.arange(len(first))
-        return self.pair_distances(first, rows, second, rows).reshape(shape[:-2])
-
-    def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
-        return definite.relative_log_norms(x, x_rows, y, y_rows)
-
-    def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        # Where curvature is not positive, the log map never stretches a distance.
-        return distance
+        rows = np.arange(len(x))
+        return definite.relative_log_norms(x, rows, y, rows)
 
     def rounding(self, base: Array) -> float:
         whitener = definite.inverse_cholesky(base) * np.sqrt(diagonals(base))
@@ -75,8 +75,20 @@ class AffineInvariant(MatrixMetric):
 class Wasserstein(MatrixMetric):
     """d(X, Y) = min ‖X^½ − Y^½·R‖ over unitary R (Bhatia, Jain and Lim 2019), on square roots."""
 
+    # Curvature is unbounded near singular matrices, so the log map has no useful radius. The
+    # roots' is Araki and Yamagami's (1981).
+    vector, stretch = "root", 2**0.5
+    takes_singular = True
+
     def from_matrices(self, matrices: Array) -> Array:
-        return _root(np.linalg.cholesky(matrices))
+        roots, regular = np.empty_like(matrices), definite.are_definite(matrices, self.n * 1e-13)
+        roots[regular] = _root(np.linalg.cholesky(matrices[regular]))
+        if not regular.all():
+            values, vectors = np.linalg.eigh(matrices[~regular])
+            # The root of a rounding error would spoil half of the digits.
+            noise = 4 * self.n * np.finfo(float).eps * values[:, -1:]
+            roots[~regular] = compose(vectors, np.sqrt(np.where(values > noise, values, 0)))
+        return roots
 
     def to_matrices(self, points: Array) -> Array:
         return symmetrize(points @ points)
@@ -95,21 +107,13 @@ class Wasserstein(MatrixMetric):
     def distance(self, x: Array, y: Array) -> Array:
         return norms(x - aligned(y, x), (-2, -1))
 
-    def vector_names(self) -> tuple[str, ...]:
-        # Curvature is unbounded near singular matrices, so the log map has no useful radius.
-        return ("root",)
-
-    def embed(self, x: Array) -> Array:
-        return to_triangle(x)
-
-    def embedding_radius(self, distance: Array) -> Array:
-        # Araki and Yamagami (1981).
-        return np.asarray(2**0.5 * distance)
+    def rounding(self, base: Array) -> float:
+        return 1e-11
 
     def _frame(self, base: Array) -> tuple[Array, Array, Array]:
         """The base's eigenpairs, and the weights that make coordinates along them orthonormal."""
         axes, roots, _ = np.linalg.svd(base)
-        roots = np.maximum(roots, np.finfo(float).eps * roots[0])
+        roots = np.maximum(roots, np.finfo(float).eps * roots[0] or 1)
         return axes, roots, np.hypot(roots[:, None], roots) / (2**0.5 * (roots[:, None] + roots))
 
 
@@ -119,8 +123,10 @@ def _root(factors: Array) -> Array:
     return compose(left, singular)
 
 
-class Frobenius(MatrixMetric, Flat):
+class Frobenius(MatrixMetric):
     """d(X, Y) = ‖X − Y‖."""
+
+    takes_singular = True
 
     def from_matrices(self, matrices: Array) -> Array:
         return to_triangle(matrices)
@@ -129,7 +135,7 @@ class Frobenius(MatrixMetric, Flat):
         return from_triangle(points, self.n)
 
 
-class LogEuclidean(MatrixMetric, Flat):
+class LogEuclidean(MatrixMetric):
     """d(X, Y) = ‖log X − log Y‖ (Arsigny, Fillard, Pennec and Ayache 2007)."""
 
     def from_matrices(self, matrices: Array) -> Array:
@@ -139,7 +145,7 @@ class LogEuclidean(MatrixMetric, Flat):
         return symmetrize(matrix_function(from_triangle(points, self.n), np.exp))
 
 
-class LogCholesky(MatrixMetric, Flat):
+class LogCholesky(MatrixMetric):
     """The distance between Cholesky factors whose diagonals are replaced by logs (Lin 2019)."""
 
     def from_matrices(self, matrices: Array) -> Array:

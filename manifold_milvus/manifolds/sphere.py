@@ -1,14 +1,12 @@
 """Directions."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from pydantic import Field
 
 from manifold_milvus.arrays import Array, norms
 from manifold_milvus.kernels.frames import Complement
-from manifold_milvus.manifolds.checked import CheckedManifold
-from manifold_milvus.manifolds.geometry import Geometry, curved_search_radius
+from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.bounds import chords, curved_search_radius
 from manifold_milvus.manifolds.validation import refuse
 
 
@@ -21,10 +19,6 @@ def unit_vectors(vectors: Array) -> Array:
 def arcs(x: Array, y: Array) -> Array:
     """Angles between unit vectors, accurate near 0 and near π."""
     return np.asarray(2 * np.arctan2(norms(x - y), norms(x + y)))
-
-
-def chords(angles: Array) -> Array:
-    return np.asarray(2 * np.sin(np.minimum(angles, np.pi) / 2))
 
 
 def with_lengths(vectors: Array, lengths: Array) -> Array:
@@ -44,9 +38,12 @@ def great_circle_exp(base: Array, tangents: Complement, coords: Array) -> Array:
     return unit_vectors(moved)
 
 
-@dataclass(frozen=True)
-class Round(Geometry):
-    n: int
+class Sphere(Manifold):
+    """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
+
+    kind = "sphere"
+    axes = ("n",)
+    n: int = Field(ge=2)
 
     @property
     def dim(self) -> int:
@@ -55,12 +52,15 @@ class Round(Geometry):
     def origin(self) -> Array:
         return np.eye(1, self.n).ravel()
 
+    @on_canonical
     def log(self, base: Array, x: Array) -> Array:
-        return great_circle_log(base, Complement(base[:, None]), x)
+        return great_circle_log(base, Complement.of(base[:, None]), x)
 
+    @on_canonical
     def exp(self, base: Array, coords: Array) -> Array:
-        return great_circle_exp(base, Complement(base[:, None]), coords)
+        return great_circle_exp(base, Complement.of(base[:, None]), coords)
 
+    @on_canonical
     def distance(self, x: Array, y: Array) -> Array:
         return arcs(x, y)
 
@@ -73,17 +73,8 @@ class Round(Geometry):
     def embedding_radius(self, distance: Array) -> Array:
         return chords(distance)
 
-
-class Sphere(CheckedManifold):
-    """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
-
-    kind = "sphere"
-    axes = ("n",)
-    n: int = Field(ge=2)
-
-    @property
-    def geometry(self) -> Geometry:
-        return Round(self.n)
+    def stretch(self, vector: str) -> float:
+        return 1.0 if vector == "point" else np.inf
 
     def check(self, points: Array, rounding: float) -> None:
         refuse(~points.any(axis=-1), "is the zero vector, which has no direction; drop that row")

@@ -1,7 +1,6 @@
 """Turning what users pass into stacks of numbers, with errors that name the row."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +22,8 @@ def refuse(bad: Array | np.bool_, problem: str | Callable[[int], str]) -> None:
 
 
 def as_numbers(values: ArrayLike, point_shape: tuple[int, ...] = ()) -> Array:
-    if np.ma.is_masked(values):
-        values = np.ma.filled(values * 1.0, np.nan)  # type: ignore[operator]
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        values = np.ma.filled(values * 1.0, np.nan)
     try:
         array = np.asarray(values)
         if array.dtype == object:
@@ -56,7 +55,7 @@ def as_stack(points: ArrayLike, point_shape: tuple[int, ...], dtype: type) -> Ar
         if array.shape[:-1] == point_shape:
             hint = ". If the last axis counts the points, as in MATLAB, pass np.moveaxis(X, -1, 0)"
         raise InvalidInputError(f"{problem}, got {array.shape}{hint}")
-    if np.iscomplexobj(array) and not np.issubdtype(dtype, np.complexfloating):
+    if array.dtype.kind == "c" and not np.issubdtype(dtype, np.complexfloating):
         refuse(
             _any_entry(array.imag != 0),
             "has an imaginary part, and this manifold is real; use HPD for Hermitian matrices",
@@ -66,8 +65,8 @@ def as_stack(points: ArrayLike, point_shape: tuple[int, ...], dtype: type) -> Ar
 
 
 def input_rounding(points: Array) -> float:
-    precision: np.dtype[Any] = points.dtype if points.dtype.kind in "fc" else np.dtype(float)
-    return max(float(np.finfo(precision).eps), float(np.finfo(float).eps))
+    is_narrow = points.dtype.kind in "fc" and points.real.itemsize < 8
+    return float(np.finfo(points.dtype).eps) if is_narrow else 2.0**-52
 
 
 def check_finite(points: Array) -> None:

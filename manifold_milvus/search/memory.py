@@ -11,13 +11,15 @@ from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.progress import progress
 from manifold_milvus.search.certified import CertifiedSearch, ShortlistHistory, query_batches
-from manifold_milvus.search.leaders import Neighbours
-from manifold_milvus.search.source import Goal, PointGroup
+from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.source import PointGroup, Request
 from manifold_milvus.search.vector_index import build_index
 
 
 class MemoryRows:
     """A ``RowSource`` whose slots and ids are both row numbers."""
+
+    is_remote = False
 
     def __init__(
         self,
@@ -29,7 +31,7 @@ class MemoryRows:
     ) -> None:
         self.adapter, self.canonical = adapter, canonical
         self.vectors = index_vectors(adapter, canonical) if vectors is None else vectors
-        self._index = build_index(self.vectors, exact=exact)
+        self._index = build_index(self.vectors, adapter.metric, exact=exact)
         self._groups = np.empty(0, int)
         self.exact = self._index.exact
         # One more than there are rows shows that a shortlist has run out.
@@ -43,18 +45,18 @@ class MemoryRows:
     def search(
         self,
         queries: Array,
-        goal: Goal,
+        request: Request,
         history: ShortlistHistory | None = None,
         left_out: Array | None = None,
         allowed: Array | None = None,
     ) -> Neighbours:
         history, parts = history or ShortlistHistory(), []
-        if goal.candidates is not None:
-            goal = replace(goal, candidates=min(goal.candidates, self.longest_shortlist))
+        if request.candidates is not None:
+            request = replace(request, candidates=min(request.candidates, self.longest_shortlist))
         with progress("searching", len(queries), "queries") as advance:
             for batch in query_batches(len(queries), queries[:1].size):
                 own, mask = (None if side is None else side[batch] for side in (left_out, allowed))
-                search = CertifiedSearch(self.adapter, self, queries[batch], goal, own, mask)
+                search = CertifiedSearch(self.adapter, self, queries[batch], request, own, mask)
                 parts.append(search.run(history))
                 advance(batch.stop - batch.start)
         return Neighbours.join(parts)
@@ -65,6 +67,9 @@ class MemoryRows:
     def scan(self) -> Iterator[Array]:
         for block in blocks(len(self.canonical), self.canonical[:1].size):
             yield np.arange(block.start, block.stop)
+
+    def prefetch(self, slots: Array) -> None:
+        pass
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         yield PointGroup(np.arange(len(slots)), self.canonical, slots)

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.leaders import Neighbours, ranks_within
+from manifold_milvus.search.neighbours import Neighbours
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,11 +42,10 @@ class SearchResults(list[list[Hit]]):
         self.certified: Array = neighbours.certified
         self.n_geodesics: Array = neighbours.n_geodesics
         ids, values = neighbours.ids.tolist(), neighbours.values.tolist()
-        hits = [
-            {"id": id_, measure: value, "entity": entity}
-            for id_, value, entity in zip(ids, values, entities or ({} for _ in ids), strict=True)
-        ]
-        super().__init__(hits[start:stop] for start, stop in self._bounds())
+        hits = [{"id": i, measure: v, "entity": {}} for i, v in zip(ids, values, strict=True)]
+        for hit, entity in zip(hits, entities or (), strict=False):
+            hit["entity"] = entity
+        super().__init__([hits[start:stop] for start, stop in self._bounds()])
 
     @property
     def ids(self) -> Array:
@@ -64,13 +63,13 @@ class SearchResults(list[list[Hit]]):
         """One line a hit. An output field named like another column gets the prefix "entity."."""
         import pandas as pd
 
-        owners = self._neighbours.owners
+        queries = self._neighbours.queries
         columns = {
-            "query": owners,
-            "rank": ranks_within(owners),
+            "query": queries,
+            "rank": self._neighbours.ranks,
             "id": self._neighbours.ids,
             self._measure: self._neighbours.values,
-            "certified": self.certified[owners],
+            "certified": self.certified[queries],
         }
         fields = pd.DataFrame([hit["entity"] for hits in self for hit in hits])
         fields = fields.rename(columns={name: f"entity.{name}" for name in columns})
@@ -82,14 +81,15 @@ class SearchResults(list[list[Hit]]):
         With ``groups``, one label a query, each group of queries votes apart and the result maps
         group to winner. A tie goes to the value with the best hit; no hits give None.
         """
-        labels = [None] * len(self) if groups is None else np.asarray(groups, object).tolist()
-        if len(labels) != len(self):
-            raise InvalidInputError(f"there are {len(labels)} groups for {len(self)} queries")
-        ballots: dict[Hashable, list[Hit]] = {} if groups is not None else {None: []}
-        for label, hits in zip(labels, self, strict=True):
-            ballots.setdefault(label, []).extend(hits)
-        winners = {label: self._winner(field, hits) for label, hits in ballots.items()}
+        winners = {
+            label: next(iter(shares), None) for label, shares in self._shares(field, groups).items()
+        }
         return winners[None] if groups is None else winners
+
+    def vote_proportions(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
+        """As ``vote``, with ``{value: share}`` in falling order in the place of each winner."""
+        shares = self._shares(field, groups)
+        return shares[None] if groups is None else shares
 
     def __repr__(self) -> str:
         return f"{self._summary()}\n{self._preview().to_string(index=False, max_rows=20)}"
@@ -97,14 +97,23 @@ class SearchResults(list[list[Hit]]):
     def _repr_html_(self) -> str:
         return f"<p>{self._summary()}</p>{self._preview().to_html(index=False, max_rows=20)}"
 
-    def _winner(self, field: str, hits: list[Hit]) -> Any:
+    def _shares(self, field: str, groups: Any) -> dict[Hashable, dict[Hashable, float]]:
+        labels = [None] * len(self) if groups is None else np.asarray(groups, object).tolist()
+        if len(labels) != len(self):
+            raise InvalidInputError(f"there are {len(labels)} groups for {len(self)} queries")
+        ballots: dict[Hashable, list[Hit]] = {} if groups is not None else {None: []}
+        for label, hits in zip(labels, self, strict=True):
+            ballots.setdefault(label, []).extend(hits)
+        return {label: self._tally(field, hits) for label, hits in ballots.items()}
+
+    def _tally(self, field: str, hits: list[Hit]) -> dict[Hashable, float]:
         best_first = sorted(
             hits, key=lambda hit: hit[self._measure], reverse=self._measure == "score"
         )
         votes = Counter(hit["entity"][field] for hit in best_first if field in hit["entity"])
         if hits and not votes:
             raise InvalidInputError(f"no hit has {field!r}; search with output_fields=[{field!r}]")
-        return votes.most_common(1)[0][0] if votes else None
+        return {value: count / votes.total() for value, count in votes.most_common()}
 
     def _summary(self) -> str:
         return (
@@ -121,7 +130,7 @@ class SearchResults(list[list[Hit]]):
         return self._rows(self._neighbours.values)
 
     def _bounds(self) -> "pairwise[tuple[int, int]]":
-        return pairwise([0, *np.cumsum(self._neighbours.counts).tolist()])
+        return pairwise(accumulate(self._neighbours.counts.tolist(), initial=0))
 
     def _rows(self, values: Array) -> Array:
         counts = self._neighbours.counts

@@ -21,7 +21,7 @@ from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.search.memory import MemoryRows, index_vectors
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import Goal, Groups
+from manifold_milvus.search.source import Groups, Request
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,8 @@ class Snapshot:
         return self._contents.batch.ids
 
     @property
-    def points(self) -> Array:
-        return self._contents.batch.points
+    def points(self) -> Any:
+        return self.adapter.manifold.present(self._contents.batch.points)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -182,18 +182,18 @@ class Snapshot:
         """
         if (data is None) == (ids is None):
             raise InvalidInputError("pass either query points or the ids of stored rows")
-        goal = Goal.of(limit, radius, candidates, offset, group_by_field)
+        request = Request.of(limit, radius, candidates, offset, group_by_field)
         projection, contents = Projection.of(output_fields, group_by_field), self._contents
         batch, own = contents.batch, None
         rows = contents.in_groups(group_by_field) if group_by_field else contents.rows
         if data is not None:
-            queries = rows.adapter.manifold.prepare(data)
+            queries = rows.adapter.manifold.prepare_queries(data)
         else:
             own = _rows_of(contents, ids)
             queries = rows.canonical[own]
         allowed = None if mask is None else _checked_mask(mask, len(queries), len(batch))
-        found = rows.search(queries, goal, self._history, own, allowed).after(goal.offset)
-        entities = [_entity(batch, row, projection) for row in found.ids] if projection else None
+        found = rows.search(queries, request, self._history, own, allowed).after(request.offset)
+        entities = [_entity(contents, row, projection) for row in found.ids] if projection else None
         return SearchResults(found.with_ids(batch.ids[found.ids]), entities)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -222,6 +222,7 @@ def _checked_mask(mask: ArrayLike, queries: int, rows: int) -> Array:
     return np.broadcast_to(marks, (queries, rows)) if rows else np.zeros((queries, 1), bool)
 
 
-def _entity(batch: Batch, row: int, projection: Projection) -> dict[str, Any]:
+def _entity(contents: _Contents, row: int, projection: Projection) -> dict[str, Any]:
+    batch, present = contents.batch, contents.rows.adapter.manifold.present
     entity = projection.select(batch.metadata[row])
-    return entity | {POINT: batch.points[row]} if projection.point else entity
+    return entity | {POINT: present(batch.points[row])} if projection.point else entity

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.manifolds import Manifold
 
 DEFAULT_LIMIT = 10
 UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
-class Goal:
+class Request:
     """The ``limit`` nearest rows within ``radius``, from a fixed shortlist if one is given.
 
     ``limit`` includes the first ``offset`` rows, which the caller does not want. With ``grouped``
@@ -58,8 +59,13 @@ class Goal:
         reach = math.inf if radius is None else float(radius if radius < 1e300 else math.inf)
         return cls(wanted, reach, candidates, offset, group_by_field is not None)
 
-    def shortlist(self, longest: int) -> int:
-        if self.candidates is None or self.candidates > longest:
+    def shortlist(self, longest: int, manifold: Manifold) -> int | None:
+        """Its fixed length, if it has one."""
+        if self.candidates is None:
+            is_plain = self.limit < UNLIMITED and not self.grouped
+            usual = manifold.usual_candidates(self.limit) if is_plain else None
+            return usual if usual and usual <= longest else None
+        if self.candidates > longest:
             raise InvalidInputError(
                 f"candidates={self.candidates} is above the engine's {longest}; "
                 "leave it out, and the search widens as far as it must"
@@ -68,7 +74,7 @@ class Goal:
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
+    if (type(value) is not int and not isinstance(value, Integral)) or int(value) < least:
         raise InvalidInputError(f"{name} must be a whole number of {least} or more, not {value!r}")
     return int(value)
 
@@ -86,9 +92,9 @@ class Groups:
 
 
 class PointGroup(NamedTuple):
-    """``points[rows]`` are the canonical points of the requested slots at ``positions``."""
+    """``points[rows]`` are the canonical points of the requested slots at ``places``."""
 
-    positions: Array
+    places: Array
     points: Array
     rows: Array
 
@@ -98,16 +104,23 @@ class RowSource(Protocol):
 
     @property
     def exact(self) -> bool:
-        """Whether ``nearest`` returns the true nearest vectors."""
+        """Whether ``nearest`` returns the truly cheapest vectors."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether each fetch of points is a round trip, so that ``prefetch`` pays."""
 
     @property
     def longest_shortlist(self) -> int: ...
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        """Slots and squared distances, nearest first, padded with −1 and infinity."""
+        """Slots and costs, cheapest first, padded with −1 and infinity."""
 
     def scan(self) -> Iterator[Array]:
-        """Every slot once, in blocks."""
+        """Every slot once, in blocks and in order of id."""
+
+    def prefetch(self, slots: Array) -> None:
+        """Get these points ready in one go."""
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """The points of these slots, which may repeat. A row that is gone is left out."""

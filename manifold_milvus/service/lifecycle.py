@@ -38,7 +38,8 @@ def plan(
     stored_width(manifold)
     key = as_id_type(id_type)
     index.require(capabilities)
-    return Spec.plan(fit_adapter(manifold, sample, vector), key, index, capabilities, vector)
+    fitted = fit_adapter(manifold, sample, vector, index.use)
+    return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)
 
 
 def describe(collection: Collection, name: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Searching and reading a collection."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, POINT, as_ids
 from manifold_milvus.records.projection import COUNT, Projection
 from manifold_milvus.search.certified import query_batches
-from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.service import geodesic
@@ -54,14 +55,16 @@ def search(collection: Collection, request: SearchRequest) -> SearchResults:
         found = rank(rows, queries[members], None if own is None else own[members])
         found = found.after(request.goal.offset)
         if projection:
-            fields = collection.fetch(np.unique(found.ids), projection, scope)
+            # Without stamps, only its point shows that a row has changed.
+            wanted = Projection(projection.point or not collection.stamp_fields, projection.keys)
+            fields = collection.fetch(np.unique(found.ids), wanted, scope)
             fields = take(fields, rows.are_unchanged(fields))
             places = positions(fields[ID], found.ids)
             present, found = places >= 0, found.with_ids(places + len(records))
             records.extend(collection.records(fields, projection))
             if repeats and not present.all():
                 # These queries had a hit that was rewritten or deleted before its fields were read.
-                again = np.isin(np.arange(len(members)), found.owners[~present])
+                again = np.isin(np.arange(len(members)), found.queries[~present])
                 answer(scope, members[again], repeats - 1)
                 found, members = found.take(np.flatnonzero(~again)), members[~again]
             else:
@@ -87,7 +90,7 @@ def search(collection: Collection, request: SearchRequest) -> SearchResults:
 
 def _entity(record: Record, projection: Projection) -> Record:
     entity = projection.select({key: record[key] for key in record if key not in (ID, POINT)})
-    return entity | {POINT: record[POINT].copy()} if projection.point else entity
+    return entity | {POINT: deepcopy(record[POINT])} if projection.point else entity
 
 
 def query(

@@ -12,7 +12,7 @@ from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.records.ids import ID, as_ids
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.source import Request
 from manifold_milvus.store.collection import Collection
 
 Filters = str | Sequence[str] | None
@@ -23,7 +23,7 @@ FilterParams = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 class SearchRequest:
     data: Any
     ids: Any
-    goal: Goal
+    goal: Request
     rerank: str
     filter: Filters
     filter_params: FilterParams
@@ -37,7 +37,7 @@ class SearchRequest:
         if (self.data is None) == (self.ids is None):
             raise InvalidInputError("pass either query points or the ids of stored rows")
         if self.ids is None:
-            return collection.manifold.prepare(self.data), None
+            return collection.manifold.prepare_queries(self.data), None
         ids = as_ids(self.ids, collection.spec.id_type)
         stored = collection.fetch(ids, Projection(point=True))
         if len(stored[ID]) < len(ids):

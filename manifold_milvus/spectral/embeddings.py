@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, FrozenModel, PackedArray
-from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.spectral.eigen import leading_eigenpairs
 from manifold_milvus.spectral.graph import Graph
 
@@ -83,6 +83,6 @@ class Decomposition:
 def closeness(found: Neighbours, width: int) -> sparse.csr_array:
     """Weights exp(−(d / dₗₐₛₜ)²) of each query's neighbours, whose ids are column numbers."""
     furthest = np.full(len(found.counts), np.finfo(float).tiny)
-    np.maximum.at(furthest, found.owners, found.values)
-    weights = np.exp(-((found.values / furthest[found.owners]) ** 2))
-    return sparse.csr_array((weights, (found.owners, found.ids)), (len(found.counts), width))
+    np.maximum.at(furthest, found.queries, found.values)
+    weights = np.exp(-((found.values / furthest[found.queries]) ** 2))
+    return sparse.csr_array((weights, (found.queries, found.ids)), (len(found.counts), width))

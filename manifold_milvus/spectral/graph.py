@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.leaders import Neighbours, ranks_within
 from manifold_milvus.search.memory import MemoryRows
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.neighbours import Neighbours, ranks_within
+from manifold_milvus.search.source import Request
 
 # A mutual graph alone leaves many nodes stranded, and each stranded piece uses up one eigenvector.
 _BACKBONE_EDGES = 3
@@ -50,7 +50,7 @@ def build_graph(adapter: Adapter, points: Array, k: int, *, backbone: bool = Tru
         found = _all_neighbours(adapter, points if count == len(points) else points[firsts], k)
         if not (copies := found.values <= tolerance).any():
             reach = np.zeros(count)
-            np.maximum.at(reach, found.owners, found.values)
+            np.maximum.at(reach, found.queries, found.values)
             return Graph(node_of_row, _adjacency(found, backbone), reach, tolerance)
         _, merged = connected_components(_edges(found, copies), directed=False)
         firsts, node_of_row = firsts[np.unique(merged, return_index=True)[1]], merged[node_of_row]
@@ -68,18 +68,18 @@ def _typical_distance(adapter: Adapter, points: Array, rows: Array) -> float:
     if len(rows) < 2:
         return 0.0
     first, second = np.random.default_rng(0).choice(rows, (2, 256))
-    return float(np.median(adapter.manifold.geometry.pair_distances(points, first, points, second)))
+    return float(np.median(adapter.manifold.pair_distances(points, first, points, second)))
 
 
 def _all_neighbours(adapter: Adapter, points: Array, k: int) -> Neighbours:
     exact = len(points) <= _MOST_EXACT_NODES
-    goal = Goal(k) if exact else Goal(k, candidates=3 * k)
+    goal = Request(k) if exact else Request(k, candidates=3 * k)
     rows = MemoryRows(adapter, points, exact=exact)
     return rows.search(points, goal, left_out=np.arange(len(points)))
 
 
 def _edges(found: Neighbours, chosen: Array) -> sparse.csr_array:
-    ends = found.owners[chosen].astype(np.int32), found.ids[chosen].astype(np.int32)
+    ends = found.queries[chosen].astype(np.int32), found.ids[chosen].astype(np.int32)
     return sparse.csr_array((np.ones(len(ends[0])), ends), shape=(len(found.counts),) * 2)
 
 
@@ -87,7 +87,7 @@ def _adjacency(found: Neighbours, backbone: bool) -> sparse.csr_array:
     directed = _edges(found, np.ones(len(found.ids), bool))
     weights = directed.minimum(directed.T)
     if backbone:
-        nearest = _edges(found, ranks_within(found.owners) < _BACKBONE_EDGES)
+        nearest = _edges(found, ranks_within(found.queries) < _BACKBONE_EDGES)
         weights = weights.maximum(_BACKBONE_WEIGHT * nearest.maximum(nearest.T))
     degrees = weights.sum(axis=1)
     scale = sparse.diags_array(np.where(degrees > 0, degrees, 1) ** -0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.search.leaders import ranks_within, sortable
+from manifold_milvus.search.neighbours import ranks_within, sortable
 from manifold_milvus.spectral.embeddings import Embeddings
 
 

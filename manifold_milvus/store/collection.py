@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 from manifold_milvus import filters
@@ -15,8 +15,10 @@ from manifold_milvus.engine import (
     Columns,
     Description,
     Engine,
+    Hits,
     IndexInfo,
     Scope,
+    VectorQuery,
 )
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
@@ -68,6 +70,8 @@ class Collection:
 
     # The column that a search can ask for to learn its hits' stamps.
     stamp_fields = (STAMP,)
+    # Whether a search can bring the points along more cheaply than a second request.
+    hits_carry_points = True
 
     @property
     def spec(self) -> Spec:
@@ -106,15 +110,12 @@ class Collection:
     def vector_index(self) -> IndexInfo:
         return next(index for index in self.indexes if index.field == self.layout.fields.vector)
 
-    @cached_property
+    @property
     def index(self) -> Index:
         """The spec's, unless an administrator has replaced it."""
         found, planned = self.vector_index, self.spec.index
-        as_planned = planned.on(found.field, self.spec.metric)
-        changed = any(
-            found.params.get(key, value) != value for key, value in planned.params.items()
-        )
-        if found.type == as_planned.type and not changed:
+        changed = any(found.params.get(k, value) != value for k, value in planned.params.items())
+        if found.type == planned.milvus_type and not changed:
             return planned
         return Index(type=found.type, params=found.params)
 
@@ -191,6 +192,29 @@ class Collection:
         rows = self.engine.scan(scope or self.scope(), [STAMP])
         return Versions(rows[ID], rows[STAMP])
 
+    def stamps(self, rows: Columns) -> Array:
+        """What changes whenever a row's point does. Without a stamp, the rows hold their points."""
+        return rows[STAMP] if self.stamp_fields else self.layout.digests(rows)
+
+    def search(
+        self,
+        scope: Scope,
+        vectors: Array,
+        count: int,
+        efforts: Mapping[str, float],
+        *,
+        with_points: bool = False,
+    ) -> Hits:
+        """The cheapest rows for each of some index vectors, with their stamps."""
+        query = VectorQuery(
+            self.vector_index,
+            self.layout.query_vectors(vectors),
+            count,
+            self.index.search_params(count, efforts, self.engine.capabilities),
+            [*self.stamp_fields, *self.layout.names(Projection(point=with_points))],
+        )
+        return self.engine.search(scope, query)
+
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
         return self.engine.fetch(scope or self.scope(), ids)[ID]
 
@@ -231,7 +255,7 @@ class Collection:
         records: list[Record] = [{ID: id_} for id_ in columns[ID].tolist()]
         if projection.point:
             for record, point in zip(records, self.layout.points(columns), strict=True):
-                record[POINT] = point
+                record[POINT] = self.manifold.present(point)
         if projection.metadata:
             for record, metadata in zip(records, self.layout.metadata(columns), strict=True):
                 record |= projection.select(metadata)

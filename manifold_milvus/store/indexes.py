@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
+from manifold_milvus.adapters.fitting import Use
 from manifold_milvus.adapters.hashing import HashParams
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities, IndexInfo
@@ -70,6 +71,12 @@ class Index(FrozenModel):
     def milvus_type(self) -> str:
         # Hash buckets are looked up in a field of their own, but Milvus loads no unindexed vector.
         return "FLAT" if self.type == "LSH" else self.type
+
+    @property
+    def use(self) -> Use:
+        return (
+            "scan" if self.type == "FLAT" else "euclidean" if self.type == "LSH" else "approximate"
+        )
 
     def changed(self, params: Mapping[str, Any] | None) -> Self:
         """With some parameters replaced. The others stay, even those that an administrator set."""

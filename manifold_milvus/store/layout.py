@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, spans
+from manifold_milvus.arrays import Array, digests, spans
 from manifold_milvus.engine import METADATA, Columns, Description, Field, objects
 from manifold_milvus.errors import InvalidInputError, SpecError
 from manifold_milvus.filters import Key
@@ -120,7 +120,7 @@ class Layout:
 
     @cached_property
     def vector_dim(self) -> int:
-        return padded_dim(self.spec.adapter.dim + (self.spec.metric == "IP"))
+        return padded_dim(self.spec.adapter.dim + self._folds_norms)
 
     @cached_property
     def point_lengths(self) -> dict[str, int]:
@@ -163,16 +163,16 @@ class Layout:
 
     def stored_vectors(self, vectors: Array) -> Array:
         """[v, −‖v‖²/2]·[q, 1] ranks as the distance from q to v does."""
-        if self.spec.metric == "IP":
+        if self._folds_norms:
             return self._extended(vectors, -np.square(vectors, dtype=float).sum(axis=1) / 2)
         return self._extended(vectors, 0)
 
     def query_vectors(self, vectors: Array) -> Array:
-        return self._extended(vectors, int(self.spec.metric == "IP"))
+        return self._extended(vectors, int(self._folds_norms))
 
-    def squared_distances(self, queries: Array, scores: Array) -> Array:
-        if self.spec.metric == "L2":
-            return scores
+    def costs(self, queries: Array, scores: Array) -> Array:
+        if not self._folds_norms:
+            return scores if self.spec.metric == "L2" else -scores
         return np.asarray(np.square(queries, dtype=float).sum(axis=1)[:, None] - 2 * scores)
 
     def point_columns(self, points: Array) -> Columns:
@@ -216,8 +216,19 @@ class Layout:
             )
         return self.manifold.unpack(packed.copy())
 
+    def usable(self, columns: Columns) -> Columns:
+        """The rows that hold a point. Ours all do."""
+        return columns
+
+    def digests(self, columns: Columns) -> Array:
+        return digests(self.packed_points(columns))
+
     def batch(self, columns: Columns) -> Batch:
         return Batch(self.points(columns), columns[ID], self.metadata(columns))
+
+    @property
+    def _folds_norms(self) -> bool:
+        return self.spec.metric != self.spec.adapter.metric
 
     def _extended(self, vectors: Array, last: Array | int) -> Array:
         if vectors.shape[1] == self.vector_dim:

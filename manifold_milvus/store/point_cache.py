@@ -14,13 +14,19 @@ _ENTRY_BYTES = 128
 
 
 @dataclass
-class _Shelf:
+class Shelf:
     """One collection's points. Rows are only ever added, so a search can read them unlocked."""
 
-    points: Array
-    stamps: Array
+    points: Array = field(default_factory=lambda: np.empty(0))
+    stamps: Array = field(default_factory=lambda: np.full(1, -1))
     rows: dict[Id, int] = field(default_factory=dict)
     used: int = 0
+
+    def find(self, ids: list[Id], stamps: Array) -> Array:
+        """The row of each id at its stamp, or −1."""
+        rows = np.fromiter(map(self.rows.get, ids, repeat(-1)), int, len(ids))
+        rows[self.stamps[rows] != stamps] = -1
+        return rows
 
 
 class PointCache:
@@ -28,17 +34,11 @@ class PointCache:
 
     def __init__(self, most_bytes: int = DEFAULT_CACHE_BYTES) -> None:
         self.most_bytes, self.used_bytes = most_bytes, 0
-        self._shelves: dict[str, _Shelf] = {}
+        self._shelves: dict[str, Shelf] = {}
         self._lock = threading.Lock()
 
-    def find(self, checksum: str, ids: list[Id], stamps: Array) -> tuple[Array, Array]:
-        """Some points, and the row among them of each id at its stamp, or −1."""
-        with self._lock:
-            if (shelf := self._shelves.get(checksum)) is None:
-                return np.empty(0), np.full(len(ids), -1)
-            rows = np.fromiter(map(shelf.rows.get, ids, repeat(-1)), int, len(ids))
-            rows[shelf.stamps[rows] != stamps] = -1
-            return shelf.points, rows
+    def shelf(self, checksum: str) -> Shelf:
+        return self._shelves.get(checksum) or self._shelves.setdefault(checksum, Shelf())
 
     def add(self, checksum: str, ids: list[Id], stamps: Array, points: Array) -> None:
         text_bytes = sum(map(len, ids)) if ids and isinstance(ids[0], str) else 0  # type: ignore[arg-type]
@@ -48,14 +48,14 @@ class PointCache:
         with self._lock:
             if self.used_bytes + size > self.most_bytes:
                 self._shelves, self.used_bytes = {}, 0
-            shelf = self._shelves.setdefault(checksum, _Shelf(points[:0], np.zeros(0, np.int64)))
+            shelf = self.shelf(checksum)
             start, stop = shelf.used, shelf.used + len(ids)
             if stop > len(shelf.points):
                 # Memory that is never written is never taken from the system.
-                room = min(4 * stop, self.most_bytes // (points[0].nbytes + _ENTRY_BYTES))
-                shelf.points, shelf.stamps = (
-                    _grown(array[:start], room) for array in (shelf.points, shelf.stamps)
-                )
+                room = min(16 * stop, self.most_bytes // (points[0].nbytes + _ENTRY_BYTES))
+                shelf.points = _grown(shelf.points[:start] if start else points[:0], room)
+                shelf.stamps = _grown(shelf.stamps[:start], room)
+            # In this order, a reader that finds a row also finds its stamp and its point.
             shelf.points[start:stop], shelf.stamps[start:stop] = points, stamps
             shelf.rows.update(zip(ids, range(start, stop), strict=True))
             shelf.used, self.used_bytes = stop, self.used_bytes + size

@@ -3,17 +3,23 @@
 import hashlib
 import json
 import secrets
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.adapters.fitting import BuiltinAdapter
+from manifold_milvus.adapters.fitting import (
+    BuiltinAdapter,
+    drawn_sample,
+    fit_adapter,
+    usable_vectors,
+)
 from manifold_milvus.adapters.hashing import Hashes, HashParams
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import SpecError
 from manifold_milvus.records.ids import IdType
+from manifold_milvus.search.calibration import calibrated
 from manifold_milvus.store.indexes import Index
 
 FORMAT_VERSION = 2
@@ -43,28 +49,42 @@ class Spec(FrozenModel):
         capabilities: Capabilities,
         vector: str = "auto",
     ) -> Self:
-        adapter, costs = fitted
+        (adapter, costs), is_scanned = fitted, index.milvus_type == "FLAT"
         return cls(
             adapter=adapter,
             vector_costs=costs,
             id_type=id_type,
             index=index,
-            metric=capabilities.flat_metric if index.milvus_type == "FLAT" else "L2",
+            metric=capabilities.flat_metric
+            if is_scanned and adapter.metric == "L2"
+            else adapter.metric,
             hashes=_draw_hashes(index, adapter),
             vector=vector,
         )
 
-    def moved(self, index: Index, capabilities: Capabilities) -> Self:
-        """The same adapter for another collection, index or engine."""
-        fitted = self.adapter, self.vector_costs
-        moved = self.plan(fitted, self.id_type, index, capabilities, self.named_vector)
+    def moved(self, index: Index, capabilities: Capabilities, sample: Any = None) -> Self:
+        """For another collection, index or engine, with the same adapter if that suits it."""
+        fitted, vector, manifold = (
+            (self.adapter, self.vector_costs),
+            self.named_vector,
+            self.adapter.manifold,
+        )
+        if usable_vectors(manifold, index.use) != usable_vectors(manifold, self.index.use):
+            vector = vector if vector in usable_vectors(manifold, index.use) else "auto"
+            fitted = (
+                fitted if vector != "auto" else fit_adapter(manifold, sample, vector, index.use)
+            )
+        if index.use == "approximate" and sample is not None:
+            fitted = calibrated(fitted[0], drawn_sample(manifold, sample)[1]), fitted[1]
+        moved = self.plan(fitted, self.id_type, index, capabilities, vector)
         return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
 
     @property
     def named_vector(self) -> str:
-        """Only a name can have put another vector in the first one's place without a trial."""
-        usual = self.adapter.manifold.geometry.vector_names()[0]
-        return self.vector if self.vector_costs or self.adapter.name == usual else self.adapter.name
+        """Format 1 lacks it, but only a name put another vector in the log map's place untried."""
+        had_choice = self.format == 1 and "log" in self.adapter.manifold.vector_names()
+        is_named = had_choice and self.adapter.name != "log" and not self.vector_costs
+        return self.adapter.name if is_named else self.vector
 
     @classmethod
     def parse(cls, text: str, collection: str) -> Self:

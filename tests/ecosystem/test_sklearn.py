@@ -87,7 +87,6 @@ def test_neighbours_in_milvus_survive_pickling(uri):
         assert not client.has_collection(fitted.collection_name_)
 
 
-@pytest.mark.parametrize("place", [None, "lite_uri"])
 def test_cross_validation_leaves_no_collection(lite, lite_uri):
     classifier = ManifoldKNeighborsClassifier("spd", uri=lite_uri)
     cross_val_score(classifier, oracles.covariances(60), np.arange(60) % 2, cv=3)
@@ -95,6 +94,7 @@ def test_cross_validation_leaves_no_collection(lite, lite_uri):
     assert lite.list_collections() == []
 
 
+@pytest.mark.parametrize("place", [None, "lite_uri"])
 def test_a_parallel_grid_search_after_pyriemanns_covariances(request, place, rng):
     uri = place and request.getfixturevalue(place)
     labels = np.arange(40) % 2

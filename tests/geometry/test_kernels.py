@@ -9,6 +9,7 @@ import pytest
 
 from manifold_milvus import SPD, Grassmann, InvalidPointError
 from manifold_milvus.kernels import compiled, dispatch
+from manifold_milvus.testing import random_points
 from tests import oracles
 from tests.geometry.test_oracles import exact_spd_distance
 
@@ -17,9 +18,8 @@ from tests.geometry.test_oracles import exact_spd_distance
 def both(monkeypatch):
     def run(work):
         with monkeypatch.context() as patch:
-            patch.setattr(dispatch, "_FEWEST_MATRICES", np.inf)
+            patch.setattr(dispatch, "suits", lambda *_, **__: False)
             lapack = work()
-        monkeypatch.setattr(dispatch, "_lapack_seconds", np.inf)
         return work(), lapack
 
     return run
@@ -52,10 +52,10 @@ def test_the_kernels_themselves_give_the_answers(n):
     points = np.concatenate([structured(n), oracles.covariances(31, n)])
     rows, distances, values = np.arange(37), np.empty(37), np.empty((37, n))
     pairs = points, rows, points, rows[::-1]
-    dispatch.run(compiled.relative_log_norms, 37, n, *pairs, 1e5, out=[distances])
+    dispatch.run(compiled.relative_log_norms, 37, 0, *pairs, 1e5, out=[distances])
     expected = np.diag(oracles.spd(points, points[::-1]))
     np.testing.assert_allclose(distances, expected, rtol=1e-10, atol=1e-11)
-    dispatch.run(compiled.eigh, 37, n, points, out=[values, np.empty((37, n, n))])
+    dispatch.run(compiled.eigh, 37, 0, points, out=[values, np.empty((37, n, n))])
     np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(points), rtol=1e-10)
 
 
@@ -118,19 +118,22 @@ def run_python(program, *arguments, **environment):
     return done.stdout
 
 
-def test_help_and_small_jobs_never_import_numba(lite_uri):
+def test_help_never_imports_numba():
     program = """
 import sys
-from manifold_milvus import SPD, ManifoldClient, cli, testing
+from manifold_milvus import cli
 cli.main(["--help"])
-points = testing.random_points(SPD(n=5), 1000)
-with ManifoldClient(sys.argv[1]) as client:
-    client.create_collection("c", SPD(n=5), sample=points)
-    client.insert("c", points)
-    client.search("c", points[:10])
 assert "numba" not in sys.modules
 """
-    assert "import" in run_python(program, lite_uri)
+    assert "import" in run_python(program)
+
+
+@pytest.mark.parametrize("manifold", [SPD(n=5), SPD(n=24), Grassmann(n=9, k=4)], ids=repr)
+def test_a_distance_is_the_same_to_the_bit_alone_and_in_any_batch(manifold):
+    points = random_points(manifold, 40)
+    alone = [manifold.distance(points[0], point) for point in points]
+    assert manifold.distance(points[0], points).tolist() == alone
+    assert manifold.distance(points[0], points[::-3]).tolist() == alone[::-3]
 
 
 def test_kernels_work_where_no_cache_can_be_written():

@@ -9,6 +9,7 @@ from examples.custom_manifold import Torus
 from manifold_milvus import (
     HPD,
     SPD,
+    Correlation,
     Elastic,
     Euclidean,
     Grassmann,
@@ -16,6 +17,9 @@ from manifold_milvus import (
     InvalidInputError,
     Kendall,
     Manifold,
+    Pose,
+    Product,
+    Rotation,
     SpecError,
     Sphere,
     Stiefel,
@@ -47,11 +51,24 @@ MANIFOLDS = [
     SPD(n=1),
     SPD(n=3, shrinkage=0.1),
     *[family(n=3, metric=metric) for family in (SPD, HPD) for metric in METRICS],
+    Grassmann(n=5, k=2, metric="chordal"),
+    Kendall(n_landmarks=5, size=True),
+    Kendall(n_landmarks=5, n_dims=3, size=True, reflections=True),
+    Rotation(),
+    Rotation(form="quaternion"),
+    Pose(rotation_weight=3),
+    Correlation(n=4),
+    Correlation(n=3, shrinkage=0.1),
+    Product(factors=[SPD(n=2)] * 3, weights=[1, 4, 0.25]),
+    Product(factors=[HPD(n=2), Sphere(n=3), Hyperbolic(n=2), Kendall(n_landmarks=4), Torus(n=2)]),
+    Product(factors=[Product(factors=[Rotation(), Euclidean(n=2)]), Stiefel(n=4, k=2)]),
     Torus(n=2),
 ]
 
 
-@pytest.mark.parametrize("manifold", [*MANIFOLDS, Elastic(n_points=8)], ids=repr)
+@pytest.mark.parametrize(
+    "manifold", [*MANIFOLDS, Elastic(n_points=8), Elastic(n_points=8, reflections=True)], ids=repr
+)
 def test_every_manifold_passes_the_public_check(manifold):
     check_manifold(manifold)
 
@@ -60,18 +77,20 @@ def test_every_manifold_passes_the_public_check(manifold):
 @given(seed=st.integers(0, 10**6), spread=st.floats(0.01, 3), step=st.floats(1e-7, 1))
 def test_float32_distances_stay_under_the_cutoff(manifold, seed, spread, step):
     """Close pairs far from the pole are where a radius is tight and rounding matters most."""
-    geometry, rng = manifold.geometry, np.random.default_rng(seed)
-    pole, query = random_points(manifold, 2, spread, seed)
+    rng, rows = np.random.default_rng(seed), np.arange(20)
+    pole, query = manifold.validate(random_points(manifold, 2, spread, seed))
     query = manifold.prepare(query)
-    near = geometry.exp(query[0], step * rng.normal(size=(20, geometry.dim)) / geometry.dim**0.5)
-    distances = geometry.distance(query, near)
-    for name in geometry.vector_names():
+    near = manifold.canonical_exp(
+        query[0], step * rng.normal(size=(20, manifold.dim)) / manifold.dim**0.5
+    )
+    distances = manifold.pair_distances(query, 0 * rows, near, rows)
+    for name in set(manifold.vector_names()) - {"inner", "bands"}:
         adapter, _ = fit_adapter(manifold, pole, name)
-        exact = adapter.encode_canonical(query)
-        q, v = adapter.to_index(exact)[0], adapter.to_index(adapter.encode_canonical(near))
+        probes = adapter.probes(query[0 * rows])
+        q, v = probes.vectors[0], adapter.index_vectors(near)
         expanded = q @ q + np.sum(v * v, axis=1) - 2 * (v @ q)
         assert expanded.dtype == np.float32
-        assert (expanded <= adapter.index_cutoff(distances, np.linalg.norm(exact))).all()
+        assert (expanded <= adapter.cutoffs(distances, probes)).all()
 
 
 @pytest.mark.parametrize(
@@ -137,11 +156,15 @@ def test_kinds_are_registered_once_and_never_imported():
 
 @pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
 def test_means(manifold):
-    points = random_points(manifold, 30, 0.3)
-    geometry, mean = manifold.geometry, karcher_mean(manifold, points)
+    points = manifold.validate(random_points(manifold, 30, 0.3))
+    mean = karcher_mean(manifold, points)
     if getattr(manifold, "metric", None) != "chordal":  # its mean is projected back onto frames
-        pull = geometry.log(manifold.prepare(mean)[0], manifold.prepare(points)).mean(axis=0)
+        pull = manifold.canonical_log(manifold.prepare(mean)[0], manifold.prepare(points)).mean(
+            axis=0
+        )
         assert np.linalg.norm(pull) < 1e-8
+    weighted = karcher_mean(manifold, points[:3], weights=[2, 1, 0])
+    assert manifold.distance(weighted, karcher_mean(manifold, points[[0, 0, 1]])) < 1e-7
     streamed = cumulative_mean(manifold, iter([points[0], points[1:20], points[20:]]))
     assert manifold.distance(mean, streamed) < 0.02
 
@@ -157,7 +180,7 @@ def test_the_cumulative_mean_of_vectors_is_their_mean(rng):
 @pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
 @pytest.mark.parametrize("copies", [1, 7])
 def test_a_sample_of_one_point_does_not_take_its_scale_from_rounding(manifold, copies):
-    sample = np.repeat(random_points(manifold, 1), copies, axis=0)
+    sample = np.repeat(manifold.validate(random_points(manifold, 1)), copies, axis=0)
     assert fit_adapter(manifold, sample)[0].unit == 1
 
 
@@ -186,4 +209,4 @@ def test_a_fitted_adapter_is_immutable_and_picklable():
 def test_the_log_map_is_kept_unless_another_vector_clearly_wins(manifold, spread, vector):
     adapter, costs = fit_adapter(manifold, random_points(manifold, 300, spread))
     assert adapter.name == vector
-    assert set(costs) == set(manifold.geometry.vector_names())
+    assert set(costs) == set(manifold.vector_names())

@@ -12,7 +12,7 @@ from manifold_milvus.engine import Scope, objects
 from manifold_milvus.errors import CollectionError, InvalidInputError, InvalidPointError
 from manifold_milvus.filters import EVERYTHING
 from manifold_milvus.progress import progress
-from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.service.spectral.seeds import find_seeds
 from manifold_milvus.service.spectral.tables import (

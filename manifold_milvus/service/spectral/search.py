@@ -7,8 +7,8 @@ from scipy import sparse
 
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.leaders import Neighbours, ranks_within
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.neighbours import Neighbours, ranks_within
+from manifold_milvus.search.source import Request
 from manifold_milvus.service import geodesic
 from manifold_milvus.service.spectral.seeds import Seeds, find_seeds
 from manifold_milvus.service.spectral.tables import (
@@ -32,7 +32,7 @@ _BATCH_QUERIES = 256
 class RowRanker:
     """Ranks rows by one of ``METHODS``, for the length of one search call."""
 
-    def __init__(self, collection: Collection, method: str, goal: Goal) -> None:
+    def __init__(self, collection: Collection, method: str, goal: Request) -> None:
         if np.isfinite(goal.radius):
             raise InvalidInputError(f"radius is a geodesic distance, and {method} ranking has none")
         self._collection, self._method, self._goal = collection, method, goal
@@ -95,7 +95,7 @@ class RowRanker:
         self, rows: StoredRows, points: Array, queries: Embeddings, spare: bool
     ) -> Scores:
         adapter = self._collection.adapter
-        count = min(self._goal.shortlist(rows.longest_shortlist) + spare, rows.longest_shortlist)
+        count = min(self._goal.candidates + spare, rows.longest_shortlist)
         slots, _ = rows.nearest(adapter.index_vectors(points), count)
         owners, ids = np.nonzero(slots >= 0)[0], rows.ids(slots[slots >= 0])
         entries = self._embeddings.get(list(set(ids.tolist())), whole=False)
@@ -111,9 +111,9 @@ class RowRanker:
         novel = np.array(
             [states.get(id_, State.NOVEL) == State.NOVEL for id_ in plain.ids.tolist()], bool
         )
-        held = novel | seeds.uncharted[plain.owners]
+        held = novel | seeds.uncharted[plain.queries]
         places: dict[int, dict[int, object]] = {}
-        columns = plain.owners, ranks_within(plain.owners), plain.ids
+        columns = plain.queries, ranks_within(plain.queries), plain.ids
         for owner, place, id_ in zip(*(column[held].tolist() for column in columns), strict=True):
             places.setdefault(owner, {})[place] = id_
         return places

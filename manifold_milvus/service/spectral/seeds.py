@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.search.leaders import Neighbours, ranks_within
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.neighbours import Neighbours, ranks_within
+from manifold_milvus.search.source import Request
 from manifold_milvus.service import geodesic
 from manifold_milvus.spectral.embeddings import Embeddings, closeness
 from manifold_milvus.spectral.ranking import Scores, score_pairs
@@ -52,10 +52,10 @@ def find_seeds(
     waiting, limit, parts, order = np.arange(len(points)), wanted, [], []
     while len(waiting):
         left_out = None if own is None else own[waiting]
-        found = geodesic.nearest(rows, points[waiting], Goal(limit), left_out)
+        found = geodesic.nearest(rows, points[waiting], Request(limit), left_out)
         different = _without_copies(found, build.tolerance, embeddings)
         done = (different.counts >= wanted) | (found.counts < limit) | (limit >= _MOST_NEIGHBOURS)
-        different = different.keep(ranks_within(different.owners) < wanted)
+        different = different.keep(ranks_within(different.queries) < wanted)
         parts.append(different.take(np.flatnonzero(done)))
         order.append(waiting[done])
         waiting, limit = waiting[~done], 4 * limit
@@ -65,7 +65,7 @@ def find_seeds(
     positions = entries.positions(found.ids)
     states = np.append(entries.state, State.NOVEL)[positions]
     late, novel = (
-        np.bincount(found.owners, states >= state, len(points))
+        np.bincount(found.queries, states >= state, len(points))
         for state in (State.LATE, State.NOVEL)
     )
     uncharted = (late >= _MOSTLY_LATE * found.counts) | (2 * novel > found.counts)
@@ -75,7 +75,7 @@ def find_seeds(
 
 def _without_copies(found: Neighbours, tolerance: float, embeddings: EmbeddingTable) -> Neighbours:
     """Drop each hit that ties with an earlier one and stands on the same node."""
-    tied = (np.diff(found.values) <= 2 * tolerance) & (np.diff(found.owners) == 0)
+    tied = (np.diff(found.values) <= 2 * tolerance) & (np.diff(found.queries) == 0)
     if not tied.any():
         return found
     suspects = np.flatnonzero(np.append(tied, False) | np.append(False, tied))

@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import CollectionError
 from manifold_milvus.records.ids import id_array
-from manifold_milvus.search.leaders import Neighbours
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.spectral import ranking
 from manifold_milvus.spectral.embeddings import Embeddings
 from manifold_milvus.spectral.ranking import Scores

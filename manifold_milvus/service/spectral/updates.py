@@ -12,8 +12,8 @@ from manifold_milvus.errors import PartialWriteError, StoreError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.leaders import Neighbours, ranks_within
-from manifold_milvus.search.source import Goal
+from manifold_milvus.search.neighbours import Neighbours, ranks_within
+from manifold_milvus.search.source import Request
 from manifold_milvus.service import geodesic
 from manifold_milvus.service.spectral import items
 from manifold_milvus.spectral.embeddings import closeness
@@ -121,7 +121,7 @@ def _embed(collection: Collection, build: SpectralBuild, batch: Batch) -> Iterat
         for page in spans(len(batch), _PAGE_ROWS):
             points = collection.manifold.canonical(batch.points[page])
             found = geodesic.nearest(
-                StoredRows(collection, collection.scope()), points, Goal(build.neighbours)
+                StoredRows(collection, collection.scope()), points, Request(build.neighbours)
             )
             donors = table.get(list(set(found.ids.tolist())))
             found = found.with_ids(donors.positions(found.ids))
@@ -136,7 +136,7 @@ def _embed(collection: Collection, build: SpectralBuild, batch: Batch) -> Iterat
 
 def _from_neighbours(build: SpectralBuild, found: Neighbours, donors: Entries) -> Entries:
     """A copy of a donor takes its entry. Any other row takes the weighted mean of the nearest."""
-    count, owners, ranks = len(found.counts), found.owners, ranks_within(found.owners)
+    count, owners, ranks = len(found.counts), found.queries, ranks_within(found.queries)
     copies = (ranks == 0) & (found.values <= build.tolerance)
     is_copy = np.isin(np.arange(count), owners[copies])
     weights = closeness(found.keep(copies | (ranks < _DONORS) & ~is_copy[owners]), len(donors.ids))

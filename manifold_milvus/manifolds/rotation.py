@@ -1,0 +1,174 @@
+"""Rotations and rigid poses in three dimensions. Canonical rotations are unit quaternions."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.spatial import transform
+
+from manifold_milvus.arrays import Array, norms
+from manifold_milvus.kernels.frames import polar_factor
+from manifold_milvus.kernels.symmetric import adjoint
+from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.bounds import chords
+from manifold_milvus.manifolds.sphere import unit_vectors
+from manifold_milvus.manifolds.validation import refuse
+
+# Matrices that were printed with three or four digits stay within this.
+_PRINTED = 5e-3
+
+
+class Rotation(Manifold):
+    """Rotations as (3, 3) matrices or, with ``form="quaternion"``, as SciPy's (x, y, z, w).
+
+    The distance is the angle of the rotation from one to the other, so q equals −q.
+    """
+
+    kind = "rotation"
+    form: Literal["matrix", "quaternion"] = "matrix"
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (3, 3) if self.form == "matrix" else (4,)
+
+    @property
+    def dim(self) -> int:
+        return 3
+
+    def origin(self) -> Array:
+        return np.eye(3) if self.form == "matrix" else np.array([0.0, 0, 0, 1])
+
+    @on_canonical
+    def log(self, base: Array, x: Array) -> Array:
+        return _turns(base, x)
+
+    @on_canonical
+    def exp(self, base: Array, coords: Array) -> Array:
+        return _turned(base, coords)
+
+    @on_canonical
+    def distance(self, x: Array, y: Array) -> Array:
+        return _angles(x, y)
+
+    def vector_names(self) -> tuple[str, ...]:
+        return ("chordal",)
+
+    def embed(self, x: Array) -> Array:
+        return _chordal(x)
+
+    def embedding_radius(self, distance: Array) -> Array:
+        return chords(distance)
+
+    def stretch(self, vector: str) -> float:
+        return 1.0
+
+    def check(self, points: Array, rounding: float) -> None:
+        if self.form == "matrix":
+            _check_matrices(points)
+        else:
+            refuse(~points.any(axis=-1), "is the zero quaternion, which is no rotation; drop it")
+
+    def canonical(self, points: Array) -> Array:
+        return _quaternions(points) if self.form == "matrix" else unit_vectors(points)
+
+    def from_canonical(self, points: Array) -> Array:
+        return _matrices(points) if self.form == "matrix" else points
+
+
+class Pose(Manifold):
+    """Rigid poses as (3, 4) matrices [R | t], with d² = (rotation_weight·angle)² + ‖Δt‖².
+
+    ``rotation_weight`` is the length, in the unit of t, that counts as much as one radian.
+    """
+
+    kind = "pose"
+    axes = (3, 4)
+    rotation_weight: float = Field(default=1.0, gt=0, lt=1e50)
+
+    @property
+    def dim(self) -> int:
+        return 6
+
+    def origin(self) -> Array:
+        return np.eye(3, 4)
+
+    @on_canonical
+    def log(self, base: Array, x: Array) -> Array:
+        return np.hstack([self.rotation_weight * _turns(base[:4], x[:, :4]), x[:, 4:] - base[4:]])
+
+    @on_canonical
+    def exp(self, base: Array, coords: Array) -> Array:
+        turned = _turned(base[:4], coords[:, :3] / self.rotation_weight)
+        return np.hstack([turned, base[4:] + coords[:, 3:]])
+
+    @on_canonical
+    def distance(self, x: Array, y: Array) -> Array:
+        turns = self.rotation_weight * _angles(x[..., :4], y[..., :4])
+        return np.asarray(np.hypot(turns, norms(x[..., 4:] - y[..., 4:])))
+
+    def vector_names(self) -> tuple[str, ...]:
+        return ("chordal",)
+
+    def embed(self, x: Array) -> Array:
+        return np.hstack([self.rotation_weight * _chordal(x[:, :4]), x[:, 4:]])
+
+    def embedding_radius(self, distance: Array) -> Array:
+        return distance
+
+    def stretch(self, vector: str) -> float:
+        return 1.0
+
+    def check(self, points: Array, rounding: float) -> None:
+        _check_matrices(points[:, :, :3])
+
+    def canonical(self, points: Array) -> Array:
+        return np.hstack([_quaternions(points[:, :, :3]), points[:, :, 3]])
+
+    def from_canonical(self, points: Array) -> Array:
+        return np.dstack([_matrices(points[:, :4]), points[:, 4:]])
+
+
+def _check_matrices(matrices: Array) -> None:
+    errors = np.abs(adjoint(matrices) @ matrices - np.eye(3)).max(axis=(-2, -1))
+    refuse(
+        errors > _PRINTED,
+        lambda row: (
+            f"is no rotation: RᵀR is {errors[row]:.2g} away from the identity; check the order of "
+            "its numbers, and take out any scale"
+        ),
+    )
+    refuse(np.linalg.det(matrices) < 0, "is a reflection, not a rotation; flip one of its axes")
+
+
+def _quaternions(matrices: Array) -> Array:
+    if not len(matrices):
+        return np.empty((0, 4))
+    return np.asarray(transform.Rotation.from_matrix(polar_factor(matrices)).as_quat())
+
+
+def _matrices(quaternions: Array) -> Array:
+    if not len(quaternions):
+        return np.empty((0, 3, 3))
+    return np.asarray(_rotations(quaternions).as_matrix())
+
+
+def _rotations(quaternions: Array) -> transform.Rotation:
+    return transform.Rotation.from_quat(np.array(quaternions))  # SciPy wants it writable
+
+
+def _chordal(quaternions: Array) -> Array:
+    """Two such vectors are 2·sin(θ/2) apart."""
+    return np.asarray(_matrices(quaternions).reshape(-1, 9) / 2**0.5)
+
+
+def _angles(x: Array, y: Array) -> Array:
+    apart, together = norms(x - y), norms(x + y)
+    return np.asarray(4 * np.arctan2(np.minimum(apart, together), np.maximum(apart, together)))
+
+
+def _turns(base: Array, x: Array) -> Array:
+    return np.asarray((_rotations(base).inv() * _rotations(x)).as_rotvec())
+
+
+def _turned(base: Array, turns: Array) -> Array:
+    return np.asarray((_rotations(base) * transform.Rotation.from_rotvec(turns)).as_quat())

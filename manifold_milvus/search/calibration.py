@@ -1,0 +1,32 @@
+"""Finding out by trial whether an approximate search may stop early."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from manifold_milvus.adapters import Adapter
+from manifold_milvus.arrays import Array, draw
+from manifold_milvus.search.memory import MemoryRows
+from manifold_milvus.search.source import DEFAULT_LIMIT, Request
+
+A = TypeVar("A", bound=Adapter)
+
+_TRIAL_QUERIES = 50
+_FEWEST_POINTS = 100
+_GOOD_RECALL = 0.995
+
+
+def calibrated(adapter: A, points: Array) -> A:
+    """With ``stops_early`` set, if leave-one-out on these canonical points loses nothing by it."""
+    has_ratio = type(adapter).cutoffs is Adapter.cutoffs
+    if len(points) < _FEWEST_POINTS or not has_ratio or adapter.manifold.usual_candidates(1):
+        return adapter
+    rows, own = MemoryRows(adapter, points), draw(len(points), _TRIAL_QUERIES)
+    truth = rows.search(points[own], Request(DEFAULT_LIMIT), left_out=own)
+    rows.adapter, rows.exact = adapter.replaced(stops_early=True), False
+    found = rows.search(points[own], Request(DEFAULT_LIMIT), left_out=own)
+    if len(found.values) != len(truth.values):
+        return adapter
+    last = truth.values[np.cumsum(truth.counts) - 1]
+    is_safe = np.mean(found.values <= last[found.queries]) >= _GOOD_RECALL
+    return adapter.replaced(stops_early=bool(is_safe))
