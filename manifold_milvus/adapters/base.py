@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from pydantic import PositiveFloat, field_serializer, field_validator
 from scipy.spatial.distance import cdist
 
-from manifold_milvus.arrays import Array, FrozenModel, blocks, norms
+from manifold_milvus.arrays import Array, FrozenModel, blocks
+from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.manifolds import Manifold, refuse
 
 # Index vectors are pulled into this ball so that float32 never overflows. Projecting onto a ball
@@ -95,16 +96,19 @@ class Adapter(FrozenModel):
     @cached_property
     def rounding(self) -> float:
         """An allowance for float64 error in a vector or a distance."""
-        return self._estimate_rounding()
+        return float(self._estimate_rounding())
 
     def encode(self, points: ArrayLike) -> Array:
         """The float64 vectors of points as users hold them, shape (count, dim)."""
         return self.encode_canonical(self.manifold.prepare(points))
 
     def encode_canonical(self, points: Array) -> Array:
-        vectors = np.empty((len(points), dim := self.dim))
-        for block in blocks(len(points), 4 * max(points[:1].size, dim)):
-            vectors[block] = self._encode_block(points[block])
+        if len(points) == 1:
+            vectors = np.asarray(self._encode_block(points), float)
+        else:
+            vectors = np.empty((len(points), self.dim))
+            for block in blocks(len(points), 4 * max(points[:1].size, self.dim)):
+                vectors[block] = self._encode_block(points[block])
         if not np.vdot(vectors, vectors) < np.inf:
             refuse(
                 ~np.isfinite(vectors).all(axis=1),
@@ -134,14 +138,11 @@ class Adapter(FrozenModel):
         r + R. Rounding both vectors to float32, and summing D products in any order, expanded
         into dot products or not, then errs by less than (D + 16)·2⁻²⁴·(2r + R)².
         """
-        rounding, unit = self.rounding, self.unit
-        radius = self.search_radius(distance * LENIENCE + rounding, probes.sizes + rounding)
-        radius = np.hypot(radius, probes.gap**0.5) if probes.gap else radius
-        reach = np.fmin(radius + 2 * probes.sizes, _BEYOND * unit) / unit
-        radius = np.fmin(radius + rounding, _BEYOND * unit) / unit  # a NaN bounds nothing
-        cutoffs = radius * radius + self._slack * (reach * reach) + UNDERFLOW
-        cutoffs[radius >= _BEYOND] = np.inf
-        return np.asarray(cutoffs)
+        rounding = self.rounding
+        radii = self.search_radius(distance * LENIENCE + rounding, probes.sizes + rounding)
+        allowances = float(self.unit), rounding, probes.gap, self._slack, UNDERFLOW
+        kernel = compiled("bookkeeping").squared_cutoffs
+        return np.asarray(call(kernel, np.asarray(radii, float), probes.sizes, allowances))
 
     @cached_property
     def _slack(self) -> float:
@@ -149,10 +150,6 @@ class Adapter(FrozenModel):
 
     def _scaled(self, vectors: Array, gap: float = 0.0) -> Probes:
         """In ``unit``s, bounded, and float32."""
-        lengths = norms(vectors)
-        divisors = np.maximum(self.unit, lengths / LARGEST_NORM)
-        return Probes((vectors / divisors[:, None]).astype(np.float32), lengths, gap)
-
-
-# Further than any two index vectors lie apart.
-_BEYOND = 2.0**10 * LARGEST_NORM
+        kernel = compiled("bookkeeping").scaled
+        scaled, lengths = call(kernel, vectors, float(self.unit), LARGEST_NORM)
+        return Probes(scaled, lengths, gap)

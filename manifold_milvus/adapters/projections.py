@@ -47,11 +47,11 @@ class LeadingDirections(FrozenModel):
     def fit(cls, factors: Array) -> Self | None:
         """None if the whole matrix is small enough.
 
-        Between 63 and 127 directions are kept: as many as leave the vector no longer than the
+        Between 40 and 127 directions are kept: as many as leave the vector no longer than the
         factor, so that the index never outweighs the points.
         """
         _, n, k = factors.shape
-        count = int(np.clip((2 * n * k) ** 0.5, 63, 127))
+        count = int(np.clip((2 * n * k) ** 0.5, 40, 127))
         if n <= count + 16:
             return None
         columns = factors.transpose(1, 0, 2).reshape(n, -1)

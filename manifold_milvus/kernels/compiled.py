@@ -244,8 +244,12 @@ def relative_log_norms(
     y_rows: Array,
     spread: float,
     out: Array,
+    shifts: Array,
 ) -> None:
-    """‖log eig(X⁻¹Y)‖ of each pair, or NaN where the eigenvalues exceed the trusted ``spread``."""
+    """‖log eig(X⁻¹Y)‖ of each pair, or NaN where the eigenvalues exceed the trusted ``spread``.
+
+    ``shifts`` gets the eigenvalues less 1, unless it has no columns.
+    """
     n = x.shape[1]
     base, factor, a = _scratch(n, n), _scratch(n, n), _scratch(n, n)
     t, no_vectors = _scratch(4, n), _scratch(n, 0)
@@ -274,6 +278,8 @@ def relative_log_norms(
         put(t, _WORK, 0, _log_norm(t, spread))
         for lane in range(min(WIDTH, stop - first)):
             out[first + lane] = t[_WORK, 0, lane]
+            for i in range(shifts.shape[1]):
+                shifts[first + lane, i] = t[_DIAGONAL, i, lane]
 
 
 @kernel
@@ -345,3 +351,48 @@ def all_symmetric(matrices: Array) -> bool:
                 if matrices[row, i, j] != matrices[row, j, i]:
                     return False
     return True
+
+
+@kernel
+def relative_logs(
+    start: int, stop: int, whitener: Array, base: Array, y: Array, spread: float, out: Array
+) -> None:
+    """log(I + W(Y − B)Wᵀ) of each Y, or NaN where the eigenvalues exceed the trusted ``spread``."""
+    n = len(base)
+    a, half, t, vectors = _scratch(n, n), _scratch(n, n), _scratch(4, n), _scratch(n, n)
+    rows = np.empty(WIDTH, np.uintp)
+    for first in range(start, stop, WIDTH):
+        _gather(y, _group(first, stop, rows), a)
+        for i in range(n):
+            for j in range(i + 1):
+                step = get(a, i, j) - base[i, j]
+                put(a, i, j, step)
+                put(a, j, i, step)
+        for i in range(n):
+            for j in range(n):
+                total = every(0.0)
+                for k in range(n):
+                    total += whitener[i, k] * get(a, j, k)
+                put(half, i, j, total)
+        for i in range(n):
+            for j in range(i + 1):
+                total = every(0.0)
+                for k in range(n):
+                    total += get(half, i, k) * whitener[j, k]
+                put(a, i, j, total)
+        _tridiagonalize(a, t)
+        _gather_reflectors(a, t, vectors)
+        _diagonalize(t, vectors)
+        doubt = 0.0 * _log_norm(t, spread)
+        for k in range(n):
+            log = _log1p(get(t, _DIAGONAL, k)) + doubt
+            for i in range(n):
+                put(half, i, k, log * get(vectors, k, i))
+        for i in range(n):
+            for j in range(i + 1):
+                total = every(0.0)
+                for k in range(n):
+                    total += get(half, i, k) * get(vectors, k, j)
+                put(a, i, j, total)
+                for lane in range(min(WIDTH, stop - first)):
+                    out[first + lane, i, j] = out[first + lane, j, i] = a[i, j, lane]

@@ -1,7 +1,8 @@
 """Logarithms of one positive-definite matrix relative to another.
 
 Whitening the difference, L⁻¹(Y − X)L⁻ᴴ with X = LLᴴ, keeps tiny distances accurate. It loses
-eigenvalues far below the largest, so those pairs are redone by an SVD of L⁻¹·chol(Y).
+eigenvalues far below the largest, so those pairs are redone from the other side
+or, past that, by an SVD of L⁻¹·chol(Y).
 """
 
 from functools import lru_cache
@@ -17,6 +18,7 @@ from manifold_milvus.kernels.symmetric import adjoint, compose, eigh
 
 # A value this far below the largest keeps about eleven digits.
 TRUSTED_SPREAD = 1e5
+_NO_SHIFTS = np.empty((0, 0))
 
 
 def are_definite(matrices: Array, margin: float) -> Array:
@@ -36,7 +38,7 @@ def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: flo
         return False
     cleared, seconds = np.array([True]), dispatch.eigen_seconds(matrices.shape[-1]) / 4
     inputs = matrices, asymmetry, margin, floor
-    dispatch.run(dispatch.compiled().screen, len(matrices), seconds, *inputs, out=[cleared])
+    dispatch.run(dispatch.compiled().screen, len(matrices), seconds, *inputs, out=(cleared,))
     return bool(cleared[0])
 
 
@@ -59,10 +61,16 @@ def cholesky_frame(matrix: Array) -> tuple[Array, Array]:
 def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
     rotation, triangular, whitener = _whitening(base.tobytes(), base.dtype, len(base))
-    shifts, vectors = eigh(whitener @ (matrices - base) @ adjoint(whitener))
-    logs, untrusted = _log1p(shifts)
-    logs = compose(vectors, logs)
-    if untrusted.any():
+    if dispatch.suits(matrices, largest=48):
+        logs, seconds = np.empty(matrices.shape), 4 * dispatch.eigen_seconds(len(base))
+        inputs = whitener, base, matrices, TRUSTED_SPREAD
+        dispatch.run(dispatch.compiled().relative_logs, len(logs), seconds, *inputs, out=(logs,))
+        untrusted = np.isnan(logs[:, 0, 0])
+    else:
+        shifts, vectors = eigh(whitener @ (matrices - base) @ adjoint(whitener))
+        logs, untrusted = _log1p(shifts)
+        logs = compose(vectors, logs)
+    if np.count_nonzero(untrusted):
         # Rotating first would mix rows of very different size.
         factors = triangular @ np.linalg.cholesky(matrices[untrusted])
         logs[untrusted] = rotation @ gram_logs(factors) @ adjoint(rotation)
@@ -83,7 +91,16 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
     result = np.empty(count)
     if dispatch.suits(x):
         kernel, seconds = dispatch.compiled().relative_log_norms, dispatch.eigen_seconds(n)
-        dispatch.run(kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=[result])
+        dispatch.run(
+            kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=(result, _NO_SHIFTS)
+        )
+        if not np.isnan(result.dot(result)):
+            return result
+        rough = np.flatnonzero(np.isnan(result))
+        for block in blocks(len(rough), 8 * n):
+            result[rough[block]] = _from_both_sides(
+                x, x_rows[rough[block]], y, y_rows[rough[block]]
+            )
     else:
         for block in blocks(count, n * n):
             distinct, position = np.unique(x_rows[block], return_inverse=True)
@@ -99,10 +116,31 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
     return result
 
 
+def _from_both_sides(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+    """Large eigenvalues from X⁻¹Y and small ones from Y⁻¹X, which squares the trusted spread."""
+    kernel, (count, n) = dispatch.compiled().relative_log_norms, (len(x_rows), x.shape[-1])
+    unused, shifts = np.empty(count), np.empty((2, count, n))
+    for pairs, out in zip([(x, x_rows, y, y_rows), (y, y_rows, x, x_rows)], shifts, strict=True):
+        dispatch.run(kernel, count, dispatch.eigen_seconds(n), *pairs, 0.0, out=(unused, out))
+    values, inverses = 1 + np.sort(shifts[0]), 1 + np.sort(shifts[1])[:, ::-1]
+    high, low = np.maximum(values[:, -1:], 1), np.maximum(inverses[:, :1], 1)
+    with np.errstate(all="ignore"):
+        logs = np.log(np.where(values / high >= inverses / low, values, inverses))
+        return np.where((high * low < TRUSTED_SPREAD**2)[:, 0], norms(logs), np.nan)
+
+
+def matrix_logs(matrices: Array) -> Array:
+    """By eigenvalues where they are all trusted, and otherwise by an SVD of the Cholesky factor."""
+    values, vectors = eigh(matrices)
+    untrusted = ~(values.min(axis=-1) * TRUSTED_SPREAD > values.max(axis=-1))
+    logs = compose(vectors, np.log(np.where(untrusted[:, None], 1, values)))
+    if untrusted.any():
+        logs[untrusted] = gram_logs(np.linalg.cholesky(matrices[untrusted]))
+    return logs
+
+
 def _log1p(shifts: Array) -> tuple[Array, Array]:
     """The logs, and which rows of them must not be used."""
-    if shifts.size and (1 + shifts.min()) * TRUSTED_SPREAD > max(1 + shifts.max(), 1):
-        return np.log1p(shifts), np.zeros(len(shifts), bool)
     low, high = shifts.min(axis=-1), shifts.max(axis=-1)
     untrusted = (1 + low) * TRUSTED_SPREAD <= np.maximum(1 + high, 1)
     return np.log1p(np.where(untrusted[:, None], 0, shifts)), untrusted

@@ -99,7 +99,7 @@ def paired_angles(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     for block in blocks(len(angles), width * k):
         cosines = np.empty((block.stop - block.start, width, k))
         pairs = x, x_rows[block], y, y_rows[block]
-        dispatch.run(kernel, len(cosines), 2e-7 + 2e-10 * n * k * width, *pairs, out=[cosines])
+        dispatch.run(kernel, len(cosines), 2e-7 + 2e-10 * n * k * width, *pairs, out=(cosines,))
         squared_sines = 1 - eigh(cosines @ adjoint(cosines), with_vectors=False)[0].clip(0, 1)
         angles[block] = np.arcsin(np.sqrt(squared_sines))
         is_close = squared_sines.sum(axis=1) < _SMALLEST_SQUARED_SINES

@@ -21,5 +21,5 @@ def inlined_kernel(function: F) -> F:
 
 
 def summing_kernel(function: F) -> F:
-    """One whose sums may be taken in any order, which lets them run in SIMD registers."""
-    return kernel(function, fastmath={"reassoc", "contract"})
+    """One whose sums and minima meet no NaN and may be taken in any order, as SIMD needs."""
+    return kernel(function, fastmath={"reassoc", "contract", "nnan", "nsz"})

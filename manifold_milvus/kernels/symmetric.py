@@ -17,7 +17,7 @@ def adjoint(matrices: Array) -> Array:
 def symmetrize(matrices: Array) -> Array:
     """(X + Xᴴ)/2, which may be ``matrices`` itself."""
     is_real_stack = matrices.ndim == 3 and dispatch.suits(matrices)
-    if is_real_stack and dispatch.compiled().all_symmetric(dispatch.read_only(matrices)):
+    if is_real_stack and dispatch.call(dispatch.compiled().all_symmetric, matrices):
         return matrices
     return np.asarray((matrices + adjoint(matrices)) / 2)
 
@@ -40,7 +40,7 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
         return np.linalg.eigvalsh(matrices), matrices[..., :0]
     values, rows = np.empty((count, n)), np.empty((count, n, n * with_vectors))
     kernel, seconds = dispatch.compiled().eigh, dispatch.eigen_seconds(n)
-    dispatch.run(kernel, count, seconds, matrices, out=[values, rows])
+    dispatch.run(kernel, count, seconds, matrices, out=(values, rows))
     vectors = rows.swapaxes(1, 2) if with_vectors else rows
     if not np.vdot(values, values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
         redo = ~(np.abs(values) < 1e100).all(axis=1)

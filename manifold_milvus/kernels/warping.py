@@ -28,8 +28,6 @@ def elastic_matches(x: Array, y: Array) -> tuple[Array, Array]:
 
     With it comes y so moved, on x's steps. The search starts from the best rigid fits.
     """
-    from manifold_milvus.kernels.warps import match
-
     overlaps = rigid_overlaps(x, y)
     sizes = np.abs(overlaps)
     peaks = (sizes >= np.roll(sizes, 1, -1)) & (sizes >= np.roll(sizes, -1, -1))
@@ -37,7 +35,13 @@ def elastic_matches(x: Array, y: Array) -> tuple[Array, Array]:
     turns = np.exp(-1j * np.angle(np.take_along_axis(overlaps, starts, -1)))
     cosines, moved = np.zeros(len(x)), np.zeros(x.shape, complex)
     inputs = x, y, starts, turns, _ROUNDS, _MOVES, _cell_weights()
-    dispatch.run(match, len(x), 3e-8 * x.shape[1] ** 2, *inputs, out=[cosines, moved])
+    dispatch.run(
+        dispatch.compiled("warps").match,
+        len(x),
+        3e-8 * x.shape[1] ** 2,
+        *inputs,
+        out=(cosines, moved),
+    )
     return cosines, moved
 
 

@@ -30,7 +30,6 @@ _CLAIMS = (
     "pair_distances",
     "prepare_queries",
     "proved_floors",
-    "quick_floors",
     "rounding",
     "search_radius",
     "query_gap",
@@ -155,10 +154,6 @@ class Manifold(FrozenModel):
     ) -> Array:
         """Lower bounds on the true distances, for a solver that may have missed a shorter path."""
         return distances
-
-    def quick_floors(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array | None:
-        """Lower bounds on ``pair_distances`` that cost far less, if there are any."""
-        return None
 
     def usual_candidates(self, limit: int) -> int | None:
         """A default shortlist, for a space in which nothing can be proved."""

@@ -51,7 +51,7 @@ class Correlation(Flat):
         self._covariances.check(points, rounding)
 
     def canonical(self, points: Array) -> Array:
-        logs = definite.gram_logs(np.linalg.cholesky(self._covariances.compared(points)))
+        logs = definite.matrix_logs(self._covariances.compared(points))
         return np.ascontiguousarray(2**0.5 * logs[:, *np.triu_indices(self.n, 1)])
 
     def from_canonical(self, points: Array) -> Array:

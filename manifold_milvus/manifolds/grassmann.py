@@ -143,5 +143,5 @@ class Grassmann(Manifold):
 
 def _balanced(bases: Array) -> Array:
     """Columns scaled by powers of two to a like size, which changes no span and rounds nothing."""
-    _, exponents = np.frexp(np.abs(bases).max(axis=-2, keepdims=True))
-    return np.asarray(np.ldexp(bases, -exponents))
+    _, exponents = np.frexp(np.ones((1, bases.shape[-2])) @ np.abs(bases))
+    return np.asarray(bases * np.ldexp(1.0, -exponents.clip(-1000)))

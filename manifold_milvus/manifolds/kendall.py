@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from manifold_milvus.arrays import Array, norms
+from manifold_milvus.kernels import dispatch
 from manifold_milvus.kernels.frames import Complement, aligned
 from manifold_milvus.kernels.symmetric import adjoint, to_triangle
 from manifold_milvus.manifolds import sphere
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical
 from manifold_milvus.manifolds.bounds import chords, curved_search_radius
 from manifold_milvus.manifolds.validation import refuse
 
@@ -66,8 +67,22 @@ class Kendall(Manifold):
 
     @on_canonical
     def distance(self, x: Array, y: Array) -> Array:
-        first, second = _flat(x), _flat(aligned(y, x, proper=not self.reflections))
-        return norms(first - second) if self.size else sphere.arcs(first, second)
+        return self._distances(x, y)
+
+    def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
+        if self.n_dims != 2 or self.reflections:
+            return in_blocks(self._distances, x, x_rows, y, y_rows)
+        gaps, kernel = np.empty(len(x_rows)), dispatch.compiled("planar").fitted_gaps
+        pairs = _flat(x), x_rows, _flat(y), y_rows
+        dispatch.run(kernel, len(gaps), 3e-9 * self.n_landmarks, *pairs, out=(gaps,))
+        return self._from_gaps(gaps)
+
+    def _distances(self, x: Array, y: Array) -> Array:
+        return self._from_gaps(norms(_flat(x - aligned(y, x, proper=not self.reflections))))
+
+    def _from_gaps(self, gaps: Array) -> Array:
+        """Fitted shapes are at most a right angle apart, so their chord gives their arc well."""
+        return gaps if self.size else np.asarray(2 * np.arcsin(gaps / 2))
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         if self._is_smooth:

@@ -7,7 +7,6 @@ from pydantic import Field
 from scipy.spatial import transform
 
 from manifold_milvus.arrays import Array, norms
-from manifold_milvus.kernels.frames import polar_factor
 from manifold_milvus.kernels.symmetric import adjoint
 from manifold_milvus.manifolds.base import Manifold, on_canonical
 from manifold_milvus.manifolds.bounds import chords
@@ -143,7 +142,9 @@ def _check_matrices(matrices: Array) -> None:
 def _quaternions(matrices: Array) -> Array:
     if not len(matrices):
         return np.empty((0, 4))
-    return np.asarray(transform.Rotation.from_matrix(polar_factor(matrices)).as_quat())
+    for _ in range(3):  # Newton's steps to the nearest rotation, each of which doubles the digits
+        matrices = matrices @ (1.5 * np.eye(3) - adjoint(matrices) @ matrices / 2)
+    return np.asarray(transform.Rotation.from_matrix(matrices).as_quat())
 
 
 def _matrices(quaternions: Array) -> Array:

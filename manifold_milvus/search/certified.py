@@ -6,6 +6,7 @@ cost lies beyond the cutoff of that bound, no other row can win.
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from manifold_milvus.adapters import Adapter
 from manifold_milvus.adapters.base import Shortlists
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.source import UNLIMITED, Request, RowSource
 from manifold_milvus.search.top_k import TopK
@@ -37,6 +39,7 @@ class ShortlistHistory:
     def __init__(self) -> None:
         self._needed: dict[int, deque[int]] = {}
         self._lengths: dict[int, int] = {}
+        self._unsorted = 0
 
     def first_length(self, limit: int) -> int:
         if limit == UNLIMITED:
@@ -48,11 +51,9 @@ class ShortlistHistory:
             self._needed, self._lengths = {}, {}
         waiting = self._needed.setdefault(limit, deque(maxlen=_REMEMBERED_PROOFS))
         waiting.extend(needed[-_REMEMBERED_PROOFS:])
-        # One proof in sixteen or so is enough to keep the length up to date.
-        if len(waiting) >= 8 and (
-            len(waiting) < 64 or len(needed) > 1 or not sum(list(waiting)[-4:]) % 16
-        ):
-            recent = sorted(waiting.copy())
+        self._unsorted += len(needed)
+        if len(waiting) >= 8 and (limit not in self._lengths or 8 * self._unsorted >= len(waiting)):
+            recent, self._unsorted = sorted(waiting.copy()), 0
             self._lengths[limit] = max(recent[len(recent) * 19 // 20], limit) + 1
 
 
@@ -76,8 +77,8 @@ class CertifiedSearch:
         self._top = TopK(adapter.manifold, points, source, request)
         self._left_out, self._allowed = left_out, allowed
         self._cutoffs = np.full(len(points), np.inf)
-        # The queries, slots and marks of each wave of this round, and sorted keys of earlier ones.
-        self._waves: list[tuple[Array, Array, Array]] = []
+        # The queries and slots of each wave of this round, and sorted keys of earlier ones.
+        self._waves: list[tuple[Array, Array]] = []
         self._measured: Array | None = None
         self._ratios: Array | None = None
 
@@ -101,7 +102,7 @@ class CertifiedSearch:
         waiting = self._everyone[: len(complete) * (self.probes.gap < np.inf)]
         while len(waiting):
             complete[waiting] = self._try(waiting, length, needed)
-            if length == longest or complete.all():
+            if length == longest or np.count_nonzero(complete) == len(complete):
                 break
             # Without a bound no shortlist can prove anything, so those queries go to the scan.
             waiting = np.flatnonzero(~complete & ~(top.full & (self._cutoffs == np.inf)))
@@ -109,15 +110,16 @@ class CertifiedSearch:
             self._close_round()
         if not source.exact:  # a narrow filter can leave an approximate index short of hits
             self._scan(np.flatnonzero((self._cutoffs == np.inf) | (~complete & ~top.full)))
-        elif not complete.all():
+        elif np.count_nonzero(complete) < len(complete):
             self._scan(np.flatnonzero(~complete))
         if is_usual:
             history.record(request.limit, needed)
-        return top.neighbours(np.full(len(complete), source.exact))
+        return top.neighbours(np.array([source.exact] * len(complete)))
 
     def rerank(self, slots: Array) -> Neighbours:
         """Rank a table of given candidates instead. Nothing is proved."""
-        self._measure(self._everyone, slots, self._eligible(self._everyone, slots))
+        slots = self._eligible(self._everyone, slots)
+        self._measure(np.nonzero(slots >= 0)[0], slots[slots >= 0])
         return self._top.neighbours(np.zeros(len(slots), bool))
 
     def hashable_vectors(self) -> Array:
@@ -144,25 +146,23 @@ class CertifiedSearch:
             cutoffs = self._cutoffs[group]
             enough[block] = done = (lists.frontier > cutoffs) | (lists.frontier == np.inf)
             if needed is not None and lists.costs.shape[1] == length:
-                within = (lists.costs <= np.minimum(cutoffs, _FINITE)[:, None]).sum(axis=1)
-                needed += within[done].tolist()
+                needed += (lists.costs < cutoffs[:, None]).sum(axis=1)[done].tolist()
         return enough
 
     def _work_through(self, queries: Array, lists: Shortlists) -> None:
         """Measure in waves that double, so that each is cut by the bound that the last one left."""
-        slots, costs, _ = lists
-        eligible = self._eligible(queries, slots)
-        start, stop = 0, self._request.limit + (self._left_out is not None)
-        while start < slots.shape[1]:
-            within = costs[:, start:stop] <= self._cutoffs[queries, None]
-            if not within[:, 0].any():
-                break
-            if start and stop < slots.shape[1] and self._ratios is None and self._source.is_remote:
-                hopeful = eligible & (costs <= self._cutoffs[queries, None])
-                self._source.prefetch(slots[:, start:][hopeful[:, start:]])
-            wanted = within & eligible[:, start:stop]
-            self._measure(queries, slots[:, start:stop], wanted, costs[:, start:stop])
-            start, stop = stop, 2 * stop + 4
+        slots, wave = self._eligible(queries, lists.slots), compiled("bookkeeping").wave
+        start, stop, has_more = 0, self._request.limit + (self._left_out is not None), True
+        while has_more:
+            if start and self._ratios is None and self._source.is_remote:
+                self._source.prefetch(
+                    call(wave, queries, slots, lists.costs, self._cutoffs, start, UNLIMITED)[1]
+                )
+            lines, chosen, costs, has_more = call(
+                wave, queries, slots, lists.costs, self._cutoffs, start, stop
+            )
+            self._measure(queries[lines], chosen, costs)
+            start, stop = stop, min(2 * stop + 6, UNLIMITED)
 
     def _scan(self, queries: Array) -> None:
         """Read every row, for queries whose proof needs more than the engine will return."""
@@ -171,41 +171,45 @@ class CertifiedSearch:
         self._close_round()
         self._ratios = None
         for slots in self._source.scan():
-            queries = queries[
-                ~self._top.outranked(queries, np.full((len(queries), 1), slots[0]))[:, 0]
-            ]
+            # Slots come in order of id, so if the first cannot displace a copy, none can.
+            queries = queries[~self._top.outranked(queries, np.full(len(queries), slots[0]))]
             if not len(queries):
-                return  # slots come in order of id, so no later one can displace a hit either
+                return
             for places, points, rows in self._source.points(slots):
                 self._scan_page(queries, slots[places], points[rows])
 
     def _scan_page(self, queries: Array, slots: Array, points: Array) -> None:
-        order = np.argsort(self._source.ids(slots), kind="stable")
-        slots, vectors = slots[order], None
+        is_bounded = (self._cutoffs[queries] < np.inf).any()
+        vectors = self._adapter.index_vectors(points) if is_bounded else None
         for block in blocks(len(queries), 4 * len(slots)):
             group = queries[block]
-            table = np.broadcast_to(slots, (len(group), len(slots)))
-            wanted = self._eligible(group, table)
-            if (self._cutoffs[group] < np.inf).any():
-                vectors = self._adapter.index_vectors(points[order]) if vectors is None else vectors
+            table = self._eligible(group, np.tile(slots, (len(group), 1)))
+            costs = np.zeros(table.shape)
+            if vectors is not None:
                 costs = self._adapter.costs(self.probes.take(group), vectors)
-                wanted &= costs <= self._cutoffs[group, None]
             # The first few settle the ties among copies, which may be very many.
-            for part in (slice(2 * self._request.limit), slice(2 * self._request.limit, None)):
-                self._measure(group, table[:, part], wanted[:, part])
+            for span in pairwise([0, min(2 * self._request.limit, len(slots)), len(slots)]):
+                found = call(
+                    compiled("bookkeeping").wave, group, table, costs, self._cutoffs, *span
+                )
+                self._measure(group[found[0]], *found[1:3])
             self._waves.clear()
 
-    def _measure(
-        self, queries: Array, slots: Array, wanted: Array, costs: Array | None = None
-    ) -> None:
-        bound = self._top.bound
-        distances = self._top.measure(queries, slots, wanted)
-        self._waves.append((queries, slots, wanted))
+    def _measure(self, queries: Array, slots: Array, costs: Array | None = None) -> None:
+        top = self._top
+        if np.count_nonzero(bound := top.bound) < len(bound):
+            hopeful = ~top.outranked(queries, slots)
+            queries, slots, costs = queries[hopeful], slots[hopeful], None
+        if not len(slots):
+            return
+        distances = top.measure(queries, slots)
+        self._waves.append((queries, slots))
         if self._ratios is not None and costs is not None:
             known = (distances > 0) & (distances < np.inf)
-            ratios = np.sqrt(np.where(known, costs, 0).clip(0)) / np.where(known, distances, 1)
-            self._ratios[:, queries] += np.sum([known, ratios, ratios**2], axis=2)
-        if self._top.bound is not bound or self._ratios is not None:
+            ratios = np.sqrt(costs[known].clip(0)) / distances[known]
+            for power, sums in enumerate(self._ratios):
+                sums += np.bincount(queries[known], ratios**power, len(sums))
+        if top.bound is not bound or self._ratios is not None:
             self._update_cutoffs()
 
     def _update_cutoffs(self) -> None:
@@ -221,25 +225,24 @@ class CertifiedSearch:
             self._cutoffs[rows] = np.minimum(self._cutoffs[rows], likely)
 
     def _close_round(self) -> None:
-        keys = [_pair_keys(queries, slots)[wanted] for queries, slots, wanted in self._waves]
+        keys = [_pair_keys(*pairs) for pairs in self._waves]
         # The sentinel keeps every lookup in range.
         former = np.array([np.iinfo(np.int64).max]) if self._measured is None else self._measured
         self._measured, self._waves = np.sort(np.concatenate([former, *keys])), []
 
     def _eligible(self, queries: Array, slots: Array) -> Array:
-        eligible: Array = slots >= 0
+        """A table of slots, with −1 for each that is not to be measured."""
         if self._left_out is not None:
-            eligible &= slots != self._left_out[queries, None]
+            slots = np.where(slots == self._left_out[queries, None], -1, slots)
         if self._allowed is not None:
-            eligible &= self._allowed[queries[:, None], slots]
+            slots = np.where(self._allowed[queries[:, None], slots], slots, -1)
         if self._measured is not None:
-            keys = _pair_keys(queries, slots)
-            eligible &= self._measured[np.searchsorted(self._measured, keys)] != keys
-        return eligible
-
-
-_FINITE = float(np.finfo(float).max)
+            keys = _pair_keys(queries[:, None], slots)
+            slots = np.where(
+                self._measured[np.searchsorted(self._measured, keys)] == keys, -1, slots
+            )
+        return slots
 
 
 def _pair_keys(queries: Array, slots: Array) -> Array:
-    return np.asarray((queries[:, None] << 40) + slots)
+    return np.asarray((queries << 40) + slots)

@@ -1,6 +1,7 @@
 """The cheapest vectors in memory, by a tree, a scan or a graph."""
 
 import sys
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -9,18 +10,18 @@ from scipy.spatial.distance import cdist
 
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks, draw, spans
 from manifold_milvus.kernels import dispatch
-from manifold_milvus.kernels.threads import thread_count
 
 # A k-d tree prunes well while this few principal axes hold most of the variance.
 _TREE_AXES = 8
 _TREE_VARIANCE = 0.9
 _TREE_LONGEST_VECTOR = 64
+_LEAF_ROWS = 32
 _SAMPLE_ROWS = 1000
 _OUTLINE_LENGTHS = (14, 30, 62, 94, 126, 190, 254)
 # Below this many numbers, a plain scan costs less than finding principal axes would save.
 _SMALL_SCAN = 2**18
 # How much slower a number is in a row that is read by itself than in a matrix product.
-_SCATTERED = 8
+_SCATTERED = 40
 _FEWEST_QUERIES_A_PRODUCT = 32
 
 
@@ -34,78 +35,94 @@ class VectorIndex(Protocol):
 
 def build_index(vectors: Array, metric: str, *, exact: bool) -> VectorIndex:
     count, dim = vectors.shape
-    if metric == "IP":
-        return ProductScan(vectors)
-    if count < 2 or (dim > _TREE_LONGEST_VECTOR and vectors.size < _SMALL_SCAN):
-        return OutlineScan(vectors, None)
+    if metric == "IP" or count < 2 or (dim > _TREE_LONGEST_VECTOR and vectors.size < _SMALL_SCAN):
+        return Scan(vectors, metric)
     sample = vectors[draw(count, _SAMPLE_ROWS)].astype(float)
     variances, axes = _principal_axes(sample)
     is_thin = variances[:_TREE_AXES].sum() >= _TREE_VARIANCE * variances.sum()
     if dim <= _TREE_LONGEST_VECTOR and is_thin and axes.shape[1] == dim:
         return TreeIndex(vectors, axes)
-    return (
-        OutlineScan(vectors, _best_outline(sample, axes, count)) if exact else GraphIndex(vectors)
-    )
+    if not exact:
+        return GraphIndex(vectors)
+    leading = _best_outline(sample, axes, count)
+    return Scan(vectors, metric) if leading is None else OutlineScan(vectors, leading)
 
 
 class TreeIndex:
-    """A k-d tree that splits along principal axes, with the widest first."""
+    """The leaves of a k-d tree along principal axes, each with its bounding box."""
 
     exact = True
     longest_shortlist = sys.maxsize
 
     def __init__(self, vectors: Array, axes: Array) -> None:
-        self._axes = np.ascontiguousarray(axes)
-        self._tree = cKDTree(vectors @ self._axes, leafsize=32, balanced_tree=False)
+        turned = (vectors @ axes).astype(np.float32)
+        size = _LEAF_ROWS * (1 + int(len(vectors) ** 0.5) // 256)
+        order = cKDTree(turned, leafsize=size // 2, compact_nodes=False).indices
+        # A balanced tree halves its rows at each level.
+        bounds = np.array([0, len(order)])
+        while np.diff(bounds).max() > size:
+            bounds = np.unique([*bounds, *(bounds[:-1] + np.diff(bounds) // 2)])
+        places = bounds[:-1, None] + np.arange(size)
+        members = order[np.minimum(places, bounds[1:, None] - 1)]
+        leaves = turned[members].swapaxes(1, 2)
+        members[places >= bounds[1:, None]] = -1
+        boxes = (side[:, :_TREE_AXES].T for side in (leaves.min(axis=2), leaves.max(axis=2)))
+        self._tree = tuple(map(np.ascontiguousarray, (axes, leaves, members, *boxes)))
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        workers = thread_count() if len(vectors) >= 64 else 1
-        gaps, rows = self._tree.query(vectors @ self._axes, count, workers=workers)
-        if count > self._tree.n:
-            rows[gaps == np.inf] = -1
-        return rows.reshape(-1, count), (gaps * gaps).reshape(-1, count)
+        costs, rows = np.empty((len(vectors), count)), np.empty((len(vectors), count), int)
+        kernel = dispatch.compiled("scans").nearest_in_leaves
+        dispatch.run(kernel, len(vectors), 5e-7 * count, vectors, *self._tree, out=(costs, rows))
+        return rows, costs
 
 
-class ProductScan:
+class Scan:
     """One matrix product gives every row's cost."""
 
     exact = True
     longest_shortlist = sys.maxsize
 
-    def __init__(self, vectors: Array) -> None:
-        self._columns, self._whole = np.ascontiguousarray(-vectors.T), vectors[:0]
+    def __init__(self, vectors: Array, metric: str) -> None:
+        self._vectors = vectors
+        self._squares = _outlines(vectors, None)[1].astype(np.float32) if metric == "L2" else None
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        from manifold_milvus.kernels.scans import cheapest
+        def costs(part: slice) -> Array:
+            if self._squares is None:
+                return np.asarray(-vectors[part] @ self._vectors.T)
+            table = -2 * vectors[part] @ self._vectors.T
+            return np.asarray(np.add(table, self._squares, out=table))
 
-        rows = np.full((len(vectors), count), -1)
-        costs, size = np.full(rows.shape, np.inf, np.float32), self._columns.shape[1]
-        factors = self._factors(vectors)
+        rows, best = self._select(vectors, count, costs, self._vectors[:0])
+        return rows, best if self._squares is None else best + _outlines(vectors, None)[1][:, None]
+
+    def _select(
+        self, vectors: Array, count: int, floors: Callable[[slice], Array], whole: Array
+    ) -> tuple[Array, Array]:
+        costs, rows = np.empty((len(vectors), count)), np.empty((len(vectors), count), int)
+        kernel, size = dispatch.compiled("scans").cheapest_by_floors, len(self._vectors)
+        seconds = 3e-10 * size + 1e-9 * count * whole[:1].size
         for part in spans(
             len(vectors), max(BLOCK_NUMBERS // (size + 1), _FEWEST_QUERIES_A_PRODUCT)
         ):
-            out = [factors[part] @ self._columns, costs[part], rows[part]]
-            dispatch.run(cheapest, len(out[0]), 0, vectors[part], self._whole, out=out)
-        order = costs.argsort(axis=1) + np.arange(0, costs.size, count)[:, None]
-        return rows.take(order), costs.take(order).astype(float)
-
-    def _factors(self, vectors: Array) -> Array:
-        return vectors
+            out = floors(part), costs[part], rows[part]
+            dispatch.run(kernel, len(out[0]), seconds, vectors[part], whole, out=out)
+        return rows, costs
 
 
-class OutlineScan(ProductScan):
-    """The product bounds each squared distance from below, and only hopeful rows are read whole.
+class OutlineScan(Scan):
+    """A short product bounds each squared distance from below, and few rows are read whole.
 
     A vector's outline is its coordinates along the leading ``axes``, and the norm of the rest.
     Outlines are no further apart than their vectors.
     """
 
-    def __init__(self, vectors: Array, axes: Array | None) -> None:
-        self._axes, self._whole = axes, vectors
-        width = vectors.shape[1] if axes is None else axes.shape[1] + 1
+    def __init__(self, vectors: Array, axes: Array) -> None:
+        super().__init__(vectors, "L2")
+        self._axes = axes
         # Shrinking both squares by this much covers all that float32 can add to the product.
-        self._shrunk = 1 - 4 * (width + 16) * 2.0**-24
-        self._columns = np.ones((width + 2, len(vectors)), np.float32)
+        self._shrunk = 1 - 4 * (axes.shape[1] + 16) * 2.0**-24
+        self._columns = np.ones((axes.shape[1] + 3, len(vectors)), np.float32)
         for block in blocks(len(vectors), vectors.shape[1]):
             outlines, squares = _outlines(vectors[block], axes)
             self._columns[:-2, block], self._columns[-1, block] = (
@@ -113,11 +130,15 @@ class OutlineScan(ProductScan):
                 self._shrunk * squares,
             )
 
-    def _factors(self, vectors: Array) -> Array:
+    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
+        if count * min(len(vectors), _SCATTERED) * 2 > len(self._vectors):
+            return super().nearest(vectors, count)
         outlines, squares = _outlines(vectors, self._axes)
         factors = np.ones((len(vectors), len(self._columns)), np.float32)
         factors[:, :-2], factors[:, -2] = outlines, self._shrunk * squares
-        return factors
+        return self._select(
+            vectors, count, lambda part: factors[part] @ self._columns, self._vectors
+        )
 
 
 class GraphIndex:
@@ -150,8 +171,7 @@ def _principal_axes(sample: Array) -> tuple[Array, Array]:
 
 def _outlines(vectors: Array, axes: Array | None) -> tuple[Array, Array]:
     """With their squared norms."""
-    vectors = vectors.astype(float)
-    squares = np.einsum("ij,ij->i", vectors, vectors)
+    squares = np.einsum("ij,ij->i", vectors, vectors, dtype=float)
     if axes is None:
         return vectors, squares
     outlines = np.empty((len(vectors), axes.shape[1] + 1))
@@ -165,7 +185,7 @@ def _best_outline(sample: Array, axes: Array, count: int) -> Array | None:
     dim, asking = sample.shape[1], slice(0, None, max(1, len(sample) // 32))
     place = min(1 + 20 * len(sample) // count, len(sample) - 1)
     reach = np.sort(cdist(sample[asking], sample))[:, [place]]
-    costs = {0: float(dim)}
+    costs = {0: 2.0 * dim}  # a query that comes alone must wait for every number to be read
     for length in (
         n for n in _OUTLINE_LENGTHS if n <= min(dim / 2, axes.shape[1], len(sample) / 4)
     ):

@@ -111,7 +111,7 @@ class StoredRows:
 
     def prefetch(self, slots: Array) -> None:
         missing = self._missing(slots)
-        if len(missing) * self._layout.point_bytes < self._cache.most_bytes / 8:
+        if 0 < len(missing) * self._layout.point_bytes < self._cache.most_bytes / 8:
             deque(self._fetched(missing), 0)
 
     def points(self, slots: Array) -> Iterator[PointGroup]:

@@ -52,10 +52,10 @@ def test_the_kernels_themselves_give_the_answers(n):
     points = np.concatenate([structured(n), oracles.covariances(31, n)])
     rows, distances, values = np.arange(37), np.empty(37), np.empty((37, n))
     pairs = points, rows, points, rows[::-1]
-    dispatch.run(compiled.relative_log_norms, 37, 0, *pairs, 1e5, out=[distances])
+    dispatch.run(compiled.relative_log_norms, 37, 0, *pairs, 1e5, out=(distances, values))
     expected = np.diag(oracles.spd(points, points[::-1]))
     np.testing.assert_allclose(distances, expected, rtol=1e-10, atol=1e-11)
-    dispatch.run(compiled.eigh, 37, 0, points, out=[values, np.empty((37, n, n))])
+    dispatch.run(compiled.eigh, 37, 0, points, out=(values, np.empty((37, n, n))))
     np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(points), rtol=1e-10)
 
 

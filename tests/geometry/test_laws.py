@@ -106,7 +106,7 @@ def test_float32_distances_stay_under_the_cutoff(manifold, seed, spread, step):
 def test_projected_vectors_keep_the_bound(manifold, vector, monkeypatch):
     monkeypatch.setattr(projections, "LONGEST_VECTOR", 8)
     adapter, _ = fit_adapter(manifold, random_points(manifold, 5), vector)
-    assert adapter.dim == (2018 if vector in ("projector", "root") else 8)
+    assert adapter.dim == (822 if vector in ("projector", "root") else 8)
     check_manifold(manifold)
 
 
