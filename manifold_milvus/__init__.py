@@ -43,8 +43,8 @@ from manifold_milvus.manifolds import (
     recentre,
 )
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.snapshot import Snapshot
-from manifold_milvus.search.warming import warm_up
+from manifold_milvus.snapshot import Snapshot
+from manifold_milvus.warming import warm_up
 
 __version__ = version("manifold-milvus")
 __all__ = [

@@ -138,6 +138,8 @@ class AsyncManifoldClient:
     flush = _awaitable(ManifoldClient.flush, "write")
     build_spectral = _awaitable(ManifoldClient.build_spectral, "write")
 
+    attach = _awaitable(ManifoldClient.attach, "write")
+    detach = _awaitable(ManifoldClient.detach, "write")
     has_collection = _awaitable(ManifoldClient.has_collection, "read")
     list_collections = _awaitable(ManifoldClient.list_collections, "read")
     describe_collection = _awaitable(ManifoldClient.describe_collection, "read")
@@ -145,6 +147,8 @@ class AsyncManifoldClient:
     list_partitions = _awaitable(ManifoldClient.list_partitions, "read")
     has_partition = _awaitable(ManifoldClient.has_partition, "read")
     search = _awaitable(ManifoldClient.search, "read")
+    rerank = _awaitable(ManifoldClient.rerank, "read")
+    mean = _awaitable(ManifoldClient.mean, "read")
     search_items = _awaitable(ManifoldClient.search_items, "read")
     get = _awaitable(ManifoldClient.get, "read")
     query = _awaitable(ManifoldClient.query, "read")

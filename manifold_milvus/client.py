@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesVi
 from copy import copy
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -13,24 +13,29 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, Scope, connect
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.choice import ManifoldChoice
 from manifold_milvus.records.batch import reusable
 from manifold_milvus.records.metadata import Metadata
 from manifold_milvus.records.projection import Projection, as_names
 from manifold_milvus.search.results import HitPage, SearchResults
-from manifold_milvus.search.snapshot import Snapshot
 from manifold_milvus.search.source import Request, whole_number
-from manifold_milvus.service import lifecycle, reads, writes
+from manifold_milvus.service import attaching, lifecycle, means, reads, spectral, writes
 from manifold_milvus.service.following import Follower
 from manifold_milvus.service.iterators import HitPager, Pages, RowPager, checked_limit
 from manifold_milvus.service.request import FilterParams, Filters, SearchRequest
-from manifold_milvus.service.spectral import build, regions
+from manifold_milvus.snapshot import Snapshot
+from manifold_milvus.spectral.index import BuildOptions
+from manifold_milvus.spectral.items import search_items
+from manifold_milvus.spectral.report import SpectralReport
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.catalog import Catalog
-from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.collection import Collection, Stores
+from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.names import check_name, is_name
 from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
+from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.writer import Writer, writing
 
 
@@ -40,7 +45,8 @@ class ManifoldClient:
     ``uri`` is a path that ends in ``.db`` (Milvus Lite), a server's address, or a ``MilvusClient``,
     which stays the caller's to close. ``options``, such as ``token``, go to ``MilvusClient``.
     ``timeout`` is in seconds and bounds each request. Threads may share a client, and with it a
-    cache of decoded points that holds up to ``cache_bytes``.
+    cache of decoded points that holds up to ``cache_bytes``. Spectral builds are mapped from
+    files in ``cache_dir``; one whose vectors exceed ``spectral_bytes`` is ranked inside Milvus.
     """
 
     def __init__(
@@ -49,11 +55,16 @@ class ManifoldClient:
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
+        cache_dir: str | os.PathLike[str] | None = None,
+        spectral_bytes: int = DEFAULT_SPECTRAL_BYTES,
         **options: Any,
     ) -> None:
+        budget = whole_number("spectral_bytes", spectral_bytes, least=0)
         points = PointCache(whole_number("cache_bytes", cache_bytes, least=0))
         self._engine = connect(uri, timeout, **options)
-        self.catalog = Catalog(self._engine, points)
+        self.catalog = Catalog(
+            self._engine, Stores(self._engine, points, DiskCache(cache_dir), budget)
+        )
 
     @property
     def milvus(self) -> MilvusClient:
@@ -111,12 +122,37 @@ class ManifoldClient:
         creation.create(engine, collection_name, spec, blueprint)
         return self.describe_collection(collection_name, timeout=timeout)
 
+    def attach(
+        self,
+        collection_name: str,
+        *,
+        vector_field: str | None = None,
+        manifold: Manifold | ManifoldChoice | str | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Make an ordinary collection searchable where it is, and return its description.
+
+        Its vectors are the points: directions under COSINE, or under IP if they have unit length,
+        and Euclidean under L2, unless ``manifold`` says otherwise. Its schema and rows are never
+        changed, and its owner goes on writing. Every later client finds it attached.
+        """
+        attaching.attach(self._engine.using(timeout), collection_name, vector_field, manifold)
+        self.catalog.forget(collection_name)
+        return self.describe_collection(collection_name, timeout=timeout)
+
+    def detach(self, collection_name: str, timeout: float | None = None) -> None:
+        """Remove all that ``attach`` and ``build_spectral`` added to a collection, if anything."""
+        self.catalog.stores.disk.discard(
+            attaching.detach(self._engine.using(timeout), collection_name)
+        )
+        self.catalog.forget(collection_name)
+
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
         """Whether the name is taken, by a collection of ours or any other."""
         return swap.find(self._engine.using(timeout), collection_name) is not None
 
     def list_collections(self, timeout: float | None = None) -> list[str]:
-        """The collections that this library made."""
+        """The collections that this library made or attached."""
         return creation.our_collections(self._engine.using(timeout))
 
     def describe_collection(
@@ -132,8 +168,10 @@ class ManifoldClient:
         return self.catalog.run(collection_name, lambda c: c.manifold, timeout)
 
     def drop_collection(self, collection_name: str, timeout: float | None = None) -> None:
-        """Drop a collection of ours, if it exists, with its spectral embeddings."""
-        creation.drop(self._engine.using(timeout), collection_name)
+        """Drop a collection of ours, if it exists, with its spectral build."""
+        self.catalog.stores.disk.discard(
+            creation.drop(self._engine.using(timeout), collection_name)
+        )
         self.catalog.forget(collection_name)
 
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
@@ -295,7 +333,7 @@ class ManifoldClient:
             lambda c: reads.search(c, request),
             timeout,
             consistency_level,
-            recent=str(rerank) == "geodesic",
+            recent=True,
         )
 
     def search_iterator(
@@ -335,38 +373,79 @@ class ManifoldClient:
         )
         return Pages(HitPager(search, whole_number("batch_size", batch_size), checked_limit(limit)))
 
+    def rerank(
+        self,
+        collection_name: str,
+        data: Any,
+        candidate_ids: Any,
+        by: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
+        *,
+        limit: int | None = None,
+        filter: str = "",
+        output_fields: Sequence[str] | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> SearchResults:
+        """Order candidates that came from elsewhere, such as a hybrid search.
+
+        ``candidate_ids`` has a list of ids, or of pymilvus's hits, for each query. Those that are
+        not stored or fail ``filter`` are left out. Each hit has its ``distance`` and a ``score``
+        that falls along the list: the spectral one, or by geodesic minus the distance.
+        """
+        scope, lists = _scope(filter, filter_params, partition_names), reusable(candidate_ids)
+        projection = Projection.of(output_fields)
+        return self.catalog.run(
+            collection_name,
+            lambda c: reads.rerank(c, scope(c), data, lists, str(by), limit, projection),
+            timeout,
+            consistency_level,
+            recent=True,
+        )
+
     def build_spectral(
         self,
         collection_name: str,
-        rank: int = 256,
+        rank: int | None = None,
         *,
-        alpha: float = 0.99,
+        alpha: float | None = None,
         neighbours: int | None = None,
         query_neighbours: int | None = None,
+        label: str | None = None,
+        partition_by: str | None = None,
+        candidates: int | None = None,
+        nearest_weight: float = 4.0,
         backbone: bool = True,
         group_by: str | None = None,
         pooling: Literal["sum", "gmp"] = "gmp",
         index_type: Literal["FLAT", "IVF_FLAT"] | None = None,
         timeout: float | None = None,
-    ) -> dict[str, Any]:
-        """Embed every row for ``rerank="spectral"``, and return a report with a ``summary``.
+    ) -> SpectralReport:
+        """Build the graph for ``rerank="spectral"``, and return a report with a ``summary``.
 
-        The graph joins mutual ``neighbours`` (10 to 20, by size). ``group_by`` names the metadata
-        that makes rows the regions of an item, for ``search_items``. Searches and writes go on
-        meanwhile, and the previous build serves until this one is complete.
+        The build chooses ``rank``, ``alpha`` and ``neighbours`` unless they are given: by trial on
+        held-out rows if ``label`` names a field. ``partition_by`` names the field whose every value
+        gets a graph of its own, and ``group_by`` that which makes rows the regions of an item.
+        ``candidates`` caps the geodesics of each row and each later query. Searches and writes go
+        on meanwhile, and the previous build serves until this one is complete.
         """
-        options = build.BuildOptions.checked(
+        options = BuildOptions.checked(
             rank=rank,
             alpha=alpha,
             neighbours=neighbours,
             query_neighbours=query_neighbours,
+            label=label,
+            partition_by=partition_by,
+            candidates=candidates,
+            nearest_weight=nearest_weight,
             backbone=backbone,
             group_by=group_by,
             pooling=pooling,
             index_type=index_type,
         )
-        self.catalog.run(collection_name, lambda c: build.build(c, options), timeout)
-        return dict(self.describe_collection(collection_name, timeout)["spectral"])
+        self.catalog.run(collection_name, lambda c: spectral.build(c, options), timeout)
+        return cast(SpectralReport, self.catalog.run(collection_name, spectral.describe, timeout))
 
     def search_items(
         self,
@@ -385,12 +464,14 @@ class ManifoldClient:
         A hit's id is the item's ``group_by`` value. An item passes a filter if any row of it does.
         """
         scope, count = _scope(filter, filter_params, partition_names), whole_number("limit", limit)
-        return self.catalog.run(
-            collection_name,
-            lambda c: regions.search_items(c, scope(c), data, count),
-            timeout,
-            consistency_level,
-        )
+        queries = reusable(data)
+
+        def search(collection: Collection) -> SearchResults:
+            live = spectral.following(collection)
+            corpus = spectral.StoredCorpus(collection, scope(collection), spectral.tenant_key(live))
+            return SearchResults(search_items(live, corpus, queries, count), measure="score")
+
+        return self.catalog.run(collection_name, search, timeout, consistency_level, recent=True)
 
     def get(
         self,
@@ -494,6 +575,35 @@ class ManifoldClient:
             timeout,
             consistency_level,
         )
+
+    def mean(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        group_by: str | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """The Karcher mean of the matching rows, or with ``group_by`` a dict of each group's.
+
+        Memory stays bounded: many points are spooled to a temporary file.
+        """
+        scope, _ = (
+            _scope(filter, filter_params, partition_names),
+            Request.of(1, None, None, 0, group_by),
+        )
+        found = self.catalog.run(
+            collection_name,
+            lambda c: means.means(c, scope(c), group_by),
+            timeout,
+            consistency_level,
+        )
+        if not found and not group_by:
+            raise InvalidInputError("no row passes the filter, and a mean needs at least one")
+        return found if group_by else found[None]
 
     def snapshot(
         self,

@@ -27,7 +27,7 @@ from manifold_milvus.extras import needs_extra
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import as_choice
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.snapshot import Snapshot
+from manifold_milvus.snapshot import Snapshot
 
 with needs_extra("sklearn"):
     from filelock import FileLock

@@ -19,6 +19,13 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run the long sweeps, for hours")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MANIFOLD_MILVUS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def server_uri():
     if not os.environ.get("MANIFOLD_MILVUS_TEST_URI"):

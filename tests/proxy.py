@@ -15,15 +15,18 @@ from itertools import count
 from unittest import mock
 
 import grpc
+import numpy as np
 from milvus_lite import MilvusLite
 from milvus_lite.adapter.grpc.servicer import MilvusServicer
 from milvus_lite.search.filter.eval import python_backend
+from ml_dtypes import bfloat16
 from pymilvus.grpc_gen import common_pb2, schema_pb2
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["MilvusService"]
 RESERVED_PROPERTIES = {"max_field_id": "107", "namespace.sharding.enabled": "false"}
 HOSTED = "Zilliz Cloud Vector Database(Compatible with Milvus 2.6)"
+NARROW = {"Float16Vector": np.float16, "BFloat16Vector": bfloat16}
 RATE_LIMIT, BAD_PARAMETER = 8, 1100
 
 
@@ -42,6 +45,8 @@ class Pretender:
         self.requests, self.denied, self.grants = defaultdict(list), set(), defaultdict(set)
         self._ids, self._clock, self._flushed_at = {}, count(1), {}
         self._lock = threading.Lock()
+        # Lite has no narrow vectors, so a collection of float32 can be passed off as one.
+        self.narrow_type = None
 
     def answer(self, verb, request, context):
         if verb in self.denied:
@@ -75,6 +80,9 @@ class Pretender:
             reply.collectionID = self._ids[name]
             aliases = self._forward("ListAliases", pb.ListAliasesRequest(collection_name=name))
             reply.aliases[:] = aliases.aliases
+            for field in reply.schema.fields if self.narrow_type else ():
+                if field.name == "embedding":
+                    field.data_type = schema_pb2.DataType.Value(self.narrow_type)
             for key, value in RESERVED_PROPERTIES.items() if self.release >= (3,) else ():
                 reply.properties.add(key=key, value=value)
         return reply
@@ -143,7 +151,18 @@ class Pretender:
         self._within("topk", int(_params(request.search_params)["topk"]), self.most_hits)
         request.dsl = self._expression(request.dsl, request)
         request.output_fields[:] = request.output_fields or ["id"]
-        return self._forward("Search", request)
+        if self.narrow_type:
+            group = common_pb2.PlaceholderGroup.FromString(request.placeholder_group)
+            (queries,) = group.placeholders
+            if common_pb2.PlaceholderType.Name(queries.type) != self.narrow_type:
+                raise RefusalError(BAD_PARAMETER, "vector type must be the same")
+            wide = (np.frombuffer(value, NARROW[self.narrow_type]) for value in queries.values)
+            queries.values[:] = [vector.astype("f4").tobytes() for vector in wide]
+            queries.type = common_pb2.PlaceholderType.FloatVector
+            request.placeholder_group = group.SerializeToString()
+        reply = self._forward("Search", request)
+        self._narrow(reply.results.fields_data)
+        return reply
 
     def Query(self, request):
         """Only an iterator's rows are in order of key."""
@@ -159,7 +178,15 @@ class Pretender:
             ids.sort(reverse=params.get("iterator") != "True")
             request.expr = f"{fields[0]} in {json.dumps(ids[:limit], ensure_ascii=False)}"
             request.output_fields[:] = fields
-        return self._forward("Query", request)
+        reply = self._forward("Query", request)
+        self._narrow(reply.fields_data)
+        return reply
+
+    def _narrow(self, columns):
+        for column in columns if self.narrow_type else ():
+            if column.field_name == "embedding":
+                data = np.array(column.vectors.float_vector.data, NARROW[self.narrow_type])
+                setattr(column.vectors, self.narrow_type.lower()[:-6] + "_vector", data.tobytes())
 
     @property
     def _grants_follow(self):

@@ -1,11 +1,13 @@
 """Choosing and fitting the adapter of a new collection."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from manifold_milvus.adapters.ball import BandAdapter, InnerProductAdapter
+from manifold_milvus.adapters.base import Adapter
 from manifold_milvus.adapters.embedding import EmbeddingAdapter
 from manifold_milvus.adapters.factors import FactorsAdapter
 from manifold_milvus.adapters.log_map import LogMapAdapter
@@ -112,7 +114,7 @@ def _fit_factor(factor: Manifold, points: Array) -> Any:
     return _best(factor, points, linear or names)[0]
 
 
-def geodesics_needed(adapters: dict[str, BuiltinAdapter], points: Array) -> dict[str, float]:
+def geodesics_needed(adapters: Mapping[str, Adapter], points: Array) -> dict[str, float]:
     """Leave-one-out on the sample: how many rows fall within each vector's cutoff."""
     manifold = next(iter(adapters.values())).manifold
     queries, everything = draw(len(points), _TRIAL_QUERIES), np.arange(len(points))

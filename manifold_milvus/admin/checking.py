@@ -236,7 +236,7 @@ class _Trial:
         self._client.build_spectral(self._name, rank=_ROWS)
         ranked, diffused = (
             self._client.search(self._name, self._queries, rerank=method).scores
-            for method in ("spectral", "diffusion")
+            for method in ("fsr", "diffusion")
         )
         _expect("scores equal to diffusion's", True, np.allclose(ranked, diffused, atol=1e-4))
         return "equal to diffusion at full rank"

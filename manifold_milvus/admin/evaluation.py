@@ -1,34 +1,49 @@
 """Measuring a collection against brute force, on its own rows."""
 
+import json
 import time
 from typing import Any
 
 import numpy as np
 
 from manifold_milvus.adapters import LogMapAdapter, fit_adapter
-from manifold_milvus.adapters.ball import BandAdapter, InnerProductAdapter
+from manifold_milvus.adapters.embedding import EmbeddingAdapter
+from manifold_milvus.adapters.factors import FactorsAdapter
 from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
-from manifold_milvus.arrays import Array, blocks, norms
+from manifold_milvus.arrays import Array, blocks, draw, norms, positions
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
+from manifold_milvus.records.ids import ID
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.source import whole_number
+from manifold_milvus.search.source import Groups, whole_number
+from manifold_milvus.service import spectral
+from manifold_milvus.spectral.index import Quality
+from manifold_milvus.spectral.quality import judged_depth, label_numbers, quality, verdict
+from manifold_milvus.spectral.report import gain
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.spectral import table_in_service
 
+_LABELLED_QUERIES = 200
 _GOOD_RECALL = 0.99
 _WORTH_A_REINDEX = 1.5
 _LARGE_COLLECTION = 200_000
 
 
 def evaluate(
-    client: ManifoldClient, name: str, *, limit: int = 10, queries: int = 50
+    client: ManifoldClient,
+    name: str,
+    *,
+    limit: int = 10,
+    queries: int = 50,
+    label: str | None = None,
 ) -> dict[str, Any]:
     """Recall, geodesics and latency by candidate count, the pole's drift, and a recommendation.
 
     Queries are random stored rows, each left out of its own result. In ``searches``, the line
-    with ``candidates`` None is the default search.
+    with ``candidates`` None is the default search. With a spectral build, ``spectral`` says whether
+    it helps to find rows of the same ``label``, which by default is the build's own.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
     most = collection.engine.capabilities.most_hits
@@ -66,7 +81,7 @@ def evaluate(
         "queries": len(probes),
         "searches": searches,
     }
-    report |= _drift(collection)
+    report |= _drift(collection) | {"spectral": _spectral_gain(client, collection, label)}
     return report | {"recommendation": _recommend(collection, report)}
 
 
@@ -88,6 +103,42 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
     return best[:, -1]
 
 
+def _spectral_gain(
+    client: ManifoldClient, collection: Collection, label: str | None
+) -> dict[str, Any] | None:
+    if label is None and not table_in_service(collection.properties):
+        return None
+    options = spectral.following(collection).view.index.settings.options
+    if (label := label or options.label) is None:
+        return {"helps": None, "summary": "Give a label to learn whether spectral ranking helps."}
+    name, tenant_key = collection.name, options.partition_by
+    rows = client.query(name, output_fields=[label, *filter(None, [tenant_key])])
+    ids, labels = collection.as_ids(row[ID] for row in rows), label_numbers(label, rows)
+    tenants = np.fromiter(map(Groups().number, (row.get(tenant_key or "") for row in rows)), int)
+    asking = np.flatnonzero(labels >= 0)
+    asking, depth = asking[draw(len(asking), _LABELLED_QUERIES)], judged_depth(labels)
+    relevant = np.array(
+        [np.sum((labels == labels[row]) & (tenants == tenants[row])) - 1 for row in asking]
+    )
+    scope: dict[str, Any] = {}
+    if tenant_key:
+        params = [{"tenant": rows[row].get(tenant_key, "")} for row in asking]
+        scope = {
+            "filter": f"$meta[{json.dumps(tenant_key)}] == {{tenant}}",
+            "filter_params": params,
+        }
+
+    def judged(method: Any) -> Quality:
+        results = client.search(name, ids=ids[asking], limit=depth, rerank=method, **scope)
+        table = np.full((len(asking), depth), -1)
+        for line, found in zip(table, results.ids, strict=True):
+            line[: len(found)] = np.append(labels, -1)[positions(ids, found)]
+        return quality(table, labels[asking], relevant, depth)
+
+    plain, ranked = judged("geodesic"), judged("spectral")
+    return {**gain(label, plain, ranked), "summary": verdict(plain, ranked)}
+
+
 def _drift(collection: Collection) -> dict[str, Any]:
     """How far the mean vector is from the pole, in spreads, and what a refit would save."""
     manifold, current = collection.manifold, collection.spec.adapter
@@ -98,7 +149,7 @@ def _drift(collection: Collection) -> dict[str, Any]:
     if isinstance(current, LogMapAdapter) and current.coordinates:
         vectors, mean = vectors[:, :-1], mean[:-1]  # a residual's norm never averages out
     spread = np.sqrt(np.mean(norms(vectors - mean) ** 2))
-    has_pole = not isinstance(current, BandAdapter | InnerProductAdapter)
+    has_pole = isinstance(current, LogMapAdapter | EmbeddingAdapter | FactorsAdapter)
     refitted, _ = fit_adapter(manifold, sample, use=collection.index.use)
     costs = geodesics_needed({"current": current, "refitted": refitted}, points)
     return {
@@ -112,6 +163,12 @@ def _drift(collection: Collection) -> dict[str, Any]:
 def _recommend(collection: Collection, report: dict[str, Any]) -> str:
     *fixed, default = report["searches"]
     costs, advice = report["sample_geodesics"], []
+    if report["spectral"] and report["spectral"]["helps"] is False:
+        advice.append(report["spectral"]["summary"])
+    if collection.is_attached:  # its index is its owner's to change
+        if default["recall"] < _GOOD_RECALL:
+            advice.append(f"The index finds only {default['recall']:.1%}; raise search_params.")
+        return " ".join(advice) or "Keep the defaults: the index suits the data."
     if costs["current"] > _WORTH_A_REINDEX * costs["refitted"]:
         advice.append(
             f"Run reindex: on a sample, a refitted {report['refitted_vector']} vector needs "

@@ -27,7 +27,7 @@ def export_collection(
     """Write points, ids, metadata, partitions, the schema and the spec to .npz or .parquet.
 
     The file appears only when it is complete. It holds every row that was acknowledged before the
-    call and not deleted during it. Spectral embeddings are left out; build them again.
+    call and not deleted during it. A spectral build is left out; build it again.
     """
     target = Path(path)
     if (write := _WRITERS.get(target.suffix.lower())) is None:
@@ -38,6 +38,7 @@ def export_collection(
         raise FileError(target, "exists already; pass --overwrite to replace it")
 
     def export(collection: Collection) -> int:
+        collection.require_own()
         partitions = [name for name in collection.partitions if name != DEFAULT_PARTITION]
         spec = {
             "spec": json.loads(collection.spec.text()),

@@ -31,7 +31,6 @@ from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_id_type
 from manifold_milvus.service import lifecycle
-from manifold_milvus.service.spectral import updates
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -40,8 +39,7 @@ from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, stored_width
 from manifold_milvus.store.names import check_name
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.spectral import SpectralBuild
-from manifold_milvus.store.writer import Writer, writing
+from manifold_milvus.store.writer import writing
 
 
 @dataclass(frozen=True)
@@ -204,10 +202,6 @@ class _Import:
                 written, present = written + fresh, present + len(rows.batch) - fresh
                 advance(len(rows.batch))
         collection = self._client.catalog.open(self._name)
-        if present and (build := SpectralBuild.in_service(collection.properties)):
-            updates.catch_up(collection, build)  # the last run may have died between two writes
-        if written:
-            Writer(collection).flush_if_due()
         return {
             "collection": self._name,
             "manifold": repr(collection.manifold),
@@ -320,11 +314,10 @@ class _Import:
                 if partition and partition not in writer.collection.partitions:
                     lifecycle.create_partition(writer, partition)
                 part = batch.take(fresh[partitions[fresh] == partition])
-                with updates.embedding(writer, part):
-                    if self._settings.upsert:
-                        writer.upsert(part, partition or None)
-                    else:
-                        writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
+                if self._settings.upsert:
+                    writer.upsert(part, partition or None)
+                else:
+                    writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
         return len(fresh)
 
 

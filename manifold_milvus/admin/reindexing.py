@@ -32,7 +32,7 @@ from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.service import lifecycle
 from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.hold import HOLD_PROPERTY, Hold, RunningReindexes
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.spec import Spec
@@ -261,7 +261,7 @@ class _Rebuild:
         for index in self._blueprint().scalar_indexes(engine.capabilities):
             if index.field not in indexed:
                 engine.create_index(self._twin, index)
-        dropped = (*_NOT_INHERITED, *(() if self._keeps_spectral else (SPECTRAL_PROPERTY,)))
+        dropped = (*_NOT_INHERITED, *(() if self._keeps_spectral else (names.SPECTRAL_PROPERTY,)))
         inherited = {
             key: value
             for key, value in old.properties.items()

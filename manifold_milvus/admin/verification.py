@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id, norms, positions
+from manifold_milvus.arrays import Array, Id, norms
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import Columns, Scope, take
-from manifold_milvus.errors import DamagedDataError, SpecError
+from manifold_milvus.engine import Columns, Scope
+from manifold_milvus.errors import DamagedDataError, SpecError, StaleError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
-from manifold_milvus.service.spectral import updates
+from manifold_milvus.store import format1
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import BUCKETS, PARTITION
-from manifold_milvus.store.spectral import EmbeddingTable, SpectralBuild
+from manifold_milvus.store.names import SPECTRAL_PROPERTY
+from manifold_milvus.store.spectral import BuildTable, StoredBuild
 
 Damage = tuple[Id, str]
-_REBUILD = "run build-spectral"
 
 
 def verify(client: ManifoldClient, name: str) -> dict[str, Any]:
@@ -42,21 +42,15 @@ def verify(client: ManifoldClient, name: str) -> dict[str, Any]:
 
 
 def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
-    build, problems = SpectralBuild.in_service(collection.properties), []
-    if build and not all(map(collection.engine.describe, build.tables)):
-        build, problems = None, [f"the spectral embeddings are gone; {_REBUILD}"]
+    problems = _build_problems(collection)
+    if collection.is_attached:  # nothing else of it is ours
+        return 0, problems, []
     damaged: list[Damage] = []
     ids, checked, homes = collection.ids(), 0, set[str]()
     with progress("verifying", len(ids)) as advance:
         for rows in checkable_pages(collection, ids):
-            found = dict(row_damage(collection, rows))
+            damaged += row_damage(collection, rows)
             homes.update(rows[PARTITION])
-            if build:
-                sound = positions(collection.as_ids(found), rows[ID]) < 0
-                batch = collection.layout.batch(take(rows, sound))
-                stale = batch.ids[updates.outdated(collection, build, batch)].tolist()
-                found |= dict.fromkeys(stale, f"has no spectral embedding of its point; {_REBUILD}")
-            damaged += found.items()
             checked += len(rows[ID])
             advance(len(rows[ID]))
     if collection.count() != len(ids) and (count := collection.count_among(ids)) > len(ids):
@@ -67,8 +61,6 @@ def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
         f"rows are left of the dropped partition {name!r}; create it, and drop it with this library"
         for name in sorted(homes - set(collection.reopened().partitions))
     ]
-    if build:
-        damaged += _embedding_damage(collection, build, set(ids.tolist()))
     return checked, problems, damaged
 
 
@@ -107,15 +99,14 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
         yield ids[row], "has a vector that does not match its point; run reindex"
 
 
-def _embedding_damage(
-    collection: Collection, build: SpectralBuild, ids: set[Id]
-) -> Iterator[Damage]:
-    table = EmbeddingTable(collection, build)
-    for entries in table.pages(table.ids()):
-        # A row of U has at most unit length, and the filter h is at most 1.
-        plausible = norms(entries.embeddings.vectors) <= 1.001
-        for id_, fine in zip(entries.ids.tolist(), plausible, strict=True):
-            if id_ not in ids and not collection.ttl:
-                yield id_, f"is deleted but still has a spectral embedding; {_REBUILD}"
-            elif not fine:
-                yield id_, f"has a damaged spectral embedding; {_REBUILD}"
+def _build_problems(collection: Collection) -> list[str]:
+    if not (text := collection.properties.get(SPECTRAL_PROPERTY)):
+        return []
+    try:
+        if format1.is_old_build(text):
+            format1.read_build(collection, text)
+        else:
+            BuildTable(collection.memory.stores.engine, StoredBuild.parse(text)).check()
+    except (DamagedDataError, StaleError) as error:
+        return [str(error)]
+    return []

@@ -55,7 +55,7 @@ def drop(
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
-    """Delete a collection with its spectral embeddings. Asks first."""
+    """Delete a collection with its spectral build. Asks first."""
     with o.connect(uri, database, timeout) as client:
         with suppress(DamagedDataError):
             locate(client.catalog.engine, name)
@@ -68,11 +68,51 @@ def drop(
 
 
 @app.command()
+def attach(
+    name: o.Name,
+    *,
+    vector_field: Annotated[str | None, Option(help="If there are several.")] = None,
+    kind: o.Kind = None,
+    shape: o.Shape = None,
+    uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Make an ordinary collection searchable where it is. Its schema and rows never change."""
+    if shape and not kind:
+        raise InvalidInputError("--shape needs --manifold")
+    with o.connect(uri, database, timeout) as client:
+        manifold = o.manifold_choice(kind, o.parse_shape(shape))
+        show(client.attach(name, vector_field=vector_field, manifold=manifold), as_json)
+
+
+@app.command()
+def detach(
+    name: o.Name,
+    uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """Remove what attach and build-spectral added to a collection."""
+    with o.connect(uri, database, timeout) as client:
+        locate(client.catalog.engine, name)
+        client.detach(name)
+    show({"detached": name}, as_json)
+
+
+@app.command()
 def build_spectral(
     name: o.Name,
     *,
-    rank: int = 256,
-    alpha: float = 0.99,
+    rank: Annotated[int | None, Option(help="By default, as many as the graph needs.")] = None,
+    alpha: Annotated[float | None, Option(help="0.99, unless --label finds a better one.")] = None,
+    label: Annotated[
+        str | None, Option(help="A field of labels to choose the settings by.")
+    ] = None,
+    partition_by: Annotated[str | None, Option(help="The field that names a row's tenant.")] = None,
+    candidates: Annotated[int | None, Option(help="The most geodesics a row or query.")] = None,
     neighbours: Annotated[int | None, Option(help="Of each node; 10 to 20, by size.")] = None,
     group_by: Annotated[str | None, Option(help="The metadata that names a row's item.")] = None,
     pooling: Literal["sum", "gmp"] = "gmp",
@@ -81,10 +121,18 @@ def build_spectral(
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
-    """Embed every row for --rerank spectral. Searches and writes go on meanwhile."""
+    """Build the graph for --rerank spectral. Searches and writes go on meanwhile."""
     with o.connect(uri, database, timeout) as client:
         report = client.build_spectral(
-            name, rank, alpha=alpha, neighbours=neighbours, group_by=group_by, pooling=pooling
+            name,
+            rank,
+            alpha=alpha,
+            label=label,
+            partition_by=partition_by,
+            candidates=candidates,
+            neighbours=neighbours,
+            group_by=group_by,
+            pooling=pooling,
         )
     show(report, as_json)
 
@@ -156,7 +204,7 @@ def verify(
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
 ) -> None:
-    """Recompute every vector, check the spec and embeddings, and name the damaged rows."""
+    """Recompute every vector, check the spec and the spectral build, and name the damaged rows."""
     with o.connect(uri, database, timeout) as client:
         report = admin.verify(client, name)
     show(report, as_json)
@@ -189,6 +237,7 @@ def evaluate(
     *,
     limit: Annotated[int, Option("--limit", "-k")] = 10,
     queries: int = 50,
+    label: Annotated[str | None, Option(help="A field to judge spectral ranking by.")] = None,
     picture: Annotated[
         Path | None, Option("--plot", help="Save recall against candidates.")
     ] = None,
@@ -201,7 +250,7 @@ def evaluate(
     if picture:
         from manifold_milvus import plot  # first, so that a missing extra is told at once
     with o.connect(uri, database, timeout) as client:
-        report = admin.evaluate(client, name, limit=limit, queries=queries)
+        report = admin.evaluate(client, name, limit=limit, queries=queries, label=label)
     show(report, as_json)
     if picture:
         plot.save(plot.recall(report), picture)

@@ -144,6 +144,15 @@ class Engine(ABC):
         request = pb.AlterCollectionRequest(collection_name=name, properties=changes)
         self.call("AlterCollection", request)
 
+    def remove_properties(self, name: str, keys: Sequence[str]) -> None:
+        """A server that cannot remove them is left with empty ones."""
+        if self.capabilities.removes_properties:
+            self.call(
+                "AlterCollection", pb.AlterCollectionRequest(collection_name=name, delete_keys=keys)
+            )
+        else:
+            self.set_properties(name, dict.fromkeys(keys, ""))
+
     def aliases(self, collection: Description) -> Sequence[str]:
         return collection.aliases
 
@@ -209,6 +218,10 @@ class Engine(ABC):
 
     def expect_unseen_writes(self, collection: Description) -> None:  # noqa: B027
         """Have the next read see all that any process has written."""
+
+    @abstractmethod
+    def revision(self, collection: Description) -> object:
+        """Something that changes with each write of this process, and costs no request."""
 
     @abstractmethod
     def count(self, scope: Scope) -> int: ...

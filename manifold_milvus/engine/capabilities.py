@@ -29,6 +29,7 @@ class Capabilities:
     distributed: bool = True  # shards and replicas
     expires_rows: bool = True
     grants_follow_renames: bool = False
+    removes_properties: bool = True
     reserved_keys: tuple[str, ...] = ()
 
     filter_templates: bool = False
@@ -45,8 +46,8 @@ class Capabilities:
     misplaces_upserts: bool = False
     # Whether other processes can reach the engine too.
     shared: bool = True
-    # How long a collection's description may be relied on. A reindex or a spectral build waits
-    # this long after it announces itself, and a server takes longer to replace an index.
+    # How long a collection's description may be relied on. A reindex waits this long
+    # after it announces itself, and a server takes longer to replace an index.
     lease_seconds: float = 0.3
     # Both engines search sealed rows faster, but a server is slowed by many small segments.
     flush_rows: int = 10_000
@@ -82,6 +83,7 @@ class Capabilities:
             else dict.fromkeys(_ORDERED, "STL_SORT") | {"VARCHAR": "Trie"},
             refines_autoindex=release >= (2, 6, 10),
             nullable_fields=release >= (2, 5),
+            removes_properties=release >= (2, 5),
             mmap=since_2_4,
             misplaces_upserts=not since_2_4,
             grants_follow_renames=release >= (2, 6, 12),

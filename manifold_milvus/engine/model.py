@@ -26,6 +26,8 @@ NUMBER_TYPES: dict[str, type] = {
     "DOUBLE": np.float64,
 }
 
+DENSE_TYPES = ("FLOAT_VECTOR", "FLOAT16_VECTOR", "BFLOAT16_VECTOR")
+
 # One array a field, with a row of each for each row. Text, lists, JSON and None are objects.
 Columns = dict[str, Array]
 
@@ -83,7 +85,7 @@ class Field(FrozenModel):
 
     def column(self, values: Any) -> Array:
         """Values in the array that ``Columns`` holds for this field."""
-        if self.type == "FLOAT_VECTOR":
+        if self.type in DENSE_TYPES:
             return np.asarray(values, np.float32).reshape(-1, self.dim)
         if self.type in NUMBER_TYPES and not self.nullable:
             return np.asarray(values, NUMBER_TYPES[self.type])

@@ -185,6 +185,10 @@ class ServerEngine(Engine):
     def expect_unseen_writes(self, collection: Description) -> None:
         self._session(collection).note(0)
 
+    def revision(self, collection: Description) -> object:
+        session = self._session(collection)
+        return max(session.timestamp, self._channel.last_write(collection.address)), session.undated
+
     def _session(self, collection: Description) -> Session:
         return self.site.state(Session, collection.identity)
 
@@ -281,7 +285,9 @@ class ServerEngine(Engine):
         def request(part: slice) -> Hits:
             message = pb.SearchRequest(
                 dsl_type=common_pb2.BoolExprV1,
-                placeholder_group=wire.query_vectors(vectors[part]),
+                placeholder_group=wire.query_vectors(
+                    collection.by_name[query.index.field], vectors[part]
+                ),
                 nq=part.stop - part.start,
                 output_fields=self._search_fields(collection, fields),
                 search_params=wire.pairs(params),

@@ -177,6 +177,11 @@ def _read_column(field: Field, message: Any) -> Array:
     if field.type == "FLOAT_VECTOR":
         packed = common_pb2.Blob.FromString(message.vectors.float_vector.SerializeToString())
         return field.column(np.frombuffer(packed.value, "<f4"))
+    if field.type == "FLOAT16_VECTOR":
+        return field.column(np.frombuffer(message.vectors.float16_vector, "<f2"))
+    if field.type == "BFLOAT16_VECTOR":  # the upper half of a float32
+        halves = np.frombuffer(message.vectors.bfloat16_vector, "<u2")
+        return field.column((halves.astype("<u4") << 16).view("<f4"))
     values = _scalars(message.scalars)
     if field.type == "JSON":
         values = read_json(values)
@@ -203,10 +208,20 @@ def _scalars(message: Any) -> list[Any]:
     return list(getattr(message, slot).data[:]) if slot else []
 
 
-def query_vectors(vectors: Array) -> bytes:
-    rows = map(np.ndarray.tobytes, vectors.astype("<f4", copy=False))
+def query_vectors(field: Field, vectors: Array) -> bytes:
+    """In the field's own type, which is all that most servers take."""
+    kind, vectors = common_pb2.PlaceholderType.FloatVector, vectors.astype("<f4", copy=False)
+    if field.type == "FLOAT16_VECTOR":
+        kind, vectors = (
+            common_pb2.PlaceholderType.Float16Vector,
+            vectors.clip(-65504, 65504).astype("<f2"),
+        )
+    elif field.type == "BFLOAT16_VECTOR":
+        rounded = (vectors.view("<u4") + 0x8000) >> 16
+        kind, vectors = common_pb2.PlaceholderType.BFloat16Vector, rounded.astype("<u2")
+    rows = map(np.ndarray.tobytes, vectors)
     group = common_pb2.PlaceholderGroup()
-    group.placeholders.add(tag="$0", type=common_pb2.PlaceholderType.FloatVector, values=rows)
+    group.placeholders.add(tag="$0", type=kind, values=rows)
     return bytes(group.SerializeToString())
 
 

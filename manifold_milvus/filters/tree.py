@@ -193,6 +193,18 @@ def one_of(name: str, values: Iterable[Any]) -> Member:
     return Member(Key(name), False, tuple(values))
 
 
+def conditions_on(filter: Filter, is_wanted: Callable[[str], bool]) -> list[Filter]:
+    """Those conditions that every passing row meets, and that test wanted keys alone."""
+
+    def names(node: Filter) -> set[str]:
+        if isinstance(node, All | AnyOf):
+            return {name for part in node.parts for name in names(part)}
+        return {node.key.name, *([node.other.name] if isinstance(node, CompareKeys) else [])}
+
+    parts = filter.parts if isinstance(filter, All) else (filter,)
+    return [part for part in parts if all(map(is_wanted, names(part)))]
+
+
 def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) -> Filter:
     flat = [leaf for part in parts for leaf in (part.parts if isinstance(part, kind) else [part])]
     if deciding in flat:

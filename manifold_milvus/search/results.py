@@ -26,7 +26,8 @@ class HitPage(list[Hit]):
 class SearchResults(list[list[Hit]]):
     """A list of hits for each query, best first, in ``MilvusClient``'s shape.
 
-    A hit is ``{"id", "distance", "entity"}``; spectral hits have ``"score"`` for ``"distance"``.
+    A hit is ``{"id", "distance", "entity"}``; spectral hits have ``"score"`` for ``"distance"``,
+    and those of ``rerank`` have both.
     ``ids`` and ``distances`` (or ``scores``) hold one row a query: a 2-D array when all queries
     have as many hits, and otherwise an array of arrays. ``certified`` says for each query whether
     its answer is proved exact, and ``n_geodesics`` how many distances were computed for it.
@@ -37,12 +38,16 @@ class SearchResults(list[list[Hit]]):
         neighbours: Neighbours,
         entities: Sequence[dict[str, Any]] | None = None,
         measure: str = "distance",
+        scores: Array | None = None,
     ) -> None:
         self._neighbours, self._measure = neighbours, measure
+        self._columns = {measure: neighbours.values} | ({} if scores is None else {"score": scores})
         self.certified: Array = neighbours.certified
         self.n_geodesics: Array = neighbours.n_geodesics
         ids, values = neighbours.ids.tolist(), neighbours.values.tolist()
         hits = [{"id": i, measure: v, "entity": {}} for i, v in zip(ids, values, strict=True)]
+        for hit, score in zip(hits, () if scores is None else scores.tolist(), strict=False):
+            hit["score"] = score
         for hit, entity in zip(hits, entities or (), strict=False):
             hit["entity"] = entity
         super().__init__([hits[start:stop] for start, stop in self._bounds()])
@@ -68,7 +73,7 @@ class SearchResults(list[list[Hit]]):
             "query": queries,
             "rank": self._neighbours.ranks,
             "id": self._neighbours.ids,
-            self._measure: self._neighbours.values,
+            **self._columns,
             "certified": self.certified[queries],
         }
         fields = pd.DataFrame([hit["entity"] for hits in self for hit in hits])
@@ -108,7 +113,7 @@ class SearchResults(list[list[Hit]]):
 
     def _tally(self, field: str, hits: list[Hit]) -> dict[Hashable, float]:
         best_first = sorted(
-            hits, key=lambda hit: hit[self._measure], reverse=self._measure == "score"
+            hits, key=lambda hit: -hit["score"] if "score" in hit else hit["distance"]
         )
         votes = Counter(hit["entity"][field] for hit in best_first if field in hit["entity"])
         if hits and not votes:
@@ -125,9 +130,9 @@ class SearchResults(list[list[Hit]]):
         return self.to_dataframe().drop(columns="point", errors="ignore")
 
     def _values(self, measure: str) -> Array:
-        if measure != self._measure:
+        if measure not in self._columns:
             raise AttributeError(f"these hits have {self._measure}s: use .{self._measure}s")
-        return self._rows(self._neighbours.values)
+        return self._rows(self._columns[measure])
 
     def _bounds(self) -> "pairwise[tuple[int, int]]":
         return pairwise(accumulate(self._neighbours.counts.tolist(), initial=0))

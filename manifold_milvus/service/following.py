@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import positions
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import CollectionError
-from manifold_milvus.search.snapshot import Changes
-from manifold_milvus.service.reads import read_all
+from manifold_milvus.service.loading import adapter_for_memory, read_all
+from manifold_milvus.snapshot import Changes
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.versions import UNKNOWN, Versions
 
@@ -23,6 +24,8 @@ class Follower:
     scope_of: Callable[[Collection], Scope]
     held: Versions | None = None
     point_shape: tuple[int, ...] = ()
+    checksum: str = ""
+    adapter: Adapter | None = None
 
     def changes(self, collection: Collection) -> Changes:
         scope, shape = self.scope_of(collection), collection.manifold.point_shape
@@ -34,15 +37,19 @@ class Follower:
             )
         # A row without a stamp may have changed.
         changed, _ = current.since(held._replace(stamps=held.stamps - (held.stamps == UNKNOWN)))
-        written = read_all(collection, scope, WHOLE_ROWS, changed)
+        written, _ = read_all(collection, scope, WHOLE_ROWS, changed)
         vanished = changed[positions(written.ids, changed) < 0]
         present = positions(vanished, current.ids) < 0
         now = Versions(current.ids[present], current.stamps[present])
-        follower = replace(self, held=now, point_shape=shape)
+        adapter = self.adapter if self.checksum == collection.checksum else None
+        adapter = adapter or adapter_for_memory(collection, written.points)
+        follower = replace(
+            self, held=now, point_shape=shape, checksum=collection.checksum, adapter=adapter
+        )
         return Changes(
-            collection.adapter,
+            adapter,
             written,
             np.asarray(held.ids[positions(now.ids, held.ids) < 0]),
-            collection.layout.checks,
+            {} if collection.is_attached else collection.layout.checks,
             partial(self.run, follower.changes),
         )

@@ -10,8 +10,7 @@ from manifold_milvus.engine import DEFAULT_PARTITION, Capabilities
 from manifold_milvus.errors import CollectionBusyError, InvalidInputError, RefusedError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import as_id_type
-from manifold_milvus.service import writes
-from manifold_milvus.service.spectral import build
+from manifold_milvus.service import spectral, writes
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY
 from manifold_milvus.store.collection import Collection
@@ -67,14 +66,16 @@ def describe(collection: Collection, name: str) -> dict[str, Any]:
         "index_type": collection.index.type,
         "index_params": collection.index.params,
         "exact": collection.is_exact,
-        "format": spec.format,
+        "format": None if collection.is_attached else spec.format,
+        "attached": collection.is_attached,
         "reindexing": collection.hold is not None,
-        "spectral": build.describe(collection, count),
+        "spectral": spectral.describe(collection),
     }
 
 
 def rename(collection: Collection, old_name: str, name: str) -> None:
     engine = collection.engine
+    collection.require_own()
     if old_name != collection.name:
         raise InvalidInputError(f"{old_name!r} is an alias of {collection.name!r}; rename that")
     creation.require_free(engine, name)

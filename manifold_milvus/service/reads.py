@@ -1,96 +1,213 @@
 """Searching and reading a collection."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, positions
-from manifold_milvus.engine import Scope, take
+from manifold_milvus.arrays import Array, positions, spans
+from manifold_milvus.engine import Columns, Scope, joined, take
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, POINT, as_ids
 from manifold_milvus.records.projection import COUNT, Projection
-from manifold_milvus.search.certified import query_batches
-from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.certified import CertifiedSearch, query_batches
+from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import whole_number
-from manifold_milvus.service import geodesic
+from manifold_milvus.search.source import UNLIMITED, Request, whole_number
+from manifold_milvus.service import geodesic, spectral
 from manifold_milvus.service.request import SearchRequest
-from manifold_milvus.service.spectral.search import METHODS, RowRanker
+from manifold_milvus.spectral.ranking import Ranker
+from manifold_milvus.spectral.scores import METHODS
 from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection, Record
 
-# Ranks one batch: the rows, canonical queries, and the id that each leaves out.
-Ranker = Callable[[StoredRows, Array, Array | None], Neighbours]
-
 _REPEATS = 3
+# Parts of a batch go at once, so that the server searches for one while we measure for another.
+_PART_QUERIES, _PARTS_AT_ONCE = 128, 3
 
 
-def _ranker(collection: Collection, request: SearchRequest) -> Ranker:
-    if request.rerank == "geodesic":
-        return lambda rows, queries, own: geodesic.nearest(rows, queries, request.goal, own)
-    if request.rerank not in METHODS:
-        raise InvalidInputError(
-            f"rerank must be one of {('geodesic', *METHODS)}, not {request.rerank!r}"
-        )
-    if request.search_params or request.group_by:
-        option = "search_params" if request.search_params else "group_by_field"
-        raise InvalidInputError(f"{option} is for geodesic search; leave it or rerank out")
-    return RowRanker(collection, request.rerank, request.goal)
+class _Answer(NamedTuple):
+    """The hits of some of the queries, and an entity for each if fields were asked for."""
+
+    queries: Array
+    hits: Neighbours
+    entities: list[Record]
 
 
 def search(collection: Collection, request: SearchRequest) -> SearchResults:
-    rank, projection = _ranker(collection, request), request.projection
-    efforts = collection.index.efforts(request.search_params)
-    queries, own = request.queries(collection)
-    # With fields, the hits' ids are replaced by their places in ``records`` until the end.
-    records: list[Record] = []
-    parts, order = [], [np.empty(0, int)]
+    if request.rerank not in ("geodesic", *METHODS):
+        raise InvalidInputError(
+            f"rerank must be one of {('geodesic', *METHODS)}, not {request.rerank!r}"
+        )
+    efforts, projection = collection.index.efforts(request.search_params), request.projection
+    live = spectral.following(collection) if request.rerank in METHODS else None
+    points, own = request.queries(collection)
 
-    def answer(scope: Scope, members: Array, repeats: int = _REPEATS) -> None:
-        rows = StoredRows(collection, scope, efforts, request.group_by)
-        found = rank(rows, queries[members], None if own is None else own[members])
+    def answer(scope: Scope, queries: Array, repeats: int = _REPEATS) -> list[_Answer]:
+        left_out, rows = None if own is None else own[queries], None
+        seen: list[Columns] = []
+        if live:
+            corpus = spectral.StoredCorpus(
+                collection, scope, spectral.tenant_key(live), projection, efforts
+            )
+            found, seen = (
+                Ranker(live, corpus, request.rerank).rank(points[queries], request.goal, left_out),
+                corpus.seen,
+            )
+        else:
+            rows = StoredRows(collection, scope, efforts, request.group_by)
+            found = geodesic.nearest(rows, points[queries], request.goal, left_out)
         found = found.after(request.goal.offset)
-        if projection:
-            # Without stamps, only its point shows that a row has changed.
-            wanted = Projection(projection.point or not collection.stamp_fields, projection.keys)
-            fields = collection.fetch(np.unique(found.ids), wanted, scope)
-            fields = take(fields, rows.are_unchanged(fields))
-            places = positions(fields[ID], found.ids)
-            present, found = places >= 0, found.with_ids(places + len(records))
-            records.extend(collection.records(fields, projection))
-            if repeats and not present.all():
-                # These queries had a hit that was rewritten or deleted before its fields were read.
-                again = np.isin(np.arange(len(members)), found.queries[~present])
-                answer(scope, members[again], repeats - 1)
-                found, members = found.take(np.flatnonzero(~again)), members[~again]
-            else:
-                found = found.keep(present)
-        parts.append(found)
-        order.append(members)
+        if not projection:
+            return [_Answer(queries, found, [])]
+        fields = _fields(collection, scope, found.ids, projection, seen)
+        fields = take(fields, rows.are_unchanged(fields)) if rows else fields
+        present, later = positions(fields[ID], found.ids) >= 0, []
+        if repeats and not present.all():
+            # These queries had a hit that was rewritten or deleted before its fields were read.
+            again = np.isin(np.arange(len(queries)), found.queries[~present])
+            later = answer(scope, queries[again], repeats - 1)
+            found, queries = found.take(np.flatnonzero(~again)), queries[~again]
+        else:
+            found = found.keep(present)
+        return [
+            _Answer(queries, found, _entities(collection, fields, found.ids, projection)),
+            *later,
+        ]
 
-    with progress("searching", len(queries), "queries") as advance:
-        for scope, members in request.scopes(collection, len(queries)):
-            for batch in query_batches(len(members), queries[:1].size):
-                answer(scope, members[batch])
-                advance(batch.stop - batch.start)
-    found = Neighbours.join(parts)
-    if len(parts) > 1:
-        found = found.take(np.argsort(np.concatenate(order)))
-    entities = None
-    if projection:
-        hits = [records[place] for place in found.ids.tolist()]
-        found = found.with_ids(collection.as_ids(hit[ID] for hit in hits))
-        entities = [_entity(hit, projection) for hit in hits]
-    return SearchResults(found, entities, "score" if request.rerank in METHODS else "distance")
+    with progress("searching", len(points), "queries") as advance:
+
+        def answer_part(part: tuple[Scope, Array]) -> list[_Answer]:
+            answers = answer(*part)
+            advance(len(part[1]))
+            return answers
+
+        at_once = _PARTS_AT_ONCE if collection.engine.capabilities.shared else 1
+        parts = map_in_threads(answer_part, _parts(collection, request, points), at_once)
+    found, entities = _in_order([answer for part in parts for answer in part])
+    return SearchResults(found, entities, "score" if live else "distance")
 
 
-def _entity(record: Record, projection: Projection) -> Record:
-    entity = projection.select({key: record[key] for key in record if key not in (ID, POINT)})
-    return entity | {POINT: deepcopy(record[POINT])} if projection.point else entity
+def _parts(
+    collection: Collection, request: SearchRequest, points: Array
+) -> Iterator[tuple[Scope, Array]]:
+    is_split = collection.engine.capabilities.shared and request.goal.limit <= 1000
+    for scope, queries in request.scopes(collection, len(points)):
+        for batch in query_batches(len(queries), points[:1].size):
+            size = batch.stop - batch.start
+            count = min(-(-size // _PART_QUERIES), 2 * _PARTS_AT_ONCE) if is_split else 1
+            for part in spans(size, -(-size // count)):
+                yield scope, queries[batch][part]
+
+
+def _in_order(answers: list[_Answer]) -> tuple[Neighbours, list[Record]]:
+    found = Neighbours.join([answer.hits for answer in answers])
+    entities = [entity for answer in answers for entity in answer.entities]
+    if len(answers) < 2:
+        return found, entities
+    order = np.argsort(np.concatenate([answer.queries for answer in answers]))
+    places = found.with_ids(np.arange(len(found.ids))).take(order)
+    return places.with_ids(found.ids[places.ids]), entities and [
+        entities[place] for place in places.ids
+    ]
+
+
+def _fields(
+    collection: Collection,
+    scope: Scope,
+    ids: Array,
+    projection: Projection,
+    seen: Sequence[Columns] = (),
+) -> Columns:
+    # Without stamps, only its point shows that a row has changed.
+    wanted = Projection(projection.point or not collection.stamp_fields, projection.keys)
+    rows, ids = joined([*reversed(seen), collection.fetch(ids[:0], wanted, scope)]), np.unique(ids)
+    places = positions(rows[ID], ids)
+    return joined(
+        [take(rows, places[places >= 0]), collection.fetch(ids[places < 0], wanted, scope)]
+    )
+
+
+def _entities(
+    collection: Collection, fields: Columns, ids: Array, projection: Projection
+) -> list[Record]:
+    """Each is a copy, since one row may be a hit of several queries."""
+    places, layout = positions(fields[ID], ids).tolist(), collection.layout
+    metadata = layout.metadata(fields, projection)
+    entities = [projection.select(metadata[place]) for place in places]
+    if projection.point:
+        points = layout.points(fields)
+        for entity, place in zip(entities, places, strict=True):
+            entity[POINT] = deepcopy(collection.manifold.present(points[place]))
+    return entities
+
+
+def rerank(
+    collection: Collection,
+    scope: Scope,
+    data: Any,
+    candidates: Any,
+    by: str,
+    limit: int | None,
+    projection: Projection,
+) -> SearchResults:
+    if by not in ("geodesic", *METHODS):
+        raise InvalidInputError(f"by must be one of {('geodesic', *METHODS)}, not {by!r}")
+    most = UNLIMITED if limit is None else whole_number("limit", limit)
+    live = spectral.following(collection) if by in METHODS else None
+    points = collection.manifold.prepare_queries(data)
+    lists = _candidate_lists(collection, candidates, len(points))
+    for repeats in reversed(range(_REPEATS + 1)):
+        rows = StoredRows(collection, scope)
+        queries = np.repeat(np.arange(len(lists)), [len(ids) for ids in lists])
+        slots = as_table(
+            queries, rows.slots(np.concatenate([collection.as_ids(()), *lists])), len(lists)
+        )
+        found = CertifiedSearch(collection.adapter, rows, points, Request(UNLIMITED)).rerank(slots)
+        fields = _fields(
+            collection, scope, found.ids[: len(found.ids) * bool(projection)], projection
+        )
+        fields = take(fields, rows.are_unchanged(fields))
+        present = positions(fields[ID], found.ids) >= 0 if projection else found.values >= 0
+        if present.all() or not repeats:
+            break
+    found = found.keep(present)
+    scores = -found.values
+    if live and len(found.ids):
+        scores = Ranker(
+            live, spectral.StoredCorpus(collection, scope, spectral.tenant_key(live)), by
+        ).score(points, found)
+    order = np.lexsort((-scores, found.queries))[found.ranks < most]
+    found = found.keep(found.ranks < most)._replace(
+        ids=found.ids[order], values=found.values[order]
+    )
+    entities = _entities(collection, fields, found.ids, projection) if projection else None
+    return SearchResults(found, entities, scores=scores[order])
+
+
+def _candidate_lists(collection: Collection, candidates: Any, count: int) -> list[Array]:
+    """From a list of ids for each query, pymilvus's hits, or for one query a flat list."""
+    if isinstance(candidates, str) or not np.iterable(candidates):
+        raise InvalidInputError("candidate_ids is a list of ids for each query")
+    lists = list(candidates)
+    if count == 1 and (not lists or isinstance(lists[0], str) or not np.iterable(lists[0])):
+        lists = [lists]
+    if len(lists) != count:
+        raise InvalidInputError(f"there are {len(lists)} lists of candidates for {count} queries")
+
+    def ids_of(hits: Any) -> Array:
+        if isinstance(hits, str) or not np.iterable(hits):
+            raise InvalidInputError(
+                f"candidate_ids is a list of ids for each query, not {hits!r:.60}"
+            )
+        key = collection.description.key.name
+        ids = [hit.get(key, hit.get(ID)) if hasattr(hit, "get") else hit for hit in hits]
+        return np.unique(as_ids(ids, collection.spec.id_type))
+
+    return list(map(ids_of, lists))
 
 
 def query(
@@ -123,19 +240,3 @@ def records(
 ) -> list[Record]:
     pages = collection.pages(projection, scope, ids=ids)
     return [record for page in pages for record in collection.records(page, projection)]
-
-
-def read_all(
-    collection: Collection, scope: Scope, projection: Projection, ids: Array | None = None
-) -> Batch:
-    """Every point of a scope, or those with ``ids``, each with its id and the wanted metadata."""
-    ids = collection.ids(scope) if ids is None else ids
-    parts = [Batch(collection.manifold.validate([]), ids[:0], [])]
-    nothing: Record = {}
-    with progress("reading", len(ids)) as advance:
-        for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
-            batch = collection.layout.batch(page)
-            metadata = [projection.select(row) or nothing for row in batch.metadata]
-            parts.append(Batch(batch.points, batch.ids, metadata))
-            advance(len(batch))
-    return Batch.join(parts)

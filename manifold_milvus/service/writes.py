@@ -12,14 +12,13 @@ from manifold_milvus.filters import all_of, one_of
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_ids, distinct
 from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
-from manifold_milvus.service.spectral import updates
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
-from manifold_milvus.store.spectral import SpectralBuild
 from manifold_milvus.store.writer import Writer, writing
 
 
 def _batch(collection: Collection, data: Any, ids: Any, metadata: Metadata) -> tuple[Batch, bool]:
+    collection.require_own()
     id_type, declared = collection.spec.id_type, collection.layout.checks
     return Batch.of(collection.manifold, id_type, data, ids, metadata, declared)
 
@@ -28,7 +27,7 @@ def insert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
 ) -> dict[str, Any]:
     batch, ids_given = _batch(collection, data, ids, metadata)
-    with writing(collection, batch.ids) as writer, updates.embedding(writer, batch):
+    with writing(collection, batch.ids) as writer:
         writer.insert(batch, partition, generated=not ids_given)
     return {"insert_count": len(batch), "ids": batch.ids.tolist()}
 
@@ -41,7 +40,7 @@ def upsert(
         raise InvalidInputError(
             "upsert needs the ids of the rows; use insert to have them generated"
         )
-    with writing(collection, batch.ids) as writer, updates.embedding(writer, batch):
+    with writing(collection, batch.ids) as writer:
         writer.upsert(batch, partition)
     return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
 
@@ -53,8 +52,7 @@ def update(collection: Collection, ids: Any, metadata: Metadata) -> dict[str, An
         batch, partitions = writer.apply(lambda current: _stored(current.strongly(), keys))
         merged = [row | dict(change) for row, change in zip(batch.metadata, changes, strict=True)]
         batch = Batch(batch.points, keys, as_metadata(merged, len(keys), collection.layout.checks))
-        with updates.embedding(writer, batch, points_changed=False):
-            writer.put(batch, partitions)
+        writer.put(batch, partitions)
     return {"update_count": len(keys), "ids": keys.tolist()}
 
 
@@ -97,10 +95,10 @@ def delete(
 
     with writing(collection, keys) as writer:
         found = writer.apply(doomed)
-        _remove(writer, found)
+        writer.delete(found)
         # A longer TTL would bring back what had only expired.
         if collection.ttl and (keys is None or len(found) < len(keys)):
-            _remove(writer, writer.apply(expired))
+            writer.delete(writer.apply(expired))
     return {"delete_count": len(found)}
 
 
@@ -108,11 +106,4 @@ def empty_partition(writer: Writer, partition: str) -> None:
     def members(current: Collection) -> Array:
         return current.strongly().ids(current.scope(one_of(PARTITION, [partition])))
 
-    _remove(writer, writer.apply(members))
-
-
-def _remove(writer: Writer, ids: Array) -> None:
-    writer.delete(ids)
-    updates.remove(
-        writer.collection, SpectralBuild.in_service(writer.collection.properties), ids.tolist()
-    )
+    writer.delete(writer.apply(members))

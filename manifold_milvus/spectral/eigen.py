@@ -18,6 +18,7 @@ _MOST_ROUNDS = 100
 # Each round may favour the top of the spectrum this much before float32 loses the rest.
 _AMPLIFICATION = 1e4
 _COLUMNS_PER_TASK = 32
+_PROBES, _STEP_DEGREE = 8, 60
 # Ranking needs each eigenpair only to within a share of its distance from the filter's pole.
 _TOLERANCE = 0.05
 
@@ -45,6 +46,20 @@ def leading_eigenpairs(adjacency: sparse.csr_array, rank: int, alpha: float) -> 
             cutoff = float(np.clip(values[-1], -0.5, 0.999))
             advance(1)
     raise ConvergenceError("the eigenvectors did not converge; lower alpha or change the rank")
+
+
+def eigenvalues_above(adjacency: sparse.csr_array, threshold: float) -> int:
+    """About how many there are: the trace of a smoothed step, from a few random vectors."""
+    probes = np.random.default_rng(0).choice(np.array([-1, 1], "f4"), (adjacency.shape[0], _PROBES))
+    angle, orders = np.arccos(threshold), np.arange(1, _STEP_DEGREE)
+    # Chebyshev coefficients, damped so that the step does not ring over the many others.
+    weights = 2 * np.sin(orders * angle) / (np.pi * orders) * np.sinc(orders / _STEP_DEGREE) ** 2
+    matrix = adjacency.astype(np.float32)
+    previous, current, trace = probes, matrix @ probes, angle / np.pi * probes.size
+    for weight in weights:
+        trace += weight * np.einsum("ij,ij", probes, current, dtype=float)
+        previous, current = current, 2 * (matrix @ current) - previous
+    return max(1, round(float(trace) / _PROBES))
 
 
 def _filter(matrix: sparse.csr_array, basis: Array, cutoff: float) -> None:

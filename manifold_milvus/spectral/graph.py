@@ -7,10 +7,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.arrays import Array, digests
 from manifold_milvus.search.memory import MemoryRows
-from manifold_milvus.search.neighbours import Neighbours, ranks_within
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.source import Request
 
 # A mutual graph alone leaves many nodes stranded, and each stranded piece uses up one eigenvector.
@@ -23,17 +22,15 @@ _MOST_EXACT_NODES = 100_000
 
 
 @dataclass(frozen=True)
-class Graph:
-    """Copies of one point share a node, or their clique would use up an eigenvector.
+class Nodes:
+    """The distinct points among some rows, each with its nearest others.
 
-    ``adjacency`` is 𝒲 = D^−½·W·D^−½. ``reach`` is each node's distance to its last neighbour, and
-    ``tolerance`` the distance within which two points are copies.
+    Copies of one point share a node, or their clique would use up an eigenvector.
     """
 
-    node_of_row: Array
-    adjacency: sparse.csr_array
-    reach: Array
-    tolerance: float
+    of_row: Array
+    first_rows: Array
+    neighbours: Neighbours
 
 
 def default_neighbours(count: int) -> int:
@@ -41,54 +38,57 @@ def default_neighbours(count: int) -> int:
     return int(np.clip(round(count**0.5 / 12), 10, 20))
 
 
-def build_graph(adapter: Adapter, points: Array, k: int, *, backbone: bool = True) -> Graph:
-    """The mutual k-nearest-neighbour graph of canonical points, by their manifold's distance."""
-    firsts, node_of_row = _distinct(points)
-    tolerance = _SAME_POINT * _typical_distance(adapter, points, firsts)
-    while len(firsts) > 1:
-        count = len(firsts)
-        found = _all_neighbours(adapter, points if count == len(points) else points[firsts], k)
+def copy_tolerance(adapter: Adapter, points: Array) -> float:
+    """The distance within which two points are copies."""
+    first, second = np.random.default_rng(0).integers(len(points), size=(2, 256))
+    distances = adapter.manifold.pair_distances(points, first, points, second)
+    return _SAME_POINT * float(np.median(distances[distances > 0])) if distances.any() else 0.0
+
+
+def find_nodes(
+    adapter: Adapter, points: Array, k: int, tolerance: float, candidates: int | None
+) -> Nodes:
+    """From canonical points, by their manifold's distance."""
+    _, firsts, of_row = np.unique(digests(points), return_index=True, return_inverse=True)
+    firsts, of_row = np.sort(firsts), np.argsort(np.argsort(firsts))[of_row]
+    while True:
+        exact = len(firsts) <= _MOST_EXACT_NODES
+        distinct = points if len(firsts) == len(points) else points[firsts]
+        request = Request(k, candidates=candidates or (None if exact else 3 * k))
+        rows = MemoryRows(adapter, distinct, exact=exact)
+        found = rows.search(distinct, request, left_out=np.arange(len(firsts)))
         if not (copies := found.values <= tolerance).any():
-            reach = np.zeros(count)
-            np.maximum.at(reach, found.queries, found.values)
-            return Graph(node_of_row, _adjacency(found, backbone), reach, tolerance)
+            return Nodes(of_row, firsts, found)
         _, merged = connected_components(_edges(found, copies), directed=False)
-        firsts, node_of_row = firsts[np.unique(merged, return_index=True)[1]], merged[node_of_row]
-    raise InvalidInputError("a spectral build needs at least two different points; insert more")
+        firsts, of_row = firsts[np.unique(merged, return_index=True)[1]], merged[of_row]
 
 
-def _distinct(points: Array) -> tuple[Array, Array]:
-    """The first row of each distinct point, and each row's number among them."""
-    numbers: dict[bytes, int] = {}
-    nodes = np.array([numbers.setdefault(point.tobytes(), len(numbers)) for point in points], int)
-    return np.unique(nodes, return_index=True)[1], nodes
+def adjacency(found: Neighbours, k: int, backbone: bool) -> sparse.csr_array:
+    """𝒲 = D^−½·W·D^−½ of the mutual k-nearest-neighbour graph."""
+    ranks = found.ranks
+    directed = _edges(found, ranks < k)
+    weights = directed.minimum(directed.T)
+    if backbone:
+        nearest = _edges(found, ranks < min(k, _BACKBONE_EDGES))
+        weights = weights.maximum(_BACKBONE_WEIGHT * nearest.maximum(nearest.T))
+    degrees = weights.sum(axis=1)
+    scale = sparse.diags_array(np.where(degrees > 0, degrees, 1) ** -0.5)
+    return (scale @ weights @ scale).tocsr()
 
 
-def _typical_distance(adapter: Adapter, points: Array, rows: Array) -> float:
-    if len(rows) < 2:
-        return 0.0
-    first, second = np.random.default_rng(0).choice(rows, (2, 256))
-    return float(np.median(adapter.manifold.pair_distances(points, first, points, second)))
+def reaches(found: Neighbours, k: int) -> Array:
+    """Each node's distance to its k-th neighbour."""
+    reach, within = np.zeros(len(found.counts)), found.ranks < k
+    np.maximum.at(reach, found.queries[within], found.values[within])
+    return reach
 
 
-def _all_neighbours(adapter: Adapter, points: Array, k: int) -> Neighbours:
-    exact = len(points) <= _MOST_EXACT_NODES
-    goal = Request(k) if exact else Request(k, candidates=3 * k)
-    rows = MemoryRows(adapter, points, exact=exact)
-    return rows.search(points, goal, left_out=np.arange(len(points)))
+def closeness(distances: Array) -> Array:
+    """Weights exp(−(d / dₗₐₛₜ)²) for a table of distances that is padded with infinity."""
+    furthest = np.where(distances < np.inf, distances, 0).max(axis=1, keepdims=True, initial=0)
+    return np.asarray(np.exp(-((distances / np.where(furthest > 0, furthest, 1)) ** 2)))
 
 
 def _edges(found: Neighbours, chosen: Array) -> sparse.csr_array:
     ends = found.queries[chosen].astype(np.int32), found.ids[chosen].astype(np.int32)
     return sparse.csr_array((np.ones(len(ends[0])), ends), shape=(len(found.counts),) * 2)
-
-
-def _adjacency(found: Neighbours, backbone: bool) -> sparse.csr_array:
-    directed = _edges(found, np.ones(len(found.ids), bool))
-    weights = directed.minimum(directed.T)
-    if backbone:
-        nearest = _edges(found, ranks_within(found.queries) < _BACKBONE_EDGES)
-        weights = weights.maximum(_BACKBONE_WEIGHT * nearest.maximum(nearest.T))
-    degrees = weights.sum(axis=1)
-    scale = sparse.diags_array(np.where(degrees > 0, degrees, 1) ** -0.5)
-    return (scale @ weights @ scale).tocsr()

@@ -1,29 +1,25 @@
-"""One embedding an item from the embeddings of its regions."""
+"""One score an item from the scores of its regions."""
 
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from manifold_milvus.arrays import Array, norms
 
 Pooling = Literal["sum", "gmp"]
 
 
-def pooling_weights(item_of_row: Array, descriptors: Array, pooling: Pooling) -> sparse.csr_array:
-    """An (items, rows) matrix, for items numbered from 0.
+def pooling_weights(item_of_row: Array, descriptors: Array, pooling: Pooling) -> Array:
+    """Each row's weight in its item's score, for items numbered from 0.
 
     Generalised max pooling (Murray and Perronnin 2014) solves (K + I)w = 1 with K the cosines
     between an item's descriptors, so that many alike regions count little more than one.
     """
-    count = len(item_of_row)
-    shape = int(item_of_row.max(initial=-1)) + 1, count
-    weights = sparse.csr_array((np.ones(count), (item_of_row, np.arange(count))), shape)
+    weights, order = np.ones(len(item_of_row)), np.argsort(item_of_row, kind="stable")
     if pooling == "gmp":
-        for start, stop in zip(weights.indptr, weights.indptr[1:], strict=False):
-            regions = descriptors[weights.indices[start:stop]].astype(float)
-            regions /= np.maximum(norms(regions), np.finfo(float).tiny)[:, None]
-            weights.data[start:stop] = _equalising_weights(regions)
+        for rows in np.split(order, np.cumsum(np.bincount(item_of_row))[:-1]):
+            lengths = np.maximum(norms(descriptors[rows].astype(float)), np.finfo(float).tiny)
+            weights[rows] = _equalising_weights(descriptors[rows] / lengths[:, None])
     return weights
 
 

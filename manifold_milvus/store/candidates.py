@@ -55,8 +55,8 @@ class StoredRows:
         self._group_by, self._groups = group_by, Groups()
         self._group_of: dict[Id, int] = {}
         # Without stamps, a point can be trusted only for the length of this search.
-        is_shared = collection.stamp_fields and self._memory.points.most_bytes
-        self._cache = self._memory.points if is_shared else PointCache(_SEARCH_CACHE_BYTES)
+        is_shared = collection.stamp_fields and self._memory.stores.points.most_bytes
+        self._cache = self._memory.stores.points if is_shared else PointCache(_SEARCH_CACHE_BYTES)
         self._shelf = self._cache.shelf(collection.checksum)
 
     def slots(self, ids: Array) -> Array:
@@ -84,8 +84,11 @@ class StoredRows:
         collection, point_bytes = self.collection, self._layout.point_bytes
         small = point_bytes <= _SMALL_POINT_BYTES and count <= 256
         small |= len(vectors) * count * point_bytes <= _SMALL_REPLY_BYTES
-        is_cold = self._cache is not self._memory.points or self._memory.miss_rate > _COLD_MISS_RATE
-        with_points = small and is_cold and self.is_remote and collection.hits_carry_points
+        is_cold = (
+            self._cache is not self._memory.stores.points
+            or self._memory.miss_rate > _COLD_MISS_RATE
+        )
+        with_points = small and is_cold and self.is_remote
         hits = collection.search(self.scope, vectors, count, self._efforts, with_points=with_points)
         found = self._noted(hits.columns[ID], hits.columns.get(STAMP))
         if len(found) and is_cold:

@@ -18,13 +18,17 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.store import creation, format1, spec_storage, swap
+from manifold_milvus.store.attached import (
+    AttachedCollection,
+    AttachedLayout,
+    Attachment,
+    vector_index,
+)
 from manifold_milvus.store.blueprint import Blueprint
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection, Memory
+from manifold_milvus.store.collection import Collection, Memory, Stores
 from manifold_milvus.store.layout import Fields, Layout
-from manifold_milvus.store.names import is_name
-from manifold_milvus.store.point_cache import PointCache
+from manifold_milvus.store.names import SPECTRAL_PROPERTY, is_name
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.spectral import SpectralBuild
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,8 +40,8 @@ _LONGEST_CREATION_SECONDS = 30
 class Catalog:
     """Opens collections by name, and remembers their specs."""
 
-    def __init__(self, engine: Engine, points: PointCache | None = None) -> None:
-        self.engine, self.points = engine, points or PointCache()
+    def __init__(self, engine: Engine, stores: Stores | None = None) -> None:
+        self.engine, self.stores = engine, stores or Stores(engine)
         self._opened: dict[str, Collection] = {}
         # Stands in for a spec that is lost, given the collection.
         self.salvage: Callable[[Description], Spec] | None = None
@@ -89,6 +93,8 @@ class Catalog:
     def _open(self, engine: Engine, name: str, known: Collection | None) -> Collection:
         started = time.monotonic()
         found = swap.locate(engine, name)
+        if not Fields.found_in(found) and (attachment := Attachment.on(found)):
+            return self._open_attached(engine, name, found, attachment, known, started)
         fields = creation.require_fields(found)
         if known and known.layout.fields != fields:
             known = None
@@ -111,7 +117,7 @@ class Catalog:
             layout,
             tuple(engine.indexes(found.address)),
             _partitions(engine, found),
-            known.memory if known else Memory(self.points),
+            known.memory if known else Memory(self.stores),
             started,
             partial(self.open, name),
         )
@@ -120,6 +126,36 @@ class Catalog:
             load(collection)
             engine.expect_unseen_writes(found)
         self._opened[name] = collection
+        return collection
+
+    def _open_attached(
+        self,
+        engine: Engine,
+        name: str,
+        found: Description,
+        attachment: Attachment,
+        known: Collection | None,
+        started: float,
+    ) -> Collection:
+        indexes = tuple(engine.indexes(found.address))
+        index = vector_index(name, indexes, attachment.vector_field)
+        if known and known.checksum != creation.checksum_of(found):
+            known = None
+        is_same = known and (known.description.fields, known.indexes) == (found.fields, indexes)
+        self._opened[name] = collection = AttachedCollection(
+            engine,
+            found.name,
+            found,
+            known.layout if known and is_same else AttachedLayout.of(found, attachment, index),
+            indexes,
+            _partitions(engine, found),
+            known.memory if known else Memory(self.stores),
+            started,
+            partial(self.open, name),
+        )
+        if not known:
+            load(collection)
+            engine.expect_unseen_writes(found)
         return collection
 
     def _read_spec(self, engine: Engine, found: Description, fields: Fields) -> tuple[Spec, str]:
@@ -158,12 +194,8 @@ def has_changed(seen: Collection, current: Collection) -> bool:
 
 def load(collection: Collection) -> bool:
     """Load whatever a restart, a rename or an administrator has released, and say if any was."""
-    engine, build = collection.engine, SpectralBuild.in_service(collection.properties)
     found = collection.description
-    tables = [name for name in build.tables if engine.describe(name)] if build else []
-    return any(
-        [engine.load(found.address, creation.wanted_replicas(found)), *map(engine.load, tables)]
-    )
+    return collection.engine.load(found.address, creation.wanted_replicas(found))
 
 
 def _partitions(engine: Engine, found: Description) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """An open collection, and reading rows from it."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,27 +29,40 @@ from manifold_milvus.records.ids import ID, POINT, id_array
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
+from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.hold import Hold
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.versions import Versions
 
-SPECTRAL_PROPERTY = "manifold_milvus.spectral"
 WHOLE_ROWS = Projection(point=True, keys=None)
 
 Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stores:
+    """What a client holds for all its collections. ``spectral_bytes`` caps the φ that it loads."""
+
+    engine: Engine
+    points: PointCache = field(default_factory=PointCache)
+    disk: DiskCache = field(default_factory=DiskCache)
+    spectral_bytes: int = DEFAULT_SPECTRAL_BYTES
 
 
 @dataclass
 class Memory:
     """What a client's earlier searches of a collection have taught it."""
 
-    points: PointCache
+    stores: Stores
     shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
     # The share of recent candidates whose points were not in the cache.
     miss_rate: float = 1.0
+    spectral: object = None
+    loading: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -70,8 +84,7 @@ class Collection:
 
     # The column that a search can ask for to learn its hits' stamps.
     stamp_fields = (STAMP,)
-    # Whether a search can bring the points along more cheaply than a second request.
-    hits_carry_points = True
+    is_attached = False
 
     @property
     def spec(self) -> Spec:
@@ -108,7 +121,7 @@ class Collection:
 
     @property
     def vector_index(self) -> IndexInfo:
-        return next(index for index in self.indexes if index.field == self.layout.fields.vector)
+        return next(index for index in self.indexes if index.field == self.layout.vector)
 
     @property
     def index(self) -> Index:
@@ -181,12 +194,14 @@ class Collection:
 
     def count_among(self, ids: Array, scope: Scope | None = None) -> int:
         """More than there are ids if plain pymilvus has stored one twice."""
-        parts = (one_of(ID, ids[part].tolist()) for part in spans(len(ids), 8192))
+        parts = (
+            one_of(self.description.key.name, ids[part].tolist()) for part in spans(len(ids), 8192)
+        )
         return sum(self.count((scope or self.scope()).where(part)) for part in parts)
 
     def ids(self, scope: Scope | None = None, limit: int | None = None) -> Array:
         """In ascending order."""
-        return self.engine.scan(scope or self.scope(), (), limit)[ID]
+        return self.engine.scan(scope or self.scope(), (), limit)[self.description.key.name]
 
     def versions(self, scope: Scope | None = None) -> Versions:
         rows = self.engine.scan(scope or self.scope(), [STAMP])
@@ -213,10 +228,11 @@ class Collection:
             self.index.search_params(count, efforts, self.engine.capabilities),
             [*self.stamp_fields, *self.layout.names(Projection(point=with_points))],
         )
-        return self.engine.search(scope, query)
+        hits = self.engine.search(scope, query)
+        return Hits(hits.counts, hits.scores, self.layout.keyed(hits.columns))
 
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
-        return self.engine.fetch(scope or self.scope(), ids)[ID]
+        return self.engine.fetch(scope or self.scope(), ids)[self.description.key.name]
 
     def fetch(
         self,
@@ -227,7 +243,7 @@ class Collection:
     ) -> Columns:
         """The rows that exist, in the order of ``ids``, with their stamps."""
         fields = [*self.layout.names(projection), *self.stamp_fields, *extra]
-        return self.engine.fetch(scope or self.scope(), ids, fields)
+        return self.layout.keyed(self.engine.fetch(scope or self.scope(), ids, fields))
 
     def pages(
         self,
@@ -257,8 +273,10 @@ class Collection:
             for record, point in zip(records, self.layout.points(columns), strict=True):
                 record[POINT] = self.manifold.present(point)
         if projection.metadata:
-            for record, metadata in zip(records, self.layout.metadata(columns), strict=True):
-                record |= projection.select(metadata)
+            for record, metadata in zip(
+                records, self.layout.metadata(columns, projection), strict=True
+            ):
+                record |= projection.select(metadata) | record
         return records
 
     def sample(self, count: int) -> Batch:
@@ -268,6 +286,9 @@ class Collection:
 
     def as_ids(self, ids: Any) -> Array:
         return id_array(ids, self.spec.id_type)
+
+    def require_own(self) -> None:
+        """Called by whatever would change the collection's rows, schema or name."""
 
     def prepare_to_write(self) -> None:
         """Called before each write."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from manifold_milvus.engine import Description, Engine, IndexInfo, Replicas
 from manifold_milvus.errors import (
+    CollectionError,
     CollectionExistsError,
     DamagedDataError,
     InvalidInputError,
@@ -16,7 +17,6 @@ from manifold_milvus.errors import (
 from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.store import names, spec_storage, swap
 from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY
 from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.spec import Spec, checksum
 
@@ -34,9 +34,15 @@ def require_fields(description: Description) -> Fields:
     if fields := Fields.found_in(description):
         return fields
     name = description.address
+    if description.properties.get(names.ATTACHED_PROPERTY):
+        raise CollectionError(
+            f"{name!r} is only attached, and stays its owner's to change or drop; detach removes "
+            f"what this library added, and `manifold-milvus import NEW --from-collection {name}` "
+            "makes a copy"
+        )
     raise SpecError(
-        f"{name!r} is not a manifold_milvus collection; to search its vectors, copy them with "
-        f"`manifold-milvus import NEW --from-collection {name}`"
+        f"{name!r} is not a manifold_milvus collection; to search it where it is, call attach or "
+        f"run `manifold-milvus attach {name}`"
     )
 
 
@@ -130,7 +136,7 @@ def our_collections(engine: Engine) -> list[str]:
                 if (found := engine.describe(name)) is None:
                     is_settled = False
                     continue
-                if Fields.found_in(found):
+                if checksum_of(found):
                     ours.add(swap.own_name(engine, found))
             except DamagedDataError:
                 ours.add(name)  # so that its owner can find it, and have verify name the damage
@@ -140,10 +146,10 @@ def our_collections(engine: Engine) -> list[str]:
     return sorted(ours)
 
 
-def drop(engine: Engine, name: str) -> None:
-    """Drop a collection with all that serves it. This needs no readable spec."""
+def drop(engine: Engine, name: str) -> tuple[str, ...]:
+    """Drop a collection with its helpers, and say how their names began. It needs no spec."""
     if not names.is_name(name):
-        return
+        return ()
     with suppress(DamagedDataError):
         if found := swap.find(engine, name):
             require_fields(found)
@@ -157,6 +163,7 @@ def drop(engine: Engine, name: str) -> None:
     engine.drop(name)
     drop_helpers(engine, doomed)
     drop_orphans(engine, name)
+    return doomed
 
 
 def drop_helpers(
@@ -196,9 +203,17 @@ def _served_by(engine: Engine, name: str, *, strict: bool = False) -> tuple[str,
     return helper_prefixes(found) if found else ()
 
 
+def checksum_of(description: Description) -> str | None:
+    """Of a collection that is ours or attached."""
+    if fields := Fields.found_in(description):
+        return fields.checksum
+    text = description.properties.get(names.ATTACHED_PROPERTY)
+    return checksum(text) if text else None
+
+
 def helper_prefixes(description: Description) -> tuple[str, ...]:
-    if (fields := Fields.found_in(description)) is None:
+    if not (mark := checksum_of(description)):
         return ()
-    build = json.loads(description.properties.get(SPECTRAL_PROPERTY) or "{}")
-    own = names.spec_name(fields.checksum), names.spectral_prefix(fields.checksum)
+    build = json.loads(description.properties.get(names.SPECTRAL_PROPERTY) or "{}")
+    own = names.spec_name(mark), names.spectral_prefix(mark)
     return (*own, build["table"]) if build else own

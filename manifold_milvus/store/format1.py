@@ -4,19 +4,22 @@ Its spec is in rows of a partition of their own, its rows have no stamps, and it
 Milvus's own. A reindex brings such a collection to the current format.
 """
 
+import json
 import logging
 import threading
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
-from manifold_milvus.arrays import Array, Id, positions
+from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import METADATA, Columns, Description, Engine, Scope, objects, take
-from manifold_milvus.errors import AccessDeniedError
+from manifold_milvus.errors import AccessDeniedError, StaleError
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
 from manifold_milvus.records.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.records.projection import Projection
-from manifold_milvus.store import spec_storage
+from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
+from manifold_milvus.store import codec, spec_storage
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Fields
 from manifold_milvus.store.spec import checksum
@@ -25,6 +28,7 @@ from manifold_milvus.store.versions import UNKNOWN, Versions
 logger = logging.getLogger(__name__)
 
 _SPEC_PARTITION = f"{RESERVED_PREFIX}spec"
+_LINK = np.dtype([("node", "<i4"), ("weight", "<f4")])
 NOT_THE_SPEC = ~one_of(PARTITION, [_SPEC_PARTITION])
 
 
@@ -49,6 +53,65 @@ def read_spec(engine: Engine, description: Description, fields: Fields) -> str |
         parts += read(range(1, int(count)))
     text = "".join(part.partition(":")[2] for part in parts)
     return text if checksum(text) == fields.checksum else None
+
+
+def is_old_build(text: str) -> bool:
+    return "spectrum" in json.loads(text)
+
+
+def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
+    """A spectral build with its index type. Its table has an entry for each row, with its links.
+
+    Entries of late rows are passed over, as readers place those themselves.
+    """
+    old, engine = json.loads(text), collection.engine
+    if (table := engine.describe(old["table"])) is None:
+        raise StaleError("the spectral build is gone; run build_spectral")
+    engine.load(table.name)
+    scope = Scope(table).where(one_of("state", [0]))
+    ids = engine.using(None, "Strong").scan(scope)[ID]
+    rows = engine.fetch(scope, ids, ["vector", "links", "node", "reach", "digest", "item"])
+    eigenvalues = PackedArray.model_validate_json(json.dumps(old["spectrum"]["eigenvalues"]))
+    count, rank = old["nodes"], eigenvalues.shape[0]
+    nodes, first = np.unique(rows["node"], return_index=True)
+    vectors, reach = np.zeros((count, rank), np.float32), np.zeros(count)
+    vectors[nodes], reach[nodes] = rows["vector"][first, :rank], rows["reach"][first]
+    links, counts = codec.decode_ragged(rows["links"][first].tolist(), _LINK)
+    graph = sparse.csr_array(
+        (links["weight"], (np.repeat(nodes, counts), links["node"])), (count, count)
+    )
+    graph = graph.maximum(graph.T).tocsr()  # one end of an edge is enough, so deleted rows conduct
+    items, item_of_row = np.unique(rows["item"], return_inverse=True)
+    options = BuildOptions(nearest_weight=0, group_by=old["group_by"], pooling=old["pooling"])
+    kept = {
+        key: old[key]
+        for key in ("neighbours", "query_neighbours", "tolerance", "rows", "nodes", "components")
+    }
+    settings = Settings(
+        version=1,
+        options=options,
+        rank=rank,
+        alpha=old["spectrum"]["alpha"],
+        eigenvalues=eigenvalues,
+        **kept,
+    )
+    arrays = {
+        "ids": rows[ID],
+        "node_of_row": rows["node"],
+        "digests": rows["digest"],
+        "stamps": rows["digest"],
+        "items": pack_values([json.loads(item) for item in items if item]),
+        "item_of_row": item_of_row,
+        "item_weights": np.full(len(item_of_row), np.nan),
+        "reach": reach,
+        "indptr": graph.indptr.astype(np.int64),
+        "links": graph.indices.astype(np.int32),
+        "link_weights": graph.data.astype(np.float32),
+        "starts": np.array([0, count]),
+        "eigenvalues": eigenvalues.array[None],
+        "vectors": vectors,
+    }
+    return SpectralIndex(settings, arrays.__getitem__), old["index"]["type"]
 
 
 class Format1Collection(Collection):

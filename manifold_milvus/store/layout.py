@@ -195,7 +195,9 @@ class Layout:
             rows = [{key: row[key] for key in row if key not in scalars} for row in rows]
         return columns | {METADATA: objects(rows)}
 
-    def metadata(self, columns: Columns) -> list[dict[str, Any]]:
+    def metadata(
+        self, columns: Columns, projection: Projection | None = None
+    ) -> list[dict[str, Any]]:
         """One dict a row, of whichever of the users' columns are present."""
         rows = columns[METADATA].tolist() if METADATA in columns else [{} for _ in columns[ID]]
         for name in filter(columns.__contains__, self.scalars):
@@ -215,6 +217,14 @@ class Layout:
                 "upsert or delete it, and run verify to find any others"
             )
         return self.manifold.unpack(packed.copy())
+
+    @property
+    def vector(self) -> str:
+        return self.fields.vector
+
+    def keyed(self, columns: Columns) -> Columns:
+        """With the primary key under the name that ours has."""
+        return columns
 
     def usable(self, columns: Columns) -> Columns:
         """The rows that hold a point. Ours all do."""

@@ -10,6 +10,8 @@ RETIRED_PREFIX = f"{RESERVED_PREFIX}retired_"
 # On a hidden collection: the name of the one that it was made for.
 OWNER_PROPERTY = "manifold_milvus.owner"
 
+ATTACHED_PROPERTY = "manifold_milvus.attached"
+SPECTRAL_PROPERTY = "manifold_milvus.spectral"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 

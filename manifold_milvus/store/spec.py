@@ -15,6 +15,7 @@ from manifold_milvus.adapters.fitting import (
     usable_vectors,
 )
 from manifold_milvus.adapters.hashing import Hashes, HashParams
+from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import SpecError
@@ -31,7 +32,7 @@ class Spec(FrozenModel):
     format: int = FORMAT_VERSION
     # Two collections never share a checksum, even when they are built from the same sample.
     nonce: str = Field(default_factory=lambda: secrets.token_hex(8))
-    adapter: Annotated[BuiltinAdapter, Field(discriminator="kind")]
+    adapter: Annotated[BuiltinAdapter | OwnVectorAdapter, Field(discriminator="kind")]
     vector_costs: dict[str, float]
     id_type: IdType
     index: Index
@@ -43,7 +44,7 @@ class Spec(FrozenModel):
     @classmethod
     def plan(
         cls,
-        fitted: tuple[BuiltinAdapter, dict[str, float]],
+        fitted: tuple[BuiltinAdapter | OwnVectorAdapter, dict[str, float]],
         id_type: IdType,
         index: Index,
         capabilities: Capabilities,

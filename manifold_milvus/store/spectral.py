@@ -1,227 +1,226 @@
-"""Spectral embeddings in hidden collections, which a property of their owner points to."""
+"""A ``SpectralIndex`` in a hidden collection, which a property of its owner points to.
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+The rows from 0 hold φ, one node each, so that Milvus can rank by it. Rows with negative ids hold
+the other arrays as text.
+"""
+
+import json
+import threading
+import zlib
+from binascii import a2b_base64
+from collections.abc import Mapping
+from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from manifold_milvus.arrays import Array, FrozenModel, Id, positions, spans
+from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.engine import (
-    Columns,
+    MESSAGE_BYTES,
     Description,
+    Engine,
     Field,
     Scope,
     VectorQuery,
     objects,
-    requests_for,
-    take,
 )
-from manifold_milvus.filters import one_of
-from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, IdType, id_array
-from manifold_milvus.spectral.embeddings import Embeddings, Spectrum
-from manifold_milvus.spectral.pooling import Pooling
-from manifold_milvus.spectral.ranking import Scores
+from manifold_milvus.errors import DamagedDataError, RefusedError, SpecError, StaleError
+from manifold_milvus.filters import Compare, Key
+from manifold_milvus.progress import progress
+from manifold_milvus.records.ids import ID
+from manifold_milvus.search.neighbours import as_table
+from manifold_milvus.spectral.index import ARRAYS, VERSION, Settings, SpectralIndex
 from manifold_milvus.store import codec
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import id_field, padded_dim
-from manifold_milvus.store.names import OWNER_PROPERTY
+from manifold_milvus.store.names import OWNER_PROPERTY, SPECTRAL_PROPERTY
 
-_ENTRY = np.dtype([("node", "<i4"), ("weight", "<f4")])
-# The largest entries that a row keeps of each sparse vector.
-_MOST_ENTRIES = {"anchors": 256, "hops": 2048, "links": 2048}
-_SCALARS = {"state": "INT64", "reach": "DOUBLE", "digest": "INT64"}
-
-
-class State(IntEnum):
-    IN_GRAPH = 0
-    LATE = 1  # written after the build, and embedded from its neighbours
-    NOVEL = 2  # late, and further from every neighbour than the graph's own edges go
+DEFAULT_SPECTRAL_BYTES = 4 * 2**30
+_CHUNK_BYTES = codec.LONGEST_TEXT // 4 * 3
+_CHUNKS_A_REQUEST = 128
 
 
-class SpectralBuild(FrozenModel):
-    """What searches and writes need to know about the build that is in service."""
+class StoredArray(FrozenModel):
+    """``first`` is the id of its first chunk; the others count down from there."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    crc32: int
+    first: int
+
+
+class StoredBuild(FrozenModel):
+    """The property that puts a build into service."""
 
     table: str
-    spectrum: Spectrum
     index: Index
-    rows: int
-    nodes: int
-    components: int
-    neighbours: int
-    query_neighbours: int
-    tolerance: float
-    group_by: str | None
-    pooling: Pooling
+    settings: Settings
+    arrays: dict[str, StoredArray]
 
     @classmethod
-    def in_service(cls, properties: Mapping[str, str]) -> Self | None:
-        text = properties.get(SPECTRAL_PROPERTY)
-        return cls.model_validate_json(text) if text else None
+    def of(cls, table: str, index: Index, built: SpectralIndex) -> Self:
+        arrays, first = {}, -1
+        for name in ARRAYS:
+            array = built.array(name)
+            arrays[name] = StoredArray(
+                shape=array.shape, dtype=array.dtype.str, crc32=_crc(array), first=first
+            )
+            first -= 0 if name == "vectors" else -(-array.nbytes // _CHUNK_BYTES)
+        return cls(table=table, index=index, settings=built.settings, arrays=arrays)
 
-    @property
-    def started(self) -> int:
-        """When the build began, in nanoseconds: the end of its table's name."""
-        return int(self.table.rpartition("_")[2], 16)
-
-    @property
-    def tables(self) -> list[str]:
-        """The table of rows, and that of items if there are any."""
-        return [self.table, f"{self.table}_items"] if self.group_by else [self.table]
-
-    @property
-    def rank(self) -> int:
-        return self.spectrum.eigenvalues.shape[0]
-
-
-def digests(packed_points: Array) -> Array:
-    """Fingerprints of stored points, which tell whether an embedding is still theirs."""
-    sums = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in packed_points)
-    return np.frombuffer(sums, "<i8")
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if (version := json.loads(text)["settings"]["version"]) > VERSION:
+            raise SpecError(
+                f"the spectral build has version {version}, and this release reads up to "
+                f"{VERSION}; upgrade manifold-milvus"
+            )
+        return cls.model_validate_json(text)
 
 
-@dataclass(frozen=True)
-class Entries:
-    """Rows of an embedding table. ``links`` are rows of 𝒲; ``items`` are JSON texts, or empty."""
-
-    ids: Array
-    embeddings: Embeddings
-    links: sparse.csr_array
-    state: Array
-    reach: Array
-    digest: Array
-    items: Array
-
-    def positions(self, ids: Array) -> Array:
-        """Where each id is among these entries, or −1."""
-        return positions(self.ids, ids)
-
-    @property
-    def nodes(self) -> Array:
-        """The node on which each row mostly stands."""
-        if not len(self.ids):
-            return np.empty(0, int)
-        return np.asarray(self.embeddings.anchors.argmax(axis=1))
+def table_in_service(properties: Mapping[str, str]) -> str | None:
+    return json.loads(properties.get(SPECTRAL_PROPERTY) or "{}").get("table")  # type: ignore[no-any-return]
 
 
-class EmbeddingTable:
-    """The embeddings of a collection's rows or, with ``of_items``, of its pooled items."""
+def started(table: str) -> int:
+    """When a build began, in nanoseconds: the end of its table's name."""
+    return int(table.rpartition("_")[2], 16)
 
-    def __init__(
-        self, collection: Collection, build: SpectralBuild, *, of_items: bool = False
-    ) -> None:
-        self._engine, self._build = collection.engine, build
-        self.id_type: IdType = "str" if of_items else collection.spec.id_type
-        self._dim, self.built_rows = padded_dim(build.rank), build.rows
-        self.most_hits = self._engine.capabilities.most_hits
-        self._index = build.index.on("vector", "IP")
-        texts = {name: codec.text_length(most) for name, most in _MOST_ENTRIES.items()}
-        texts["item"] = LONGEST_ID_BYTES
+
+class BuildTable:
+    """It also serves as ``RemoteVectors``."""
+
+    def __init__(self, engine: Engine, build: StoredBuild, owner: str = "") -> None:
+        self._engine, self._build, self._rank = engine, build, build.settings.rank
+        self._dim, self._index = padded_dim(self._rank), build.index.on("vector", "IP")
         fields = (
-            id_field(self.id_type),
+            id_field("int"),
             Field.of("vector", "FLOAT_VECTOR", dim=self._dim),
-            *(Field.of(name, "VARCHAR", max_length=length) for name, length in texts.items()),
-            *(Field.of(name, kind) for name, kind in (_SCALARS | {"node": "INT64"}).items()),
+            Field.of("text", "VARCHAR", max_length=codec.LONGEST_TEXT),
         )
-        name = build.tables[1 if of_items else 0]
-        self._table = Description(name, fields, name, properties={OWNER_PROPERTY: collection.name})
-        self._all = Scope(self._table)
+        self._table = Description(
+            build.table, fields, build.table, properties={OWNER_PROPERTY: owner}
+        )
+        self._page_rows = MESSAGE_BYTES // (4 * self._dim + 16)
+        self._arrays: dict[str, Array] = {}
+        self._lock = threading.Lock()
 
-    def create(self) -> None:
-        self._engine.create(self._table)
-        self._engine.create_index(self._table.name, self._index)
+    def save(self, built: SpectralIndex) -> None:
+        """It returns once every client can read all of it."""
+        engine, table, vectors = self._engine, self._table, built.array("vectors")
+        engine.create(table)
+        engine.create_index(table.name, self._index)
+        with progress("storing the build", len(vectors), "nodes") as advance:
+            for page in spans(len(vectors), self._page_rows):
+                self._put(
+                    np.arange(page.start, page.stop), vectors[page], [""] * len(vectors[page])
+                )
+                advance(page.stop - page.start)
+        for name in set(ARRAYS) - {"vectors"}:
+            data = np.ascontiguousarray(built.array(name)).reshape(-1).view(np.uint8)
+            chunks, ids = list(spans(len(data), _CHUNK_BYTES)), self._chunk_ids(name)
+            for part in spans(len(chunks), _CHUNKS_A_REQUEST):
+                texts = [codec.encode(data[chunk]) for chunk in chunks[part]]
+                self._put(ids[part], np.zeros((len(texts), 1)), texts)
+        if engine.is_flush_due(table, len(vectors)):
+            engine.flush(table, wait=False)
+        engine.load(table.name)
+        engine.using(None, "Strong").count(Scope(table))
 
-    def put(self, entries: Entries, *, new: bool = False) -> None:
-        embeddings = entries.embeddings
-        columns = {
-            ID: entries.ids,
-            "vector": self._padded(embeddings.vectors),
-            "anchors": _encode(embeddings.anchors, _MOST_ENTRIES["anchors"]),
-            "hops": _encode(embeddings.hops, _MOST_ENTRIES["hops"]),
-            "links": _encode(entries.links, _MOST_ENTRIES["links"]),
-            "item": entries.items,
-            "node": entries.nodes,
-        } | {name: getattr(entries, name) for name in _SCALARS}
-        texts = sum(np.fromiter(map(len, columns[name]), int) for name in _MOST_ENTRIES)
-        for rows in requests_for(np.asarray(texts + 4 * self._dim + 2048)):
-            self._engine.put(self._table, take(columns, rows), new=new)
+    def open(
+        self, cache: DiskCache, most_bytes: int, built: SpectralIndex | None = None
+    ) -> SpectralIndex:
+        """Arrays come from the cache, from the index just ``built``, or from Milvus."""
 
-    def delete(self, ids: Sequence[Id]) -> None:
-        self._engine.delete(self._table, id_array(ids, self.id_type))
+        def array(name: str) -> Array:
+            if name not in self._arrays:
+                with self._lock:
+                    if name not in self._arrays:
+                        self._arrays[name] = cached(name, partial(self._download, name))
+            return self._arrays[name]
 
-    def flush_if_due(self, written: int) -> None:
-        if self._engine.is_flush_due(self._table, written):
-            self._engine.flush(self._table, wait=False)
+        def cached(name: str, fill: "partial[None]") -> Array:
+            stored = self._build.arrays[name]
+            return cache.array(self._table.name, name, stored.shape, stored.dtype, fill)
 
-    def open(self) -> None:
-        """Load the table, and return once every client can see all of it."""
-        self._engine.load(self._table.name)
-        self._engine.using(None, "Strong").count(self._all)
+        is_large = 4 * self._rank * self._build.settings.nodes > most_bytes
+        for name in set(ARRAYS) - ({"vectors"} if is_large else set()) if built else ():
+            self._arrays[name] = cached(name, partial(np.copyto, src=built.array(name)))  # type: ignore[union-attr]
+        return SpectralIndex(self._build.settings, array, self if is_large else None)
 
-    def ids(self) -> Array:
-        return self._engine.scan(self._all)[ID]
+    def check(self) -> None:
+        """Read all of it, and raise if it is damaged."""
+        for name, stored in self._build.arrays.items():
+            self._download(name, np.empty(stored.shape, stored.dtype))
 
-    def get(self, ids: Sequence[Id] | Array, *, whole: bool = True) -> Entries:
-        """The entries that exist. Without ``whole``, hops and links are left empty."""
-        sparse_fields = list(_MOST_ENTRIES) if whole else ["anchors"]
-        rows = self._fetch(ids, ["vector", "item", *_SCALARS, *sparse_fields])
-        anchors, hops, links = (self._decode(rows, name) for name in _MOST_ENTRIES)
-        embeddings = Embeddings(rows["vector"][:, : self._build.rank], anchors, hops)
-        scalars = {name: rows[name] for name in _SCALARS}
-        return Entries(rows[ID], embeddings, links, items=rows["item"], **scalars)
+    def at(self, nodes: Array) -> Array:
+        return self._fetch(nodes, "vector")[:, : self._rank]
 
-    def column(self, ids: Sequence[Id], name: str) -> dict[Id, Id]:
-        rows = self._fetch(ids, [name])
-        return dict(zip(rows[ID].tolist(), rows[name].tolist(), strict=True))
+    def top(self, vectors: Array, count: int, start: int, stop: int) -> Array:
+        capabilities = self._engine.capabilities
+        count = min(count, capabilities.most_hits)
+        query = VectorQuery(
+            self._index,
+            self._padded(vectors),
+            count,
+            self._build.index.search_params(count, {}, capabilities),
+        )
+        scope = Scope(self._table).where(Compare(Key(ID), ">=", start), Compare(Key(ID), "<", stop))
+        hits = self._engine.search(scope, query)
+        return as_table(
+            np.repeat(np.arange(len(vectors)), hits.counts), hits.columns[ID], len(vectors)
+        )
 
-    def ids_where(self, field: str, values: Sequence[Id]) -> list[Id]:
-        scopes = (self._all.where(one_of(field, values[part])) for part in spans(len(values), 8192))
-        return [id_ for scope in scopes for id_ in self._engine.scan(scope)[ID].tolist()]
+    def _download(self, name: str, out: Array) -> None:
+        if name == "vectors":
+            with progress("loading the spectral build", len(out), "nodes") as advance:
+                pages = list(spans(len(out), self._page_rows))
+                parts = self._engine.pipelined(self.at, [np.arange(p.start, p.stop) for p in pages])
+                for page, vectors in zip(pages, parts, strict=True):
+                    out[page] = vectors
+                    advance(len(vectors))
+        else:
+            data, ids = out.reshape(-1).view(np.uint8), self._chunk_ids(name)
+            for part in spans(len(ids), _CHUNKS_A_REQUEST):
+                chunk = np.frombuffer(
+                    b"".join(map(a2b_base64, self._fetch(ids[part], "text"))), np.uint8
+                )
+                room = data[part.start * _CHUNK_BYTES :][: len(chunk)]
+                room[:] = chunk[: len(room)]
+        if _crc(out) != self._build.arrays[name].crc32:
+            raise _damaged()
 
-    def pages(self, ids: Array, *, whole: bool = False) -> Iterator[Entries]:
-        return (self.get(ids[part], whole=whole) for part in spans(len(ids), 4096))
+    def _fetch(self, ids: Array, field: str) -> Array:
+        try:
+            rows = self._engine.fetch(Scope(self._table), ids, [field])
+        except RefusedError:
+            if self._engine.describe(self._table.name) is None:
+                raise StaleError(
+                    "the spectral build is gone; run build_spectral, or build-spectral"
+                ) from None
+            self._engine.load(self._table.name)
+            rows = self._engine.fetch(Scope(self._table), ids, [field])
+        if len(rows[ID]) < len(ids):
+            raise _damaged()
+        return rows[field]
 
-    def count(self, state: State) -> int:
-        return self._engine.count(self._all.where(one_of("state", [state.value])))
+    def _chunk_ids(self, name: str) -> Array:
+        stored = self._build.arrays[name]
+        size = int(np.prod(stored.shape)) * np.dtype(stored.dtype).itemsize
+        return stored.first - np.arange(-(-size // _CHUNK_BYTES))
 
-    def top(self, vectors: Array, count: int) -> tuple[Scores, sparse.csr_array]:
-        params = self._build.index.search_params(count, {}, self._engine.capabilities)
-        query = VectorQuery(self._index, self._padded(vectors), count, params, ["anchors"])
-        hits = self._engine.search(self._all, query)
-        owners = np.repeat(np.arange(len(vectors)), hits.counts)
-        return Scores(owners, hits.columns[ID], hits.scores), self._decode(hits.columns, "anchors")
-
-    def at_nodes(self, nodes: Array) -> tuple[Array, Embeddings]:
-        entries = self.get(self.ids_where("node", nodes.tolist()), whole=False)
-        return entries.ids, entries.embeddings
-
-    def _fetch(self, ids: Sequence[Id] | Array, fields: Sequence[str]) -> Columns:
-        return self._engine.fetch(self._all, id_array(ids, self.id_type), fields)
+    def _put(self, ids: Array, vectors: Array, texts: list[str]) -> None:
+        columns = {ID: ids, "vector": self._padded(vectors), "text": objects(texts)}
+        self._engine.put(self._table, columns, new=True)
 
     def _padded(self, vectors: Array) -> Array:
         return np.pad(vectors.astype(np.float32), ((0, 0), (0, self._dim - vectors.shape[1])))
 
-    def _decode(self, rows: Columns, name: str) -> sparse.csr_array:
-        texts = rows[name].tolist() if name in rows else [""] * len(rows[ID])
-        entries, counts = codec.decode_ragged(texts, _ENTRY)
-        starts = np.append(0, np.cumsum(counts))
-        structure = entries["weight"].copy(), entries["node"].copy(), starts
-        return sparse.csr_array(structure, (len(texts), self._build.nodes))
+
+def _crc(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def _encode(matrix: sparse.csr_array, most: int) -> Array:
-    entries = np.empty(matrix.nnz, _ENTRY)
-    entries["node"], entries["weight"] = matrix.indices, matrix.data
-    rows = np.split(entries, matrix.indptr[1:-1])[: matrix.shape[0]]
-    return objects(
-        [
-            codec.encode(
-                row if len(row) <= most else row[np.argsort(-np.abs(row["weight"]))[:most]]
-            )
-            for row in rows
-        ]
-    )
+def _damaged() -> DamagedDataError:
+    return DamagedDataError("the spectral build is damaged; run build_spectral, or build-spectral")

@@ -39,7 +39,7 @@ from manifold_milvus.records.metadata import as_metadata
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.store import catalog, swap
 from manifold_milvus.store.claims import Claims
-from manifold_milvus.store.collection import SPECTRAL_PROPERTY, Collection
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.hold import RunningReindexes
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.versions import Clock
@@ -57,6 +57,7 @@ class Writer:
     """One write call. Use it through ``writing``. ``collection`` follows any swap."""
 
     def __init__(self, collection: Collection) -> None:
+        collection.require_own()
         self.collection, self.written = collection, 0
         self.claims = collection.engine.site.state(Claims, collection.name)
         self._clock = collection.engine.site.state(Clock)
@@ -196,9 +197,7 @@ def writing(
     is_small = len(known) < collection.engine.capabilities.flush_rows
     if known and is_small:
         writer.flush_if_due(coming=len(known))
-    # Keeping spectral embeddings in step reads and writes other rows' entries.
-    is_local = ids is not None and not collection.properties.get(SPECTRAL_PROPERTY)
-    with writer.claims.of(known if is_local else None):
+    with writer.claims.of(None if ids is None else known):
         writer.wait_until_writable()
         yield writer
     if writer.written < collection.engine.capabilities.flush_rows:

@@ -1,6 +1,8 @@
 """Inputs that break other libraries, each through the manifold and through the client."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,12 +17,13 @@ from manifold_milvus import (
     InvalidPointError,
     Kendall,
     Manifold,
+    ManifoldClient,
     Snapshot,
     Sphere,
     descriptors,
     karcher_mean,
 )
-from tests import oracles
+from tests import faults, oracles
 from tests.oracles import assert_brute_force
 
 STRETCH = np.diag([np.e**2, 1])
@@ -245,6 +248,38 @@ def test_complex_points_are_kept_and_a_nan_distance_is_never_certified(lite):
     assert lite.get("c", 3)[0]["point"] == 3j
     found = lite.search("c", [[1.1j], [7.1j]], limit=1)
     assert (found.ids[0], found.certified.tolist()) == (1, [True, False])
+
+
+def test_pages_among_many_copies_give_each_id_once(client, name):
+    points = np.where(np.arange(700)[:, None] % 7, 0.0, np.arange(700)[:, None] + 1)
+    client.create_collection(name, Euclidean(n=1))
+    client.insert(name, points, range(700))
+    for search in (partial(client.search, name), client.snapshot(name).search):
+        pages = [search([0.0], limit=100, offset=start).ids[0] for start in range(0, 600, 100)]
+        assert np.concatenate(pages).tolist() == np.flatnonzero(points == 0).tolist()
+
+
+def test_a_row_rewritten_during_a_search_is_not_shown_with_its_old_distance(client, name):
+    client.create_collection(name, Euclidean(n=1))
+    client.insert(name, np.arange(100.0)[:, None], range(100))
+    with faults.after_first("Search", lambda: client.upsert(name, [50.5], 0)):
+        (hits,) = client.search(name, [0.0], radius=80, output_fields=["point"])
+    assert [hit["distance"] for hit in hits] == [hit["entity"]["point"][0] for hit in hits]
+    assert len(hits) == 81
+
+
+def test_the_cache_keeps_within_its_bound_and_serves_no_stale_point(uri, client, name):
+    points = oracles.covariances(400)
+    client.create_collection(name, SPD(n=3))
+    client.insert(name, points, range(400))
+    with ManifoldClient(uri, cache_bytes=20_000) as reader:
+        for _ in range(2):
+            with ThreadPoolExecutor(4) as pool:
+                parts = pool.map(partial(reader.search, name), np.split(points[:40], 8))
+            for found, queries in zip(parts, np.split(points[:40], 8), strict=True):
+                oracles.assert_brute_force(found, oracles.spd(queries, points), 10)
+            assert 0 < reader.catalog.stores.points.used_bytes <= 20_000
+            client.upsert(name, points := 1.01 * points, range(400))
 
 
 def test_matlab_order_names_both_shapes():

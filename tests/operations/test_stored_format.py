@@ -1,21 +1,26 @@
 """What a release stored must open for ever. ``verify`` also pins every tangent basis."""
 
 import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from manifold_milvus import ManifoldClient, admin
+from manifold_milvus.engine import Scope, take
+from tests import faults
 
 
-@pytest.fixture
-def stored(tmp_path):
-    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/format1.zip", tmp_path / "stored")
+@pytest.fixture(params=[1, 2], ids="format {}".format)
+def stored(tmp_path, request):
+    archive = Path(__file__).parents[1] / f"fixtures/format{request.param}.zip"
+    shutil.unpack_archive(archive, tmp_path / "stored")
     return tmp_path / "stored"
 
 
-def test_a_database_of_format_1_opens_whole(stored):
+def test_a_stored_database_opens_whole(stored):
     expected = dict(np.load(stored / "expected.npz"))
     scores, item_scores = expected.pop("scores"), expected.pop("item_scores")
     with ManifoldClient(stored / "lite.db") as client:
@@ -37,7 +42,7 @@ def test_a_database_of_format_1_opens_whole(stored):
 
 
 @pytest.mark.parametrize("suffix", ["npz", "parquet"])
-def test_an_export_of_format_1_imports_whole(client, name, stored, suffix):
+def test_a_stored_export_imports_whole(client, name, stored, suffix):
     admin.import_files(client, name, [stored / f"export.{suffix}"])
     rows = client.query(name)
     np.testing.assert_array_equal(
@@ -47,3 +52,63 @@ def test_an_export_of_format_1_imports_whole(client, name, stored, suffix):
         zip("abcdef", [0, 0, 1, 1, 2, 2], strict=True)
     )
     assert client.count(name, partition_names=["late"]) == 1
+
+
+def transplant(source, client, name):
+    """Copy a collection as it is stored, to have an old format on a server."""
+    old, new = source.catalog.engine, client.catalog.engine
+    found = old.describe("whole")
+    copy = replace(found, address=name, name=name, properties={})
+    new.create(copy)
+    new.create_index(name, old.indexes("whole")[0])
+    rows = old.scan(Scope(found), list(found.by_name))
+    for partition in old.partitions("whole"):
+        if partition != "_default":
+            new.create_partition(name, partition)
+        new.put(copy, take(rows, rows["_mm_partition"] == partition), partition, new=True)
+    new.load(name)
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_format_1_is_written_kept_safe_and_brought_up_to_date(uri, client, name, stored):
+    points = np.load(stored / "expected.npz")["whole"]
+    with ManifoldClient(stored / "lite.db") as source:
+        transplant(source, client, name)
+    if client.catalog.engine.capabilities.shared:
+        client.milvus.release_partitions(name, ["late"])
+    assert client.search(name, points[5], limit=1).ids == [["f"]]
+    client.upsert(name, points[0], "a", partition_name="late")
+    client.update(name, "b", {"item": [7]})
+    client.delete(name, "c")
+    client.milvus.delete(name, filter='id < "a"')
+    with ManifoldClient(uri) as other:
+        assert other.describe_collection(name)["format"] == 1
+        with faults.after_first("Flush", lambda: other.upsert(name, 2 * points[3], "d")):
+            assert admin.reindex(client, name)["format"] == 2
+    rows = client.query(name)
+    assert [(row["id"], row.get("item")) for row in rows] == [
+        ("a", None),
+        ("b", 7),
+        ("d", None),
+        ("e", 2),
+        ("f", 2),
+    ]
+    np.testing.assert_array_equal(rows[2]["point"], 2 * points[3])
+    assert client.count(name, partition_names=["late"]) == 2
+
+
+def test_a_stored_spectral_build_outlasts_a_reindex(stored):
+    expected = np.load(stored / "expected.npz")
+    with ManifoldClient(stored / "lite.db") as client:
+        admin.reindex(client, "whole")
+        found = client.search("whole", expected["whole"][0], rerank="spectral")
+        np.testing.assert_allclose(found.scores, expected["scores"], 1e-5)
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_stored_fields_and_attachments_open(stored):
+    with ManifoldClient(stored / "more.db") as client:
+        assert client.get("typed", 1, ["tenant", "seen", "tags"]) == [
+            {"id": 1, "tenant": "b", "seen": datetime(2026, 1, 2, tzinfo=UTC), "tags": [1]}
+        ]
+        assert client.search("attached", [0, 1, 0, 0], limit=1, rerank="spectral").ids == [[1]]

@@ -1,3 +1,6 @@
+import os
+import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from threading import current_thread
@@ -13,11 +16,13 @@ from manifold_milvus import (
     Euclidean,
     InvalidInputError,
     ManifoldClient,
+    Snapshot,
     Sphere,
     admin,
 )
-from manifold_milvus.service.spectral import build
-from manifold_milvus.store.spectral import SpectralBuild
+from manifold_milvus.service import spectral as build
+from manifold_milvus.spectral import scores
+from manifold_milvus.store.spectral import table_in_service
 from tests import faults, oracles
 from tests.spectral.test_mathematics import dense_adjacency
 
@@ -49,6 +54,12 @@ def direct_solve(between, to_queries):
     return np.linalg.solve(system, 0.01 * observations(to_queries).T).T
 
 
+def lifted(scores, to_queries):
+    """The ten nearest rows gain four times the best score, divided by their rank."""
+    ranks = to_queries.argsort().argsort() + 1
+    return scores + np.where(ranks <= 10, 4 * scores.max(axis=1, keepdims=True) / ranks, 0)
+
+
 def assert_ranked(results, expected, limit):
     for hits, row in zip(results, expected, strict=True):
         best = -np.sort(-row[np.isfinite(row)])[:limit]
@@ -58,7 +69,7 @@ def assert_ranked(results, expected, limit):
 
 
 def tables_of(client, name):
-    return SpectralBuild.in_service(client.catalog.open(name).properties).tables
+    return [table_in_service(client.catalog.open(name).properties)]
 
 
 def test_at_full_rank_scores_equal_a_direct_solve(client, name):
@@ -70,15 +81,18 @@ def test_at_full_rank_scores_equal_a_direct_solve(client, name):
     assert "rank is full" in client.build_spectral(name)["summary"]
     expected = direct_solve(oracles.spd(points, points), oracles.spd(queries, points))
     for method in ("spectral", "fsr", "diffusion"):
+        wanted = (
+            lifted(expected, oracles.spd(queries, points)) if method == "spectral" else expected
+        )
         for limit in (7, 1000):
-            assert_ranked(client.search(name, queries, limit=limit, rerank=method), expected, limit)
+            assert_ranked(client.search(name, queries, limit=limit, rerank=method), wanted, limit)
 
 
 def test_at_low_rank_the_index_finds_the_top_of_the_formula(client, name, rng):
     points, queries = np.split(rng.normal(size=(620, 6)), [600])
     client.create_collection(name, Euclidean(n=6), sample=points)
     client.insert(name, points, range(600))
-    client.build_spectral(name, rank=4)
+    client.build_spectral(name, rank=4, nearest_weight=0)
     step = 0.99 * dense_adjacency(cdist(points, points), 10)
     values, vectors = (part[..., -4:] for part in np.linalg.eigh(step))
     y = observations(cdist(queries, points))
@@ -90,7 +104,9 @@ def test_at_low_rank_the_index_finds_the_top_of_the_formula(client, name, rng):
 
 
 def test_options_hold_as_in_geodesic_search(uri, name):
-    expected = direct_solve(cdist(POINTS, POINTS), cdist(QUERIES, POINTS))
+    expected = lifted(
+        direct_solve(cdist(POINTS, POINTS), cdist(QUERIES, POINTS)), cdist(QUERIES, POINTS)
+    )
     with ManifoldClient(uri) as client:
         fill(client, name)
         assert client.build_spectral(name, rank=400)["components"] == 2
@@ -157,7 +173,7 @@ def test_copies_change_no_score(lite):
     lite.insert(
         "c", np.concatenate([POINTS, POINTS[nearest.repeat(40)]]), [f"{n:03}" for n in range(640)]
     )
-    assert lite.build_spectral("c", rank=400)["nodes"] == 400
+    assert lite.build_spectral("c", rank=400, nearest_weight=0)["nodes"] == 400
     results = lite.search("c", QUERIES, 'id < "400"', rerank="spectral")
     for hit in chain.from_iterable(results):
         hit["id"] = int(hit["id"])
@@ -245,8 +261,151 @@ def test_regional_scores_are_pooled_diffusion(client, name, pooling, rng):
     assert set(found) == {*range(60), 'new "one"'} - {best}
     if pooling == "sum":  # six copies of the query outweigh any item, unless GMP discounts them
         assert found[0] == 'new "one"'
+    client.insert(name, regions[0])
     with pytest.raises(InvalidInputError, match="image=None"):
-        client.insert(name, regions[0])
+        client.build_spectral(name, group_by="image")
+
+
+@pytest.mark.parametrize("how", ["climbing", "inside Milvus"])
+def test_each_way_to_rank_finds_the_top_of_a_full_scan(uri, client, name, rng, monkeypatch, how):
+    points, queries = np.split(rng.normal(size=(1520, 3)), [1500])
+    client.create_collection(name, Euclidean(n=3), sample=points)
+    client.insert(name, points, range(1500), {"tenth": np.arange(1500) % 10})
+    client.build_spectral(name, rank=64)
+    asked = [{"limit": 12}, {"filter": "tenth < 5"}, {"filter": "id < 9"}]
+    expected = [client.search(name, queries, rerank="spectral", **options) for options in asked]
+    monkeypatch.setattr(scores, "_SMALL_INDEX", 0)
+    monkeypatch.setattr(scores, "_LARGE_SHARE", 1)
+    with ManifoldClient(uri, spectral_bytes=2**30 * (how == "climbing")) as other:
+        for options, wanted in zip(asked, expected, strict=True):
+            found = other.search(name, queries, rerank="spectral", **options)
+            np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-6)
+
+
+def test_a_client_loads_a_build_once_and_notices_a_newer_one(uri, client, name, tmp_path):
+    fill(client, name)
+    client.build_spectral(name, rank=8)
+    with ManifoldClient(uri, cache_dir=tmp_path / "cache") as reader:
+        before = reader.search(name, QUERIES, rerank="spectral")
+    (path,) = tmp_path.glob("cache/*/vectors.npy")
+    written = path.stat().st_mtime_ns
+    os.truncate(path.with_name("links.npy"), 200)
+    with ManifoldClient(uri, cache_dir=tmp_path / "cache") as reader:
+        assert reader.search(name, QUERIES, rerank="spectral") == before
+        assert path.stat().st_mtime_ns == written
+        client.build_spectral(name, rank=64)
+        time.sleep(client.catalog.engine.capabilities.lease_seconds)
+        newer = client.search(name, QUERIES, rerank="spectral")
+        assert reader.search(name, QUERIES, rerank="spectral") == newer != before
+        assert not path.exists()
+    with ManifoldClient(uri, cache_dir=tmp_path / "cache" / os.devnull / "no") as without_disk:
+        assert without_disk.search(name, QUERIES, rerank="spectral") == newer
+
+
+def test_a_query_takes_two_requests_and_a_write_none_for_the_build(client, name, monkeypatch):
+    monkeypatch.setattr(build, "_LOOK_SECONDS", 1000)
+    fill(client, name)
+    client.build_spectral(name)
+    client.search(name, POINTS, rerank="spectral")
+    verbs = []
+    with faults.intercepted(lambda verb, send: verbs.append(verb) or send()):
+        client.search(name, QUERIES[0], output_fields=["outer"], rerank="spectral")
+        client.upsert(name, QUERIES[0], 0)
+    reads = [verb for verb in verbs if not verb.startswith(("Describe", "Show"))]
+    assert reads[:2] == ["Search", "Query"]
+    assert reads[2:] in (["Upsert"], ["Insert"])
+
+
+def test_each_tenant_ranks_as_if_it_were_alone(client, name):
+    turned = POINTS @ np.array([[0.8, 0.6], [-0.6, 0.8]]) * 1.5
+    tenants = {"tenant": ["a"] * 400 + ["b"] * 400}
+    client.create_collection(name, Euclidean(n=2), fields={"tenant": str})
+    client.insert(name, np.vstack([POINTS, turned]), range(800), tenants)
+    assert client.build_spectral(name, 400, partition_by="tenant")["graphs"] == 2
+    alone = lifted(
+        direct_solve(cdist(turned, turned), cdist(QUERIES, turned)), cdist(QUERIES, turned)
+    )
+    expected = np.hstack([np.full(alone.shape, -np.inf), alone])
+    assert_ranked(
+        client.search(name, QUERIES, 'tenant == "b"', 30, rerank="spectral"), expected, 30
+    )
+    assert client.search(name, QUERIES, rerank="spectral").ids.shape == (6, 10)
+
+    client.insert(name, QUERIES, range(800, 806), {"tenant": list("bbbccc")})
+    assert 800 in client.search(name, QUERIES[0], 'tenant == "b"', 3, rerank="spectral").ids
+    plain, ranked = (
+        client.search(name, QUERIES, 'tenant == "c"', rerank=r) for r in ("geodesic", "spectral")
+    )
+    assert ranked.ids.tolist() == plain.ids.tolist()
+
+
+def test_labels_choose_the_settings_and_tell_whether_it_helps(lite, rng):
+    lite.create_collection("c", Euclidean(n=2))
+    lite.insert("c", POINTS, range(400), {"outer": OUTER, "noise": rng.integers(4, size=400)})
+    held_out = lite.build_spectral("c", label="outer")["held_out"]
+    assert held_out["spectral"]["mean_average_precision"] > 99
+    assert held_out["gain"] > 10
+    assert admin.evaluate(lite, "c", queries=5)["spectral"]["helps"]
+    assert "does not help" in admin.evaluate(lite, "c", queries=5, label="noise")["recommendation"]
+    with pytest.raises(InvalidInputError, match="label='absent'"):
+        lite.build_spectral("c", label="absent")
+
+
+def test_the_rank_grows_with_the_number_of_clusters(rng):
+    centres = rng.normal(size=(400, 8))
+    local = Snapshot.of(
+        Euclidean(n=8), centres.repeat(12, axis=0) + 0.01 * rng.normal(size=(4800, 8))
+    )
+    assert 400 <= local.build_spectral()["rank"] <= 480
+
+
+def test_candidates_cap_the_geodesics_of_the_build_and_its_queries(monkeypatch):
+    points, queries = np.split(oracles.covariances(305, n=8), [300])
+    local, pairs, measure = Snapshot.of(SPD(n=8), points), [], SPD.pair_distances
+    monkeypatch.setattr(SPD, "pair_distances", lambda *a: pairs.append(len(a[2])) or measure(*a))
+    local.build_spectral(candidates=12)
+    assert sum(pairs) <= 12 * 300 + 256
+    assert local.search(queries, rerank="spectral").n_geodesics.max() <= 12
+    assert local.search(queries).n_geodesics.mean() > 20
+
+
+def test_a_snapshot_ranks_as_its_collection_does(client, name):
+    fill(client, name)
+    local = client.snapshot(name)
+    assert local.build_spectral(32)["components"] == client.build_spectral(name, 32)["components"]
+    client.insert(name, QUERIES[:3], range(400, 403), {"tenth": [0, 0, 0]})
+    client.delete(name, 5)
+    local.refresh()
+    for filter, mask in [("", None), ("tenth == 0", (local.ids % 10 == 0) | (local.ids >= 400))]:
+        stored = client.search(name, QUERIES, filter, 30, rerank="spectral")
+        found = pickle.loads(pickle.dumps(local)).search(
+            QUERIES, limit=30, mask=mask, rerank="spectral"
+        )
+        np.testing.assert_allclose(found.scores, stored.scores, atol=1e-6)
+
+
+def test_rerank_orders_candidates_from_elsewhere(client, name, rng):
+    fill(client, name)
+    client.build_spectral(name, rank=400)
+    candidates, distances = (
+        [rng.choice(400, 30, replace=False) for _ in QUERIES],
+        cdist(QUERIES, POINTS),
+    )
+    listed = np.array([np.isin(np.arange(400), ids) for ids in candidates])
+    given = [[*ids, ids[0], 999] for ids in candidates]
+    by_distance = client.rerank(name, QUERIES, given, output_fields=["outer"])
+    oracles.assert_brute_force(
+        by_distance, np.where(listed, distances, np.inf), 30, certified=False
+    )
+    assert all(hit["entity"] == {"outer": hit["id"] % 2} for hit in by_distance[0])
+
+    by_score = client.rerank(name, QUERIES, given, by="spectral", limit=8, filter="tenth != 3")
+    expected = lifted(direct_solve(cdist(POINTS, POINTS), distances), distances)
+    assert_ranked(by_score, np.where(listed & (np.arange(400) % 10 != 3), expected, -np.inf), 8)
+    np.testing.assert_allclose(by_score.distances, np.take_along_axis(distances, by_score.ids, 1))
+    assert client.rerank(name, QUERIES[0], [], by="spectral") == [[]]
+    with pytest.raises(InvalidInputError, match="2 lists of candidates for 6"):
+        client.rerank(name, QUERIES, given[:2])
 
 
 def test_an_approximate_collection_gets_an_approximate_spectral_index(client, name):

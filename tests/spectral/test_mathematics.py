@@ -5,10 +5,11 @@ from scipy.spatial.distance import cdist
 
 from manifold_milvus import Euclidean, Grassmann
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.spectral.eigen import leading_eigenpairs
-from manifold_milvus.spectral.graph import build_graph
+from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.spectral import graph
+from manifold_milvus.spectral.eigen import eigenvalues_above, leading_eigenpairs
 from manifold_milvus.spectral.pooling import pooling_weights
-from manifold_milvus.spectral.ranking import Scores, hold_places
+from manifold_milvus.spectral.ranking import hold_places
 
 
 def dense_adjacency(distances, k, backbone=0.3):
@@ -19,16 +20,18 @@ def dense_adjacency(distances, k, backbone=0.3):
     return weights / np.sqrt(degrees[:, None]) / np.sqrt(degrees)
 
 
-def graph_of(manifold, points, k, **options):
-    return build_graph(fit_adapter(manifold, points)[0], manifold.prepare(points), k, **options)
+def graph_of(manifold, points, k, backbone=True):
+    adapter, points = fit_adapter(manifold, points)[0], manifold.prepare(points)
+    nodes = graph.find_nodes(adapter, points, k, graph.copy_tolerance(adapter, points), None)
+    return nodes.of_row, graph.adjacency(nodes.neighbours, k, backbone).toarray()
 
 
 @pytest.mark.parametrize("backbone", [True, False])
 def test_the_graph_is_the_documented_one(backbone, rng):
     points = rng.normal(size=(200, 12))
-    graph = graph_of(Euclidean(n=12), points, 6, backbone=backbone)
+    _, found = graph_of(Euclidean(n=12), points, 6, backbone=backbone)
     expected = dense_adjacency(cdist(points, points), 6, 0.3 * backbone)
-    np.testing.assert_allclose(graph.adjacency.toarray(), expected)
+    np.testing.assert_allclose(found, expected)
 
 
 def test_copies_share_a_node_even_in_another_basis(rng):
@@ -37,8 +40,8 @@ def test_copies_share_a_node_even_in_another_basis(rng):
     plain, crowded = (
         graph_of(Grassmann(n=6, k=2), p, 5) for p in (bases, np.concatenate([bases, copies]))
     )
-    assert crowded.node_of_row.tolist() == [*range(50), *[3] * 30, *[7] * 30]
-    np.testing.assert_allclose(crowded.adjacency.toarray(), plain.adjacency.toarray())
+    assert crowded[0].tolist() == [*range(50), *[3] * 30, *[7] * 30]
+    np.testing.assert_allclose(crowded[1], plain[1])
 
 
 def test_the_eigensolver_finds_repeated_eigenvalues(rng):
@@ -50,21 +53,22 @@ def test_the_eigensolver_finds_repeated_eigenvalues(rng):
     np.testing.assert_allclose(values, np.repeat(np.linalg.eigvalsh(piece)[:-5:-1], 12), atol=1e-4)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(48), atol=1e-3)
     assert np.linalg.norm(adjacency @ vectors - vectors * values, axis=0).max() < 2e-3
+    slow = 12 * np.sum(np.linalg.eigvalsh(piece) > 0.88)
+    assert eigenvalues_above(adjacency, 0.88) == pytest.approx(slow, rel=0.15)
 
 
 def test_generalised_max_pooling_discounts_repeated_regions():
     descriptors = np.array([[1, 0], [2, 0], [3, 0], [0, 1], [0, 5]])
     items = np.array([0, 0, 0, 0, 1])
-    assert pooling_weights(items, descriptors, "sum").toarray().tolist() == [
-        [1, 1, 1, 1, 0],
-        [0, 0, 0, 0, 1],
-    ]
-    expected = [[0.25, 0.25, 0.25, 0.5, 0], [0, 0, 0, 0, 0.5]]
-    np.testing.assert_allclose(pooling_weights(items, descriptors, "gmp").toarray(), expected)
+    assert pooling_weights(items, descriptors, "sum").tolist() == [1] * 5
+    np.testing.assert_allclose(pooling_weights(items, descriptors, "gmp"), [0.25] * 3 + [0.5] * 2)
 
 
 def test_held_rows_come_no_later_than_their_places():
-    ranked = Scores(np.zeros(4, int), np.array([10, 11, 12, 13]), np.array([4.0, 3, 2, 1]))
-    held = hold_places(ranked, {0: {1: 99, 2: 13, 4: 10}}, limit=5)
+    def hits(ids, values):
+        return Neighbours(*map(np.array, (ids, values, [len(ids)], [False], [0])))
+
+    ranked, plain = hits([10, 11, 12, 13], [4.0, 3, 2, 1]), hits([7, 99, 13, 8, 10], range(5))
+    held = hold_places(ranked, plain, np.array([False, True, True, False, True]), limit=5)
     assert held.ids.tolist() == [10, 99, 13, 11, 12]
     assert held.values.tolist() == [4, 3, 3, 3, 2]

@@ -139,6 +139,9 @@ class Database:
     def index_specs(self, database: str, name: str) -> list[Any]:
         return list(self._open(database, name).lite._index_specs.values())
 
+    def revision(self, database: str, name: str) -> int:
+        return int(self._open(database, name).lite._next_seq)
+
     def load(self, database: str, name: str, timeout: float) -> bool:
         if (collection := self._open(database, name).lite).load_state == "loaded":
             return False

@@ -18,6 +18,7 @@ from manifold_milvus.engine.lite.remote import LiteQuirks
 from manifold_milvus.engine.lite.rows import Rows
 from manifold_milvus.engine.model import (
     Columns,
+    Description,
     Hits,
     IndexInfo,
     Replicas,
@@ -27,7 +28,9 @@ from manifold_milvus.engine.model import (
 from manifold_milvus.engine.site import Site
 from manifold_milvus.errors import StaleError, StoreError
 
-_CAPABILITIES = replace(Capabilities.of(f"milvus_lite-{__version__}"), shared=False)
+_CAPABILITIES = replace(
+    Capabilities.of(f"milvus_lite-{__version__}"), shared=False, scopes_partitions=True
+)
 _READS = ("DescribeCollection", "ShowPartitions", "ListAliases")
 _QUICK_ROWS = 100
 # Lite answers the pings of an idle connection with a complaint on standard error.
@@ -131,6 +134,9 @@ class LiteEngine(LiteQuirks):
         self.call("Flush", pb.FlushRequest(collection_names=[name]))
         if wait:
             self._files.finish_indexes(self.database, name)
+
+    def revision(self, collection: Description) -> object:
+        return self._files.revision(self.database, collection.address)
 
     def count(self, scope: Scope) -> int:
         return sum(int(mask.sum()) for _, mask in self._rows(scope).within(scope))

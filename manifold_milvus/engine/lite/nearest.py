@@ -9,13 +9,14 @@ from manifold_milvus.engine.model import Hits, Scope, VectorQuery, take
 from manifold_milvus.errors import StoreError
 
 _METRICS = {"L2": faiss.METRIC_L2, "IP": faiss.METRIC_INNER_PRODUCT}
+_METRICS["COSINE"] = _METRICS["IP"]
 # An approximate index finds little when a filter keeps this small a share, and a scan is quick.
 _NARROW_SHARE = 0.05
 
 
 def search(rows: Rows, scope: Scope, query: VectorQuery) -> Hits:
     if query.index.metric not in _METRICS:
-        raise StoreError(f"the metric {query.index.metric} is not searched; use L2 or IP")
+        raise StoreError(f"the metric {query.index.metric} is not searched; use L2, IP or COSINE")
     parts = [(part, mask) for part, mask in rows.within(scope) if mask.any()]
     if not parts:
         empty = scope.collection.empty(query.fields)
@@ -49,8 +50,10 @@ def _nearest(part: Part, mask: Array, scope: Scope, query: VectorQuery) -> tuple
         members, costs = index.search(
             query.vectors, count, None if is_whole else mask, dict(query.params)
         )
-        return costs**2 if metric == "L2" else costs, members
-    vectors = part.vectors(scope.collection.by_name[name])
+        return costs**2 if metric == "L2" else costs - (metric == "COSINE"), members
+    vectors = (part.directions if metric == "COSINE" else part.vectors)(
+        scope.collection.by_name[name]
+    )
     costs, members = faiss.knn(
         query.vectors, vectors if is_whole else vectors[mask], count, _METRICS[metric]
     )

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
-from manifold_milvus.arrays import Array, positions
+from manifold_milvus.arrays import Array, norms, positions
 from manifold_milvus.engine.model import (
     METADATA,
     NUMBER_TYPES,
@@ -100,6 +100,21 @@ class Part:
         # By its text, because to Python a test for 1 equals one for true.
         return np.asarray(self._remembered(repr(filter), test))
 
+    def lying_in(self, partitions: tuple[str, ...]) -> Array:
+        def test() -> Array:
+            return np.isin(self.table["_partition"].to_numpy(), partitions)
+
+        return np.asarray(self._remembered(("partitions", *partitions), test))
+
+    def directions(self, field: Field) -> Array:
+        def scaled() -> Array:
+            lengths = norms(self.vectors(field).astype(float))[:, None]
+            return np.asarray(self.vectors(field) / np.where(lengths > 0, lengths, 1), np.float32)
+
+        if (name := f"{field.name} of unit length") not in self._vectors:
+            self._vectors[name] = scaled()
+        return self._vectors[name]
+
     def _values(self, key: Key, collection: Description) -> list[Any]:
         if key.name in collection.by_name:
             values = self.column(collection.by_name[key.name]).tolist()
@@ -165,6 +180,8 @@ class Rows:
     def within(self, scope: Scope) -> list[tuple[Part, Array]]:
         """Each part that is not empty, with a mask of its rows in the scope."""
         parts = [(part, alive) for part, alive in self._parts if len(alive)]
+        if scope.partitions and scope.collection.partition_count > 1:
+            parts = [(part, alive & part.lying_in(scope.partitions)) for part, alive in parts]
         if scope.filter == tree.EVERYTHING:
             return parts
         return [

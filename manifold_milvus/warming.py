@@ -3,7 +3,7 @@
 import numpy as np
 
 from manifold_milvus.manifolds import SPD, Elastic, Grassmann, Kendall, Manifold
-from manifold_milvus.search.snapshot import Snapshot
+from manifold_milvus.snapshot import Snapshot
 
 
 def warm_up(*manifolds: Manifold) -> None:
@@ -11,7 +11,12 @@ def warm_up(*manifolds: Manifold) -> None:
 
     The first call on a machine compiles them, which takes some seconds.
     """
-    for manifold in manifolds or (SPD(n=2), Grassmann(n=20, k=2), Kendall(n_landmarks=4), Elastic(n_points=8)):
+    for manifold in manifolds or (
+        SPD(n=2),
+        Grassmann(n=20, k=2),
+        Kendall(n_landmarks=4),
+        Elastic(n_points=8),
+    ):
         tangents = np.random.default_rng(0).normal(size=(24, manifold.dim)) / (
             9 * manifold.dim**0.5
         )

@@ -2,16 +2,16 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import Adapter, fit_adapter
-from manifold_milvus.arrays import Array, Id, positions
-from manifold_milvus.errors import DuplicateIdError, InvalidInputError
+from manifold_milvus.arrays import Array, Id, digests, positions
+from manifold_milvus.errors import CollectionError, DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.records.batch import Batch
@@ -20,8 +20,16 @@ from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.search.memory import MemoryRows, index_vectors
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import Groups, Request
+from manifold_milvus.search.source import Groups, Request, whole_number
+from manifold_milvus.spectral.building import build_index
+from manifold_milvus.spectral.index import BuildOptions
+from manifold_milvus.spectral.items import search_items
+from manifold_milvus.spectral.live import LiveIndex
+from manifold_milvus.spectral.memory import MemoryCorpus
+from manifold_milvus.spectral.ranking import Ranker
+from manifold_milvus.spectral.report import SpectralReport, report
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,10 @@ class _Contents:
     def groups(self) -> dict[str, Array]:
         return {}
 
+    @cached_property
+    def stamps(self) -> Array:
+        return digests(self.rows.adapter.manifold.pack(self.batch.points))
+
     def in_groups(self, key: str) -> MemoryRows:
         if key not in self.groups:
             values = (row.get(key) for row in self.batch.metadata)
@@ -87,6 +99,8 @@ class Snapshot:
         self._contents = _Contents.of(start.adapter, start.written)
         self._declared, self._following = start.declared, start.following
         self._history, self._changing = ShortlistHistory(), threading.Lock()
+        self._spectral: LiveIndex | None = None
+        self._caught_up_with: _Contents | None = None
 
     @classmethod
     def of(
@@ -155,6 +169,8 @@ class Snapshot:
                 )
             changes = self._following()
             outdated = np.concatenate([changes.written.ids, changes.removed])
+            if changes.adapter.manifold != self.adapter.manifold:
+                self._spectral = None
             if len(outdated) or changes.adapter != self.adapter:
                 kept = positions(outdated, self.ids) < 0
                 self._contents = _Contents.of(
@@ -162,6 +178,57 @@ class Snapshot:
                 )
             self._declared, self._following = changes.declared, changes.following
             return {"written": len(changes.written), "removed": len(changes.removed)}
+
+    def build_spectral(self, rank: int | None = None, **options: Any) -> SpectralReport:
+        """As ``ManifoldClient.build_spectral``, in memory. Rows that come later are found too."""
+        contents, checked = self._contents, BuildOptions.checked(rank=rank, **options)
+        index = build_index(self.adapter, contents.batch, contents.stamps, checked)
+        self._spectral = live = LiveIndex(index)
+        return report(live.view, contents.batch.ids)
+
+    def search_items(self, data: Sequence[Any], limit: int = 10) -> SearchResults:
+        """As ``ManifoldClient.search_items``."""
+        live, corpus = self._following_build(self._contents)
+        return SearchResults(
+            search_items(live, corpus, data, whole_number("limit", limit)), measure="score"
+        )
+
+    def _following_build(self, contents: _Contents) -> tuple[LiveIndex, MemoryCorpus]:
+        if (live := self._spectral) is None:
+            raise CollectionError("this snapshot has no spectral build; first call build_spectral")
+        tenant_key = live.view.index.settings.options.partition_by
+        corpus = MemoryCorpus(contents.batch, contents.rows, contents.stamps, tenant_key)
+        if self._caught_up_with is not contents:
+            live.keep_only(contents.batch.ids)
+            live.catch_up(corpus, corpus.passing())
+            self._caught_up_with = contents
+        return live, corpus
+
+    def _ranked(
+        self,
+        contents: _Contents,
+        method: str,
+        points: Array,
+        request: Request,
+        own: Array | None,
+        allowed: Array | None,
+    ) -> Neighbours:
+        """With row numbers for ids."""
+        live, corpus = self._following_build(contents)
+        groups: dict[bytes, list[int]] = {}
+        for query in range(len(points)):
+            groups.setdefault(b"" if allowed is None else allowed[query].tobytes(), []).append(
+                query
+            )
+        parts = []
+        for queries in groups.values():
+            masked = corpus if allowed is None else replace(corpus, mask=allowed[queries[0]])
+            left_out = None if own is None else contents.batch.ids[own[queries]]
+            parts.append(Ranker(live, masked, method).rank(points[queries], request, left_out))
+        found = Neighbours.join(parts).take(
+            np.argsort([q for queries in groups.values() for q in queries]).astype(int)
+        )
+        return found.with_ids(contents.batch.ids.searchsorted(found.ids))
 
     def search(
         self,
@@ -173,6 +240,7 @@ class Snapshot:
         radius: float | None = None,
         candidates: int | None = None,
         group_by_field: str | None = None,
+        rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
         mask: ArrayLike | None = None,
         output_fields: Sequence[str] | None = None,
     ) -> SearchResults:
@@ -192,13 +260,20 @@ class Snapshot:
             own = _rows_of(contents, ids)
             queries = rows.canonical[own]
         allowed = None if mask is None else _checked_mask(mask, len(queries), len(batch))
-        found = rows.search(queries, request, self._history, own, allowed).after(request.offset)
+        if is_plain := str(rerank) == "geodesic":
+            found = rows.search(queries, request, self._history, own, allowed).after(request.offset)
+        else:
+            found = self._ranked(contents, str(rerank), queries, request, own, allowed).after(
+                request.offset
+            )
         entities = [_entity(contents, row, projection) for row in found.ids] if projection else None
-        return SearchResults(found.with_ids(batch.ids[found.ids]), entities)
+        return SearchResults(
+            found.with_ids(batch.ids[found.ids]), entities, "distance" if is_plain else "score"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the rows, and no connection."""
-        return vars(self) | {"_following": None, "_changing": None}
+        return vars(self) | {"_following": None, "_changing": None, "_caught_up_with": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _changing=threading.Lock())

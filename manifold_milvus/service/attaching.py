@@ -1,0 +1,44 @@
+"""Taking up a collection that someone else made, and letting it go."""
+
+from manifold_milvus.engine import Engine
+from manifold_milvus.errors import CollectionError
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.choice import ManifoldChoice
+from manifold_milvus.store import creation, swap
+from manifold_milvus.store.attached import Attachment
+from manifold_milvus.store.layout import Fields
+from manifold_milvus.store.names import ATTACHED_PROPERTY, SPECTRAL_PROPERTY
+
+
+def attach(
+    engine: Engine, name: str, field: str | None, manifold: Manifold | ManifoldChoice | str | None
+) -> None:
+    """Attaching again changes nothing unless it names another field or manifold."""
+    found = swap.locate(engine, name)
+    if Fields.found_in(found):
+        raise CollectionError(f"{name!r} is a manifold collection already, and needs no attaching")
+    former = Attachment.on(found)
+    if former and field in (None, former.vector_field):
+        field, manifold = former.vector_field, manifold or Manifold.from_spec(former.manifold)
+    wanted = Attachment.plan(engine, found, field, manifold)
+    if former and former.replaced(nonce=wanted.nonce) == wanted:
+        return
+    if former:
+        detach(engine, name)
+    engine.set_properties(found.name, {ATTACHED_PROPERTY: wanted.model_dump_json()})
+    creation.drop_orphans(engine, found.name)
+
+
+def detach(engine: Engine, name: str) -> tuple[str, ...]:
+    """It returns how the names begin of the hidden collections that it dropped."""
+    found = swap.find(engine, name)
+    if found and Fields.found_in(found):
+        raise CollectionError(
+            f"{name!r} is a manifold collection, not an attached one; drop it instead"
+        )
+    helpers = creation.helper_prefixes(found) if found else ()
+    if found and (ours := found.properties.keys() & {ATTACHED_PROPERTY, SPECTRAL_PROPERTY}):
+        engine.remove_properties(found.name, sorted(ours))
+    creation.drop_helpers(engine, helpers)
+    creation.drop_orphans(engine, found.name if found else name)
+    return helpers

@@ -1,1 +1,0 @@
-"""Spectral ranking on a live collection: building, keeping up with writes, and searching."""

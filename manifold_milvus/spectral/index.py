@@ -1,0 +1,155 @@
+"""One build of spectral ranking. It never changes, so it can be saved, mapped and shared.
+
+Diffusion gives x = (1 − α)(I − α𝒲)⁻¹y. With 𝒲 ≈ UΛUᵀ, h(λ) = (1 − α)/(1 − αλ) and φ = U·h(Λ)^½,
+the paper ranks by φ·φᵀy. A low rank blurs the nearest hits, so by default the first two hops are
+exact and the eigenvectors carry the rest:
+
+    x = (1 − α)(I + α𝒲 + α²𝒲²)y + φ(αΛ)³φᵀy
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from manifold_milvus.arrays import Array, FrozenModel, PackedArray, positions
+from manifold_milvus.spectral.pooling import Pooling
+
+VERSION = 2
+MOST_RANK = 4096
+
+# One entry a row, in order of id: its node, what told its point and its version apart at the
+# build, and its item's number and pooling weight. Then one entry a node, and 𝒲 in CSR form. A
+# tenant's nodes lie between two of ``starts``, and it has a row of ``eigenvalues``.
+ARRAYS = (
+    *("ids", "node_of_row", "digests", "stamps", "item_of_row", "item_weights", "items"),
+    *("reach", "indptr", "links", "link_weights", "starts", "eigenvalues", "vectors"),
+)
+
+
+class BuildOptions(FrozenModel):
+    """The arguments of ``build_spectral``. None leaves the choice to the build."""
+
+    rank: int | None = Field(default=None, ge=1, le=MOST_RANK)
+    alpha: float | None = Field(default=None, gt=0, le=0.9999)
+    neighbours: int | None = Field(default=None, ge=1, le=64)
+    query_neighbours: int | None = Field(default=None, ge=1, le=64)
+    backbone: bool = True
+    nearest_weight: float = Field(default=4.0, ge=0, le=1e6)
+    candidates: int | None = Field(default=None, ge=1, le=16_383)
+    label: str | None = None
+    partition_by: str | None = None
+    group_by: str | None = None
+    pooling: Pooling = "gmp"
+    # HNSW is not offered: it misses many inner products when norms vary as widely as these do.
+    index_type: Literal["FLAT", "IVF_FLAT"] | None = None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The metadata that a build reads."""
+        return tuple(dict.fromkeys(filter(None, (self.label, self.partition_by, self.group_by))))
+
+
+class Quality(FrozenModel):
+    """In percent, with mAP taken over the first ``depth`` hits."""
+
+    mean_average_precision: float
+    precision_at_1: float
+    precision_at_10: float
+    depth: int
+
+
+class Settings(FrozenModel):
+    """What a build was asked for, what it chose, and what it found."""
+
+    version: int = VERSION
+    options: BuildOptions
+    rank: int
+    alpha: float
+    neighbours: int
+    query_neighbours: int
+    tolerance: float
+    rows: int
+    nodes: int
+    graphs: int = 1
+    components: int
+    # Those of the largest graph.
+    eigenvalues: PackedArray
+    # Of plain and of spectral search, on rows that were held out.
+    held_out: tuple[Quality, Quality] | None = None
+
+
+class RemoteVectors(Protocol):
+    """The rows of φ, when they are too many to hold."""
+
+    def at(self, nodes: Array) -> Array: ...
+
+    def top(self, vectors: Array, count: int, start: int, stop: int) -> Array:
+        """For each vector, the nodes of that range with the largest dot products, or −1."""
+
+
+@dataclass(frozen=True)
+class SpectralIndex:
+    """``array`` gives any of ``ARRAYS`` by name, so that a stored one is read when it is needed."""
+
+    settings: Settings
+    array: Callable[[str], Array]
+    remote: RemoteVectors | None = None
+
+    @cached_property
+    def ids(self) -> Array:
+        ids = self.array("ids")
+        return unpack_values(ids) if ids.dtype == np.uint8 else ids
+
+    @cached_property
+    def items(self) -> list[Any]:
+        return list(unpack_values(self.array("items")))
+
+    @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        structure = self.array("link_weights"), self.array("links"), self.array("indptr")
+        return sparse.csr_array(structure, (self.settings.nodes,) * 2)
+
+    @cached_property
+    def rows_of_nodes(self) -> tuple[Array, Array]:
+        """Row numbers in order of node, and where each node's start."""
+        nodes = self.array("node_of_row")
+        counts = np.bincount(nodes, minlength=self.settings.nodes)
+        return np.argsort(nodes, kind="stable"), np.append(0, np.cumsum(counts))
+
+    @cached_property
+    def tails(self) -> Array:
+        return np.asarray((self.settings.alpha * self.array("eigenvalues")) ** 3, np.float32)
+
+    def rows_of(self, ids: Array) -> Array:
+        """Each id's row number, or −1."""
+        if self.ids.dtype == object:
+            return np.fromiter((self._row_of.get(id_, -1) for id_ in ids.tolist()), int, len(ids))
+        if not len(self.ids):
+            return positions(self.ids, ids)
+        rows = self.ids.searchsorted(ids).clip(max=len(self.ids) - 1)
+        return np.where(self.ids[rows] == ids, rows, -1)
+
+    @cached_property
+    def _row_of(self) -> dict[Any, int]:
+        return {id_: row for row, id_ in enumerate(self.ids.tolist())}
+
+
+def transfer(alpha: float, eigenvalues: Array) -> Array:
+    """The low-pass filter h."""
+    return np.asarray((1 - alpha) / (1 - alpha * eigenvalues))
+
+
+def pack_values(values: Sequence[Any]) -> Array:
+    """Texts and integers as bytes, which can be saved and mapped like any array."""
+    return np.frombuffer(json.dumps(list(values)).encode(), np.uint8)
+
+
+def unpack_values(packed: Array) -> Array:
+    values = json.loads(packed.tobytes())
+    return np.fromiter(values, object, len(values))

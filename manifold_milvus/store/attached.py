@@ -1,0 +1,243 @@
+"""A collection that someone else made and writes, searched where it is.
+
+All that is ours of it is a property, and the hidden collection of its spectral build.
+"""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field as Default
+
+from manifold_milvus.adapters.own_vector import OwnVectorAdapter
+from manifold_milvus.arrays import Array, FrozenModel, norms
+from manifold_milvus.engine import METADATA, Columns, Description, Engine, IndexInfo, Scope, take
+from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError
+from manifold_milvus.filters import EVERYTHING, Filter, Key
+from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
+from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
+from manifold_milvus.records.ids import ID, RESERVED_PREFIX, as_id_type
+from manifold_milvus.records.projection import Projection
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.fields import Scalar, undeclared
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.layout import STAMP, Fields, Layout
+from manifold_milvus.store.names import ATTACHED_PROPERTY
+from manifold_milvus.store.spec import Spec, checksum
+from manifold_milvus.store.versions import UNKNOWN, Versions
+
+VERSION = 1
+# The relative rounding of each type of vector that can be attached.
+_ROUNDING = {"FLOAT_VECTOR": 0.0, "FLOAT16_VECTOR": 2.0**-11, "BFLOAT16_VECTOR": 2.0**-8}
+_UNIT_SAMPLE, _UNIT_TOLERANCE = 1000, 0.01
+# The column of a field that is called id and is not the key.
+_OTHER_ID = f"{RESERVED_PREFIX}{ID}"
+
+
+class Attachment(FrozenModel):
+    version: int = VERSION
+    nonce: str = Default(default_factory=lambda: secrets.token_hex(8))
+    vector_field: str
+    manifold: dict[str, Any]
+    # Whether a sample of the vectors had unit length, so that L2 and IP rank them by angle.
+    unit_length: bool = False
+
+    @classmethod
+    def on(cls, found: Description) -> Self | None:
+        if not (text := found.properties.get(ATTACHED_PROPERTY)):
+            return None
+        if json.loads(text)["version"] > VERSION:
+            raise SpecError(
+                f"{found.name!r} was attached by a newer release; upgrade manifold-milvus"
+            )
+        return cls.model_validate_json(text)
+
+    @classmethod
+    def plan(
+        cls,
+        engine: Engine,
+        found: Description,
+        field: str | None,
+        manifold: Manifold | ManifoldChoice | str | None,
+    ) -> Self:
+        dense = [own.name for own in found.fields if own.type in _ROUNDING]
+        if (chosen := field or (dense[0] if len(dense) == 1 else "")) not in dense:
+            raise InvalidInputError(
+                f"{found.name!r} has the dense vector fields {dense}; name one with vector_field="
+            )
+        dim, metric = (
+            found.by_name[chosen].dim,
+            vector_index(found.name, engine.indexes(found.address), chosen).metric,
+        )
+        unit_length = metric != "COSINE" and _have_unit_length(engine, found, chosen)
+        if manifold is None and metric == "IP" and not unit_length:
+            raise InvalidInputError(
+                f"{found.name!r} ranks by inner product, which is a distance only among vectors of "
+                'unit length, and it has none or others; pass manifold="sphere" to rank by angle'
+            )
+        manifold = manifold or ("euclidean" if metric == "L2" else "sphere")
+        if not isinstance(manifold, Manifold):
+            manifold = as_choice(manifold).sized((dim,))
+        if prod(manifold.point_shape) != dim or manifold.dtype is np.complex128:
+            raise InvalidInputError(
+                f"{chosen!r} holds {dim} numbers a row, which is no point of {manifold!r}"
+            )
+        return cls(vector_field=chosen, manifold=manifold.to_spec(), unit_length=unit_length)
+
+
+def vector_index(name: str, indexes: Sequence[IndexInfo], field: str) -> IndexInfo:
+    found = next((index for index in indexes if index.field == field), None)
+    if found is None or found.metric not in ("L2", "IP", "COSINE"):
+        raise CollectionError(
+            f"{name!r} has no index by L2, IP or COSINE on {field!r}; create one with MilvusClient"
+        )
+    return found
+
+
+def _have_unit_length(engine: Engine, found: Description, field: str) -> bool:
+    engine.load(found.address)
+    vectors = engine.using(None, "Strong").scan(Scope(found), [field], _UNIT_SAMPLE)[field]
+    return bool(len(vectors) and np.abs(norms(vectors.astype(float)) - 1).max() <= _UNIT_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class AttachedLayout(Layout):
+    """A row's point is its vector."""
+
+    key: str
+    vector_field: str
+    dynamic: bool
+
+    @classmethod
+    def of(cls, found: Description, attachment: Attachment, index: IndexInfo) -> Self:
+        manifold, text = (
+            Manifold.from_spec(attachment.manifold),
+            found.properties[ATTACHED_PROPERTY],
+        )
+        is_proved = type(manifold) is {"L2": Euclidean, "COSINE": Sphere}.get(index.metric or "")
+        adapter = OwnVectorAdapter(
+            manifold=manifold,
+            is_bounded=is_proved or (type(manifold) is Sphere and attachment.unit_length),
+            is_proved=is_proved,
+            precision=_ROUNDING[found.by_name[attachment.vector_field].type],
+        )
+        spec = Spec(
+            nonce=attachment.nonce,
+            adapter=adapter,
+            vector_costs={},
+            id_type=as_id_type(found.key.type),
+            index=Index(type=index.type, params=index.params),
+            metric="L2" if index.metric == "L2" else "IP",
+            hashes=None,
+        )
+        scalars = {own.name: Scalar(own) for own in found.fields if not own.is_vector}
+        fields = Fields(checksum(text), spec.id_type, 0)
+        return cls(
+            spec, text, fields, scalars, found.key.name, attachment.vector_field, found.dynamic
+        )
+
+    @cached_property
+    def width(self) -> int:
+        return prod(self.manifold.point_shape)
+
+    @property
+    def point_bytes(self) -> int:
+        return 4 * self.width + 64
+
+    @property
+    def vector(self) -> str:
+        return self.vector_field
+
+    def bound(self, key: Key, value: Any) -> Any:
+        scalar = self.scalars.get(key.name)
+        return scalar.bound(key, value) if scalar else undeclared(key, value)
+
+    def names(self, projection: Projection) -> list[str]:
+        keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
+        known = {*self.scalars, self.vector_field}
+        held = {key if key in known else METADATA for key in keys} | (
+            {self.vector_field} if projection.point else set()
+        )
+        return sorted(held - {self.key} - (set() if self.dynamic else {METADATA}))
+
+    def keyed(self, columns: Columns) -> Columns:
+        other = {_OTHER_ID: columns[ID]} if ID in columns and self.key != ID else {}
+        return columns | other | {ID: columns[self.key]}
+
+    def query_vectors(self, vectors: Array) -> Array:
+        return vectors
+
+    def costs(self, queries: Array, scores: Array) -> Array:
+        return scores if self.spec.metric == "L2" else np.asarray(2 - 2 * scores)
+
+    def metadata(
+        self, columns: Columns, projection: Projection | None = None
+    ) -> list[dict[str, Any]]:
+        rows = columns[METADATA].tolist() if METADATA in columns else [{} for _ in columns[ID]]
+        wanted = [
+            *self.scalars,
+            *({self.vector_field} & set((projection and projection.keys) or ())),
+        ]
+        for name in wanted:
+            column = columns.get(_OTHER_ID if name == ID != self.key else name)
+            if column is not None and not name == ID == self.key:
+                for row, value in zip(rows, column.tolist(), strict=True):
+                    row[name] = value
+        return list(rows)
+
+    def packed_points(self, columns: Columns) -> Array:
+        return self.manifold.pack(self.points(columns))
+
+    def points(self, columns: Columns) -> Array:
+        return columns[self.vector_field].astype(float).reshape(-1, *self.manifold.point_shape)
+
+    def usable(self, columns: Columns) -> Columns:
+        """Its owner may store vectors that are no points, such as zeros under COSINE."""
+        if self.vector_field not in columns or not (
+            bad := self.manifold.problems(self.points(columns))
+        ):
+            return columns
+        return take(columns, np.delete(np.arange(len(columns[ID])), list(bad)))
+
+
+class AttachedCollection(Collection):
+    stamp_fields = ()  # type: ignore[assignment]
+    is_attached = True
+
+    @property
+    def is_exact(self) -> bool:
+        """Without a bound, a search reads every row."""
+        adapter = self.adapter
+        assert isinstance(adapter, OwnVectorAdapter)
+        return (super().is_exact and adapter.is_proved) or not adapter.is_bounded
+
+    def require_own(self) -> None:
+        raise CollectionError(
+            f"{self.name!r} is only attached, and stays its owner's to change; use pymilvus, or "
+            f"copy it with `manifold-milvus import NEW --from-collection {self.name}`"
+        )
+
+    def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
+        if partitions:
+            self.require_partitions(partitions)
+        named = () if self.description.partition_key else tuple(partitions or self.partitions)
+        return Scope(self.description, filter, named)
+
+    def versions(self, scope: Scope | None = None) -> Versions:
+        ids = self.ids(scope)
+        return Versions(ids, np.full(len(ids), UNKNOWN))
+
+    def fetch(
+        self,
+        ids: Array,
+        projection: Projection,
+        scope: Scope | None = None,
+        extra: Sequence[str] = (),
+    ) -> Columns:
+        columns = self.layout.usable(super().fetch(ids, projection, scope, extra))
+        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}

@@ -1,0 +1,75 @@
+"""Arrays that never change, kept on disk so that processes share them and load them once."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.store.names import spectral_prefix
+
+logger = logging.getLogger(__name__)
+
+_UNUSED_SECONDS = 14 * 86_400
+# Fills an array, of the shape and type that it was promised.
+Fill = Callable[[Array], None]
+
+
+class DiskCache:
+    """A folder for each build, in a folder that only its user can read."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        given = folder or os.environ.get("MANIFOLD_MILVUS_CACHE")
+        self._root = Path(given).expanduser() if given else user_cache_path("manifold-milvus")
+
+    def array(self, build: str, name: str, shape: tuple[int, ...], dtype: str, fill: Fill) -> Array:
+        """Mapped from its file, which is made if need be. Without a disk, it is held in memory."""
+        path = self._root / build / f"{name}.npy"
+        if 0 not in shape:
+            with suppress(OSError, ValueError, EOFError):
+                return self._mapped(path, shape, dtype)
+            try:
+                self._write(path, shape, dtype, fill)
+                return self._mapped(path, shape, dtype)
+            except OSError as error:
+                logger.warning("%s is held in memory, as it cannot be cached: %s", name, error)
+        fill(array := np.empty(shape, dtype))
+        return array
+
+    def discard(self, prefix: str | tuple[str, ...], keep: str = "") -> None:
+        """Remove the builds whose names start so, and any that nobody has opened for two weeks."""
+        for folder in self._root.glob(spectral_prefix("*")):
+            with suppress(FileNotFoundError):
+                is_unused = time.time() - folder.stat().st_mtime > _UNUSED_SECONDS
+                if folder.name != keep and (folder.name.startswith(prefix) or is_unused):
+                    shutil.rmtree(folder, ignore_errors=True)  # Windows keeps what is mapped
+
+    def _mapped(self, path: Path, shape: tuple[int, ...], dtype: str) -> Array:
+        array = np.load(path, mmap_mode="r")
+        if (array.shape, array.dtype) != (shape, np.dtype(dtype)):
+            raise ValueError(f"{path} is damaged")
+        with suppress(OSError):
+            os.utime(path.parent)
+        return np.asarray(array)
+
+    def _write(self, path: Path, shape: tuple[int, ...], dtype: str, fill: Fill) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        if shutil.disk_usage(path.parent).free < 1.1 * np.prod(shape) * np.dtype(dtype).itemsize:
+            raise OSError("the disk is too full")  # a mapped write would end the process
+        with NamedTemporaryFile(dir=path.parent, delete=False) as temporary:
+            partial = Path(temporary.name)
+        try:
+            fill(array := np.lib.format.open_memmap(partial, "w+", dtype, shape))
+            array.flush()
+            del array
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

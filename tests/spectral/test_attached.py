@@ -1,0 +1,164 @@
+"""Collections that plain pymilvus made, and goes on writing."""
+
+import numpy as np
+import pytest
+from pymilvus import DataType, MilvusClient
+from scipy.spatial.distance import cdist
+
+from manifold_milvus import (
+    SPD,
+    CollectionError,
+    InvalidInputError,
+    ManifoldClient,
+    SpecError,
+    admin,
+    cli,
+)
+from tests import oracles, proxy
+from tests.oracles import assert_brute_force
+from tests.spectral.test_client import direct_solve, lifted
+
+VECTORS, QUERIES = np.split(np.random.default_rng(0).normal(size=(305, 4)).astype("f4"), [300])
+KEYS = [f'key "{n:03}"' for n in range(300)]
+ANGLES = oracles.sphere(QUERIES.astype(float), VECTORS.astype(float))
+
+
+def make(milvus, name, metric, vectors=VECTORS, *, partition_key=False, second_vector=False):
+    schema = MilvusClient.create_schema(enable_dynamic_field=True)
+    schema.add_field("pk", DataType.VARCHAR, is_primary=True, max_length=20)
+    schema.add_field("id", DataType.INT64, is_partition_key=partition_key)
+    indexes = MilvusClient.prepare_index_params()
+    fields = ["embedding", "other"] if second_vector else ["embedding"]
+    for field in fields:
+        schema.add_field(field, DataType.FLOAT_VECTOR, dim=4)
+        indexes.add_index(field, "FLAT", metric_type=metric)
+    milvus.create_collection(name, schema=schema, index_params=indexes)
+    rows = [
+        {"pk": KEYS[n], "id": n % 3, "title": f"t{n}"} | dict.fromkeys(fields, vector.tolist())
+        for n, vector in enumerate(vectors)
+    ]
+    milvus.insert(name, rows)
+
+
+def contents(milvus, name):
+    rows = milvus.query(name, 'pk != ""', ["*"], consistency_level="Strong")
+    return milvus.describe_collection(name)["fields"], sorted(map(repr, rows))
+
+
+@pytest.mark.parametrize("metric", ["COSINE", "L2"])
+def test_it_is_searched_exactly_and_left_as_it_was(uri, client, name, metric):
+    make(client.milvus, name, metric, partition_key=metric == "L2")
+    before, distances = (
+        contents(client.milvus, name),
+        ANGLES if metric == "COSINE" else cdist(QUERIES, VECTORS),
+    )
+    with pytest.raises(SpecError, match="attach"):
+        client.search(name, QUERIES)
+    assert cli.main(["attach", name, "--uri", uri]) == 0
+    with ManifoldClient(uri) as later:
+        assert name in later.list_collections()
+        assert_brute_force(later.search(name, QUERIES), distances, 10, KEYS, atol=1e-6)
+        assert_brute_force(later.snapshot(name).search(QUERIES), distances, 10, KEYS, atol=1e-6)
+        found = later.search(name, QUERIES, "id == 1", output_fields=["*"])
+        assert_brute_force(
+            found, np.where(np.arange(300) % 3 == 1, distances, np.inf), 10, KEYS, atol=1e-6
+        )
+        hit = found[0][0]
+        assert (hit["entity"]["id"], hit["entity"]["title"]) == (1, f"t{KEYS.index(hit['id'])}")
+        assert later.get(name, KEYS[5], ["title"]) == [{"id": KEYS[5], "title": "t5"}]
+        later.build_spectral(name, rank=16)
+        assert admin.evaluate(later, name, queries=5)["searches"][-1]["recall"] == 1
+        table = next(
+            n for n in later.milvus.list_collections() if later.catalog.open(name).checksum in n
+        )
+        assert later.attach(name)["spectral"]["rank"] == 16
+
+    for change in (
+        lambda: client.drop_collection(name),
+        lambda: client.upsert(name, VECTORS[0], KEYS[0]),
+        lambda: client.delete(name, KEYS[0]),
+        lambda: client.rename_collection(name, f"{name}_new"),
+        lambda: admin.reindex(client, name),
+    ):
+        with pytest.raises(CollectionError, match="only attached"):
+            change()
+    client.detach(name)
+    assert contents(client.milvus, name) == before
+    assert not client.milvus.has_collection(table)
+    assert not any(client.milvus.describe_collection(name)["properties"].values())
+    assert name not in client.list_collections()
+
+
+def test_spectral_ranking_follows_the_owners_writes(client, name):
+    milvus = client.milvus
+    make(milvus, name, "COSINE")
+    client.attach(name)
+    client.build_spectral(name, rank=300)
+    between = oracles.sphere(VECTORS.astype(float), VECTORS.astype(float))
+    expected = lifted(direct_solve(between, ANGLES), ANGLES)
+    found = client.search(name, QUERIES, limit=40, rerank="spectral", output_fields=["title"])
+    np.testing.assert_allclose(found.scores, -np.sort(-expected)[:, :40], atol=1e-5)
+
+    gone, moved = found.ids[0, [0, 20]].tolist(), found.ids[0, 15]
+    milvus.delete(
+        name, filter=f"title in {[hit['entity']['title'] for hit in found[0] if hit['id'] in gone]}"
+    )
+    milvus.upsert(name, [{"pk": moved, "id": 0, "embedding": (-QUERIES[0]).tolist()}])
+    milvus.insert(name, [{"pk": "new", "id": 0, "embedding": QUERIES[0].tolist()}])
+    milvus.insert(name, [{"pk": "zero", "id": 0, "embedding": [0.0] * 4}])
+    ids = client.search(name, QUERIES[0], limit=40, rerank="spectral").ids[0].tolist()
+    assert (ids[0], len(ids)) == ("new", 40)
+    assert not {*gone, moved, "zero"} & set(ids)
+    assert client.search(name, -QUERIES[0], limit=1, rerank="spectral").ids == [[moved]]
+
+    hits = milvus.search(name, QUERIES.tolist(), limit=20, consistency_level="Strong")
+    assert client.rerank(name, QUERIES, hits, by="spectral")[0][0]["id"] == "new"
+
+
+def test_an_inner_product_needs_unit_vectors_or_a_manifold(lite):
+    make(lite.milvus, "unit", "IP", VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True))
+    assert lite.attach("unit")["manifold"]["kind"] == "sphere"
+    assert_brute_force(lite.search("unit", QUERIES), ANGLES, 10, KEYS, certified=False, atol=1e-6)
+    make(lite.milvus, "any", "IP")
+    with pytest.raises(InvalidInputError, match='manifold="sphere"'):
+        lite.attach("any")
+    lite.attach("any", manifold="sphere")
+    assert_brute_force(lite.search("any", QUERIES), ANGLES, 10, KEYS, atol=1e-6)
+
+
+def test_vectors_may_be_the_points_of_any_manifold(lite):
+    points, queries = np.split(oracles.covariances(55, n=2).astype("f4"), [50])
+    make(lite.milvus, "c", "L2", points.reshape(50, 4), second_vector=True)
+    with pytest.raises(InvalidInputError, match="vector_field="):
+        lite.attach("c")
+    with pytest.raises(InvalidInputError, match="holds 4 numbers"):
+        lite.attach("c", vector_field="other", manifold=SPD(n=3))
+    lite.attach("c", vector_field="other", manifold=SPD(n=2))
+    distances = oracles.spd(queries.astype(float), points.astype(float))
+    assert_brute_force(lite.search("c", queries), distances, 10, KEYS[:50])
+
+
+def test_the_owners_partitions_scope_reads(client, name):
+    make(client.milvus, name, "L2")
+    client.milvus.create_partition(name, "late")
+    client.milvus.insert(
+        name, [{"pk": "a", "id": 0, "embedding": [9.0] * 4}], partition_name="late"
+    )
+    assert client.attach(name)["count"] == 301
+    assert client.search(name, QUERIES[0], partition_names=["late"]).ids == [["a"]]
+
+
+@pytest.mark.parametrize("narrow_type", proxy.NARROW)
+@pytest.mark.parametrize("metric", ["COSINE", "L2"])
+def test_narrow_floats_on_a_simulated_server(tmp_path, narrow_type, metric):
+    vectors = VECTORS.astype(proxy.NARROW[narrow_type]).astype(float)
+    with proxy.pretending(tmp_path, "2.6.12") as server, ManifoldClient(server.uri) as client:
+        make(client.milvus, "c", metric, vectors)
+        server.narrow_type = narrow_type
+        client.attach("c")
+        distances = (oracles.sphere if metric == "COSINE" else cdist)(
+            QUERIES.astype(float), vectors
+        )
+        assert_brute_force(client.search("c", QUERIES), distances, 10, KEYS)
+        client.build_spectral("c", rank=8)
+        assert client.search("c", vectors[7], limit=1, rerank="spectral").ids == [[KEYS[7]]]
