@@ -83,7 +83,7 @@ def settle(milvus, name):
     milvus.load_collection(name)
 
 
-def floor(client, name, stacks, limit=10):
+def floor(client, name, stacks, limit=10, filter=""):
     """pymilvus's own search for rows with their points. The vectors are made beforehand."""
     layout = client.catalog.open(name).layout
     adapter, points = layout.spec.adapter, np.concatenate(stacks)
@@ -95,6 +95,7 @@ def floor(client, name, stacks, limit=10):
         replies = client.milvus.search(
             name,
             list(vectors[start : start + len(queries)]),
+            filter=filter,
             limit=limit,
             output_fields=layout.fields.points,
         )

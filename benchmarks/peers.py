@@ -2,23 +2,24 @@
 
 import argparse
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from pymilvus import MilvusClient
 
 from benchmarks import datasets, harness
-from benchmarks.harness import connected, median_seconds, print_table, timed
+from benchmarks.harness import connected, print_table, timed
 from manifold_milvus import SPD, Snapshot, warm_up
 
 K = 10
 
 
+@cache
 def task():
+    """The points, and ten rounds of queries: a batch of 1,000 and 20 to ask alone."""
     data = datasets.brodatz()
-    return data["train"], data["test"][::22][:1000]
+    queries = np.random.default_rng(0).permutation(data["test"])[: 10 * 1020]
+    return data["train"], queries.reshape(10, 1020, 5, 5)
 
 
 def compiled_geodesic():
@@ -84,7 +85,7 @@ def nn_descent():
         return {f"PyNNDescent, ε = {e}": partial(search, epsilon=e) for e in (0.0, 0.1, 0.2)}
 
     for search in build(task()[0][::40]).values():
-        search(task()[1][:2])
+        search(task()[0][:2])
     yield build
 
 
@@ -125,16 +126,7 @@ def ours(engine, index_type):
         client.create_collection(name, SPD(n=5), points, index_type=index_type)
         client.insert(name, points, range(len(points)))
         harness.settle(client.milvus, name)
-        layout = client.catalog.open(name).layout
-        vectors = layout.query_vectors(layout.index_vectors(task()[1]))
-
-        def floor(queries):
-            """A bare search for K rows with their points, from vectors made beforehand."""
-            replies = client.milvus.search(
-                name, list(vectors[: len(queries)]), limit=K, output_fields=layout.fields.points
-            )
-            return [hits.ids for hits in replies]
-
+        floor = harness.floor(client, name, task()[1])
         return {
             f"{engine}: ours, {index_type}": lambda q: client.search(name, q, limit=K).ids,
             f"{engine}: floor, {index_type}": floor,
@@ -145,36 +137,25 @@ def ours(engine, index_type):
         client.drop_collection(name)
 
 
-def profile(search, queries, repeats=5):
-    """The hits that a query fetches, and the share of its time that passes inside pymilvus."""
-    real_search, inside, hits = MilvusClient.search, [], []
-
-    def clocked(*args, **options):
-        seconds, replies = timed(real_search, *args, **options)
-        inside.append(seconds)
-        hits.extend(map(len, replies))
-        return replies
-
-    with patch.object(MilvusClient, "search", clocked):
-        total = sum(timed(search, queries)[0] for _ in range(repeats))
-    return f"{sum(hits) / repeats / len(queries):.0f}, {sum(inside) / total:.0%}" if hits else ""
-
-
 def measure(contender, batch, truth):
-    points, queries = task()[0], task()[1][:batch]
+    """Each round has queries that were never asked. The first finds every cache cold."""
+    points, (first, *later) = task()[0], task()[1][:, :batch]
     with contender() as build:
         build_seconds, searches = timed(build, points)
-        whole = median_seconds({name: partial(s, queries) for name, s in searches.items()}, 11)
+        cold = {name: timed(search, first) for name, search in searches.items()}
+        rounds = [{name: timed(s, queries)[0] for name, s in searches.items()} for queries in later]
+        alone = task()[1][:, -20:].reshape(-1, 1, 5, 5)[: max(30, batch // 5)]
+        singles = [{name: timed(s, query)[0] for name, s in searches.items()} for query in alone]
         return {
             name: {
-                "recall": harness.recall(search(queries), truth[:batch]),
-                "rate": batch / whole[name],
-                "profile": profile(search, queries),
-                "latency": np.median([timed(search, query[None])[0] for query in queries[:30]]),
+                "recall": harness.recall(cold[name][1], truth[:batch]),
+                "cold": batch / cold[name][0],
+                "rate": batch / np.median([times[name] for times in rounds]),
+                "latency": np.median([times[name] for times in singles]),
                 "build": build_seconds,
                 "memory": harness.peak_megabytes(),
             }
-            for name, search in searches.items()
+            for name in searches
         }
 
 
@@ -202,7 +183,7 @@ def print_ratios(figures, engines):
             rows.append(
                 (
                     f"{engine}, {index} / pyRiemann, glue, floor",
-                    "{:.0f}×, {:.1f}×, {:.0%}".format(*ratios),
+                    "{:.0f}×, {:.1f}×, {:.1f}×".format(*ratios),
                 )
             )
     print_table(["Ratio", "Measured"], rows)
@@ -234,10 +215,10 @@ def main():
     options = harness.add_engine_options(parser).parse_args()
     engines = harness.engine_names(options)
     points, queries = task()
-    truth = [np.argsort(SPD(n=5).distance(query, points))[:K] for query in queries]
-    contenders = [(exhaustive, 30), (ball_tree, 100), (nn_descent, 1000), (snapshot, 1000)]
+    truth = [np.argsort(SPD(n=5).distance(query, points))[:K] for query in queries[0, :1000]]
+    contenders = [(exhaustive, 5), (ball_tree, 5), (nn_descent, 1000), (snapshot, 1000)]
     for engine in engines:
-        contenders += [(partial(glue, engine, codec), 300) for codec in ("array", "base64")]
+        contenders += [(partial(glue, engine, codec), 100) for codec in ("array", "base64")]
         contenders += [(partial(ours, engine, index), 1000) for index in ("FLAT", "HNSW")]
     figures = {}
     for contender, batch in contenders:
@@ -247,20 +228,20 @@ def main():
             "Method",
             "Recall@10",
             "Queries/s",
+            "First batch",
             "One query, ms",
             "Build, s",
             "Peak MB",
-            "Hits a query, time in pymilvus",
         ],
         [
             (
                 name,
                 f"{f['recall']:.3f}",
                 f"{f['rate']:,.0f}",
+                f"{f['cold']:,.0f}",
                 f"{1e3 * f['latency']:.2f}",
                 f"{f['build']:.2f}",
                 f["memory"],
-                f["profile"],
             )
             for name, f in figures.items()
         ],

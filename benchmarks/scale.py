@@ -1,14 +1,16 @@
-"""Large collections on the server: ingest, SPD(24) at 100,000 rows, and a million rows."""
+"""Large collections on the server: ingest, SPD(24), WordNet, and a million rows."""
 
 import argparse
 import tempfile
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import datasets, harness
-from benchmarks.harness import connected, in_own_process, median_seconds, print_table, recall, timed
-from manifold_milvus import SPD, Snapshot, admin, karcher_mean, warm_up
+from benchmarks.harness import connected, in_own_process, print_table, recall, timed
+from manifold_milvus import SPD, Hyperbolic, Snapshot, admin, karcher_mean, warm_up
 
 
 def ssvep_like(count, seed=0):
@@ -41,7 +43,7 @@ def ingest(options):
             peer.drop()
             return seconds
 
-        own, *peers = np.median([[ours(), glue("array"), glue("base64")] for _ in range(3)], axis=0)
+        own, *peers = np.median([[ours(), glue("array"), glue("base64")] for _ in range(2)], axis=0)
         rates = (f"{len(points) / seconds:,.0f}" for seconds in (own, *peers))
         print_table(
             ["SPD(24), rows/s", "Ours", "Glue, array", "Glue, base64", "Ratio"],
@@ -49,46 +51,46 @@ def ingest(options):
         )
 
 
-def eeg(options):
-    from pyriemann.geometry.distance import pairwise_distance
-
-    points, queries = ssvep_like(100_000), ssvep_like(100, seed=1)
-    exact = Snapshot.of(SPD(n=24), points).search(queries)
-    peer = timed(pairwise_distance, queries[:3], points)[0] / 3
+def _searched(manifold, points, queries, index_type, settings):
+    """Each setting has queries of its own: three batches, and 20 to ask alone."""
+    local, shares = Snapshot.of(manifold, points), np.array_split(queries, len(settings))
     with (
         connected("server") as client,
-        harness.scratch_collection(client, SPD(n=24), points, index_type="HNSW") as name,
+        harness.scratch_collection(client, manifold, points, index_type=index_type) as name,
     ):
         client.insert(name, points, range(len(points)))
         harness.settle(client.milvus, name)
-
-        def line(candidates, effort):
-            def search():
-                return client.search(
-                    name, queries, candidates=candidates, search_params=effort and {"ef": effort}
-                )
-
-            seconds, results = median_seconds({"ours": search}, 3)["ours"] / len(queries), search()
-            return (
-                candidates or "default",
-                effort or "default",
-                f"{recall(results.ids, exact.ids):.3f}",
-                f"{results.n_geodesics.mean():.0f}",
-                f"{1e3 * seconds:.1f}",
-                f"{peer / seconds:.0f}×",
+        for setting, own in zip(settings, shares, strict=True):
+            search, batches = partial(client.search, name, **setting), np.split(own[20:], 3)
+            runs = [timed(search, batch) for batch in batches]
+            alone = np.median([timed(search, query)[0] for query in own[:20]])
+            yield (
+                f"{manifold!r}, {len(points):,}",
+                f"{index_type} {setting or ''}",
+                f"{recall(runs[-1][1].ids, local.search(batches[-1]).ids):.3f}",
+                f"{runs[-1][1].n_geodesics.mean():.0f}",
+                *(f"{len(batches[0]) / runs[n][0]:,.0f}" for n in (0, -1)),
+                f"{1e3 * alone:.1f}",
             )
 
-        header = [
-            "Candidates",
-            "ef",
-            "Recall@10",
-            "Geodesics",
-            "ms a query",
-            f"pyRiemann ({peer:.2f} s)",
-        ]
-        print_table(
-            header, (line(*setting) for setting in [(100, None), (100, 1024), (None, None)])
-        )
+
+HEADER = ["Data", "Index", "Recall@10", "Geodesics", "Queries/s, cold", "Warm", "One query, ms"]
+
+
+def flat(options):
+    points, queries = np.split(ssvep_like(20_620), [20_000])
+    print_table(HEADER, _searched(SPD(n=24), points, queries, "FLAT", [{}]))
+
+
+def eeg(options):
+    points, queries = np.split(ssvep_like(100_640), [100_000])
+    print_table(HEADER, _searched(SPD(n=24), points, queries, "HNSW", [{}, {"candidates": 100}]))
+
+
+def wordnet(options):
+    queries, points = np.split(np.random.default_rng(0).permutation(datasets.wordnet()), [620])
+    lines = (_searched(Hyperbolic(n=10), points, queries, kind, [{}]) for kind in ("FLAT", "HNSW"))
+    print_table(HEADER, chain.from_iterable(lines))
 
 
 def _transfer(verb, name, path):
@@ -109,42 +111,39 @@ def _serve(name, queries, truth):
     return f"{recall(results.ids, truth):.3f}", f"{rate:,.0f}", harness.peak_megabytes()
 
 
-def _load_search_and_export(client, name, points, queries):
+def _build(name):
+    with connected("server") as client:
+        seconds, report = timed(client.build_spectral, name)
+    return f"{report['nodes']:,}", report["rank"], f"{seconds:.0f}", harness.peak_megabytes()
+
+
+def million(options):
+    """Real windows of the Brodatz textures, from a file, to a file, and with --graph as a graph."""
+    queries, name = datasets.brodatz()["test"][::22][:1000], harness.scratch_name()
+    windows = datasets.brodatz_windows(datasets.brodatz_images(), [(0, 0), (1, 1)], 4505)[0]
+    points = np.random.default_rng(0).permutation(windows)[:1_000_000]
     truth = Snapshot.of(SPD(n=5), points).search(queries).ids
-    with tempfile.TemporaryDirectory() as folder:
+    with connected("server") as client, tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "in.npy"), points)
         loading = in_own_process(_transfer, "import", name, Path(folder, "in.npy"))
         harness.settle(client.milvus, name)
         saving = in_own_process(_transfer, "export", name, Path(folder, "out.npz"))
-    return f"{len(points):,}", *in_own_process(_serve, name, queries, truth), loading, saving
-
-
-def million(options):
-    """Real windows of the Brodatz textures, loaded from a file and exported again."""
-    queries = datasets.brodatz()["test"][::22][:1000]
-    windows = datasets.brodatz_windows(datasets.brodatz_images(), [(0, 0), (1, 1)], 4505)[0]
-    points = np.random.default_rng(0).permutation(windows)
-    counts = {harness.scratch_name(): count for count in (100_000, 1_000_000)}
-    with connected("server") as client:
-        rows = [
-            _load_search_and_export(client, name, points[:count], queries)
-            for name, count in counts.items()
-        ]
-        # The collections take turns, so that noise falls on both alike.
-        times = [[timed(client.search, name, query)[0] for name in counts] for query in queries]
-        for name in counts:
-            client.drop_collection(name)
-    latencies = (f"{1e3 * seconds:.1f}" for seconds in np.median(times, axis=0))
-    print_table(
-        ["Rows", "Recall@10", "Queries/s", "Search MB", "Import", "Export", "One query, ms"],
-        [(*row, latency) for row, latency in zip(rows, latencies, strict=True)],
-    )
+        serving = in_own_process(_serve, name, queries, truth)
+        alone = np.median([timed(client.search, name, query)[0] for query in queries[:200]])
+        print_table(
+            ["Recall@10", "Queries/s", "Search MB", "One query, ms", "Import", "Export"],
+            [(*serving, f"{1e3 * alone:.1f}", loading, saving)],
+        )
+        if options.graph:
+            print_table(["Nodes", "Rank", "Build, s", "Peak MB"], [in_own_process(_build, name)])
+        client.drop_collection(name)
 
 
 if __name__ == "__main__":
-    parts = {"ingest": ingest, "eeg": eeg, "million": million}
+    parts = {"ingest": ingest, "flat": flat, "eeg": eeg, "wordnet": wordnet, "million": million}
     parser = harness.add_engine_options(argparse.ArgumentParser(description=__doc__))
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"of {list(parts)}")
+    parser.add_argument("--graph", action="store_true", help="a spectral build of the million")
     options = parser.parse_args()
     warm_up()
     for part in options.parts:

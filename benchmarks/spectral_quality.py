@@ -1,12 +1,12 @@
-"""Ranking quality of spectral search through Milvus, with default settings and held-out queries."""
+"""Ranking quality on held-out queries. A snapshot ranks as a collection does, so one is used."""
 
 import argparse
 
 import numpy as np
 
-from benchmarks import datasets
-from benchmarks.harness import add_engine_options, engines, print_table, scratch_collection
-from manifold_milvus import SPD, Sphere
+from benchmarks import datasets, rerankers
+from benchmarks.harness import print_table
+from manifold_milvus import SPD, Snapshot, Sphere
 
 
 def mean_average_precision(ids, labels, query_labels):
@@ -17,22 +17,19 @@ def mean_average_precision(ids, labels, query_labels):
     return 100 * np.mean((precision * relevant).sum(axis=1) / totals)
 
 
-def quality(client, name, task, rerank):
-    """mAP of the whole ranking, and precision@10 of a search for ten."""
-    _, labels, queries, query_labels = task
-    if rerank == "geodesic":  # the same ranking as the collection's, without fetching it per query
-        search = client.snapshot(name).search
-    else:
+def ranking(local, queries, rerank, **options):
+    """In small batches, since each hit of a whole ranking is a dict."""
+    batches = np.array_split(queries, 1 + len(queries) * len(local) // 500_000)
+    return np.vstack(
+        [local.search(b, limit=len(local), rerank=rerank, **options).ids for b in batches]
+    )
 
-        def search(points, limit):
-            return client.search(name, points, limit=limit, rerank=rerank)
 
-    # In small batches, since each hit of a whole ranking is a dict.
-    batches = np.array_split(queries, 1 + len(queries) * len(labels) // 4_000_000)
-    whole = np.concatenate([search(batch, limit=len(labels)).ids for batch in batches])
-    ten = whole[:, :10] if rerank == "diffusion" else search(queries, limit=10).ids
-    precision = 100 * np.mean(labels[ten] == query_labels[:, None])
-    return mean_average_precision(whole, labels, query_labels), precision
+def cell(whole, task, ten=None):
+    """mAP of the whole ranking, then precision at 10 and at 1 of a search for ten."""
+    right = task[1][whole[:, :10] if ten is None else ten] == task[3][:, None]
+    average = mean_average_precision(whole, task[1], task[3])
+    return f"{average:.1f} / {100 * right.mean():.1f} / {100 * right[:, 0].mean():.1f}"
 
 
 def held_out(points, labels, count):
@@ -46,83 +43,86 @@ def brodatz():
     return data["train"], data["train_label"], data["test"][::100], data["test_label"][::100]
 
 
+def banking77():
+    points, labels, queries, query_labels = datasets.banking77()
+    return points, labels, queries[::8], query_labels[::8]
+
+
+def ssvep():
+    return held_out(datasets.ssvep()["covs"], datasets.ssvep()["label"], 106)
+
+
 TASKS = {
     "coil20": (Sphere(n=128), datasets.coil20),
+    "banking77": (Sphere(n=384), banking77),
     "fashion10k": (Sphere(n=128), lambda: datasets.fashion(10_000)),
-    "fashion60k": (Sphere(n=128), lambda: datasets.fashion(60_000)),
+    "fashion60k": (Sphere(n=128), lambda: datasets.fashion(60_000, 100)),
     "brodatz": (SPD(n=5), brodatz),
-    "ssvep": (
-        SPD(n=24),
-        lambda: held_out(datasets.ssvep()["covs"], datasets.ssvep()["label"], 106),
-    ),
+    "ssvep": (SPD(n=24), ssvep),
 }
+METHODS = ["Plain", "Query expansion", "k-reciprocal", "Diffusion", "Spectral", "With label="]
 
 
-def compare_methods(client, manifold, task):
-    with scratch_collection(client, manifold, task[0]) as name:
-        client.insert(name, task[0], range(len(task[0])))
-        client.build_spectral(name)
-        methods = ("geodesic", "diffusion", "fsr", "spectral")
-        return [
-            "{:.1f} / {:.1f}".format(*quality(client, name, task, method)) for method in methods
-        ]
+def compare_methods(manifold, task):
+    points, labels, queries, _ = task
+    local = Snapshot.of(manifold, points, metadata={"label": labels})
+
+    def spectral():
+        ten = local.search(queries, rerank="spectral").ids
+        return cell(ranking(local, queries, "spectral"), task, ten)
+
+    yield cell(manifold.distance(queries[:, None], points).argsort(), task)
+    # The rivals work on directions; covariances give them their log maps.
+    sides = points, queries
+    if not isinstance(manifold, Sphere):
+        sides = map(local.adapter.encode_canonical, map(manifold.prepare, sides))
+    units = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]
+    for rival in (rerankers.query_expansion, rerankers.k_reciprocal):
+        yield cell(np.argsort(-rival(*units)), task)
+    rank = local.build_spectral()["rank"]
+    yield cell(ranking(local, queries, "diffusion"), task)
+    yield f"{spectral()}, rank {rank}"
+    if len(points) < 50_000:
+        local.build_spectral(label="label")
+        yield spectral()
 
 
-def with_late_rows(client, manifold, task, late, judged):
+def with_late_rows(manifold, task, late, judged):
     """mAP of plain search, of a build that has not seen the ``late`` rows, and of a rebuild."""
     points, labels, queries, query_labels = task
-    task = points, labels, queries[judged], query_labels[judged]
-    with scratch_collection(client, manifold, points[~late]) as name:
-        client.insert(name, points[~late], np.flatnonzero(~late))
-        client.build_spectral(name)
-        client.insert(name, points[late], np.flatnonzero(late))
-        figures = [quality(client, name, task, method)[0] for method in ("geodesic", "spectral")]
-        client.build_spectral(name)
-        return [
-            f"{figure:.1f}" for figure in (*figures, quality(client, name, task, "spectral")[0])
-        ]
+    local = Snapshot.of(manifold, points[~late], np.flatnonzero(~late))
+
+    def figure(method):
+        ids = ranking(local, queries[judged], method)
+        return f"{mean_average_precision(ids, labels, query_labels[judged]):.1f}"
+
+    local.build_spectral()
+    local.add(points[late], np.flatnonzero(late))
+    figures = [figure("geodesic"), figure("spectral")]
+    local.build_spectral()
+    return *figures, figure("spectral")
 
 
-def with_copies(client, manifold, task):
-    """mAP over the original rows, after a fifth of them were stored twelve more times."""
-    points, labels, queries, query_labels = task
-    copied = np.random.default_rng(0).choice(len(points), len(points) // 5, replace=False)
-    everything = np.concatenate([points, np.repeat(points[copied], 12, axis=0)])
-    with scratch_collection(client, manifold, points) as name:
-        client.insert(name, everything, range(len(everything)))
-        client.build_spectral(name)
-        ids = client.search(name, queries, f"id < {len(points)}", 20_000, rerank="spectral").ids
-        return f"{mean_average_precision(ids, labels, query_labels):.1f}"
-
-
-def live_rows(client, manifold, task):
+def live_rows(manifold, task):
     labels, query_labels = task[1], task[3]
     late = np.random.default_rng(0).random(len(labels)) < 0.3
-    yield "30% inserted late", *with_late_rows(client, manifold, task, late, slice(None))
-    for unseen in np.array_split(np.unique(labels), 5)[::2]:
-        figures = with_late_rows(
-            client, manifold, task, np.isin(labels, unseen), np.isin(query_labels, unseen)
-        )
-        yield f"classes {unseen.tolist()} late", *figures
-    yield "with copies", "", "", with_copies(client, manifold, task)
+    yield "A random 30%", *with_late_rows(manifold, task, late, slice(None))
+    unseen = np.array_split(np.unique(labels), 5)[0]
+    figures = with_late_rows(manifold, task, np.isin(labels, unseen), np.isin(query_labels, unseen))
+    yield "The first fifth of the classes, judged on those", *figures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"of {list(TASKS)}")
-    parser.add_argument("--live", action="store_true", help="late inserts and copies instead")
-    options = add_engine_options(parser).parse_args()
-    for engine, client in engines(options):
-        for task in options.tasks:
-            manifold, load = TASKS[task]
-            if options.live:
-                print_table(
-                    [f"{task}, {engine}: mAP", "plain", "live", "rebuilt"],
-                    live_rows(client, manifold, load()),
-                )
-            else:
-                header = [f"{engine}: mAP / P@10", "plain", "diffusion", "fsr", "spectral"]
-                print_table(header, [[task, *compare_methods(client, manifold, load())]])
+    parser.add_argument("--live", action="store_true", help="rows that come after the build")
+    options = parser.parse_args()
+    tasks = ((name, TASKS[name][0], TASKS[name][1]()) for name in options.tasks)
+    if not options.live:
+        lines = ((name, *compare_methods(manifold, task)) for name, manifold, task in tasks)
+        print_table(["mAP / P@10 / P@1", *METHODS], lines)
+    for name, manifold, task in tasks:
+        print_table([f"{name}: late rows", "Plain", "Live", "Rebuilt"], live_rows(manifold, task))
 
 
 if __name__ == "__main__":

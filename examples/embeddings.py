@@ -1,14 +1,16 @@
-"""Spectral against plain ranking of scikit-learn's handwritten digits, as unit vectors."""
+"""Spectral against plain ranking in an ordinary collection: scikit-learn's handwritten digits."""
 
 import argparse
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from pymilvus import MilvusClient
 from sklearn.datasets import load_digits
 
-from manifold_milvus import ManifoldClient, Sphere
+from manifold_milvus import ManifoldClient
 
 DEPTH = 150
 SHOWN = np.linspace(0, DEPTH - 1, 14).astype(int)
@@ -48,15 +50,20 @@ def main():
     queries, stored = ids[ids % 10 == 0], ids[ids % 10 != 0]
     vectors = digits.data - digits.data[stored].mean(axis=0)
     rankings = {}
-    with tempfile.TemporaryDirectory() as folder, ManifoldClient(f"{folder}/digits.db") as client:
-        client.create_collection("digits", Sphere(n=64), sample=vectors[stored])
-        client.insert("digits", vectors[stored], ids=stored)
+    with tempfile.TemporaryDirectory() as folder, closing(MilvusClient(f"{folder}/d.db")) as milvus:
+        # The collection that its owner has already.
+        milvus.create_collection("digits", dimension=64, metric_type="COSINE")
+        milvus.insert("digits", [{"id": int(n), "vector": vectors[n].tolist()} for n in stored])
+
+        client = ManifoldClient(milvus)
+        client.attach("digits")
         print(client.build_spectral("digits")["summary"])
         for name, rerank in (("plain", "geodesic"), ("spectral", "spectral")):
             found = client.search("digits", vectors[queries], limit=DEPTH, rerank=rerank).ids
             right = digits.target[found] == digits.target[queries, None]
             rankings[name] = found, right
             print(f"{name:>8}: {right.mean():.1%} of the first {DEPTH} hits show the query's digit")
+        client.close()
 
     gain = rankings["spectral"][1].mean(axis=1) - rankings["plain"][1].mean(axis=1)
     draw(queries[np.argsort(-gain)[:4]], rankings, digits.images, picture)

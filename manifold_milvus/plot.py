@@ -5,17 +5,20 @@ from os import PathLike
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters.report import EmbeddingReport
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.means import group_rows, mean_of
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["distances", "recall", "save", "spectrum"]
+__all__ = ["distances", "recall", "save", "spectrum", "tangent_pca"]
 
 
 def distances(report: EmbeddingReport, ax: Axes | None = None) -> Axes:
@@ -58,6 +61,42 @@ def spectrum(report: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     ax.vlines(values, 0, kept, linewidth=0.6, label=f"the {len(values)} kept eigenvalues")
     ax.set(xlabel="eigenvalue λ", ylabel="gain h(λ)", ylim=(0, 1.05))
     ax.legend(loc="upper left")
+    return ax
+
+
+def tangent_pca(
+    manifold: Manifold,
+    points: Any,
+    query: Any = None,
+    hits: ArrayLike = (),
+    labels: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The points on the two leading axes of the tangent space at their mean.
+
+    ``hits`` are row numbers of ``points``, and are ringed. ``labels`` give the colours.
+    """
+    manifold = manifold.fit(points)
+    canonical, rows = manifold.prepare(points), np.asarray(hits).ravel()
+    if len(canonical) < 2 or not np.isin(rows, np.arange(len(canonical))).all():
+        raise InvalidInputError("pass two or more points, and for hits their row numbers")
+    mean = mean_of(manifold, canonical)
+    tangents = manifold.canonical_log(mean, canonical)
+    _, spreads, directions = np.linalg.svd(tangents, full_matrices=False)
+    axes, ax = np.pad(directions, ((0, 1), (0, 0)))[:2].T, _axes(ax)
+    plane, shares = tangents @ axes, np.append(spreads**2, 0) / (np.sum(spreads**2) or 1)
+    for label, members in group_rows(labels, len(plane)).items():
+        ax.scatter(x=plane[members, 0], y=plane[members, 1], s=10, alpha=0.6, linewidths=0, label=label)
+    if len(rows):
+        x, y = plane[rows.astype(int)].T
+        ax.scatter(x, y, s=60, color="none", edgecolors="k", label="hits")
+    if query is not None:
+        x, y = (manifold.canonical_log(mean, manifold.prepare(query)) @ axes).T
+        ax.scatter(x, y, s=160, marker="*", color="red", label="query")
+    ax.set(xlabel=f"axis 1, {shares[0]:.0%} of the variance", ylabel=f"axis 2, {shares[1]:.0%}")
+    ax.set_aspect("equal", "datalim")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
     return ax
 
 

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -24,17 +25,20 @@ from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
-from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds import Manifold, Product
 from manifold_milvus.manifolds.choice import as_choice
+from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.snapshot import Snapshot
 
 with needs_extra("sklearn"):
-    from filelock import FileLock
     from sklearn.base import (
         BaseEstimator,
         ClassifierMixin,
         ClassNamePrefixFeaturesOutMixin,
+        MultiOutputMixin,
+        OneToOneFeatureMixin,
+        RegressorMixin,
         TransformerMixin,
     )
     from sklearn.utils.multiclass import check_classification_targets
@@ -42,12 +46,36 @@ with needs_extra("sklearn"):
 
 __all__ = [
     "ManifoldKNeighborsClassifier",
+    "ManifoldKNeighborsRegressor",
     "ManifoldKNeighborsTransformer",
     "ManifoldNearestNeighbors",
+    "ManifoldRecentre",
 ]
 
 
-class _Neighbors(BaseEstimator):
+class _OnManifold(BaseEstimator):
+    manifold: Manifold | str
+
+    def _validated(self, X: Any, *y: Any, reset: bool, **checks: Any) -> Any:
+        if isinstance(self.manifold, Product):
+            X = self.manifold.stack(X)
+        if len(as_choice(self.manifold).axes) == 1:
+            return validate_data(self, X, *y, reset=reset, dtype=[np.float64, np.float32], **checks)
+        # The manifold checks matrices itself, names the bad row, and may take complex ones.
+        if not y:
+            return np.asarray(X)
+        if len(targets := validate_data(self, y=y[0], **checks)) != len(X):
+            raise InvalidInputError(f"there are {len(targets)} targets for {len(X)} points")
+        return np.asarray(X), targets
+
+    def _fit_manifold(self, points: Array) -> None:
+        manifold = self.manifold
+        if not isinstance(manifold, Manifold):
+            manifold = as_choice(manifold).sized(points.shape[1:])
+        self.manifold_ = manifold.fit(points)
+
+
+class _Neighbors(_OnManifold):
     """``manifold`` is a manifold, or a kind such as "spd" whose sizes ``fit`` takes from the data.
 
     With a ``uri``, ``fit`` stores the points in a collection, which is dropped with the last
@@ -98,19 +126,8 @@ class _Neighbors(BaseEstimator):
         if self.uri is not None:
             _drop(self.uri, self.collection_name_, os.getpid())
 
-    def _validated(self, X: ArrayLike, *y: Any, reset: bool) -> Any:
-        if len(as_choice(self.manifold).axes) == 1:
-            return validate_data(self, X, *y, reset=reset, dtype=[np.float64, np.float32])
-        # The manifold checks matrices itself, names the bad row, and may take complex ones.
-        if not y:
-            return np.asarray(X)
-        return np.asarray(X), validate_data(self, y=y[0])
-
     def _index(self, points: Array) -> None:
-        manifold = self.manifold
-        if not isinstance(manifold, Manifold):
-            manifold = as_choice(manifold).sized(points.shape[1:])
-        self.manifold_ = manifold.fit(points)
+        self._fit_manifold(points)
         valid = self.manifold_.validate(points)
         self.n_samples_fit_ = len(valid)
         if self.uri is None:
@@ -163,9 +180,7 @@ class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, Transformer
         return self.kneighbors_graph(X, self.n_neighbors + 1, mode="distance")
 
 
-class ManifoldKNeighborsClassifier(ClassifierMixin, _Neighbors):
-    """A vote of the exact geodesic neighbours. Ties go to the first class, as in pyRiemann."""
-
+class _WeightedNeighbors(_Neighbors):
     def __init__(
         self,
         manifold: Manifold | str = "spd",
@@ -177,32 +192,91 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _Neighbors):
         super().__init__(manifold, n_neighbors, uri=uri)
         self.weights = weights
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def _index(self, points: Array) -> None:
         if self.weights not in ("uniform", "distance"):
             raise InvalidInputError(
                 f'weights must be "uniform" or "distance", not {self.weights!r}'
             )
-        points, labels = self._validated(X, y, reset=True)
-        check_classification_targets(labels)
-        if len(labels) != len(points):
-            raise InvalidInputError(f"there are {len(labels)} labels for {len(points)} points")
-        self.classes_, self._class_of_row = np.unique(labels, return_inverse=True)
-        self._index(points)
-        return self
+        super()._index(points)
 
-    def predict_proba(self, X: ArrayLike | None) -> Array:
+    def _shares(self, X: ArrayLike | None) -> tuple[Array, Array]:
+        """Each query's neighbours, and their weights, which sum to 1."""
         distances, rows = self.kneighbors(X)
         weights = np.ones(rows.shape)
         if self.weights == "distance":
             exact = distances == 0
             weights = np.where(exact.any(axis=1, keepdims=True), exact, 1 / (distances + exact))
+        return rows, weights / weights.sum(axis=1, keepdims=True)
+
+
+class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
+    """A vote of the exact geodesic neighbours. Ties go to the first class, as in pyRiemann."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        points, labels = self._validated(X, y, reset=True)
+        check_classification_targets(labels)
+        self.classes_, self._class_of_row = np.unique(labels, return_inverse=True)
+        self._index(points)
+        return self
+
+    def predict_proba(self, X: ArrayLike | None) -> Array:
+        rows, shares = self._shares(X)
         votes = np.zeros((len(rows), len(self.classes_)))
-        np.add.at(votes, (np.arange(len(rows))[:, None], self._class_of_row[rows]), weights)
-        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+        np.add.at(votes, (np.arange(len(rows))[:, None], self._class_of_row[rows]), shares)
+        return votes
 
     def predict(self, X: ArrayLike | None) -> Array:
         winners = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
+
+
+class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNeighbors):
+    """The mean target of the exact geodesic neighbours."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        points, self._targets = self._validated(X, y, reset=True, multi_output=True, y_numeric=True)
+        self._index(points)
+        return self
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        rows, shares = self._shares(X)
+        return np.asarray(np.einsum("qk,qk...->q...", shares, self._targets[rows]))
+
+
+class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, _OnManifold):
+    """``recentre`` as a step of a pipeline, as pyRiemann's ``TLCenter``.
+
+    A group that ``fit`` saw is moved by its fitted mean, and any other by its own. After a fit with
+    ``groups``, points that come without any are taken for one new group, such as a new subject.
+    """
+
+    def __init__(self, manifold: Manifold | str = "spd") -> None:
+        self.manifold = manifold
+
+    def fit(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Self:
+        self._fit_manifold(points := self._validated(X, reset=True))
+        canonical = self.manifold_.prepare(points)
+        members = group_rows(groups, len(canonical)).items()
+        self._means = {group: mean_of(self.manifold_, canonical[rows]) for group, rows in members}
+        return self
+
+    def transform(self, X: ArrayLike, groups: ArrayLike | None = None) -> Array:
+        check_is_fitted(self)
+        manifold = self.manifold_
+        canonical = manifold.prepare(self._validated(X, reset=False))
+        moved = np.empty_like(canonical)
+        for group, rows in group_rows(groups, len(canonical)).items():
+            if (mean := self._means.get(group)) is None and len(rows) == 1:
+                raise InvalidInputError(
+                    f"row {rows[0]} is alone in a group that fit did not see, so it would become "
+                    "the origin; pass its group, or more of that group's points"
+                )
+            mean = mean_of(manifold, canonical[rows]) if mean is None else mean
+            moved[rows] = moved_to_origin(manifold, canonical[rows], mean)
+        return manifold.from_canonical(moved)
+
+    def fit_transform(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Array:
+        return self.fit(X, y, groups).transform(X, groups)
 
 
 class _StoredFit:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import datasets
-from manifold_milvus import ManifoldClient, SpecError
+from manifold_milvus import CollectionError, ManifoldClient, SpecError
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -53,6 +53,8 @@ def name(uri):
             engine = client.catalog.engine
             for found in engine.list_collections():
                 if found.startswith(prefix):
+                    with suppress(CollectionError):
+                        client.detach(found)
                     with suppress(SpecError):
                         client.drop_collection(found)
                     engine.drop(found)

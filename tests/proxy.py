@@ -63,6 +63,9 @@ class Pretender:
     def GetVersion(self, request):
         return pb.GetVersionResponse(version=self.version)
 
+    def AllocTimestamp(self, request):
+        return pb.AllocTimestampResponse(timestamp=next(self._clock))
+
     def CreateCollection(self, request):
         self._refuse_reserved(request.properties)
         if len(self._ids) >= self.most_collections:
@@ -193,7 +196,7 @@ class Pretender:
         return self.release >= (2, 6, 12) or self.version == HOSTED
 
     def _forward(self, verb, request):
-        return getattr(self.lite, verb)(request, None)
+        return getattr(self.lite, verb)(request, mock.MagicMock())
 
     def _dated(self, reply):
         reply.timestamp = next(self._clock)

@@ -166,6 +166,7 @@ def reindex(
     metric: o.Metric = None,
     shrinkage: o.Shrinkage = None,
     reflections: o.Reflections = None,
+    others: o.Settings = None,
     shape: o.Shape = None,
     uri: o.Uri = o.DEFAULT_URI,
     database: o.Database = None,
@@ -174,13 +175,13 @@ def reindex(
 ) -> None:
     """Refit the pole and vector from the stored points. Searches and writes go on meanwhile."""
     options = {"metric": metric, "shrinkage": shrinkage, "reflections": reflections}
-    is_changed = shape or any(value is not None for value in options.values())
+    is_changed = shape or others or any(value is not None for value in options.values())
     if abort and (is_changed or kind or vector or index_type or index_params):
         raise InvalidInputError("--abort changes nothing; leave the other options out")
     with o.connect(uri, database, timeout) as client:
         if is_changed and not kind:
             kind = client.get_manifold(name).kind
-        manifold = o.manifold_choice(kind, o.parse_shape(shape), **options)
+        manifold = o.manifold_choice(kind, o.parse_shape(shape), others, **options)
         if abort:
             admin.abort_reindex(client, name)
             report = client.describe_collection(name)

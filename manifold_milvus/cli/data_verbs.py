@@ -50,6 +50,7 @@ def import_(
     metric: o.Metric = None,
     shrinkage: o.Shrinkage = None,
     reflections: o.Reflections = None,
+    others: o.Settings = None,
     shape: o.Shape = None,
     key: o.Key = None,
     columns: o.Columns = None,
@@ -73,7 +74,7 @@ def import_(
     )
     sizes = None if descriptor else reading.shape
     manifold = o.manifold_choice(
-        kind, sizes, metric=metric, shrinkage=shrinkage, reflections=reflections
+        kind, sizes, others, metric=metric, shrinkage=shrinkage, reflections=reflections
     )
     settings = {
         "id_type": id_type,

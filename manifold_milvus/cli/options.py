@@ -32,24 +32,37 @@ IndexParams = Annotated[
     Option("--param", metavar="KEY=VALUE", help="An index parameter, such as M=32."),
 ]
 SkipInvalid = Annotated[bool, Option("--skip-invalid", help="List bad points and go on.")]
-Vector = Annotated[str | None, Option(help="auto, log, projector, point or root.")]
+Vector = Annotated[str | None, Option(help="auto, or one of the manifold's, such as log.")]
 
 Kind = Annotated[
     str | None,
     Option(
         "--manifold",
-        help="spd, hpd, grassmann, stiefel, sphere, kendall, hyperbolic, euclidean or elastic; "
-        "or JSON with a kind and its fields.",
+        help="spd, hpd, correlation, grassmann, stiefel, sphere, kendall, elastic, rotation, pose, "
+        "hyperbolic or euclidean; or, as for a product, JSON with a kind and its fields.",
         rich_help_panel=_MANIFOLD,
     ),
 ]
-Metric = Annotated[str | None, Option(help="For spd, hpd and stiefel.", rich_help_panel=_MANIFOLD)]
-Shrinkage = Annotated[float | None, Option(help="For spd and hpd.", rich_help_panel=_MANIFOLD)]
+Metric = Annotated[
+    str | None, Option(help="For spd, hpd, grassmann and stiefel.", rich_help_panel=_MANIFOLD)
+]
+Shrinkage = Annotated[
+    float | None, Option(help="For spd, hpd and correlation.", rich_help_panel=_MANIFOLD)
+]
 Reflections = Annotated[
     bool | None,
     Option(
         "--reflections/--no-reflections",
-        help="Kendall shapes equal their mirror images.",
+        help="Shapes equal their mirror images.",
+        rich_help_panel=_MANIFOLD,
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Any other argument of the manifold, such as size=true or form=quaternion.",
         rich_help_panel=_MANIFOLD,
     ),
 ]
@@ -126,13 +139,14 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
 
 
 def manifold_choice(
-    kind: str | None, shape: tuple[int, ...] | None, **fields: Any
+    kind: str | None, shape: tuple[int, ...] | None, pairs: list[str] | None = None, **fields: Any
 ) -> ManifoldChoice | None:
     given = {name: value for name, value in fields.items() if value is not None}
     if kind is None:
-        if given:
-            raise InvalidInputError(f"--{next(iter(given))} needs --manifold")
+        if given or pairs:
+            raise InvalidInputError(f"--{next(iter(given), 'set')} needs --manifold")
         return None
+    given = (key_values(pairs) or {}) | given
     if kind.lstrip().startswith("{"):
         given = dict(_json(kind, "--manifold")) | given
         kind = str(given.pop("kind", ""))

@@ -28,6 +28,7 @@ from manifold_milvus.manifolds.validation import (
 )
 
 _FILL_IN = "if these are correlations, descriptors.correlation_matrices fills that in"
+_NO_DIAGONAL = f"has 0 all over its diagonal; {_FILL_IN}"
 
 
 class SPD(Manifold):
@@ -173,8 +174,8 @@ class SPD(Manifold):
         values = np.linalg.eigvalsh(matrix)
         if 0 < values[-1] < 1 / LARGEST_ENTRY:
             return f"has variances below {1 / LARGEST_ENTRY:g}; rescale the data"
-        if not diagonals(matrix).any():
-            return f"has 0 all over its diagonal; {_FILL_IN}"
+        if _lacks_diagonal(matrix):
+            return _NO_DIAGONAL
         remedy = "set shrinkage, such as shrinkage=0.05, or mend that row"
         if self.shrinkage:
             remedy = f"raise shrinkage above {self.shrinkage:g}, or mend that row"
@@ -217,6 +218,10 @@ class SPD(Manifold):
         return np.where(np.eye(self.n, dtype=bool), 1.0, 1 - self.shrinkage)
 
 
+def _lacks_diagonal(matrix: Array) -> bool:
+    return bool(matrix.any() and np.abs(diagonals(matrix)).max() <= 1e-12 * np.abs(matrix).max())
+
+
 def _blanks(n: int) -> dict[str, Array]:
     """The parts that people leave out of a correlation matrix."""
     lower, diagonal = np.tri(n, k=-1, dtype=bool), np.eye(n, dtype=bool)
@@ -226,6 +231,8 @@ def _blanks(n: int) -> dict[str, Array]:
 
 
 def _why_not_symmetric(matrix: Array, asymmetry: float) -> str:
+    if _lacks_diagonal(matrix):
+        return _NO_DIAGONAL
     if not (np.tril(matrix, -1).any() and np.triu(matrix, 1).any()):
         return "is not symmetric: only one triangle is filled; pass X + X.T - np.diag(np.diag(X))"
     return (

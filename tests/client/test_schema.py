@@ -160,7 +160,7 @@ def test_the_command_declares_a_schema(lite_uri, tmp_path):
 
 
 def test_a_released_partition_hides_no_row(server_uri, client, name):
-    if not client.catalog.engine.capabilities.scopes_partitions:
+    if not client.catalog.engine.capabilities.distributed:
         pytest.skip("Lite releases only whole collections")
     client.create_collection(name, SPD(n=3), POINTS)
     client.create_partition(name, "p")

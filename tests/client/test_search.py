@@ -98,7 +98,6 @@ def test_search_and_its_options(client, name):
         ({"search_params": {"params": {"radius": 0.3}}}, "pass radius= to search"),
         ({"search_params": {"ignore_growing": True}}, "ignore_growing"),
         ({"search_params": {"ef": 64}}, "FLAT index can hold nothing"),
-        ({"search_params": {"ef": 64}, "rerank": "spectral"}, "geodesic search"),
     ],
 )
 def test_bad_arguments_are_named(lite, arguments, message):

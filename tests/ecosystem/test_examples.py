@@ -3,8 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
-from manifold_milvus import SPD, admin, embedding_report, plot
+from manifold_milvus import SPD, Euclidean, admin, embedding_report, plot
 from tests import oracles
 
 
@@ -15,6 +16,7 @@ from tests import oracles
         ("embeddings", "spectral: 8"),
         ("eeg", "180 certified"),
         ("shapes", "Lyra"),
+        ("outlines", "bull's-eye"),
         ("custom_manifold", "1 certified"),
     ],
 )
@@ -24,8 +26,18 @@ def test_examples_run(example, expected, tmp_path, pytestconfig):
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
     assert (tmp_path / "output" / f"{example}.png").exists() == (
-        example in ("textures", "embeddings")
+        example in ("textures", "embeddings", "outlines")
     )
+
+
+def test_the_tangent_picture_keeps_the_distances_of_a_plane(rng):
+    points = rng.normal(size=(30, 2)) @ rng.normal(size=(2, 5))
+    cloud, hits, query = (
+        np.asarray(marks.get_offsets())
+        for marks in plot.tangent_pca(Euclidean(n=5), points, points[4], [7, 9]).collections
+    )
+    np.testing.assert_allclose(pdist(cloud), pdist(points))
+    np.testing.assert_allclose([*hits, *query], cloud[[7, 9, 4]])
 
 
 def test_pictures_show_their_reports(lite):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pyriemann.classification import KNearestNeighbor
 from pyriemann.estimation import Covariances
+from pyriemann.transfer import TLCenter, encode_domains
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, Isomap
@@ -16,15 +17,17 @@ from sklearn.model_selection import (
     cross_val_predict,
     cross_val_score,
 )
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from manifold_milvus import SPD, ManifoldClient
+from manifold_milvus import SPD, Euclidean, InvalidInputError, ManifoldClient, Product
 from manifold_milvus.sklearn import (
     ManifoldKNeighborsClassifier,
+    ManifoldKNeighborsRegressor,
     ManifoldKNeighborsTransformer,
     ManifoldNearestNeighbors,
+    ManifoldRecentre,
 )
 from tests import oracles
 
@@ -35,7 +38,9 @@ LABELS = np.array(list("abc"))[np.arange(80) % 3]
 @parametrize_with_checks(
     [
         ManifoldKNeighborsClassifier("euclidean"),
+        ManifoldKNeighborsRegressor("euclidean"),
         ManifoldNearestNeighbors("euclidean"),
+        ManifoldRecentre("euclidean"),
         ManifoldKNeighborsTransformer("euclidean"),
     ]
 )
@@ -53,6 +58,36 @@ def test_the_classifier_equals_scikit_learns_on_precomputed_distances(weights):
         ours.predict_proba(QUERIES), peer.predict_proba(oracles.spd(QUERIES, POINTS))
     )
     np.testing.assert_array_equal(ours.predict(QUERIES), peer.predict(oracles.spd(QUERIES, POINTS)))
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_the_regressor_equals_scikit_learns_on_precomputed_distances(weights, rng):
+    targets = rng.normal(size=(80, 2))
+    ours = ManifoldKNeighborsRegressor("spd", 4, weights=weights).fit(POINTS, targets)
+    peer = KNeighborsRegressor(4, metric="precomputed", weights=weights)
+    peer.fit(oracles.spd(POINTS, POINTS), targets)
+    np.testing.assert_allclose(ours.predict(QUERIES), peer.predict(oracles.spd(QUERIES, POINTS)))
+
+
+def test_recentring_equals_pyriemanns_for_seen_and_new_groups():
+    ours, peer = ManifoldRecentre(), TLCenter("a")
+    moved = peer.fit_transform(*encode_domains(POINTS, np.zeros(80, int), LABELS))
+    np.testing.assert_allclose(ours.fit_transform(POINTS, groups=LABELS), moved, atol=1e-6)
+    np.testing.assert_allclose(
+        ours.transform(QUERIES, ["a"] * 10), peer.transform(QUERIES), 0, 1e-6
+    )
+    alone = peer.fit_transform(*encode_domains(QUERIES, np.zeros(10, int), ["a"] * 10))
+    np.testing.assert_allclose(ours.transform(QUERIES), alone, atol=1e-6)
+    with pytest.raises(InvalidInputError, match="alone in a group"):
+        ours.transform(QUERIES[:1])
+
+
+def test_estimators_take_the_tuples_of_a_product(rng):
+    places, manifold = rng.normal(size=(80, 2)), Product(factors=[SPD(n=3), Euclidean(n=2)])
+    squares = oracles.spd(POINTS, POINTS) ** 2 + np.sum((places[:, None] - places) ** 2, axis=2)
+    for form in ((POINTS, places), list(zip(POINTS, places, strict=True))):
+        found = ManifoldNearestNeighbors(manifold, 3).fit(form).kneighbors(form)[1]
+        np.testing.assert_array_equal(found, squares.argsort()[:, :3])
 
 
 def test_predictions_equal_pyriemanns_across_ssvep_subjects(data):

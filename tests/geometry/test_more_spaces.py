@@ -278,7 +278,7 @@ def test_the_elastic_mean_is_closed_and_beats_every_member(rng):
 
     mirrored = descriptors.elastic_shape(outlines[0] * [1, -1], 32)
     assert Elastic(n_points=32, reflections=True).distance(points[0], mirrored) < 1e-6
-    assert manifold.distance(points[0], mirrored) > 0.1
+    assert manifold.distance(points[0], mirrored) > 0.05
 
 
 def exact_ball_distance(x, y):

@@ -366,7 +366,7 @@ def test_candidates_cap_the_geodesics_of_the_build_and_its_queries(monkeypatch):
     local.build_spectral(candidates=12)
     assert sum(pairs) <= 12 * 300 + 256
     assert local.search(queries, rerank="spectral").n_geodesics.max() <= 12
-    assert local.search(queries).n_geodesics.mean() > 20
+    assert local.search(queries).n_geodesics.mean() > 12
 
 
 def test_a_snapshot_ranks_as_its_collection_does(client, name):

@@ -100,12 +100,6 @@ class Part:
         # By its text, because to Python a test for 1 equals one for true.
         return np.asarray(self._remembered(repr(filter), test))
 
-    def lying_in(self, partitions: tuple[str, ...]) -> Array:
-        def test() -> Array:
-            return np.isin(self.table["_partition"].to_numpy(), partitions)
-
-        return np.asarray(self._remembered(("partitions", *partitions), test))
-
     def directions(self, field: Field) -> Array:
         def scaled() -> Array:
             lengths = norms(self.vectors(field).astype(float))[:, None]
@@ -166,7 +160,7 @@ class Rows:
     """Sealed rows under the writes that are not yet flushed."""
 
     def __init__(self, sealed: SealedRows, memtable: Any, key: str) -> None:
-        self.sealed, self.memtable = sealed, memtable
+        self.sealed, self.memtable, self._key = sealed, memtable, key
         recent = Part(memtable.to_arrow_table(), key)
         self.names = set(recent.table.column_names)
         touched = [*recent.ids.tolist(), *memtable.delete_index_snapshot()]
@@ -181,12 +175,18 @@ class Rows:
         """Each part that is not empty, with a mask of its rows in the scope."""
         parts = [(part, alive) for part, alive in self._parts if len(alive)]
         if scope.partitions and scope.collection.partition_count > 1:
-            parts = [(part, alive & part.lying_in(scope.partitions)) for part, alive in parts]
+            parts = [(part, alive & self._lie_in(part, scope.partitions)) for part, alive in parts]
         if scope.filter == tree.EVERYTHING:
             return parts
         return [
             (part, alive & part.passing(scope.filter, scope.collection)) for part, alive in parts
         ]
+
+    def _lie_in(self, part: Part, partitions: tuple[str, ...]) -> Array:
+        if part.segment:
+            return np.asarray(part.segment.partition in partitions)
+        members = self.memtable.to_arrow_table(list(partitions))[self._key].to_numpy()
+        return np.isin(part.ids, members)
 
     def scan(self, scope: Scope, fields: Sequence[str], limit: int | None) -> Columns:
         chosen = [(part, np.flatnonzero(mask)) for part, mask in self.within(scope)]
