@@ -87,7 +87,7 @@ def kitti():
 def mpeg7():
     """1,400 outlines, and their 70 classes."""
     data = np.load(folder() / "mpeg7_outlines.npz")
-    return data["outlines"] / 4, data["label"]
+    return data["outlines"] / 4, np.unique(data["label"], return_inverse=True)[1]
 
 
 def clustered(manifold, count, spread):

@@ -645,5 +645,5 @@ def _kept(argument: Any) -> Any:
     if isinstance(argument, Mapping):
         return {key: _kept(value) for key, value in argument.items()}
     if isinstance(argument, list | tuple | Set | ValuesView | Iterator):
-        return list(map(_kept, argument))
+        return (tuple if isinstance(argument, tuple) else list)(map(_kept, argument))
     return copy(argument)

@@ -86,7 +86,9 @@ def tangent_pca(
     axes, ax = np.pad(directions, ((0, 1), (0, 0)))[:2].T, _axes(ax)
     plane, shares = tangents @ axes, np.append(spreads**2, 0) / (np.sum(spreads**2) or 1)
     for label, members in group_rows(labels, len(plane)).items():
-        ax.scatter(x=plane[members, 0], y=plane[members, 1], s=10, alpha=0.6, linewidths=0, label=label)
+        ax.scatter(
+            x=plane[members, 0], y=plane[members, 1], s=10, alpha=0.6, linewidths=0, label=label
+        )
     if len(rows):
         x, y = plane[rows.astype(int)].T
         ax.scatter(x, y, s=60, color="none", edgecolors="k", label="hits")

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from manifold_milvus.adapters.base import Adapter
+from manifold_milvus.adapters.base import LARGEST_NORM, Adapter, Nearest, Probes, Shortlists
 from manifold_milvus.arrays import Array
 from manifold_milvus.manifolds import Sphere
 from manifold_milvus.manifolds.bounds import chords
@@ -29,16 +29,26 @@ class OwnVectorAdapter(Adapter):
     def dim(self) -> int:
         return prod(self.manifold.point_shape)
 
+    def shortlists(self, nearest: Nearest, probes: Probes, count: int, exact: bool) -> Shortlists:
+        lists = super().shortlists(nearest, probes, count, exact)
+        return lists._replace(
+            frontier=np.where(self._bounds(probes.sizes), lists.frontier, -np.inf)
+        )
+
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        if not self.is_bounded:
-            return super().search_radius(distance, query_norm)
         is_angle = isinstance(self.manifold, Sphere)
-        radius = chords(distance) if is_angle else distance
+        radius = np.where(
+            self._bounds(query_norm), chords(distance) if is_angle else distance, np.inf
+        )
         if not self.precision:
             return radius
         # Narrow floats also have little range, and some engines normalise in them.
         moved = radius + 2 * self.precision * query_norm + 2.0**-24 * self.dim**0.5
         return np.asarray(np.sqrt(moved**2 + 8 * self.precision * is_angle))
+
+    def _bounds(self, query_norm: Array) -> Array:
+        """A very long query is pulled in on its way to the index, and the owner's rows are not."""
+        return np.asarray(self.is_bounded & (query_norm < LARGEST_NORM / 2))
 
     def _encode_block(self, points: Array) -> Array:
         given = points if self.is_bounded else self.manifold.from_canonical(points)

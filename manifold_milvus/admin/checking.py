@@ -13,7 +13,6 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from manifold_milvus.admin.exporting import export_collection
-from manifold_milvus.admin.importing import import_files
 from manifold_milvus.admin.reindexing import reindex
 from manifold_milvus.admin.verification import verify
 from manifold_milvus.arrays import Array
@@ -25,6 +24,7 @@ from manifold_milvus.errors import (
     ManifoldMilvusError,
     UnreachableError,
 )
+from manifold_milvus.importing import import_files
 from manifold_milvus.manifolds import SPD
 from manifold_milvus.progress import progress
 

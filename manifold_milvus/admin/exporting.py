@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
 from manifold_milvus.formats.source import Chunk, FileError
+from manifold_milvus.importing.inputs import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -45,6 +45,7 @@ def export_collection(
             "schema": collection.blueprint.model_dump(mode="json"),
             "partitions": partitions,
             "descriptor": collection.properties.get(DESCRIPTOR_PROPERTY),
+            "labels": json.loads(collection.properties.get(LABELS_PROPERTY, "null")),
         }
         try:
             with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:

@@ -1,19 +1,23 @@
 """The verbs that move or read rows: import, export and search."""
 
 import sys
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from manifold_milvus import admin
-from manifold_milvus.admin.inputs import chosen_descriptor, read_named_points
-from manifold_milvus.admin.labels import converted
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, printable, show, show_table
 from manifold_milvus.engine import DEFAULT_TIMEOUT
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats.files import find_files
+from manifold_milvus.formats import ReadOptions
+from manifold_milvus.importing.inputs import Inputs, chosen_descriptor, named_points
+from manifold_milvus.importing.numbering import converted
+from manifold_milvus.manifolds.choice import as_choice
 
 app = Typer()
 Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
@@ -37,6 +41,8 @@ def import_(
     partition: Annotated[str | None, Option(help="Created if needed.")] = None,
     skip_invalid: o.SkipInvalid = False,
     upsert: Annotated[bool, Option("--upsert", help="Replace stored rows that differ.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Plan and check; write nothing.")] = False,
+    renumber: o.Renumber = False,
     index_type: o.IndexType = None,
     index_params: o.IndexParams = None,
     vector: o.Vector = None,
@@ -58,6 +64,11 @@ def import_(
     header: o.Header = None,
     decimal: o.Decimal = None,
     curves: o.Curves = False,
+    missing: o.Missing = None,
+    triangle: o.TriangleOrder = None,
+    unit_diagonal: o.UnitDiagonal = False,
+    fisher_z: o.FisherZ = False,
+    ignore_labels: o.IgnoreLabels = False,
     descriptor: o.Descriptor = None,
     uri: o.Uri = o.DEFAULT_URI,
     database: o.Database = None,
@@ -67,11 +78,10 @@ def import_(
     """Load files, folders or an export. Safe to run again after an interruption."""
     if bool(files) == bool(from_collection):
         raise InvalidInputError("give either files or --from-collection")
-    if from_collection and (ids or metadata or descriptor):
-        raise InvalidInputError("--ids, --metadata and --descriptor apply to files only")
-    reading = o.read_options(
-        shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
-    )
+    reading = o.read_options(locals())
+    is_for_files = ids or metadata or descriptor or reading != ReadOptions(key=key)
+    if from_collection and is_for_files:
+        raise InvalidInputError("of the options for files, only --key applies to a collection")
     sizes = None if descriptor else reading.shape
     manifold = o.manifold_choice(
         kind, sizes, others, metric=metric, shrinkage=shrinkage, reflections=reflections
@@ -90,8 +100,13 @@ def import_(
         "partition": partition,
         "skip_invalid": skip_invalid,
         "upsert": upsert,
+        "dry_run": dry_run,
+        "on_plan": None if as_json else partial(show, as_json=False),
     }
-    with o.connect(uri, database, timeout, may_create=True) as client:
+    with ExitStack() as stack:
+        if dry_run and uri.endswith(".db") and not Path(uri).expanduser().exists():
+            uri, database = f"{stack.enter_context(TemporaryDirectory())}/dry.db", None
+        client = stack.enter_context(o.connect(uri, database, timeout, may_create=True))
         if from_collection:
             report = admin.import_collection(
                 client, name, from_collection, manifold, vector_field=key, **settings
@@ -108,7 +123,8 @@ def import_(
                 options=reading,
                 **settings,
             )
-    show(report, as_json)
+    told = () if as_json else ("plan", "files_left_out")
+    show({part: value for part, value in report.items() if part not in told}, as_json)
 
 
 @app.command()
@@ -158,6 +174,11 @@ def search(
     header: o.Header = None,
     decimal: o.Decimal = None,
     curves: o.Curves = False,
+    missing: o.Missing = None,
+    triangle: o.TriangleOrder = None,
+    unit_diagonal: o.UnitDiagonal = False,
+    fisher_z: o.FisherZ = False,
+    ignore_labels: o.IgnoreLabels = False,
     descriptor: o.Descriptor = None,
     uri: o.Uri = o.DEFAULT_URI,
     database: o.Database = None,
@@ -167,18 +188,20 @@ def search(
     """Find the nearest rows to the points in some files, or to stored rows."""
     if bool(files) == bool(ids):
         raise InvalidInputError("give either files of query points or --id")
-    reading = o.read_options(
-        shape, columns, key=key, id_column=id_column, header=header, decimal=decimal, curves=curves
-    )
-    skipped: list[dict[str, Any]] = []
+    reading = o.read_options(locals())
+    if ids and (descriptor or skip_invalid or reading != ReadOptions()):
+        raise InvalidInputError("the options for reading files do not apply to --id")
+    skipped, left_out = list[dict[str, Any]](), list[str]()
     with o.connect(uri, database, timeout) as client:
         collection = client.catalog.open(name)
         points, queries = None, converted(ids or (), collection.spec.id_type)
         if files:
             descriptor = chosen_descriptor(collection, descriptor)
-            points, queries = read_named_points(
-                files, collection.manifold, reading, descriptor, skipped if skip_invalid else None
-            )
+            choice = as_choice(collection.manifold)
+            with closing(Inputs.of(files, choice, reading, descriptor, collection)) as inputs:
+                bad = skipped if skip_invalid else None
+                points, queries = named_points(inputs, collection.manifold, bad)
+            left_out = inputs.files_left_out
         results = client.search(
             name,
             points,
@@ -193,9 +216,6 @@ def search(
             rerank=rerank,
             partition_names=partitions,
         )
-    left_out: list[str] = []
-    if files:
-        find_files(files, left_out)
     for file in left_out:
         print(printable(f"left out: {file}"), file=sys.stderr)
     for line in skipped:

@@ -1,5 +1,6 @@
 """The entry point: every failure becomes one line and a non-zero status."""
 
+import io
 import logging
 import re
 import sys
@@ -42,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in [*logging.root.manager.loggerDict, "milvus_lite"]:
         if name.startswith(("pymilvus", "milvus_lite")):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         return int(app(arguments, prog_name="manifold-milvus", standalone_mode=False) or 0)
     except (ManifoldMilvusError, OSError, ImportError) as error:

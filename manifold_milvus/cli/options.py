@@ -1,6 +1,8 @@
 """Options that several verbs share, and their meaning."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +12,7 @@ from manifold_milvus.admin import ManifoldChoice
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats import ReadOptions
+from manifold_milvus.formats.source import ReadOptions, Triangle
 
 _FILES, _MANIFOLD, _SCHEMA = "Reading files", "The manifold", "A new collection"
 
@@ -88,11 +90,15 @@ Mmap = Annotated[bool, Option("--mmap", help="Map rows from disk.", rich_help_pa
 
 Key = Annotated[
     str | None,
-    Option(help="The array, variable or field that holds the points.", rich_help_panel=_FILES),
+    Option(
+        help="The array, variable, field or sheet that holds the points.", rich_help_panel=_FILES
+    ),
 ]
 Columns = Annotated[
     str | None,
-    Option(help="The columns of coordinates, such as 'a,b,c' or 'f*'.", rich_help_panel=_FILES),
+    Option(
+        help="The columns of coordinates, such as 'a,b,c', 'a..c' or 'f*'.", rich_help_panel=_FILES
+    ),
 ]
 IdColumn = Annotated[
     str | None, Option(help="The column that holds the ids.", rich_help_panel=_FILES)
@@ -110,6 +116,23 @@ Curves = Annotated[
         "--curves", help="Append a .tps file's curves to its landmarks.", rich_help_panel=_FILES
     ),
 ]
+Missing = Annotated[
+    float | None, Option(help="The code of a missing landmark.", rich_help_panel=_FILES)
+]
+TriangleOrder = Annotated[
+    Triangle | None,
+    Option("--triangle", help="Each row is this part of a matrix.", rich_help_panel=_FILES),
+]
+
+
+def _flag(name: str, text: str) -> Any:
+    return Option(name, help=text, rich_help_panel=_FILES)
+
+
+UnitDiagonal = Annotated[bool, _flag("--unit-diagonal", "Put 1 on each matrix's diagonal.")]
+FisherZ = Annotated[bool, _flag("--fisher-z", "Entries are the Fisher z of correlations.")]
+IgnoreLabels = Annotated[bool, _flag("--ignore-labels", "Match coordinates by position.")]
+Renumber = Annotated[bool, _flag("--renumber", "Count new ids; the files' own become metadata.")]
 Descriptor = Annotated[
     str | None,
     Option(
@@ -139,9 +162,9 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
 
 
 def manifold_choice(
-    kind: str | None, shape: tuple[int, ...] | None, pairs: list[str] | None = None, **fields: Any
+    kind: str | None, shape: tuple[int, ...] | None, pairs: list[str] | None = None, **named: Any
 ) -> ManifoldChoice | None:
-    given = {name: value for name, value in fields.items() if value is not None}
+    given = {name: value for name, value in named.items() if value is not None}
     if kind is None:
         if given or pairs:
             raise InvalidInputError(f"--{next(iter(given), 'set')} needs --manifold")
@@ -153,9 +176,11 @@ def manifold_choice(
     return ManifoldChoice(kind.lower(), given).with_shape(shape or ())
 
 
-def read_options(shape: str | None, columns: str | None, **others: Any) -> ReadOptions:
-    names = [name.strip() for name in columns.split(",")] if columns else ()
-    return ReadOptions(shape=parse_shape(shape), columns=names, **others)
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """From a verb's arguments, which have the names of the options."""
+    chosen = {own.name: given[own.name] for own in fields(ReadOptions) if own.name in given}
+    names = [name.strip() for name in given["columns"].split(",")] if given["columns"] else ()
+    return replace(ReadOptions(**chosen), shape=parse_shape(given["shape"]), columns=names)
 
 
 def key_values(pairs: list[str] | None) -> dict[str, Any] | None:

@@ -1,71 +1,103 @@
-"""Telling a table's coordinates from its ids and labels."""
+"""Telling a table's coordinates from its ids and labels. Where that is in doubt, it asks."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Self
 
-from manifold_milvus.formats import variables
-from manifold_milvus.formats.source import FileError, ReadOptions
+from manifold_milvus.arrays import Array
+from manifold_milvus.formats.points import from_rows, no_points, row_shape
+from manifold_milvus.formats.source import (
+    FileError,
+    Wanted,
+    choices,
+    id_name,
+    listed,
+    points_name,
+)
+from manifold_milvus.formats.table import NUMERIC, Kind
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
 _LANDMARK = re.compile(r"([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")
+_TENSOR = re.compile(r"[a-z]?_?([xyz])([xyz])")
 _LABELS = re.compile(
-    r"|unnamed: \d+|index|class(es)?|.*[\W_]id"
-    r"|(label|target|group|subject|session|trial|run|fold)s?"
+    r"|unnamed: \d+|index|class(es)?|.*[\W_]id|time(stamp)?"
+    r"|(label|target|group|subject|participant|session|trial|run|fold)s?"
 )
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Column numbers for a table with a point in each row."""
+    """Column numbers for a table with a point in each row. ``packed`` is a vector in one cell."""
 
+    names: Sequence[str]
     coordinates: list[int]
-    shape: tuple[int, ...]
     id: int | None
-    metadata: dict[str, int]
+    wanted: Wanted
+    packed: bool = False
 
-    @classmethod
-    def assign(
-        cls,
-        path: Path,
-        names: Sequence[str],
-        numeric: Sequence[int],
-        fractional: Sequence[int],
-        options: ReadOptions,
-    ) -> Self:
-        id_name = variables.id_name(path, names, options)
-        id_column = names.index(id_name) if id_name else None
-        if id_column is None and not names[0] and 0 not in numeric:
-            id_column = 0  # row names, as R and pandas write them
-        folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
-        coordinates = _coordinates(path, folded, numeric, options)
-        shape = options.unflattened(len(coordinates))
-        if options.may_be_landmarks and (landmarks := _by_landmark(folded, coordinates)):
-            coordinates, shape = landmarks
-        if shape is None or not coordinates:
-            raise FileError(
-                path,
-                f"has {len(coordinates)} columns of coordinates, which do not make "
-                f"{options.expectation}; name them with --columns, or give --shape",
-            )
-        rest = sorted(folded.keys() - set(coordinates))
-        # Nothing fixes the length of a vector, so a further measurement may well belong to it.
-        if options.rank == 1 and not (options.columns or options.shape):
-            for column in set(rest) & set(fractional):
-                if not _LABELS.fullmatch(folded[column]):
-                    raise FileError(
-                        path,
-                        f"may have {names[column]!r} as a coordinate; name them with --columns",
-                    )
-        return cls(coordinates, shape, id_column, metadata_columns(path, names, rest))
+    @property
+    def others(self) -> list[int]:
+        return sorted(set(range(len(self.names))) - {*self.coordinates, self.id})
+
+    @property
+    def account(self) -> str:
+        names = [self.names[column] for column in self.coordinates]
+        order = f", as the triangle {self.wanted.triangle}" if self.wanted.triangle else ""
+        return f"the column{'s' * (len(names) > 1)} {listed(names)}{order}"
+
+    @property
+    def labels(self) -> list[str] | None:
+        is_vector = self.wanted.rank == 1 and not self.packed
+        return [self.names[column] for column in self.coordinates] if is_vector else None
+
+    def points(self, path: Path, values: Array) -> Array:
+        return from_rows(path, values, self.wanted) if values.ndim == 2 else values
+
+
+def assign_roles(
+    path: Path, names: Sequence[str], kinds: Sequence[Kind], wanted: Wanted, row_names: int | None
+) -> Roles:
+    key = id_name(path, names, wanted)
+    id_column = names.index(key) if key else row_names
+    folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
+    packed = [names[column] for column in folded if kinds[column] == "vector"]
+    if wanted.columns:
+        columns = selected(path, folded, wanted.columns)
+    elif packed or wanted.key:
+        columns = [names.index(points_name(path, list(filter(None, packed)), packed, wanted))]
+    else:
+        columns = _coordinates(path, names, folded, kinds, wanted)
+    if id_column in columns:
+        raise FileError(path, f"cannot take both ids and points from {names[id_column]!r}")
+    if len(columns) == 1 and kinds[columns[0]] == "vector":
+        return Roles(names, columns, id_column, wanted, packed=True)
+    columns, wanted = _arranged(folded, columns, wanted)
+    if not row_shape(len(columns), wanted) or not columns:
+        found = f"has the {len(columns)} coordinates {listed([names[c] for c in columns])}"
+        raise no_points(path, found, len(columns), wanted)
+    return Roles(names, columns, id_column, wanted)
+
+
+def selected(path: Path, names: dict[int, str], patterns: Sequence[str]) -> list[int]:
+    """Each pattern is a name, one with wildcards, or a range FIRST..LAST."""
+    columns, place = [], {name: column for column, name in names.items()}
+    for pattern in map(str.casefold, patterns):
+        first, _, last = pattern.partition("..")
+        found = [c for c, name in names.items() if name and fnmatchcase(name, pattern)]
+        if pattern in place:
+            found = [place[pattern]]
+        elif first in place and last in place:
+            found = [column for column in names if place[first] <= column <= place[last]]
+        if not found:
+            raise FileError(path, f"has no column {pattern!r}, only {listed([*place])}")
+        columns += found
+    return list(dict.fromkeys(columns))
 
 
 def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -> dict[str, int]:
-    """Columns without a name, such as a data frame's index, are left out."""
     named = [names[column] for column in columns if names[column]]
     if len(set(named)) < len(named):
         raise FileError(path, f"has two columns named {max(named, key=named.count)!r}; rename one")
@@ -73,52 +105,66 @@ def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -
 
 
 def _coordinates(
-    path: Path, names: dict[int, str], numeric: Sequence[int], options: ReadOptions
+    path: Path, given: Sequence[str], names: dict[int, str], kinds: Sequence[Kind], wanted: Wanted
 ) -> list[int]:
-    if options.columns:
-        matches = (
-            column
-            for pattern in options.columns
-            for column, name in names.items()
-            if fnmatchcase(name, pattern.casefold())
-        )
-        return list(dict.fromkeys(matches))
+    numeric = [
+        c for c, name in names.items() if kinds[c] in NUMERIC and not _LABELS.fullmatch(name)
+    ]
     families = defaultdict(list)
     for column, name in names.items():
         if name in ("x", "y", "z") or _LANDMARK.fullmatch(name):
             families["xyz" if len(name) == 1 else "landmarks"].append(column)
         elif (match := _NUMBERED.fullmatch(name)) and not _LABELS.fullmatch(name):
             families[match[1]].append(column)
-    series = [
-        columns for columns in families.values() if len(columns) > 1 and set(columns) & set(numeric)
+    # By the numbers in their names, since some tools sort f10 before f2.
+    readings = [
+        sorted(columns, key=lambda c: ([int(n) for n in re.findall(r"\d+", names[c])], names[c]))
+        for columns in families.values()
+        if len(columns) > 1 and set(columns) & set(numeric)
     ]
-    if len(series) > 1:
-        examples = " or ".join(repr(names[columns[0]]) for columns in series[:4])
-        raise FileError(
-            path, f"may have its coordinates from {examples} on; name them with --columns"
-        )
-    if series:
-        return _in_order(names, series[0])
-    return [
-        column for column in numeric if column in names and not _LABELS.fullmatch(names[column])
-    ]
+    real = [column for column in numeric if kinds[column] == "real"]
+    if wanted.family == "pose" or not readings:
+        readings = [real, numeric] if 1 < len(real) < len(numeric) else [numeric]
+    # Whole numbers beside a series of fractions are labels, and any others may belong to it.
+    elif (rest := set(numeric) - set(readings[0])) and (
+        rest & set(real) or not set(readings[0]) & set(real) or readings[1:]
+    ):
+        readings.append(numeric)
+    if wanted.rank > 1 or wanted.shape:
+        readings = [c for c in readings if _makes_points(names, c, wanted)] or readings[:1]
+    if readings[1:]:
+        options = choices("--columns", (_spelt(given, columns) for columns in readings[:5]))
+        raise FileError(path, f"may have its coordinates in several ways; pass {options}")
+    return readings[0]
 
 
-def _in_order(names: dict[int, str], columns: list[int]) -> list[int]:
-    """By the numbers in their names, since some tools sort f10 before f2."""
-    return sorted(columns, key=lambda c: ([int(n) for n in re.findall(r"\d+", names[c])], names[c]))
+def _makes_points(names: dict[int, str], columns: list[int], wanted: Wanted) -> bool:
+    columns, wanted = _arranged(names, columns, wanted)
+    return row_shape(len(columns), wanted) is not None
 
 
-def _by_landmark(
-    names: dict[int, str], columns: list[int]
-) -> tuple[list[int], tuple[int, int]] | None:
-    """Columns such as x1, y1, x2, y2, in any order, as landmarks by axes."""
-    places = {}
-    for column in columns:
-        if not (match := _LANDMARK.fullmatch(names[column])):
-            return None
-        places[int(match[2] or match[3]), match[1] or match[4]] = column
-    count, n_dims = len({number for number, _ in places}), len({axis for _, axis in places})
-    if count * n_dims != len(columns) or n_dims < 2:
-        return None
-    return [places[place] for place in sorted(places)], (count, n_dims)
+def _spelt(names: Sequence[str], columns: list[int]) -> str:
+    if len(columns) > 2 and columns == list(range(columns[0], columns[-1] + 1)):
+        return f"{names[columns[0]]}..{names[columns[-1]]}"
+    return ",".join(names[column] for column in columns)
+
+
+def _arranged(
+    names: dict[int, str], columns: list[int], wanted: Wanted
+) -> tuple[list[int], Wanted]:
+    """In the order that their names give: x1, y1, x2, …; Dxx, Dxy, …; a quaternion's w last."""
+    own = [names[column] for column in columns]
+    if wanted.family in ("pose", "rotation") and len(own) == 7 and re.search(r"w\b", own[3]):
+        return [*columns[:3], *columns[4:], columns[3]], wanted
+    if wanted.family == "square" and all(entries := list(map(_TENSOR.fullmatch, own))):
+        places = {tuple(sorted(e.groups())): c for e, c in zip(entries, columns, strict=True) if e}
+        if len(places) == len(columns):
+            return [places[place] for place in sorted(places)], replace(wanted, triangle="upper")
+    if wanted.rank == 2 and all(entries := list(map(_LANDMARK.fullmatch, own))):
+        marks = [(int(e[2] or e[3]), e[1] or e[4]) for e in entries if e]
+        shape = len({number for number, _ in marks}), len({axis for _, axis in marks})
+        if shape[0] * shape[1] == len(columns) and shape[1] > 1:
+            return [c for _, c in sorted(zip(marks, columns, strict=True))], replace(
+                wanted, shape=shape
+            )
+    return columns, wanted

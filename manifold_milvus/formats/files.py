@@ -1,137 +1,178 @@
-"""Paths to sources, by suffix."""
+"""Paths to readers, by suffix."""
 
-import csv
-import tokenize
-import zipfile
-import zlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.io.matlab import MatReadError
 
 from manifold_milvus.errors import InvalidInputError, ManifoldMilvusError
+from manifold_milvus.formats import containers, json_files, landmarks, layouts, numpy_files, parquet
 from manifold_milvus.formats.columns import metadata_columns
-from manifold_milvus.formats.delimited import read_table
-from manifold_milvus.formats.landmarks import read_pts, read_tps
-from manifold_milvus.formats.matlab import read_mat
-from manifold_milvus.formats.numpy_files import npz_spec, open_npy, read_npy, read_npz
-from manifold_milvus.formats.parquet import parquet_spec, plain_values, read_parquet
-from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Source
-from manifold_milvus.formats.text_table import TextTable
+from manifold_milvus.formats.points import completed
+from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted
+from manifold_milvus.formats.table import Table
+from manifold_milvus.formats.text import open_text, sheet_rows, text_rows
 
 StrPath = str | PathLike[str]
 
-READERS: dict[str, Callable[[Path, ReadOptions], Source]] = {
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".mat": read_mat,
-    ".parquet": read_parquet,
-    ".pts": read_pts,
-    ".tps": read_tps,
-    ".csv": read_table,
-    ".tsv": read_table,
-    ".txt": read_table,
+
+class Format(NamedTuple):
+    """A reader, and the options that it heeds. Text is worth parsing only once."""
+
+    read: Callable[[Path, Wanted], Iterator[Chunk]]
+    options: tuple[str, ...] = ()
+    is_text: bool = True
+
+
+def _read_txt(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    with open_text(path) as stream:
+        is_morphologika = re.search(r"(?im)^\s*\[individuals\]", stream.read(2**16))
+    return (landmarks.read_morphologika if is_morphologika else layouts.read_text_table)(
+        path, wanted
+    )
+
+
+_NAMED = "key", "id_column"
+_TABLE = *_NAMED, "columns", "header", "decimal"
+FORMATS = {
+    suffix: form
+    for suffixes, form in {
+        ".npy": Format(numpy_files.read_npy, (), is_text=False),
+        ".npz": Format(numpy_files.read_npz, _NAMED, is_text=False),
+        ".fvecs": Format(numpy_files.read_fvecs, (), is_text=False),
+        ".mat": Format(containers.read_mat, _NAMED, is_text=False),
+        ".h5 .hdf5": Format(containers.read_hdf5, _NAMED, is_text=False),
+        ".nii .nii.gz": Format(containers.read_nifti, (), is_text=False),
+        ".parquet": Format(parquet.read_parquet, (*_NAMED, "columns"), is_text=False),
+        ".csv .tsv .vec .emb": Format(layouts.read_text_table, _TABLE),
+        ".txt": Format(_read_txt, _TABLE),
+        ".xlsx": Format(layouts.read_sheet, _TABLE),
+        ".jsonl .ndjson": Format(json_files.read_json_lines, _NAMED),
+        ".mrk.json .json": Format(json_files.read_json, _NAMED),
+        ".pts": Format(landmarks.read_pts),
+        ".tps": Format(landmarks.read_tps, ("id_column", "curves")),
+        ".nts": Format(landmarks.read_nts),
+        ".fcsv": Format(landmarks.read_fcsv),
+    }.items()
+    for suffix in suffixes.split()
 }
-# What the libraries raise on a damaged file.
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    EOFError,
-    OSError,
-    MemoryError,
-    NotImplementedError,
-    csv.Error,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-    MatReadError,
-    pa.ArrowException,
-)
+_NOTES = re.compile(r"(read_?me|licen[cs]e|notes?|changes|changelog)\b", re.IGNORECASE)
+
+
+class File(NamedTuple):
+    """``name`` is its path within its folder, without the suffix."""
+
+    path: Path
+    name: str
+    format: Format
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        with reading(self.path):
+            for chunk in self.format.read(self.path, wanted):
+                if chunk.points.dtype.kind not in "biufc":
+                    raise FileError(self.path, f"holds {chunk.points.dtype} values, not numbers")
+                yield completed(chunk, wanted)
 
 
 def find_files(
-    paths: Sequence[StrPath], left_out: list[str] | None = None
-) -> list[tuple[Path, str]]:
-    """Each file, with the id of its point if it holds just one: its path within the folder.
-
-    A folder's other files, hidden ones aside, are listed in ``left_out``.
-    """
-    found = []
-    for path in map(Path, paths):
+    paths: Sequence[StrPath], wanted: Wanted, companions: Sequence[Path] = ()
+) -> tuple[list[File], list[str]]:
+    """The files of points, and the other visible files of their folders but for ``companions``."""
+    found, left_out = list[File](), list[str]()
+    for path in dict.fromkeys(map(Path, paths)):
         if not path.exists():
             raise FileError(path, "does not exist")
-        if not path.is_dir():
-            if path.suffix.lower() not in READERS:
-                raise FileError(path, f"has no known suffix; use one of {' '.join(READERS)}")
-            found.append((path, path.stem))
-            continue
-        visible = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
+        inside = [path]
+        if path.is_dir():
+            inside = [
+                file
+                for file in sorted(path.rglob("*"))
+                if file.is_file()
+                and not any(part[0] in ".~" for part in file.relative_to(path).parts)
+                and not any(map(file.samefile, companions))
+            ]
+        files = [
+            file for own in inside if (file := _file(own, path if path.is_dir() else path.parent))
         ]
-        inside = [file for file in visible if file.suffix.lower() in READERS]
-        if not inside:
-            raise FileError(path, f"holds no file that ends in one of {' '.join(READERS)}")
-        # Beside other files, .txt files are usually notes.
-        inside = [file for file in inside if file.suffix.lower() != ".txt"] or inside
-        found += [(file, file.relative_to(path).with_suffix("").as_posix()) for file in inside]
-        if left_out is not None:
-            left_out += map(str, sorted(set(visible) - set(inside)))
+        if path.is_dir():
+            is_mixed = len({file.format for file in files}) > 1
+            files = [file for file in files if not _is_note(file, wanted, is_mixed)]
+        if not files:
+            raise FileError(path, f"has no points under a known suffix: {' '.join(FORMATS)}")
+        found += files
+        left_out += map(str, sorted(set(inside) - {file.path for file in files}))
     if not found:
         raise InvalidInputError("no file was given")
-    return found
+    return found, left_out
 
 
-def open_file(path: Path, own_id: str, options: ReadOptions) -> Source:
-    """A source that holds no data between reads, so that a folder of any size can be opened."""
+def _file(path: Path, folder: Path) -> File | None:
+    suffix = next(filter(path.name.lower().endswith, FORMATS), None)
+    name = path.relative_to(folder).as_posix()
+    return File(path, name[: -len(suffix)], FORMATS[suffix]) if suffix else None
 
-    def chunks() -> Iterator[Chunk]:
-        with reading(path):
-            source = READERS[path.suffix.lower()](path, options)
-            for chunk in source.chunks():
-                if chunk.points.dtype.kind not in "biufc":
-                    raise FileError(path, f"holds {chunk.points.dtype} values, not numbers")
-                yield replace(chunk, own_id=own_id) if source.single else chunk
 
-    return Source(str(path), chunks, path)
+def _is_note(file: File, wanted: Wanted, is_mixed: bool) -> bool:
+    """Text that holds no points is a note, if it is named so or lies beside other formats."""
+    if file.path.suffix.lower() not in (".txt", ".json") or not (
+        is_mixed or _NOTES.match(file.path.name)
+    ):
+        return False
+    try:
+        next(file.chunks(wanted), None)
+    except FileError as error:
+        return "`--" not in str(error) or bool(_NOTES.match(file.path.name))
+    return False
+
+
+def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[str] = ()) -> None:
+    heeded = {"shape", "ignore_labels", "renumber", *others}
+    heeded.update(*(file.format.options for file in files))
+    heeded.update(["triangle", "unit_diagonal", "fisher_z"] * (wanted.family == "square"))
+    heeded.update(["missing"] * wanted.has_landmarks)
+    for option in fields(ReadOptions):
+        value = getattr(wanted, option.name)
+        if option.name not in heeded and value != option.default and value != []:
+            flag = "no-header" if value is False else option.name.replace("_", "-")
+            raise InvalidInputError(f"--{flag} does not apply to these {wanted}; leave it out")
 
 
 def exported_spec(path: Path) -> dict[str, Any] | None:
     """What an export says about the collection that it came from."""
-    read = {".npz": npz_spec, ".parquet": parquet_spec}.get(path.suffix.lower())
+    read = {".npz": numpy_files.npz_spec, ".parquet": parquet.parquet_spec}.get(path.suffix.lower())
     with reading(path):
-        return read(path) if read else None
+        return read(path) if read and path.is_file() else None
 
 
 def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
-    """A table of metadata with a header, by column."""
+    """A table of metadata with a header, by column. Row names come under the name id."""
     with reading(path):
         if path.suffix.lower() == ".parquet":
-            table = pq.read_table(path)
-            return {name: plain_values(table[name]) for name in table.column_names}
-        text = TextTable(path, replace(options, header=True), of_labels=True)
-        columns = metadata_columns(path, text.names or (), range(text.width))
-        values: dict[str, list[Any]] = {name: [] for name in columns}
-        for block in text.blocks():
-            for name, column in columns.items():
-                values[name] += text.values(block, column)
-        return values
+            found = pq.read_table(path)
+            return {name: parquet.plain_values(found[name]) for name in found.column_names}
+        options = replace(options, header=True, key=None)
+        is_sheet = path.suffix.lower() == ".xlsx"
+        rows = sheet_rows(path, options)[0] if is_sheet else text_rows(path, of_labels=True)[0]
+        table = Table(path, rows, options)
+        names, body = table.names or [], list(table.rows())
+        if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):
+            names[0] = "id"
+        columns = metadata_columns(path, names, range(table.width))
+        return {name: table.values(body, column) for name, column in columns.items()}
 
 
 def read_ids(path: Path) -> list[Any]:
     """A .npy vector, or text with one id a line."""
     with reading(path):
         if path.suffix.lower() == ".npy":
-            return list(open_npy(path).load().ravel().tolist())
-        return [line.strip() for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+            return list(numpy_files.open_npy(path).load(path).ravel().tolist())
+        with open_text(path) as stream:
+            return [line.strip() for line in stream if line.strip()]
 
 
 @contextmanager
@@ -142,8 +183,8 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except UnicodeDecodeError as error:
         raise FileError(
-            path, f"is not UTF-8 text (byte {error.start}); save it as UTF-8"
+            path, f"is not {error.encoding} text throughout; save it as UTF-8"
         ) from error
-    except _DAMAGE as error:
+    except Exception as error:  # each library has errors of its own for a damaged file
         reason = " ".join(str(error).split())[:200] or type(error).__name__
         raise FileError(path, f"cannot be read as a {path.suffix} file: {reason}") from error

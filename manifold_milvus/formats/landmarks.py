@@ -1,112 +1,136 @@
-"""The two landmark formats for which no library reader exists: .pts and .tps."""
+"""The landmark formats, for which no library reader exists."""
 
+import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats.source import (
-    LARGEST_TEXT_BYTES,
-    Chunk,
-    FileError,
-    ReadOptions,
-    Source,
-    checked_chunk_rows,
-    require_size,
-    whole_file,
-)
+from manifold_milvus.arrays import Array
+from manifold_milvus.formats import source
+from manifold_milvus.formats.points import with_missing_named
+from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up, records
+from manifold_milvus.formats.text import open_text
 
+RAS_TO_LPS = np.array([-1, -1, 1])
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan?", re.IGNORECASE | re.ASCII)
 _PTS_COUNT = re.compile(r"n_points\s*:\s*(\d{1,9})", re.IGNORECASE | re.ASCII)
 _TPS_FIELD = re.compile(r"([a-z]\w*)\s*=(.*)", re.IGNORECASE | re.ASCII)
+_TPS_COUNT = re.compile(r"([0-9]{1,9})(?:\s+(.+))?")
+_NTS_HEADER = re.compile(
+    r"1 +(\d{1,9})([lbe]?) +(\d{1,9})(l?) +([01])(?: +([\d.+-]+))?(?: +dim *= *([23]))?", re.ASCII
+)
 
 Coordinates = list[float]
+Line = tuple[int, str]
 
 
-def read_pts(path: Path, options: ReadOptions) -> Source:
-    """``n_points: N``, then N lines of coordinates between braces."""
-    promised, points, state = None, list[Coordinates](), "before"
-    for number, line in _lines(path):
-        if state == "before":
-            promised = int(match[1]) if (match := _PTS_COUNT.fullmatch(line)) else promised
-            state = "inside" if line == "{" else state
-        elif state == "after":
-            raise FileError(path, f"line {number} follows the closing brace; keep one shape a file")
-        elif line == "}":
-            state = "after"
+def stacked(
+    path: Path, points: Sequence[Any], *, outlines: bool = False
+) -> tuple[Array, dict[int, str]]:
+    """One array, and what is wrong with the points that are not of the usual shape.
+
+    A short outline repeats its last vertex, which changes nothing.
+    """
+    arrays = [np.asarray(point, float) for point in points]
+    usual = Counter(array.shape for array in arrays).most_common(1)[0][0]
+    if outlines:
+        usual = (max(map(len, arrays)), *usual[1:])
+    source.checked_chunk_rows(path, usual)
+    source.require_size(path, 8 * len(arrays) * int(np.prod(usual)), 4 * source.LARGEST_TEXT_BYTES)
+    stack, problems = np.full((len(arrays), *usual), np.nan), {}
+    for row, array in enumerate(arrays):
+        if outlines and len(array):
+            array = array[np.arange(usual[0]).clip(max=len(array) - 1)]
+        if array.shape == usual:
+            stack[row] = array
         else:
-            points.append(_coordinates(path, number, line, len(points[0]) if points else None))
-    if state != "after" or not points:
+            problems[row] = f"has shape {array.shape}, and most have {usual}; mend or drop it"
+    return stack, problems
+
+
+def read_pts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    """Coordinates between braces after ``n_points: N``, or Landmark Editor's named ones."""
+    lines, labels = _lines(path), None
+    texts = [text for _, text in lines]
+    promised = next((int(m[1]) for m in map(_PTS_COUNT.fullmatch, texts) if m), None)
+    start = next((n for n, text in enumerate(texts) if re.match("(?i)version +\\d", text)), None)
+    if "{" not in texts and start is not None:
+        lines = lines[start + 1 :]
+        if lines and re.fullmatch("[0-9]{1,9}", lines[0][1]):
+            promised, lines = int(lines[0][1]), lines[1:]
+        labels = [text.split()[0] for _, text in lines]
+        lines = [
+            (n, text[len(label) :].strip()) for (n, text), label in zip(lines, labels, strict=True)
+        ]
+    elif "{" in texts and "}" in texts:
+        if (end := texts.index("}")) < len(texts) - 1:
+            raise FileError(
+                path, f"line {lines[end + 1][0]} follows the closing brace; keep one shape a file"
+            )
+        lines = lines[texts.index("{") + 1 : end]
+    else:
+        lines = []
+    if not lines:
         raise FileError(
             path, "has no coordinates between a line '{' and a line '}'; is it cut short?"
         )
-    if promised not in (None, len(points)):
-        raise FileError(
-            path, f"says n_points: {promised} but lists {len(points)}; correct one of them"
-        )
-    checked_chunk_rows(path, (len(points), len(points[0])))
-    return whole_file(path, Chunk(np.array([points])), single=True)
+    if promised not in (None, len(lines)):
+        raise FileError(path, f"promises {promised} landmarks but lists {len(lines)}; correct that")
+    yield _one_shape(path, _shape(path, lines), labels)
 
 
 @dataclass
 class _Specimen:
     line: int
-    n_dims: int
-    landmarks: list[Coordinates] = field(default_factory=list)
-    curves: list[Coordinates] = field(default_factory=list)
+    landmarks: list[Line] = field(default_factory=list)
+    curves: list[Line] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
 
 
-def read_tps(path: Path, options: ReadOptions) -> Source:
+def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     """Coordinates stay as digitised. SCALE, IMAGE and other fields become metadata."""
     specimens = _parse_tps(path)
-    shapes = [s.landmarks + s.curves if options.curves else s.landmarks for s in specimens]
-    if options.outlines:
-        longest = max(map(len, shapes))
-        require_size(path, 8 * len(shapes) * longest, LARGEST_TEXT_BYTES)
-        shapes = [shape + shape[-1:] * (longest - len(shape)) for shape in shapes]
-    sizes = [(len(shape), s.n_dims) for shape, s in zip(shapes, specimens, strict=True)]
-    usual = Counter(sizes).most_common(1)[0][0]
-    if not usual[0]:
-        raise FileError(path, "has no landmarks; pass --curves to read the points of its curves")
-    checked_chunk_rows(path, usual)
-    require_size(path, 8 * len(shapes) * usual[0] * usual[1], 4 * LARGEST_TEXT_BYTES)
-
-    points, problems = np.full((len(shapes), *usual), np.nan), {}
-    for row, (specimen, shape) in enumerate(zip(specimens, shapes, strict=True)):
-        if sizes[row] != usual:
-            problems[row] = f"(line {specimen.line}) has shape {sizes[row]}, and most have {usual}"
-            continue
-        points[row] = shape
-        marked = np.isnan(points[row]).any(axis=1) | (points[row] == -1).all(axis=1)
-        if len(missing := np.flatnonzero(marked)):
-            problems[row] = (
-                f"(line {specimen.line}) is missing the landmarks {(missing + 1).tolist()}, marked "
-                "-1 or NaN; estimate them or leave the specimen out"
-            )
-
-    names = [specimen.fields.get("id", "") for specimen in specimens]
-    # tpsDig numbers specimens from 0 in each file, and such numbers name nothing.
-    named = all(names) and len(set(names)) == len(names) and names != ["0"]
+    shapes = [_shape(path, s.landmarks + s.curves * wanted.curves) for s in specimens]
+    if 2 * sum(map(bool, shapes)) <= len(shapes):
+        raise FileError(path, "has no landmarks; pass `--curves` to read the points of its curves")
+    points, problems = stacked(path, shapes, outlines=wanted.family == "outlines")
+    keys = list(dict.fromkeys(key for specimen in specimens for key in specimen.fields))
+    key = source.id_name(path, keys, wanted) or ""
+    names = [specimen.fields.get(key, "") for specimen in specimens]
+    if wanted.id_column and not all(names):
+        raise FileError(
+            path, f"has no {key} for the specimen on line {specimens[names.index('')].line}"
+        )
+    named = bool(wanted.id_column) or (all(names) and len(set(names)) == len(names))
     metadata = [
-        {
-            "specimen" if key == "id" else key: value
-            for key, value in s.fields.items()
-            if key != "id" or not named
-        }
+        {"specimen" if k == "id" else k: v for k, v in s.fields.items() if k != key or not named}
         for s in specimens
     ]
-    chunk = Chunk(points, names if named else None, metadata, problems=problems)
-    return whole_file(path, chunk, single=len(points) == 1)
+    chunk = Chunk(
+        points,
+        names if named else None,
+        metadata,
+        problems=problems,
+        single=len(points) == 1,
+        local_ids=named and names[0] == "0" and counts_up(names),  # as tpsDig numbers them
+        points_from="the landmarks" + " and curves" * wanted.curves + ", unscaled",
+        ids_from=f"the lines {key.upper()}=",
+        left_out=["the curves"] * (not wanted.curves and any(s.curves for s in specimens)),
+    )
+    chunk = with_missing_named(chunk, [-1] if wanted.missing is None else [])
+    yield replace(
+        chunk, problems={n: f"(line {specimens[n].line}) {p}" for n, p in chunk.problems.items()}
+    )
 
 
 def _parse_tps(path: Path) -> list[_Specimen]:
     specimens: list[_Specimen] = []
-    target: list[Coordinates] = []
+    target: list[Line] = []
     owed, promise = 0, ""
     for number, line in _lines(path):
         match = _TPS_FIELD.fullmatch(line)
@@ -114,21 +138,22 @@ def _parse_tps(path: Path) -> list[_Specimen]:
         if owed and match:
             raise FileError(path, f"line {number} comes {owed} points too early for {promise}")
         if key in ("lm", "lm3"):
-            specimens.append(_Specimen(number, 3 if key == "lm3" else 2))
+            specimens.append(_Specimen(number))
         if not specimens:
             if _NUMBER.fullmatch(line.split()[0]) and _NUMBER.fullmatch(line.split()[-1]):
                 raise FileError(path, f"line {number} has coordinates before any LM= line")
             continue  # a title
         specimen = specimens[-1]
         if key in ("lm", "lm3", "points"):
-            if not re.fullmatch(r"[0-9]{1,9}", value):
+            if not (count := _TPS_COUNT.fullmatch(value)):
                 raise FileError(path, f"line {number} needs a count, not {value[:40]!r}")
-            owed, promise = int(value), f"{line} on line {number}"
+            owed, promise = int(count[1]), f"{line[:40]} on line {number}"
             target = specimen.curves if key == "points" else specimen.landmarks
+            specimen.fields |= {"id": count[2]} if count[2] and key != "points" else {}
         elif not match:
             if not owed:
                 raise FileError(path, f"line {number}, {line[:40]!r}, is past the end of {promise}")
-            target.append(_coordinates(path, number, line, specimen.n_dims))
+            target.append((number, line))
             owed -= 1
         elif value and key not in ("curves", "outlines"):
             is_number = key == "scale" and _NUMBER.fullmatch(value) and np.isfinite(_number(value))
@@ -140,25 +165,141 @@ def _parse_tps(path: Path) -> list[_Specimen]:
     return specimens
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
-        if text := line.replace("\x1a", "").strip():  # DOS programs end a file with 0x1A
-            yield number, text
-
-
-def _coordinates(path: Path, number: int, line: str, n_dims: int | None) -> Coordinates:
-    """Commas are decimal marks between spaces or semicolons, and separators otherwise."""
-    cells = re.split(r",\s+|[\s;]+", line.replace("−", "-"))
-    if len(cells) == 1 and "." in line:
-        cells = line.split(",")
-    allowed = (n_dims,) if n_dims else (2, 3)
-    if len(cells) not in allowed or not all(map(_NUMBER.fullmatch, cells)):
-        wanted = n_dims or "2 or 3"
+def read_nts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    """NTSYS's matrix: a specimen a row or, without ``dim=``, one specimen's landmark a row."""
+    lines = [text for _, text in _lines(path) if text[0] not in "\"'"]
+    if not lines or not (header := _NTS_HEADER.fullmatch(" ".join(lines[0].lower().split()))):
+        raise FileError(path, "does not start with a line such as '1 20L 16 0 dim=2'")
+    rows, columns, words = int(header[1]), int(header[3]), " ".join(lines[1:]).split()
+    above = rows * (header[2] == "l") + columns * bool(header[4])
+    width = columns + (header[2] in ("b", "e"))
+    if len(words) != above + rows * width or not rows * columns:
         raise FileError(
-            path, f"line {number}, {line[:40]!r}, is not {wanted} numbers with spaces between"
+            path, f"has {len(words)} entries, and its header promises {above + rows * width}"
         )
-    return [_number(cell) for cell in cells]
+    cells, names = np.array(words[above:], object).reshape(rows, width), words[:rows]
+    if width > columns:
+        place = 0 if header[2] == "b" else -1
+        names, cells = cells[:, place].tolist(), np.delete(cells, place, axis=1)
+    for cell in (cell for cell in cells.flat if not _NUMBER.fullmatch(cell)):
+        raise FileError(path, f"has {cell[:40]!r} where a number belongs")
+    numbers = np.vectorize(_number)(cells)
+    if header[5] == "1" and header[6] and _NUMBER.fullmatch(header[6]):
+        numbers[numbers == _number(header[6])] = np.nan
+    if columns in (2, 3):
+        yield _one_shape(path, numbers, names if header[2] else None)
+        return
+    n_dims = int(header[7] or (wanted.shape or (0,))[-1])
+    if not n_dims or columns % n_dims:
+        shapes = source.choices(
+            "--shape", (f"{columns // n},{n}" for n in (2, 3) if not columns % n)
+        )
+        raise FileError(path, f"has no fitting dim= in its header; add it, or pass {shapes}")
+    points, ids = numbers.reshape(rows, -1, n_dims), names if header[2] else None
+    yield Chunk(points, ids, single=rows == 1, points_from="the rows", ids_from="the row labels")
+
+
+def read_morphologika(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    sections: dict[str, list[Line]] = {}
+    current: list[Line] = []
+    for number, line in _lines(path):
+        if match := re.fullmatch(r"\[(\w+)\]\s*(.*)", line):
+            current = sections[match[1].lower()] = [(number, match[2])] * bool(match[2])
+        elif line[0] != "'":
+            current.append((number, line))
+    texts = {name: [text for _, text in lines] for name, lines in sections.items()}
+    sizes = ["".join(texts.pop(name, [])) for name in ("individuals", "landmarks", "dimensions")]
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", size) for size in sizes):
+        raise FileError(
+            path, "needs a count under each of [individuals], [landmarks], [dimensions]"
+        )
+    shape, numbers = tuple(map(int, sizes)), np.array(_shape(path, sections.get("rawpoints", [])))
+    if numbers.shape != (shape[0] * shape[1], shape[2]):
+        raise FileError(path, f"promises {shape} coordinates, and [rawpoints] has {numbers.shape}")
+    names, keys = texts.pop("names", None), " ".join(texts.pop("labels", [])).split()
+    values = [text.split() if keys[1:] else [text] for text in texts.pop("labelvalues", [])]
+    if (names and len(names) != shape[0]) or list(map(len, values)) not in (
+        [],
+        [len(keys)] * shape[0],
+    ):
+        raise FileError(
+            path, f"needs a line for each of {shape[0]} under [names] and [labelvalues]"
+        )
+    yield Chunk(
+        numbers.reshape(shape),
+        names or None,
+        records(dict(zip(keys, zip(*values, strict=True), strict=False))),
+        points_from="[rawpoints]",
+        ids_from="[names]",
+        left_out=[f"[{name}]" for name in texts if name != "rawpoints"],
+    )
+
+
+def read_fcsv(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    """3D Slicer's fiducials, in LPS. A file that does not say is in RAS, as is one that says 0."""
+    lines = _lines(path)
+    is_lps = any(re.match(r"(?i)\W*coordinatesystem *= *(lps|1)", text) for _, text in lines)
+    lines = [(number, text) for number, text in lines if text.lstrip('"')[:1] != "#"]
+    rows = [next(csv.reader([text])) for _, text in lines]
+    if not rows:
+        raise FileError(path, "has no landmarks")
+    places = [
+        (n, " ".join(c.strip() or "nan" for c in row[1:4]))
+        for (n, _), row in zip(lines, rows, strict=True)
+    ]
+    points = np.array(_shape(path, places, 3)) * (1 if is_lps else RAS_TO_LPS)
+    yield _one_shape(path, points, ["".join(row[11:12]) for row in rows], "in LPS")
+
+
+def read_markups(path: Path, markups: Any) -> Iterator[Chunk]:
+    """3D Slicer's markups JSON, in LPS. Its lists of points follow each other."""
+    points, labels = list[Array](), list[str]()
+    for markup in markups:
+        signs = RAS_TO_LPS if markup.get("coordinateSystem", "LPS").upper() == "RAS" else 1
+        for point in markup.get("controlPoints", ()):
+            is_placed = point.get("positionStatus", "defined") == "defined"
+            place = point.get("position") if is_placed else [np.nan] * 3
+            if (
+                not isinstance(place, list)
+                or [type(n) in (int, float) for n in place] != [True] * 3
+            ):
+                raise FileError(
+                    path, f"has no three numbers for its control point {len(points) + 1}"
+                )
+            points.append(signs * np.array(place, float))
+            labels.append(str(point.get("label", "")))
+    if not points:
+        raise FileError(path, "has no control points")
+    yield _one_shape(path, points, labels, "in LPS")
+
+
+def _one_shape(path: Path, landmarks: Any, labels: list[str] | None, note: str = "") -> Chunk:
+    points = stacked(path, [landmarks])[0]
+    return Chunk(points, labels=labels, single=True, points_from=f"the landmarks {note}".strip())
+
+
+def _lines(path: Path) -> list[Line]:
+    source.require_size(path, path.stat().st_size, source.LARGEST_TEXT_BYTES)
+    with open_text(path) as stream:  # DOS programs end a file with 0x1A
+        lines = enumerate((line.replace("\x1a", "").strip() for line in stream), 1)
+        return [(number, text) for number, text in lines if text and not text.startswith("```")]
+
+
+def _shape(path: Path, lines: Sequence[Line], n_dims: int = 0) -> list[Coordinates]:
+    """Commas are decimal marks between spaces or semicolons, and separators otherwise."""
+    points = []
+    for number, line in lines:
+        cells = re.split(r",\s+|[\s;]+", line.replace("−", "-"))
+        if len(cells) == 1 and "." in line:
+            cells = line.split(",")
+        if len(cells) not in ((n_dims,) if n_dims else (2, 3)) or not all(
+            map(_NUMBER.fullmatch, cells)
+        ):
+            expected = f"{n_dims or '2 or 3'} numbers with spaces between"
+            raise FileError(path, f"line {number}, {line[:40]!r}, is not {expected}")
+        points.append(list(map(_number, cells)))
+        n_dims = len(cells)
+    return points
 
 
 def _number(text: str) -> float:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats import variables
-from manifold_milvus.formats.columns import Roles
+from manifold_milvus.formats.columns import assign_roles
 from manifold_milvus.formats.source import (
     Chunk,
     FileError,
-    ReadOptions,
-    Source,
+    Wanted,
     as_file_ids,
     checked_chunk_rows,
     records,
 )
+from manifold_milvus.formats.table import Kind
 
 SPEC_KEY = b"manifold_milvus_spec"
 _INDEX = "__index_level_0__"  # a data frame's unnamed index
@@ -32,58 +32,42 @@ def parquet_spec(path: Path) -> dict[str, Any] | None:
     return dict(json.loads(text)) if text else None
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Source:
+def read_parquet(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     schema = pq.read_schema(path)
-    names = [name for name in schema.names if not name.startswith("__index_level_")]
-    lists = [name for name in names if _is_list(schema.field(name).type)]
-    is_export = SPEC_KEY in (schema.metadata or {})
-    if lists and not options.columns:
-        coordinates = [variables.points_name(path, dict.fromkeys(lists, ()), lists, options)]
-        id_name, shape = variables.id_name(path, names, options), None
-    else:
-        numeric = [c for c, name in enumerate(names) if _is_number(schema.field(name).type)]
-        fractional = [c for c in numeric if pa.types.is_floating(schema.field(names[c]).type)]
-        roles = Roles.assign(path, names, numeric, fractional, options)
-        coordinates, shape = [names[column] for column in roles.coordinates], roles.shape
-        id_name = None if roles.id is None else names[roles.id]
-    if id_name is None and _INDEX in schema.names and not _is_number(schema.field(_INDEX).type):
-        id_name = _INDEX
-    others = [name for name in names if name not in (*coordinates, id_name)]
+    names, is_export = schema.names, SPEC_KEY in (schema.metadata or {})
+    kinds = ["text" if field.name == _INDEX else _kind(field.type) for field in schema]
+    has_row_names = _INDEX in names and _kind(schema.field(_INDEX).type) == "text"
+    roles = assign_roles(path, names, kinds, wanted, names.index(_INDEX) if has_row_names else None)
+    others = [names[column] for column in roles.others]
 
     def points_of(batch: pa.RecordBatch, start: int) -> Array:
-        if shape is not None:
-            columns = [
-                batch[name].cast(pa.float64()).to_numpy(zero_copy_only=False)
-                for name in coordinates
-            ]
-            return np.column_stack(columns).reshape(-1, *shape)
-        values = _nested(path, batch[coordinates[0]], start)
-        if is_export and options.shape and values.shape[1] == 2 * np.prod(options.shape):
-            values = values.view(complex)
-        flattened = options.unflattened(values.shape[1]) if values.ndim == 2 else None
-        if not (flattened or options.fits(values.shape[1:])):
-            raise variables.wrong_shape(path, values.shape, options)
-        return values.reshape(-1, *flattened) if flattened else values
+        if not roles.packed:
+            columns = (batch[c].cast(pa.float64()).to_numpy(False) for c in roles.coordinates)
+            return roles.points(path, np.column_stack(list(columns)))
+        values = _nested(path, batch[roles.coordinates[0]], start)
+        is_complex = is_export and values.shape[1] == 2 * np.prod(wanted.shape or 0)
+        return roles.points(path, values.view(complex) if is_complex else values)
 
-    def chunks() -> Iterator[Chunk]:
-        with pq.ParquetFile(
-            path, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
-        ) as file:
-            first = next(file.iter_batches(1, columns=coordinates), None)
-            step = 1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:])
-            start = 0
-            for batch in file.iter_batches(step):
-                points = points_of(batch, start)
-                ids = as_file_ids(plain_values(batch[id_name])) if id_name else None
-                columns = {name: plain_values(batch[name]) for name in others}
-                if is_export:
-                    metadata = list(map(json.loads, columns["metadata"]))
-                    yield Chunk(points, ids, metadata, columns["partition"])
-                else:
-                    yield Chunk(points, ids, records(columns, len(points)))
-                start += len(points)
-
-    return Source(str(path), chunks, path)
+    options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
+    with pq.ParquetFile(path, **options) as file:
+        first, start = next(file.iter_batches(1), None), 0
+        step = 1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:])
+        for batch in file.iter_batches(step):
+            columns = {name: plain_values(batch[name]) for name in others if name != _INDEX}
+            chunk = Chunk(
+                points_of(batch, start),
+                None if roles.id is None else as_file_ids(plain_values(batch[roles.id])),
+                records(columns),
+                labels=roles.labels,
+                points_from=roles.account,
+                ids_from=f"the column {names[roles.id or 0]}",
+                left_out=["the index"] * (_INDEX in others),
+            )
+            if is_export:
+                metadata = list(map(json.loads, columns["metadata"]))
+                chunk = replace(chunk, metadata=metadata, partitions=columns["partition"])
+            yield chunk
+            start += len(batch)
 
 
 def plain_values(column: pa.Array) -> list[Any]:
@@ -108,5 +92,9 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+def _kind(kind: pa.DataType) -> Kind:
+    if _is_list(kind):
+        return "text" if _kind(kind.value_type) == "text" else "vector"
+    return (
+        "real" if pa.types.is_floating(kind) else "whole" if pa.types.is_integer(kind) else "text"
+    )

@@ -1,8 +1,9 @@
-"""What every reader gives: points in chunks, which can be read again."""
+"""What every reader takes and gives: options, and labelled points in chunks."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from typing import Any, Literal
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, Id
 from manifold_milvus.errors import InvalidInputError
 
-CHUNK_ROWS = 32_768
+CHUNK_ROWS = 65_536
 # Formats that can be streamed have no limit on their size. These bound the others.
 LARGEST_LOADED_BYTES = 4 * 2**30
 LARGEST_TEXT_BYTES = 256 * 2**20
@@ -18,9 +19,14 @@ LARGEST_POINT_NUMBERS = 2**19
 # An integer as a program writes it. With a leading zero it is a code, and stays text.
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
+Shape = tuple[int, ...]
+Triangle = Literal["upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first"]
+
 
 class FileError(InvalidInputError):
-    def __init__(self, path: Path, problem: str) -> None:
+    """A file that cannot be read, or that can be read in two ways."""
+
+    def __init__(self, path: Path | str, problem: str) -> None:
         super().__init__(path, problem)
 
     def __str__(self) -> str:
@@ -29,72 +35,77 @@ class FileError(InvalidInputError):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What is known about the points, and the choices that settle an ambiguous file."""
+    """The choices that settle an ambiguous file. Each is an option of the command."""
 
-    rank: int = 2
-    square: bool = False
-    shape: tuple[int, ...] | None = None
+    shape: Shape | None = None
     key: str | None = None
     columns: Sequence[str] = ()
     id_column: str | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     curves: bool = False
-    # Outlines may differ in length: short ones repeat their last vertex, which changes nothing.
-    outlines: bool = False
+    missing: float | None = None
+    triangle: Triangle | None = None
+    unit_diagonal: bool = False
+    fisher_z: bool = False
+    ignore_labels: bool = False
+    renumber: bool = False
 
-    def fits(self, shape: tuple[int, ...]) -> bool:
+
+@dataclass(frozen=True)
+class Wanted(ReadOptions):
+    """The options, with what the manifold says about a point. Outlines may differ in length."""
+
+    rank: int = 2
+    family: Literal["square", "landmarks", "outlines", "pose", "rotation", "other"] = "other"
+
+    @property
+    def has_landmarks(self) -> bool:
+        return self.family in ("landmarks", "outlines")
+
+    def fits(self, shape: Shape) -> bool:
         if self.shape is not None:
             return shape == self.shape
-        return len(shape) == self.rank and (not self.square or shape[0] == shape[1])
+        if len(shape) != self.rank or self.rank != 2:
+            return len(shape) == self.rank
+        if self.family == "square":
+            return shape[0] == shape[1] > 1
+        return shape[0] > shape[1] in (2, 3) if self.has_landmarks else shape[0] >= shape[1]
 
-    def unflattened(self, size: int) -> tuple[int, ...] | None:
-        """The shape of a point that is written row after row as ``size`` numbers."""
-        shape = self.shape or ((math.isqrt(size),) * 2 if self.square else (size,))
-        return shape if math.prod(shape) == size and self.fits(shape) else None
-
-    @property
-    def may_be_landmarks(self) -> bool:
-        return self.rank == 2 and not self.square
-
-    @property
-    def expectation(self) -> str:
+    def __str__(self) -> str:
         if self.shape:
             return f"points of shape {self.shape}"
-        return "square matrices" if self.square else "vectors" if self.rank == 1 else "matrices"
+        if self.family == "square":
+            return "square matrices"
+        return "landmarks" if self.has_landmarks else "vectors" if self.rank == 1 else "matrices"
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some points of a source. ``problems`` marks rows that the reader already knows to be bad."""
+    """Some points of a file, and an account of how they were read."""
 
     points: Array
     ids: Sequence[Id] | None = None
     metadata: Sequence[dict[str, Any]] | None = None
     partitions: Sequence[str] | None = None
+    # Rows that the reader already knows to be bad.
     problems: Mapping[int, str] = field(default_factory=dict)
-    own_id: str | None = None  # of a file's only point, should nothing else name it
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file or a collection. A ``single`` file holds one point."""
-
-    name: str
-    chunks: Callable[[], Iterator[Chunk]]
-    path: Path | None = None
+    # The names of a vector's coordinates, a matrix's rows and columns, or a shape's landmarks.
+    labels: Sequence[str] | None = None
+    # The file holds just this point, so the file's name may be its id.
     single: bool = False
-
-
-def whole_file(path: Path, chunk: Chunk, *, single: bool = False) -> Source:
-    return Source(str(path), lambda: iter([chunk]), path, single)
+    # The ids are counted anew in each file, and so name nothing.
+    local_ids: bool = False
+    points_from: str = ""
+    ids_from: str = ""
+    left_out: Sequence[str] = ()
 
 
 def rows_per_chunk(point_size: int) -> int:
     return min(CHUNK_ROWS, BLOCK_NUMBERS // max(1, point_size))
 
 
-def checked_chunk_rows(path: Path, point_shape: tuple[int, ...]) -> int:
+def checked_chunk_rows(path: Path, point_shape: Shape) -> int:
     size = math.prod(point_shape)
     if not 0 < size <= LARGEST_POINT_NUMBERS:
         raise FileError(
@@ -113,19 +124,60 @@ def require_size(path: Path, size: int, limit: int) -> None:
         )
 
 
-def records(columns: Mapping[str, Sequence[Any]], count: int) -> list[dict[str, Any]]:
+def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]] | None:
     """Columns as metadata rows. NaN is how these formats write a missing value."""
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for name, values in columns.items():
-        for row, value in zip(rows, values, strict=True):
-            row[name] = None if isinstance(value, float) and math.isnan(value) else value
-    return rows
+    rows = zip(*columns.values(), strict=True)
+    return [
+        {k: v if v == v else None for k, v in zip(columns, row, strict=True)} for row in rows
+    ] or None
 
 
 def as_file_ids(values: Sequence[Any]) -> list[Id]:
     """MATLAB and data frames keep whole numbers as floats."""
-    return [int(value) if _is_whole_float(value) else value for value in values]
+    return [
+        int(value) if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53 else value
+        for value in values
+    ]
 
 
-def _is_whole_float(value: Any) -> bool:
-    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+def counts_up(values: Sequence[Any]) -> bool:
+    """Whether these are 0, 1, 2, … or 1, 2, 3, …, as numbers or as text."""
+    texts = list(map(str, values))
+    return any(texts == [str(start + n) for n in range(len(texts))] for start in (0, 1))
+
+
+def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
+    """The first of ``wanted`` that is among ``names``, in any letter case."""
+    names = list(names)
+    known = {name.casefold(): name for name in names} | {name: name for name in names}
+    found = (known.get(name, known.get(name.casefold())) for name in wanted if name)
+    return next((name for name in found if name), None)
+
+
+def id_name(path: Path, names: Sequence[str], options: ReadOptions) -> str | None:
+    if options.id_column is None:
+        return find_name(names, "ids", "id", "_id")
+    if name := find_name(names, options.id_column):
+        return name
+    raise FileError(path, f"has no {options.id_column!r} to take ids from, only {listed(names)}")
+
+
+def points_name(path: Path, names: Sequence[str], plausible: Sequence[str], wanted: Wanted) -> str:
+    """Of the named things in a file, the one that holds the points."""
+    if name := find_name(names, *([wanted.key] if wanted.key else ["points", "point"])):
+        return name
+    if len(plausible) == 1 and not wanted.key:
+        return plausible[0]
+    if not plausible:
+        raise FileError(path, f"has no {wanted} among {listed(names)}")
+    cause = f"has no {wanted.key!r}" if wanted.key else f"has several sets of {wanted}"
+    raise FileError(path, f"{cause}; pass {choices('--key', plausible[:8])}")
+
+
+def choices(option: str, values: Iterable[Any]) -> str:
+    return " or ".join(f"`{option} {shlex.quote(str(value))}`" for value in values)
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = [*names[: most - 2], f"… {len(names) - most + 1} more …", *names[-1:]]
+    return ", ".join(shown if len(names) > most else names) or "nothing"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds.base import Manifold, manifold_class
 
 
@@ -44,4 +45,8 @@ class ManifoldChoice:
 def as_choice(manifold: Manifold | ManifoldChoice | str) -> ManifoldChoice:
     if isinstance(manifold, Manifold):
         return ManifoldChoice(manifold.kind, {k: v for k, v in manifold if v is not None})
+    if not isinstance(manifold, str | ManifoldChoice):
+        raise InvalidInputError(
+            f'manifold is a Manifold or a kind such as "spd", not {manifold!r:.60}'
+        )
     return ManifoldChoice(manifold.lower()) if isinstance(manifold, str) else manifold

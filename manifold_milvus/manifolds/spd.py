@@ -166,8 +166,10 @@ class SPD(Manifold):
         bad |= diagonals(compared).min(axis=-1) < 1 / LARGEST_ENTRY
         if self._formulas.takes_singular and bad.any():
             values = np.linalg.eigvalsh(compared[bad])
+            # Points are stored as doubles, and must still pass if they arrived as float32.
+            slack = max(4 * margin, self.rank * 2.0**-22)
             is_tiny = (values[:, -1] > 0) & (values[:, -1] < 1 / LARGEST_ENTRY)
-            bad[bad] = is_tiny | (values[:, 0] < -4 * margin * values[:, -1])
+            bad[bad] = is_tiny | (values[:, 0] < -slack * values[:, -1])
         refuse(bad, lambda row: self._why_not_definite(compared[row]))
 
     def _why_not_definite(self, matrix: Array) -> str:

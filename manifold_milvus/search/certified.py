@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.adapters.base import Shortlists
+from manifold_milvus.adapters.base import Probes, Shortlists
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.dispatch import call, compiled
@@ -81,6 +81,7 @@ class CertifiedSearch:
         self._waves: list[tuple[Array, Array]] = []
         self._measured: Array | None = None
         self._ratios: Array | None = None
+        self._is_widened = False
 
     def run(self, history: ShortlistHistory) -> Neighbours:
         request, source, top = self._request, self._source, self._top
@@ -92,6 +93,7 @@ class CertifiedSearch:
             complete = self._try(self._everyone, min(fixed + spare, longest))
             return top.neighbours(complete & source.exact)
 
+        self._is_widened = True
         if self._adapter.stops_early and not source.exact and request.radius == np.inf:
             self._ratios = np.zeros((3, len(self._everyone)))
         # Proofs under a mask or by groups say nothing about the usual ones.
@@ -139,15 +141,27 @@ class CertifiedSearch:
         for block in blocks(len(queries), 4 * length):
             group = queries[block]
             probes = self.probes if len(group) == len(self._everyone) else self.probes.take(group)
-            lists = self._adapter.shortlists(
-                self._source.nearest, probes, length, self._source.exact
-            )
+            lists = self._shortlists(group, probes, length)
             self._work_through(group, lists)
             cutoffs = self._cutoffs[group]
             enough[block] = done = (lists.frontier > cutoffs) | (lists.frontier == np.inf)
             if needed is not None and lists.costs.shape[1] == length:
                 needed += (lists.costs < cutoffs[:, None]).sum(axis=1)[done].tolist()
         return enough
+
+    def _shortlists(self, queries: Array, probes: Probes, length: int) -> Shortlists:
+        """A shortlist of fixed length is one of allowed rows, as it is under a filter."""
+        source, size = self._source, length
+        while True:
+            lists = self._adapter.shortlists(source.nearest, probes, size, source.exact)
+            if self._allowed is None or self._is_widened:
+                return lists
+            places = np.cumsum(self._eligible(queries, lists.slots) >= 0, axis=1)
+            if places[:, -1].min() >= length or size >= source.longest_shortlist:
+                break
+            size = min(size * _WIDENING, source.longest_shortlist)
+        frontier = np.where(places > length, lists.costs, lists.frontier[:, None]).min(axis=1)
+        return Shortlists(np.where(places > length, -1, lists.slots), lists.costs, frontier)
 
     def _work_through(self, queries: Array, lists: Shortlists) -> None:
         """Measure in waves that double, so that each is cut by the bound that the last one left."""

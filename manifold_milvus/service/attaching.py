@@ -39,6 +39,9 @@ def detach(engine: Engine, name: str) -> tuple[str, ...]:
     helpers = creation.helper_prefixes(found) if found else ()
     if found and (ours := found.properties.keys() & {ATTACHED_PROPERTY, SPECTRAL_PROPERTY}):
         engine.remove_properties(found.name, sorted(ours))
-    creation.drop_helpers(engine, helpers)
+    # Whoever copied a collection's properties to another has made them share their helpers.
+    others = filter(None, map(engine.describe, engine.list_collections())) if helpers else ()
+    shared = tuple(prefix for other in others for prefix in creation.helper_prefixes(other))
+    creation.drop_helpers(engine, helpers, keep=lambda helper: helper.startswith(shared))
     creation.drop_orphans(engine, found.name if found else name)
     return helpers

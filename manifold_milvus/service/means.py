@@ -47,6 +47,11 @@ def means(collection: Collection, scope: Scope, group_by: str | None) -> dict[An
                 points[count : (count := count + len(batch))] = manifold.canonical(batch.points)
                 advance(len(batch))
         of_row = np.concatenate(numbers)
+        if len(set(labels.values())) < len(labels):
+            raise InvalidInputError(
+                f"{group_by!r} holds both booleans and 0 or 1, which a dict cannot tell apart; "
+                "filter one kind out"
+            )
         if len(labels) > 1:  # each group's points come to lie side by side
             order, together = np.argsort(of_row, kind="stable"), room(gathered, count)
             for block in blocks(count, form.size):

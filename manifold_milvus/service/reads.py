@@ -1,6 +1,6 @@
 """Searching and reading a collection."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -193,7 +193,8 @@ def _candidate_lists(collection: Collection, candidates: Any, count: int) -> lis
     if isinstance(candidates, str) or not np.iterable(candidates):
         raise InvalidInputError("candidate_ids is a list of ids for each query")
     lists = list(candidates)
-    if count == 1 and (not lists or isinstance(lists[0], str) or not np.iterable(lists[0])):
+    is_flat = not lists or isinstance(lists[0], str | Mapping) or not np.iterable(lists[0])
+    if count == 1 and is_flat:
         lists = [lists]
     if len(lists) != count:
         raise InvalidInputError(f"there are {len(lists)} lists of candidates for {count} queries")

@@ -1,9 +1,10 @@
 """From points to a ``SpectralIndex``, with what the caller left open chosen on the way."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,9 @@ def build_index(
 class _Build:
     def __init__(self, adapter: Adapter, rows: Batch, options: BuildOptions) -> None:
         self._adapter, self._rows, self._options = adapter, rows, options
-        self._items, self._item_of_row = _numbered("group_by", options.group_by, rows)
+        self._items, self._item_of_row = _numbered(
+            "group_by", options.group_by, rows, options.item_of
+        )
         self._labels = label_numbers(options.label, rows.metadata) if options.label else None
         tenants = _numbered("partition_by", options.partition_by, rows)[1]
         self._members = np.split(
@@ -313,7 +316,9 @@ def _rows_on(index: SpectralIndex, nodes: Array, rows: Array) -> Array:
     return as_table(lines, found.astype(int), len(nodes))
 
 
-def _numbered(option: str, key: str | None, rows: Batch) -> tuple[list[Any], Array]:
+def _numbered(
+    option: str, key: str | None, rows: Batch, value: Callable[[Any], Any] | None = None
+) -> tuple[list[Any], Array]:
     """The values of a field that every row has, and each row's number among them."""
     numbers: dict[Any, int] = {}
     if key is None:
@@ -324,7 +329,8 @@ def _numbered(option: str, key: str | None, rows: Batch) -> tuple[list[Any], Arr
                 f"the row with id {id_!r} has {key}={row.get(key)!r:.60}; {option} needs an "
                 "integer or a string in every row"
             )
-    of_row = np.fromiter((numbers.setdefault(row[key], len(numbers)) for row in rows.metadata), int)
+    values = map(value or itemgetter(key), rows.metadata)
+    of_row = np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), int)
     return list(numbers), of_row
 
 

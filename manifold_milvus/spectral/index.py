@@ -54,6 +54,13 @@ class BuildOptions(FrozenModel):
         """The metadata that a build reads."""
         return tuple(dict.fromkeys(filter(None, (self.label, self.partition_by, self.group_by))))
 
+    def item_of(self, metadata: dict[str, Any]) -> Any:
+        """A row's item, if it has one: its name or, where there are tenants, (tenant, name)."""
+        parts = tuple(metadata.get(key) for key in (self.partition_by, self.group_by) if key)
+        if not self.group_by or not set(map(type, parts)) <= {int, str}:
+            return None
+        return parts if self.partition_by else parts[0]
+
 
 class Quality(FrozenModel):
     """In percent, with mAP taken over the first ``depth`` hits."""
@@ -108,7 +115,8 @@ class SpectralIndex:
 
     @cached_property
     def items(self) -> list[Any]:
-        return list(unpack_values(self.array("items")))
+        values = unpack_values(self.array("items"))
+        return [tuple(item) if isinstance(item, list) else item for item in values]
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:

@@ -16,6 +16,7 @@ from manifold_milvus.spectral.scores import scores_for
 
 # The items of this many of the best nodes are scored, for each hit and at the least.
 _NODES_A_HIT, _FEWEST_NODES = 50, 2000
+_ATTEMPTS = 3
 
 
 def search_items(live: LiveIndex, corpus: Corpus, queries: Sequence[Any], limit: int) -> Neighbours:
@@ -24,11 +25,17 @@ def search_items(live: LiveIndex, corpus: Corpus, queries: Sequence[Any], limit:
         raise CollectionError(
             "regional search needs items: call build_spectral(group_by=...) first"
         )
+    if isinstance(queries, str) or not np.iterable(queries):
+        raise InvalidInputError("data is a list with a stack of descriptors for each query")
     stacks = [_prepared(corpus, number, query) for number, query in enumerate(queries)]
     items, parts = _Items(live, corpus), []
     with progress("searching", len(stacks), "queries") as advance:
         for points in stacks:
-            parts.append(items.best(Seeds.find(live, corpus, points, None), limit))
+            for _ in range(_ATTEMPTS):
+                best = items.best(seeds := Seeds.find(live, corpus, points, None), limit)
+                if live.view is seeds.view:
+                    break
+            parts.append(best)
             advance(1)
     found = Neighbours.join(parts)
     return (
@@ -64,7 +71,8 @@ class _Items:
                 break
             count *= 16
         best = sorted(found, key=found.__getitem__, reverse=True)[:limit]
-        names = np.fromiter((self._names[item] for item in best), object, len(best))
+        keys = (self._names[item] for item in best)
+        names = np.fromiter((key[1] if isinstance(key, tuple) else key for key in keys), object)
         values, spent = (
             np.array([found[item] for item in best]),
             seeds.n_geodesics.sum(keepdims=True),
@@ -84,9 +92,9 @@ class _Items:
         while len(waiting) and len(found) < limit:
             members = np.flatnonzero(np.isin(items, waiting[:step]))
             waiting, step, ids = waiting[step:], 4 * step, view.ids(rows[members])
-            passes = exists = positions(corpus.present(ids).ids, ids) >= 0
+            passes = exists = self._still_in(ids, items[members])
             if corpus.filter_key:
-                exists = positions(corpus.present(ids, filtered=False).ids, ids) >= 0
+                passes = exists & (positions(corpus.present(ids).ids, ids) >= 0)
             for item in np.unique(items[members[passes]]).tolist():
                 own = items[members] == item
                 present = members[own & exists]
@@ -95,6 +103,17 @@ class _Items:
                     weights = self._repooled(ids[own & exists])
                 found[item] = float(scores[present] @ weights)
         return found
+
+    def _still_in(self, ids: Array, items: Array) -> Array:
+        """Marks the rows that exist and have these items. Any that has another is placed anew."""
+        options = self._view.index.settings.options
+        batch = self._corpus.read(ids, options.keys)[0]
+        now = dict(zip(batch.ids.tolist(), map(options.item_of, batch.metadata), strict=True))
+        pairs = zip(ids.tolist(), items.tolist(), strict=True)
+        same = np.array([now.get(id_) == self._names[item] for id_, item in pairs], bool)
+        if len(changed := np.intersect1d(ids[~same], batch.ids)):
+            self._live.place_again(self._corpus, changed)
+        return same
 
     def _repooled(self, ids: Array) -> Array:
         adapter, batch = self._corpus.adapter, self._corpus.read(ids, ())[0]
@@ -108,7 +127,7 @@ class _Items:
         view, index = self._view, self._view.index
         numbers = {name: number for number, name in enumerate(index.items)}
         late = [
-            numbers.setdefault(name, len(numbers)) if type(name) in (int, str) else -1
+            numbers.setdefault(name, len(numbers)) if name is not None else -1
             for name in view.late.items
         ]
         built = index.array("item_of_row")

@@ -208,6 +208,11 @@ class LiveIndex:
                     advance(page.stop - page.start)
             return len(ids)
 
+    def place_again(self, corpus: Corpus, ids: Array) -> None:
+        """For rows whose change their stamps do not show."""
+        with self._lock:
+            self.view = replace(self.view, late=self.view.late.plus(self._placed(corpus, ids)))
+
     def keep_only(self, ids: Array) -> None:
         """Forget late rows that are gone, given the ids of all that are not."""
         with self._lock:
@@ -219,9 +224,7 @@ class LiveIndex:
         options = index.settings.options
         batch, stamps = corpus.read(ids, options.keys)
         count, rows = len(batch), index.rows_of(batch.ids)
-        items = np.fromiter(
-            (row.get(options.group_by or "") for row in batch.metadata), object, count
-        )
+        items = np.fromiter(map(options.item_of, batch.metadata), object, count)
         tables = np.full((count, DONORS), -1), np.zeros((count, DONORS))
         placed = Placements(batch.ids, stamps, np.full(count, State.NOVEL), *tables, items)
         # A row whose point is as it was keeps its node, unless it may have changed tenants.
@@ -240,8 +243,16 @@ class LiveIndex:
         for tenant, members in tenants.items():
             points = manifold.canonical(batch.points[members])
             found = corpus.within(tenant, points, request, batch.ids[members])
+            moved = np.append(moved, self._moved_among(corpus, np.setdiff1d(found.ids, moved)))
             self._lean_on_neighbours(placed, np.array(members), found, moved)
         return placed
+
+    def _moved_among(self, corpus: Corpus, ids: Array) -> Array:
+        """Rows that have left their nodes unnoticed, and so must not lend them."""
+        index, suspects = self.view.index, self.view.outdated(corpus.present(ids, filtered=False))
+        batch, _ = corpus.read(suspects, ())
+        marks = digests(corpus.adapter.manifold.pack(batch.points))
+        return np.asarray(batch.ids[index.array("digests")[index.rows_of(batch.ids)] != marks])
 
     def _lean_on_neighbours(
         self, placed: Placements, members: Array, found: Neighbours, moved: Array

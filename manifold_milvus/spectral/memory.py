@@ -55,7 +55,7 @@ class MemoryCorpus:
         return Stamped(self.batch.ids[rows], self.stamps[rows])
 
     def passing(self) -> Stamped:
-        rows = slice(None) if self.mask is None else self.mask
+        rows = slice(None) if self.mask is None else self.mask[: len(self.batch)]
         return Stamped(self.batch.ids[rows], self.stamps[rows])
 
     def read(self, ids: Array, keys: Sequence[str]) -> tuple[Batch, Array]:

@@ -19,7 +19,7 @@ NEAREST_ROWS = 10
 _MOST_NEIGHBOURS = 1024
 # Late rows that merely fill in the graph mix with older ones. A crowd of them is a new region.
 _MOSTLY_LATE = 0.7
-_SHORTLISTS, _ATTEMPTS = 2, 5
+_SHORTLISTS, _ATTEMPTS = 2, 8
 _REMEMBERED_FILTERS = 256
 
 
@@ -236,6 +236,10 @@ class Ranker:
         self._live.catch_up(corpus, present)
         passed = listed & np.isin(rows, view.rows_of(present.ids))
         done = np.asarray(~np.isin(rows, changed).any(axis=1))
+        if count is None and self._passing and len(gone := rows[listed & ~passed]):
+            kept = ~np.isin(view.rows_of(self._passing.ids), gone)
+            self._passing = Stamped(*(column[kept] for column in self._passing))
+            done &= passed.sum(axis=1) >= np.minimum(limit, listed.sum(axis=1))
         if count is not None:
             done &= passed.sum(axis=1) >= limit
             self._note_pass_rate((passed.sum() + 0.5) / (listed.sum() + 0.5))

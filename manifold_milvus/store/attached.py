@@ -70,6 +70,8 @@ class Attachment(FrozenModel):
             raise InvalidInputError(
                 f"{found.name!r} has the dense vector fields {dense}; name one with vector_field="
             )
+        if found.by_name[chosen].nullable:
+            raise InvalidInputError(f"{chosen!r} may be null, and every row must have its vector")
         dim, metric = (
             found.by_name[chosen].dim,
             vector_index(found.name, engine.indexes(found.address), chosen).metric,

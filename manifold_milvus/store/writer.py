@@ -63,11 +63,11 @@ class Writer:
         self._clock = collection.engine.site.state(Clock)
 
     def insert(self, batch: Batch, partition: str | None, *, generated: bool = False) -> None:
-        if not generated and len(taken := self.apply(lambda c: _taken(c, batch.ids))):
-            (first,) = taken[:1].tolist()
+        if not generated and len(stored := self.apply(lambda c: taken(c, batch.ids))):
+            (first,) = stored[:1].tolist()
             raise DuplicateIdError(
                 f"row {batch.ids.tolist().index(first)} has the id {first!r}, which is already "
-                f"stored ({len(taken)} ids of this batch are); use upsert to replace rows"
+                f"stored ({len(stored)} ids of this batch are); use upsert to replace rows"
             )
         # Two processes may race for an id that was given, and then the last must replace the first.
         self.put(batch, [partition or DEFAULT_PARTITION] * len(batch), new=generated)
@@ -246,7 +246,7 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
     return sizes
 
 
-def _taken(collection: Collection, ids: Array) -> Array:
+def taken(collection: Collection, ids: Array) -> Array:
     latest = collection.strongly()
     # Each strong read waits for the server's clock, and one clears a large run of new ids.
     if len(ids) > _MANY_IDS:

@@ -57,3 +57,12 @@ def test_groups_and_offsets():
     found = local.search(QUERIES, limit=4, offset=2, group_by_field="doc")
     np.testing.assert_allclose(found.distances, nearest[:, 2:6])
     assert found.certified.all()
+
+
+def test_a_shortlist_under_a_mask_is_one_of_allowed_rows():
+    points, queries = np.split(oracles.covariances(305), [300])
+    mask, local = np.arange(300) % 10 == 0, Snapshot.of(SPD(n=3), points)
+    found = local.search(queries, mask=mask, candidates=25)
+    expected = np.where(mask, oracles.spd(queries, points), np.inf).argsort()[:, :10]
+    np.testing.assert_array_equal(found.ids, expected)
+    assert found.n_geodesics.max() <= 25

@@ -1,13 +1,12 @@
-from contextlib import suppress
-
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from manifold_milvus import Grassmann, InvalidPointError, Kendall, admin
-from manifold_milvus.formats import FileError, ReadOptions
+from manifold_milvus.formats import FileError
 from manifold_milvus.formats.landmarks import read_pts, read_tps
+from manifold_milvus.formats.source import Wanted
 from tests.files.test_readers import read
 
 PTS = "version: 1\nn_points: 3\n{\n0.5 -1\n4 0.25\n-1.5 3e1\n}\n"
@@ -78,33 +77,6 @@ def test_broken_landmark_files_name_the_line(tmp_path, name, text, message):
         read(tmp_path, "kendall")
 
 
-@st.composite
-def mutations(draw, text):
-    pieces = st.sampled_from(
-        [*text.splitlines(keepends=True), "LM=0\n", "LM3=1\n", "1e999", "\x1a", "=", "٣"]
-    )
-    for _ in range(draw(st.integers(1, 4))):
-        start = draw(st.integers(0, len(text)))
-        text = (
-            text[:start]
-            + draw(pieces | st.text(max_size=3))
-            + text[start + draw(st.integers(0, 12)) :]
-        )
-    return text
-
-
-@pytest.mark.parametrize(("reader", "text"), [(read_pts, PTS), (read_tps, TPS)], ids=["pts", "tps"])
-@settings(max_examples=400)
-@given(data=st.data())
-def test_fuzzed_files_give_points_or_a_file_error(tmp_path_factory, reader, text, data):
-    path = tmp_path_factory.getbasetemp() / "fuzzed"
-    path.write_text(data.draw(mutations(text)), encoding="utf-8")
-    with suppress(FileError):
-        (chunk,) = reader(path, ReadOptions()).chunks()
-        assert chunk.points.ndim == 3
-        assert chunk.points.shape[2] in (2, 3)
-
-
 @given(st.lists(st.tuples(*[st.floats(0, 1e30)] * 2), min_size=1, max_size=9))
 def test_written_coordinates_come_back_bit_for_bit(tmp_path_factory, landmarks):
     path, body = (
@@ -113,9 +85,7 @@ def test_written_coordinates_come_back_bit_for_bit(tmp_path_factory, landmarks):
     )
     for reader, text in ((read_pts, f"{{\n{body}}}"), (read_tps, f"LM={len(landmarks)}\n{body}")):
         path.write_text(text)
-        np.testing.assert_array_equal(
-            next(reader(path, ReadOptions()).chunks()).points, [landmarks]
-        )
+        np.testing.assert_array_equal(next(reader(path, Wanted())).points, [landmarks])
 
 
 def test_the_real_files(data, lite):

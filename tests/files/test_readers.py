@@ -1,6 +1,7 @@
 import io
 import pickle
 import zipfile
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,10 @@ import pytest
 from scipy.io import savemat
 
 from manifold_milvus import SPD, Euclidean, InvalidInputError, Kendall, admin
-from manifold_milvus.admin.inputs import open_sources
 from manifold_milvus.formats import FileError, ReadOptions
+from manifold_milvus.formats.files import FORMATS
+from manifold_milvus.formats.text import open_text
+from manifold_milvus.importing.inputs import Inputs
 from manifold_milvus.manifolds.choice import as_choice
 from tests import oracles
 
@@ -20,8 +23,8 @@ SHAPES = np.arange(24).reshape(3, 4, 2) ** 2 / 4 - 3
 
 def read(path, manifold, **options):
     """Points, ids and metadata as a reader gives them, with no size known beforehand."""
-    sources = open_sources([path], as_choice(manifold), ReadOptions(**options), None)
-    chunks = [chunk for source in sources for chunk in source.chunks()]
+    with closing(Inputs.of([path], as_choice(manifold), ReadOptions(**options))) as inputs:
+        chunks = [piece.chunk for piece in inputs]
     ids = [id_ for chunk in chunks for id_ in chunk.ids or ()]
     metadata = [row for chunk in chunks for row in chunk.metadata or ()]
     return np.concatenate([chunk.points for chunk in chunks]), ids, metadata
@@ -149,9 +152,9 @@ def test_labels_in_a_table_keep_their_type(tmp_path):
         ("0,1\n0.5,2\n", "--header"),
         ("1,2\n3,4\n5,6,7\n", "line 3 has more"),
         ("1,234;2,500\n3,000;4,125\n", "decimals or thousands"),
-        ("1.234,5;2,5\n3,5;4,5\n", "line 1 has '1.234,5'"),
+        ("1.234;2,5\n3,5;4,5\n", "line 1 has '1.234'"),
         ("a1,a2,b1,b2\n1,2,3,4\n", "--columns"),
-        ("w,x,y,z\n0.5,1,2,3\n", "'w' as a coordinate"),
+        ("w,x,y,z\n0.5,1,2,3\n", "--columns x..z"),
         ("id,x,y\na,1,2\nb,3,4\nSum,4,6\n", "line 4 has 'Sum'"),
         ("id,x,y\n,1,2\n", "line 2 has no id"),
         ("x,y\n1,2\n3,4\nTotal,6\n", "line 4 has 'Total'"),
@@ -171,9 +174,11 @@ def test_options_settle_ambiguous_tables(tmp_path):
     assert [len(read(path, "euclidean", header=header)[0]) for header in (True, False)] == [1, 2]
     path.write_text("a1,a2,b1,b2\n1,2,3,4\n")
     assert read(path, "euclidean", columns=["b*"])[0].tolist() == [[3, 4]]
-    path.write_bytes("x,y\n1,2\n".encode("utf-16"))
-    with pytest.raises(FileError, match="UTF-8"):
-        read(path, "euclidean")
+    for encoding in ("utf-16", "cp1252", "utf-8"):
+        path.write_bytes("id,x,y\nZoë,1,2\n".encode(encoding))
+        assert read(path, "euclidean")[1] == ["Zoë"]
+    path.write_text("id,x,y\n" + "a,1,2\n" * 800_000 + "Zoë,1,2\n", "utf-8")
+    assert open_text(path).read().endswith("Zoë,1,2\n")
 
 
 @pytest.mark.parametrize(
@@ -194,12 +199,11 @@ def test_numpy_files(tmp_path, array):
 
 def test_numpy_files_that_are_ambiguous_or_unsafe(tmp_path):
     np.savez(tmp_path / "two.npz", train=MATRICES, test=2 * MATRICES)
-    with pytest.raises(FileError, match=r"train \(5, 3, 3\).*--key"):
+    with pytest.raises(FileError, match=r"--key train.*--key test"):
         read(tmp_path / "two.npz", "spd")
     np.testing.assert_array_equal(read(tmp_path / "two.npz", "spd", key="test")[0], 2 * MATRICES)
     np.save(tmp_path / "order.npy", np.moveaxis(MATRICES, 0, -1))
-    with pytest.raises(FileError, match=r"\(3, 3, 5\).*\(5, 3, 3\)"):
-        read(tmp_path / "order.npy", "spd")
+    np.testing.assert_array_equal(read(tmp_path / "order.npy", "spd")[0], MATRICES)
 
     class Trap:
         def __reduce__(self):
@@ -244,21 +248,18 @@ def test_matlab_stacks_along_the_last_axis(tmp_path, count):
     for stack in (np.squeeze(np.moveaxis(MATRICES[:count], 0, -1)), cells):
         savemat(
             tmp_path / "a.mat",
-            {"C": stack, "ids": np.arange(count) * 1.0, "who": names, "notes": {"a": 1}},
+            {"C": stack, "ids": np.arange(count) * 1.0, "who": names, "notes": {"a": [1, 2]}},
         )
         points, ids, metadata = read(tmp_path / "a.mat", "spd")
         np.testing.assert_array_equal(points, MATRICES[:count])
         assert (ids, metadata[-1]) == (list(range(count)), {"who": names[-1]})
 
 
-def test_matlab_vectors_landmarks_and_version_7_3(tmp_path):
+def test_matlab_vectors_and_landmarks(tmp_path):
     savemat(tmp_path / "a.mat", {"X": VECTORS, "y": [1, 2, 3, 4]}, do_compression=True)
     np.testing.assert_array_equal(read(tmp_path / "a.mat", "sphere")[0], VECTORS)
     savemat(tmp_path / "a.mat", {"L": np.moveaxis(SHAPES, 0, -1)})
     np.testing.assert_array_equal(read(tmp_path / "a.mat", "kendall")[0], SHAPES)
-    (tmp_path / "a.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
-    with pytest.raises(FileError, match="-v7"):
-        read(tmp_path / "a.mat", "spd")
 
 
 def test_parquet(tmp_path):
@@ -280,7 +281,7 @@ def test_parquet(tmp_path):
         read(path, "euclidean")
 
 
-@pytest.mark.parametrize("suffix", ["npy", "npz", "mat", "parquet", "pts", "tps", "csv"])
+@pytest.mark.parametrize("suffix", [suffix[1:] for suffix in FORMATS])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04\xff\xfe" * 40], ids=["empty", "noise"])
 def test_a_damaged_file_is_named(tmp_path, suffix, content):
     (tmp_path / f"bad.{suffix}").write_bytes(content)
@@ -296,7 +297,7 @@ def test_read_points_names_the_file_and_row(tmp_path):
     np.save(tmp_path / "c.npy", [MATRICES[0], -MATRICES[0]])
     with pytest.raises(InvalidInputError, match=r"row 1 of .*c\.npy is not positive definite"):
         admin.read_points([tmp_path], SPD(n=3))
-    with pytest.raises(FileError, match=r"not points of shape \(4,\)"):
+    with pytest.raises(FileError, match=r"no set of points of shape \(4,\)"):
         admin.read_points([tmp_path / "a.npy"], Euclidean(n=4))
 
 

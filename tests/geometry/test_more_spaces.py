@@ -352,3 +352,10 @@ def test_long_vectors_are_scanned_exactly_by_their_outlines(rng, spectrum):
     assert (
         local.search(points[3000], limit=7).ids[0].tolist() == distances[0].argsort()[:7].tolist()
     )
+
+
+@pytest.mark.parametrize("metric", ["euclid", "wasserstein"])
+def test_a_singular_point_that_came_as_float32_stays_valid(metric, rng):
+    factors, manifold = rng.normal(size=(60, 3, 2)), SPD(n=3, metric=metric)
+    stored = manifold.validate((factors @ factors.swapaxes(1, 2)).astype("f4"))
+    assert manifold.problems(stored) == {}

@@ -167,7 +167,7 @@ def test_a_folder_with_a_table_of_metadata(run, lite_uri, tmp_path):
         (["import", "c", "FILE"], 1, "--manifold"),
         (["import", "c", "FILE", "--manifold", "spdd"], 1, "Known: "),
         (["import", "c", "FILE", "--manifold", "spd", "--shrinkage", "2"], 1, "shrinkage=2"),
-        (["import", "c", "FILE", "--manifold", "sphere", "--key", "covs"], 1, "not vectors"),
+        (["import", "c", "FILE", "--manifold", "sphere", "--key", "covs"], 1, "no set of vectors"),
         (
             ["import", "c", "FILE", "--manifold", "spd", "--index", "HNSW", "--param", "m=2"],
             1,

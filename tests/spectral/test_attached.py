@@ -45,6 +45,70 @@ def contents(milvus, name):
     return milvus.describe_collection(name)["fields"], sorted(map(repr, rows))
 
 
+def make_plain(milvus, vectors, metric="L2", index="FLAT", nullable=False, **columns):
+    schema = MilvusClient.create_schema(enable_dynamic_field=True)
+    schema.add_field("id", DataType.INT64, is_primary=True)
+    schema.add_field("v", DataType.FLOAT_VECTOR, dim=vectors.shape[1], nullable=nullable)
+    indexes = MilvusClient.prepare_index_params()
+    indexes.add_index("v", index, metric_type=metric)
+    milvus.create_collection("c", schema=schema, index_params=indexes)
+    milvus.insert("c", rows_of(range(len(vectors)), vectors, **columns))
+    milvus.flush("c")
+
+
+def rows_of(ids, vectors, **columns):
+    return [
+        {"id": id_, "v": vectors[n].tolist()} | {key: own[n] for key, own in columns.items()}
+        for n, id_ in enumerate(ids)
+    ]
+
+
+def test_a_short_reply_of_an_approximate_index_proves_nothing(lite):
+    make_plain(lite.milvus, VECTORS, "IP", "IVF_FLAT")
+    lite.attach("c", manifold="sphere")
+    assert_brute_force(lite.search("c", QUERIES, limit=100), ANGLES, 100, atol=1e-6)
+
+
+def test_very_long_vectors_are_found(lite):
+    vectors = VECTORS * np.float32([1e8, 1, 1, 1]) + np.float32([1.7e9, 0, 0, 0])
+    make_plain(lite.milvus, vectors)
+    lite.attach("c")
+    assert_brute_force(lite.search("c", vectors[:5]), cdist(vectors[:5], vectors), 10)
+
+
+def test_a_field_that_may_be_null_is_refused(lite):
+    make_plain(lite.milvus, VECTORS, nullable=True)
+    with pytest.raises(InvalidInputError, match="null"):
+        lite.attach("c")
+
+
+@pytest.mark.parametrize(("metric", "factor", "shift"), [("L2", 1, 100), ("COSINE", 0, 0)])
+def test_rows_that_the_owner_moves_away_leave_the_ranking(lite, metric, factor, shift):
+    make_plain(lite.milvus, VECTORS, metric)
+    lite.attach("c")
+    lite.build_spectral("c")
+    moved = lite.search("c", QUERIES[0], limit=70, rerank="spectral").ids[0, 12:].tolist()
+    lite.milvus.upsert("c", rows_of(moved, factor * VECTORS[moved] + shift))
+    for limit in (20, 80):
+        (found,) = lite.search("c", QUERIES[0], limit=limit, rerank="spectral").ids
+        assert len(found) == limit
+        assert set(found[:20]).isdisjoint(moved)
+
+
+def test_items_follow_their_rows_and_stay_within_their_tenant(lite):
+    items, tenants = [n % 150 // 3 for n in range(300)], [n // 150 for n in range(300)]
+    make_plain(lite.milvus, VECTORS, item=items, tenant=tenants)
+    lite.attach("c")
+    lite.build_spectral("c", group_by="item", partition_by="tenant")
+    before = lite.search_items("c", [VECTORS[:3]], "tenant == 0")
+    lite.milvus.delete("c", filter="tenant == 1")
+    after = lite.search_items("c", [VECTORS[:3]], "tenant == 0")
+    np.testing.assert_allclose(after.scores, before.scores)
+    lite.milvus.upsert("c", rows_of(range(3), VECTORS, item=[777] * 3, tenant=tenants))
+    renamed = lite.search_items("c", [VECTORS[:3]], "tenant == 0").ids
+    assert (0 in before.ids, 0 in renamed, 777 in renamed) == (True, False, True)
+
+
 @pytest.mark.parametrize("metric", ["COSINE", "L2"])
 def test_it_is_searched_exactly_and_left_as_it_was(uri, client, name, metric):
     make(client.milvus, name, metric, partition_key=metric == "L2")

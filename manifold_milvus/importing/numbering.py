@@ -8,16 +8,18 @@ import hashlib
 import random
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin.labels import converted, is_whole, next_free
-from manifold_milvus.arrays import Array, draw
+from manifold_milvus.arrays import Array, Id, draw
 from manifold_milvus.errors import DuplicateIdError
+from manifold_milvus.formats.source import WHOLE
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.ids import ID
+from manifold_milvus.records.ids import ID, LOWEST_GENERATED_ID, IdType
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.writer import Writer
@@ -25,6 +27,22 @@ from manifold_milvus.store.writer import Writer
 _RANGE_PROPERTY = "manifold_milvus.import."
 _PROBES = 16
 _INVALID = 0
+
+
+def is_whole(id_: Any) -> bool:
+    """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
+    return type(id_) is int or (isinstance(id_, str) and WHOLE.fullmatch(id_) is not None)
+
+
+def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
+    convert = int if id_type == "int" else str
+    return [convert(id_) if is_whole(id_) else id_ for id_ in ids]
+
+
+def next_free(ids: Sequence[Id]) -> int:
+    """The number after the largest of these ids, leaving generated ones aside."""
+    numbers = (int(id_) for id_ in ids if is_whole(id_))
+    return 1 + max((n for n in numbers if 0 <= n < LOWEST_GENERATED_ID), default=-1)
 
 
 def digests(manifold: Manifold, points: Array) -> Array:
@@ -101,7 +119,7 @@ class _EarlierFiles:
             if guess in stored and marks[row] != _INVALID and not may_replace:
                 raise DuplicateIdError(
                     f"{path} is a changed copy of a file that was imported before, and its row "
-                    f"{row} differs from the stored id {guess}; pass --upsert to replace such "
+                    f"{row} differs from the stored id {guess}; pass `--upsert` to replace such "
                     "rows, or --ids to store the file as new rows"
                 )
             ids[row] = guess

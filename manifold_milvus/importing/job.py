@@ -1,19 +1,16 @@
 """Loading files, exports and ordinary collections. Everything is checked before the first write."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
 
-from manifold_milvus.admin import numbering
-from manifold_milvus.admin.inputs import DESCRIPTOR_PROPERTY, chosen_descriptor, open_sources
-from manifold_milvus.admin.labels import LabelledSources, Piece
-from manifold_milvus.admin.screening import Rows, Screen
-from manifold_milvus.admin.survey import Survey, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import DEFAULT_PARTITION
@@ -23,13 +20,22 @@ from manifold_milvus.errors import (
     InvalidInputError,
     InvalidPointError,
 )
-from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
-from manifold_milvus.formats.source import Chunk, ReadOptions, Source
+from manifold_milvus.formats.files import StrPath, exported_spec, reading
+from manifold_milvus.formats.source import Chunk, ReadOptions
+from manifold_milvus.importing import numbering
+from manifold_milvus.importing.inputs import (
+    DESCRIPTOR_PROPERTY,
+    LABELS_PROPERTY,
+    Inputs,
+    chosen_descriptor,
+)
+from manifold_milvus.importing.plan import Plan, fit_despite_bad_rows
+from manifold_milvus.importing.screening import Piece, Rows, Screen
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, as_id_type
+from manifold_milvus.records.ids import ID, IdType, as_id_type
 from manifold_milvus.service import lifecycle
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
@@ -39,7 +45,7 @@ from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, stored_width
 from manifold_milvus.store.names import check_name
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.writer import writing
+from manifold_milvus.store.writer import taken, writing
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Settings:
     """The keyword arguments of an import. Those before ``partition`` shape a new collection.
 
     ``upsert`` replaces stored rows that differ from the file's; without it they stop the import.
+    ``on_plan`` is called with the plan before anything is written, and ``dry_run`` stops there.
     """
 
     id_type: type[int] | type[str] | str | None = None
@@ -62,6 +69,8 @@ class Settings:
     partition: str | None = None
     skip_invalid: bool = False
     upsert: bool = False
+    dry_run: bool = False
+    on_plan: Callable[[dict[str, str]], object] | None = None
 
     def blueprint(self, over: Blueprint | None) -> Blueprint:
         """What is declared here, on top of what the source has."""
@@ -74,6 +83,20 @@ class Settings:
             self.mmap,
             over,
         )
+
+
+class ImportReport(TypedDict):
+    """``plan`` says what became the points, the ids and the metadata, and what was left out."""
+
+    collection: str
+    manifold: str
+    plan: dict[str, str]
+    created: bool
+    imported: int
+    already_stored: int
+    count: int
+    skipped: list[dict[str, Any]]
+    files_left_out: list[str]
 
 
 @dataclass(frozen=True)
@@ -96,15 +119,17 @@ def import_files(
     descriptor: str | None = None,
     options: ReadOptions | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> ImportReport:
     """Stream files and folders into a collection, which is created if needed.
 
     ``manifold`` may be just a kind, such as "spd"; an export or an existing collection needs none.
     Rows that are stored already are passed over, so running it again finishes an interrupted job.
     """
-    left_out: list[str] = []
-    options, first = options or ReadOptions(), find_files(paths, left_out)[0][0]
-    origin = _Origin()
+    if isinstance(paths, str | Path) or not paths:
+        raise InvalidInputError("paths is a list of files and folders, with at least one")
+    options, first, origin = options or ReadOptions(), Path(paths[0]), _Origin()
+    if first.is_dir():
+        first = min(first.glob("[!.]*"), default=first)
     with reading(first):
         if stored := exported_spec(first):
             origin = _Origin(
@@ -117,10 +142,21 @@ def import_files(
         applied, descriptor = None, stored.get("descriptor")
     else:
         applied = descriptor = chosen_descriptor(job.existing, descriptor)
-    sources = open_sources(paths, job.choice, options, applied)
-    part = json.dumps([options.key, list(options.columns), options.header])
-    report = job.run(LabelledSources(sources, options, ids, metadata), part, descriptor)
-    return report | {"files_left_out": left_out}
+    inputs = Inputs.of(paths, job.choice, options, applied, job.existing, ids, metadata)
+    inputs.labels = inputs.labels or (stored or {}).get("labels")
+    with closing(inputs):
+        plan = job.survey(inputs)
+        if not ids and plan.restarting:
+            inputs.renumbered = plan.restarting
+            plan = job.survey(inputs)
+        labels = json.dumps(inputs.labels) if inputs.labels else ""
+        # Too many labels for a property are a numbered series, which needs none.
+        properties = {
+            DESCRIPTOR_PROPERTY: descriptor,
+            LABELS_PROPERTY: labels * (len(labels) < 2**16),
+        }
+        part = json.dumps([options.key, list(options.columns), options.header])
+        return job.run(inputs, plan, part, properties, inputs.files_left_out)
 
 
 def import_collection(
@@ -131,16 +167,28 @@ def import_collection(
     *,
     vector_field: str | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> ImportReport:
     """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points."""
     foreign = ForeignCollection(client.catalog.engine, source, vector_field)
 
-    def chunks() -> Iterator[Chunk]:
-        return (Chunk(*page) for page in foreign.pages())
-
     settings["id_type"] = settings.get("id_type") or foreign.id_type
     job = _Import(client, name, manifold, Settings(**settings), _Origin(None, foreign.blueprint))
-    return job.run(LabelledSources([Source(f"collection {source}", chunks)], ReadOptions()))
+    pieces = _Pages(foreign, f"the collection {source}")
+    return job.run(pieces, job.survey(pieces))
+
+
+@dataclass(frozen=True)
+class _Pages:
+    foreign: ForeignCollection
+    name: str
+
+    def __iter__(self) -> Iterator[Piece]:
+        start = 0
+        for page in self.foreign.pages():
+            yield Piece(
+                self.name, None, start, Chunk(*page, points_from=self.name, ids_from="its key")
+            )
+            start += len(page[0])
 
 
 class _Import:
@@ -177,40 +225,66 @@ class _Import:
             raise InvalidInputError(f"{name!r} does not exist yet, so say --manifold, such as spd")
         self.choice = as_choice(manifold)
 
-    def run(
-        self, pieces: LabelledSources, part: str = "", descriptor: str | None = None
-    ) -> dict[str, Any]:
-        """``part`` says which part of each file is read, and so tells its ranges of ids apart."""
-        settings, survey = self._settings, Survey.of(pieces, sampled=self._spec is None)
-        spec = self.existing.spec if self.existing else self._plan(survey)
-        checking = Screen(spec, settings.skip_invalid, settings.partition, self._blueprint.scalars)
-        self._check(pieces, checking, survey.rows)
+    def survey(self, pieces: Iterable[Piece]) -> Plan:
+        return Plan.of(pieces, sampled=self._spec is None)
 
-        collection = self.existing or self._create(spec)
-        if descriptor and DESCRIPTOR_PROPERTY not in collection.properties:
-            collection.set_properties({DESCRIPTOR_PROPERTY: descriptor})
+    def run(
+        self,
+        pieces: Iterable[Piece],
+        plan: Plan,
+        part: str = "",
+        properties: Mapping[str, str | None] | None = None,
+        files_left_out: Sequence[str] = (),
+    ) -> ImportReport:
+        """``part`` says which part of each file is read, and so tells its ranges of ids apart."""
+        settings, lines = self._settings, plan.lines(files_left_out)
+        if settings.on_plan:
+            settings.on_plan(lines)
+        spec = self.existing.spec if self.existing else self._new_spec(plan)
+        checking = Screen(spec, settings.skip_invalid, settings.partition, self._blueprint.scalars)
+        self._check(pieces, checking, plan.rows)
+        collection, counts = self.existing, (0, 0)
+        if not settings.dry_run:
+            collection = collection or self._create(spec)
+            known = collection.properties
+            if new := {k: v for k, v in (properties or {}).items() if v and k not in known}:
+                collection.set_properties(new)
+            counts = self._fill(collection, pieces, plan, checking, part)
+            collection = self._client.catalog.open(self._name)
+        return {
+            "collection": self._name,
+            "manifold": repr(spec.adapter.manifold),
+            "plan": lines,
+            "created": self.existing is None and not settings.dry_run,
+            "imported": counts[0],
+            "already_stored": counts[1],
+            "count": collection.strongly().count() if collection else 0,
+            "skipped": checking.skipped,
+            "files_left_out": list(files_left_out),
+        }
+
+    def _fill(
+        self,
+        collection: Collection,
+        pieces: Iterable[Piece],
+        plan: Plan,
+        checking: Screen,
+        part: str,
+    ) -> tuple[int, int]:
+        """How many rows were written, and how many were there already."""
         for partition in self._origin.partitions:
             self._client.create_partition(self._name, partition)
         digests = {path: np.concatenate(parts) for path, parts in checking.digests.items()}
         counted = numbering.assign_ids(
-            collection, digests, part, survey.first_free_id, settings.upsert
+            collection, digests, part, plan.first_free_id, self._settings.upsert
         )
         written = present = 0
-        with progress("importing", survey.rows) as advance:
+        with progress("importing", plan.rows) as advance:
             for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
                 fresh = self._client.catalog.run(self._name, partial(self._write, rows))
                 written, present = written + fresh, present + len(rows.batch) - fresh
                 advance(len(rows.batch))
-        collection = self._client.catalog.open(self._name)
-        return {
-            "collection": self._name,
-            "manifold": repr(collection.manifold),
-            "created": self.existing is None,
-            "imported": written,
-            "already_stored": present,
-            "count": collection.strongly().count(),
-            "skipped": checking.skipped,
-        }
+        return written, present
 
     def _index_over(self, index: Index) -> Index:
         kind, params = self._settings.index_type, self._settings.index_params
@@ -220,38 +294,41 @@ class _Import:
             else Index.of(kind, params)
         )
 
-    def _plan(self, survey: Survey) -> Spec:
+    def _new_spec(self, plan: Plan) -> Spec:
         settings, capabilities = self._settings, self._client.catalog.engine.capabilities
         if self._spec:
             index = self._index_over(self._spec.index)
             return self._spec.moved(index, capabilities)
-        if not survey.rows:
+        if not plan.rows:
             raise InvalidInputError("there are no points to import")
-        shape = survey.shapes.most_common(1)[0][0]
-        manifold = self.choice.sized(shape)
+        shape = plan.shapes.most_common(1)[0][0]
+        try:
+            manifold = self.choice.sized(shape)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{error} (the points have shape {shape})") from None
         stored_width(manifold)
-        manifold, sample = fit_despite_bad_rows(manifold, survey.samples[shape][1])
+        manifold, sample = fit_despite_bad_rows(manifold, plan.samples[shape][1])
         return lifecycle.plan(
             capabilities,
             manifold,
             sample if len(sample) else None,
             vector=settings.vector,
-            id_type=settings.id_type or ("int" if survey.all_whole else "str"),
+            id_type=settings.id_type or ("int" if plan.all_whole else "str"),
             index=Index.of(settings.index_type or "FLAT", settings.index_params),
         )
 
     def _check(self, pieces: Iterable[Piece], screen: Screen, total: int) -> None:
-        seen: set[Id] = set()
+        hashes = [np.empty(0, int)]
         with progress("checking", total) as advance:
             for rows in screen.batches(pieces):
                 named = rows.batch.take(np.flatnonzero(rows.named))
-                for id_ in named.ids.tolist():
-                    if id_ in seen:
-                        raise DuplicateIdError(f"the id {id_!r} comes twice in the input; keep one")
-                    seen.add(id_)
-                if self.existing:
+                hashes.append(np.fromiter(map(hash, named.ids.tolist()), int))
+                if self.existing and len(named):
                     self._new_rows(self.existing, named, rows.partitions[rows.named])
                 advance(len(rows.batch))
+        ordered = np.sort(np.concatenate(hashes))
+        if suspects := set(ordered[1:][np.diff(ordered) == 0].tolist()):
+            _refuse_repeats(pieces, suspects, screen.spec.id_type)
         if total and len(screen.skipped) == total:
             first = screen.skipped[0]
             raise InvalidPointError(
@@ -287,9 +364,11 @@ class _Import:
 
     def _new_rows(self, collection: Collection, batch: Batch, partitions: Array) -> Array:
         """The rows that are not yet stored as they are."""
-        manifold = collection.manifold
-        rows = collection.fetch(
-            collection.strongly().existing(batch.ids), WHOLE_ROWS, None, [PARTITION]
+        if not len(present := taken(collection, batch.ids)):
+            return np.arange(len(batch))
+        manifold, rows = (
+            collection.manifold,
+            collection.fetch(present, WHOLE_ROWS, None, [PARTITION]),
         )
         stored = collection.layout.batch(rows)
         homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
@@ -301,7 +380,7 @@ class _Import:
             if id_ in held and not self._settings.upsert:
                 raise DuplicateIdError(
                     f"the id {id_!r} is stored with another point, metadata or partition; "
-                    "pass --upsert to replace such rows"
+                    "pass `--upsert` to replace such rows, or `--renumber` to add them as new ones"
                 )
             fresh.append(row)
         return np.array(fresh, int)
@@ -319,6 +398,18 @@ class _Import:
                 else:
                     writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
         return len(fresh)
+
+
+def _refuse_repeats(pieces: Iterable[Piece], hashes: set[int], id_type: IdType) -> None:
+    seen: dict[Id, str] = {}
+    for piece in pieces:
+        for row, id_ in enumerate(numbering.converted(piece.chunk.ids or (), id_type), piece.start):
+            place = f"row {row} of {piece.source}"
+            if hash(id_) in hashes and seen.setdefault(id_, place) != place:
+                raise DuplicateIdError(
+                    f"the id {id_!r} comes twice, in {seen[id_]} and {place}; keep one, or pass "
+                    "`--renumber`"
+                )
 
 
 def _contents(manifold: Manifold, batch: Batch) -> Iterator[tuple[Id, tuple[bytes, Any]]]:

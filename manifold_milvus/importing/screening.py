@@ -8,17 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin import labels, numbering
-from manifold_milvus.admin.labels import Piece
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
-from manifold_milvus.formats.source import rows_per_chunk
+from manifold_milvus.formats.source import Chunk, rows_per_chunk
+from manifold_milvus.importing import numbering
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import as_ids
 from manifold_milvus.records.metadata import as_metadata
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A chunk, and where in its file or collection it starts."""
+
+    source: str
+    path: Path | None
+    start: int
+    chunk: Chunk
 
 
 @dataclass(frozen=True)
@@ -55,32 +64,34 @@ class Screen:
             yield _joined(waiting)
 
     def _valid_rows(self, piece: Piece) -> Rows:
-        chunk, source, manifold = piece.chunk, piece.source, self.spec.adapter.manifold
+        chunk, path, manifold = piece.chunk, piece.path, self.spec.adapter.manifold
         count, id_type = len(chunk.points), self.spec.id_type
         good = sound_rows(manifold, piece, self.skipped if self.skip_invalid else None)
         counted = np.arange(piece.start, piece.start + count)
-        if source.path and source.path in self.counted_ids:
-            counted = self.counted_ids[source.path][counted]
+        if path and path in self.counted_ids:
+            counted = self.counted_ids[path][counted]
         checks = {name: partial(_declared_cell, scalar) for name, scalar in self.scalars.items()}
         try:
             is_plain = chunk.ids is None and id_type == "int"
             given = (
-                counted if is_plain else labels.converted(chunk.ids or counted.tolist(), id_type)
+                counted if is_plain else numbering.converted(chunk.ids or counted.tolist(), id_type)
             )
             ids, metadata = as_ids(given, id_type), as_metadata(chunk.metadata, count, checks)
         except InvalidInputError as error:
             raise InvalidInputError(
-                f"{source.name}, counting from row {piece.start}: {error}"
+                f"{piece.source}, counting from row {piece.start}: {error}"
             ) from None
         points = manifold.validate(chunk.points[good] if len(good) else [])
-        if chunk.ids is None and source.path and not self.counted_ids:
+        if chunk.ids is None and path and not self.counted_ids:
             marks = np.zeros(count, np.uint64)
             marks[good] = numbering.digests(manifold, points)
-            self.digests.setdefault(source.path, []).append(marks)
-        own = chunk.partitions or [""] * count
+            self.digests.setdefault(path, []).append(marks)
+        homes = (
+            np.array(chunk.partitions, object) if chunk.partitions and not self.partition else None
+        )
         return Rows(
-            Batch(points, ids[good], [metadata[row] for row in good]),
-            np.array([self.partition or own[row] for row in good], object),
+            Batch(points, ids[good], [metadata[row] for row in good.tolist()]),
+            np.full(len(good), self.partition or "", object) if homes is None else homes[good],
             np.full(len(good), chunk.ids is not None),
         )
 
@@ -105,14 +116,14 @@ def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] |
         )
         problems = dict.fromkeys(range(count), problem)
     for row, problem in sorted(problems.items()):
-        id_, file = chunk.ids[row] if chunk.ids else None, piece.source.name
+        id_, file = chunk.ids[row] if chunk.ids else None, piece.source
         if skipped is None:
             named = "" if id_ is None else f"(id {id_!r}) "
-            raise InvalidPointError(
-                piece.start + row, f"of {file} {named}{problem}; or pass --skip-invalid"
-            )
+            problem = problem.replace("such as shrinkage=0.05", "such as `--shrinkage 0.05`")
+            others = "; or pass `--skip-invalid`" * (len(problems) < count or count == 1)
+            raise InvalidPointError(piece.start + row, f"of {file} {named}{problem}{others}")
         skipped.append({"file": file, "row": piece.start + row, "id": id_, "problem": problem})
-    return np.setdiff1d(np.arange(count), list(problems))
+    return np.delete(np.arange(count), list(problems))
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:

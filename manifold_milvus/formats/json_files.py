@@ -1,0 +1,76 @@
+"""JSON Lines, and JSON that is a list of records, of points, or 3D Slicer's markups."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.formats import source
+from manifold_milvus.formats.landmarks import read_markups, stacked
+from manifold_milvus.formats.points import from_rows
+from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.text import open_text
+
+
+def read_json_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    def parsed(number: int, line: str) -> Any:
+        try:
+            return json.loads(line)
+        except ValueError as error:
+            raise FileError(path, f"line {number} is not JSON: {error}") from None
+
+    with open_text(path) as stream:
+        lines = (pair for pair in enumerate(stream, 1) if pair[1].strip())
+        yield from _records(path, (parsed(*pair) for pair in lines), wanted)
+
+
+def read_json(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    with open_text(path) as stream:
+        if [line[:1] for line in islice(stream, 2)] == ["{", "{"]:
+            return read_json_lines(path, wanted)
+    source.require_size(path, path.stat().st_size, source.LARGEST_TEXT_BYTES)
+    with open_text(path) as stream:
+        content = json.load(stream)
+    if isinstance(content, dict) and "markups" in content:
+        return read_markups(path, content["markups"])
+    return _records(path, content if isinstance(content, list) else [content], wanted)
+
+
+def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chunk]:
+    rows: Iterator[dict[str, Any]] = (
+        row if isinstance(row, dict) else {"point": row} for row in values
+    )
+    if (first := next(rows, None)) is None:
+        raise FileError(path, "is empty")
+    lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]
+    name, key = (
+        source.points_name(path, [*first], lists, wanted),
+        source.id_name(path, [*first], wanted),
+    )
+    rows, step = chain([first], rows), source.checked_chunk_rows(path, (np.size(first[name]),))
+    start = 0
+    while block := list(islice(rows, step // 8 + 1)):
+        for number, row in enumerate(block, start):
+            if key and row.get(key) is None:
+                raise FileError(path, f"row {number} has no {key!r}; give it one")
+        given = [row.pop(name, None) for row in block]
+        points, problems = stacked(path, [point if _has_numbers(point) else [] for point in given])
+        yield Chunk(
+            from_rows(path, points, wanted) if points.ndim == 2 else points,
+            source.as_file_ids([row.pop(key) for row in block]) if key else None,
+            block,
+            problems=problems,
+            points_from=f"the key {name}",
+            ids_from=f"the key {key}",
+        )
+        start += len(block)
+
+
+def _has_numbers(value: Any) -> bool:
+    try:
+        return isinstance(value, list) and bool(value) and np.asarray(value).dtype.kind in "if"
+    except ValueError:  # it is ragged
+        return False

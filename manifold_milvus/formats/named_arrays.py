@@ -1,0 +1,120 @@
+"""Finding the points, ids and metadata among the named arrays of a file."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from manifold_milvus.arrays import Array, spans
+from manifold_milvus.formats import source
+from manifold_milvus.formats.points import from_rows, no_points, row_shape
+from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, as_file_ids, records
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array that is not read yet. ``pieces(step)`` gives so many of its first axis at a time."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    pieces: Callable[[int], Iterator[Array]]
+    # Whether its first axis is known to count the points.
+    is_stack: bool = False
+
+    @classmethod
+    def of(cls, array: Any, *, is_stack: bool = False) -> Self:
+        """From anything that can be sliced."""
+
+        def pieces(step: int) -> Iterator[Array]:
+            return (np.asarray(array[part]) for part in spans(array.shape[0], step))
+
+        return cls(array.shape, array.dtype, pieces, is_stack)
+
+    def load(self, path: Path) -> Array:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        source.require_size(path, size, source.LARGEST_LOADED_BYTES)
+        return next(self.pieces(self.shape[0]), np.empty(self.shape, self.dtype))
+
+
+def read_arrays(
+    path: Path, arrays: Mapping[str, Stored], wanted: Wanted, *, matlab: bool = False
+) -> Iterator[Chunk]:
+    numeric = [name for name, array in arrays.items() if array.dtype.kind in "iufc" and array.shape]
+    plausible = [name for name in numeric if _readings(arrays[name], wanted)]
+    # A vector of labels could pass for one point, so stacks come first.
+    stacks = [n for n in plausible if sum(size > 1 for size in arrays[n].shape) > wanted.rank]
+    candidates = stacks or plausible or (numeric if numeric[1:] else list(arrays))
+    name = source.points_name(path, list(arrays), candidates, wanted)
+    others = {key: array for key, array in arrays.items() if key != name}
+    lengths = {array.shape[0] for array in others.values() if _is_column(array)}
+    order, points = _chosen(path, arrays[name], lengths, wanted, matlab), arrays[name]
+    if order in ("last", "one"):
+        whole = points.load(path)
+        points = Stored.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
+    count, step = points.shape[0], source.checked_chunk_rows(path, points.shape[1:])
+    columns = {n: a for n, a in others.items() if _is_column(a) and a.shape[0] == count}
+    key = source.id_name(path, list(others), wanted)
+    if key and key not in columns:
+        raise FileError(path, f"has {key} of shape {others[key].shape} for {count} points")
+    streams = {column: array.pieces(step) for column, array in columns.items()}
+    way = {"last": ", along its last axis", "first": ", along its first axis"}.get(order, "")
+    for piece in points.pieces(step):
+        values = {column: _plain(next(stream), matlab) for column, stream in streams.items()}
+        ids = as_file_ids(values.pop(key)) if key else None
+        yield Chunk(
+            from_rows(path, piece, wanted) if order == "rows" else piece,
+            ids,
+            records(values),
+            single=order == "one",
+            points_from=f"{name} {arrays[name].shape}{way}",
+            ids_from=key or "",
+            left_out=[f"{n} {array.shape}" for n, array in others.items() if n not in columns],
+        )
+
+
+def _readings(array: Stored, wanted: Wanted) -> dict[str, Shape]:
+    """The shape of a point under each order of axes that gives one."""
+    shape = array.shape
+    if wanted.family in ("pose", "rotation") and shape[-2:] in ((3, 4), (4, 4)) and shape[2:]:
+        wanted = replace(wanted, shape=shape[-2:])
+    found = {"one": shape, "first": shape[1:], "last": shape[:-1]}
+    found = {k: v for k, v in found.items() if v and wanted.fits(v) and not wanted.triangle}
+    if array.is_stack:
+        found = {key: found[key] for key in found.keys() & {"first"}}
+    if not found and len(shape) == 2 and (flat := row_shape(shape[1], wanted)):
+        return {"rows": flat}
+    return found
+
+
+def _chosen(path: Path, array: Stored, lengths: set[int], wanted: Wanted, matlab: bool) -> str:
+    """NumPy counts points along the first axis. MATLAB counts matrices along the last."""
+    shape, found = array.shape, _readings(array, wanted)
+    if not found:
+        width = shape[1] if len(shape) == 2 else 0
+        raise no_points(path, f"holds an array of shape {shape}", width, wanted)
+    if not matlab or len(found) == 1:
+        return next(iter(found))
+    if found["first"] == found["last"]:
+        return "last" if wanted.rank > 1 else "first"
+    if len(labelled := [k for k, n in (("first", 0), ("last", -1)) if shape[n] in lengths]) == 1:
+        return labelled[0]
+    if wanted.rank == 1 and shape[0] > shape[1]:
+        return "first"
+    options = source.choices("--shape", (",".join(map(str, size)) for size in found.values()))
+    raise FileError(
+        path,
+        f"holds an array of shape {shape}, whose points may lie along either end; pass {options}",
+    )
+
+
+def _is_column(array: Stored) -> bool:
+    return array.shape[1:] in ((), (1,)) and bool(array.shape) and array.dtype.kind not in "cV"
+
+
+def _plain(column: Array, whole_floats: bool) -> list[Any]:
+    values = (column.astype(str) if column.dtype.kind in "Mm" else column).ravel().tolist()
+    values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    return as_file_ids(values) if whole_floats else values

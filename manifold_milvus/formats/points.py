@@ -1,0 +1,133 @@
+"""From numbers as files hold them to whole points: triangles, poses and missing landmarks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.descriptors import correlation_matrices
+from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, choices
+from manifold_milvus.manifolds import Rotation
+
+_MISSING_CODES = (9999, -9999, -999, 99999, -99999)
+
+
+def row_shape(width: int, wanted: Wanted) -> Shape | None:
+    """The shape of a point that is written as one row of ``width`` numbers."""
+    if wanted.triangle:
+        n = math.isqrt(2 * width)
+        shape = (n + wanted.triangle.endswith("no-diagonal"),) * 2
+        return shape if n * (n + 1) == 2 * width and wanted.fits(shape) else None
+    if wanted.family in ("pose", "rotation") and width in (7, 12, 16):
+        return 3, 4
+    found = wanted.shape or ((math.isqrt(width),) * 2 if wanted.family == "square" else (width,))
+    return found if math.prod(found) == width and wanted.fits(found) else None
+
+
+def from_rows(path: Path, rows: Array, wanted: Wanted) -> Array:
+    """Seven numbers of a pose are a position and a quaternion (x, y, z, w)."""
+    if (shape := row_shape(rows.shape[1], wanted)) is None:
+        raise no_points(path, f"has {rows.shape[1]} numbers a row", rows.shape[1], wanted)
+    if wanted.triangle:
+        return _from_triangles(rows, shape[0], wanted.triangle)
+    if wanted.family in ("pose", "rotation") and rows.shape[1] == 7:
+        sound = np.isfinite(rows).all(axis=1) & rows[:, 3:].any(axis=1)
+        turns = np.full((len(rows), 3, 3), np.nan)
+        turns[sound] = Rotation().from_canonical(rows[sound, 3:])
+        return np.dstack([turns, rows[:, :3]])
+    return rows.reshape(len(rows), *((4, 4) if rows.shape[1] > math.prod(shape) else shape))
+
+
+def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
+    """With the options, if any, under which rows of ``width`` numbers would be points."""
+    orders = ("upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first")
+    advice = "; check the manifold, and which numbers belong to a point"
+    if wanted.family == "square":
+        usable = [o for o in orders if row_shape(width, replace(wanted, triangle=o))]  # type: ignore[arg-type]
+        if usable and width > 1:
+            advice = f"; if each is a triangle, row by row, pass {choices('--triangle', usable)}"
+    elif wanted.family == "rotation" and width == 4:
+        advice = "; for quaternions, pass `--set form=quaternion`"
+    elif wanted.rank == 2 and not wanted.shape:
+        shapes = [f"{width // n},{n}" for n in (2, 3) if width % n == 0 and width > n * n]
+        advice = (
+            f"; if each row is a point, pass {choices('--shape', shapes)}" if shapes else advice
+        )
+    return FileError(path, f"{found}, which is no set of {wanted}{advice}")
+
+
+def completed(chunk: Chunk, wanted: Wanted) -> Chunk:
+    if chunk.points.ndim != 3 or chunk.partitions is not None:  # an export's are whole already
+        return chunk
+    if wanted.has_landmarks:
+        codes = _MISSING_CODES if wanted.missing is None else [wanted.missing]
+        return with_missing_named(chunk, codes)
+    if wanted.family == "square" and chunk.points.shape[1] == chunk.points.shape[2]:
+        return _whole_matrices(chunk, wanted)
+    if wanted.family in ("pose", "rotation") and chunk.points.shape[2] == 4:
+        return _poses(chunk, wanted)
+    return chunk
+
+
+def with_missing_named(chunk: Chunk, codes: Sequence[float]) -> Chunk:
+    points, problems = chunk.points, dict(chunk.problems)
+    coded = np.isin(points[..., 0], codes) & (points == points[..., :1]).all(axis=-1)
+    missing = coded | np.isnan(points).any(axis=-1)
+    for row in np.flatnonzero(missing.any(axis=1)).tolist():
+        problem = f"is missing the landmarks {(np.flatnonzero(missing[row]) + 1).tolist()[:20]}"
+        if coded[row].any():
+            problem += (
+                f", marked {points[row, coded[row].argmax(), 0]:g} (if real: `--missing nan`)"
+            )
+        problems.setdefault(row, f"{problem}; estimate them or leave the specimen out")
+    return replace(chunk, problems=problems)
+
+
+def _from_triangles(rows: Array, n: int, order: str) -> Array:
+    offset = int(order.endswith("no-diagonal") or order == "diagonal-first")
+    i, j = np.tril_indices(n, -offset) if order.startswith("lower") else np.triu_indices(n, offset)
+    if order == "diagonal-first":
+        i, j = (np.append(np.arange(n), side) for side in (i, j))
+    matrices = np.ones((len(rows), n, n), np.result_type(rows, np.float32))
+    matrices[:, j, i], matrices[:, i, j] = rows.conj(), rows
+    return matrices
+
+
+def _whole_matrices(chunk: Chunk, wanted: Wanted) -> Chunk:
+    points, account = chunk.points, chunk.points_from
+    if wanted.unit_diagonal or wanted.fisher_z:
+        account += ", as tanh z" * wanted.fisher_z + ", with 1 on the diagonal"
+        points = correlation_matrices(points, fisher_z=wanted.fisher_z)
+        return replace(chunk, points=points, points_from=account)
+    lower, problems = np.tri(points.shape[1], k=-1, dtype=bool), dict(chunk.problems)
+    for side, corner in ((lower, points[:, -1, 0]), (lower.T, points[:, 0, -1])):
+        if not ((corner == 0) | np.isnan(corner)).any():
+            continue
+        blank = (points == 0) | np.isnan(points)
+        is_half = blank[:, side].all(axis=1) & ~blank[:, side.T].all(axis=1)
+        if is_half.any():
+            points = np.where(is_half[:, None, None] & side, points.conj().swapaxes(1, 2), points)
+            account += ", with one filled triangle mirrored"
+    diagonals = np.einsum("nii->ni", points)
+    unknown = ~np.isfinite(diagonals) | (np.abs(diagonals) < 1e-12 * np.abs(points[:, :1, -1]))
+    for row in np.flatnonzero((unknown | (diagonals == 0)).all(axis=1)).tolist():
+        if np.isfinite(others := points[row, lower]).all() and others.any():
+            problems[row] = (
+                f"has {diagonals[row, 0]:.0f} all over its diagonal; for correlations pass "
+                "`--unit-diagonal`, and for their Fisher z `--fisher-z`"
+            )
+    return replace(chunk, points=points, problems=problems, points_from=account)
+
+
+def _poses(chunk: Chunk, wanted: Wanted) -> Chunk:
+    points, problems = chunk.points, dict(chunk.problems)
+    if points.shape[1] == 4:
+        for row in np.flatnonzero(np.abs(points[:, 3] - [0, 0, 0, 1]).max(axis=1) > 1e-6).tolist():
+            problems[row] = "does not end in the row 0 0 0 1; write the matrix row by row"
+    if wanted.family == "pose":
+        return replace(chunk, points=points[:, :3], problems=problems)
+    left_out = (*chunk.left_out, "the positions")
+    return replace(chunk, points=points[:, :3, :3], problems=problems, left_out=left_out)

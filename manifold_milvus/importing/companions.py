@@ -1,0 +1,83 @@
+"""Ids and metadata that come in files of their own."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from manifold_milvus.formats.files import StrPath, read_columns, read_ids
+from manifold_milvus.formats.layouts import SPECIMEN
+from manifold_milvus.formats.source import (
+    Chunk,
+    FileError,
+    ReadOptions,
+    as_file_ids,
+    find_name,
+    records,
+)
+
+
+class Companions:
+    """The table is joined by id if both sides have ids, and otherwise by order."""
+
+    def __init__(
+        self,
+        ids: StrPath | None = None,
+        table: StrPath | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        options = options or ReadOptions()
+        self.paths = [Path(path) for path in (ids, table) if path]
+        self._ids = as_file_ids(read_ids(self.paths[0])) if ids else None
+        columns = read_columns(self.paths[-1], options) if table else {}
+        self._count, self._has_table = len(next(iter(columns.values()), ())), bool(table)
+        self.id_column = find_name(columns, options.id_column)
+        named = [name for name in columns if SPECIMEN.fullmatch(name.casefold())]
+        key = self.id_column or find_name(columns, "id", "ids", *named)
+        self._keys = as_file_ids(columns.pop(key)) if key else None
+        self._rows = records(columns) or [{}] * self._count
+        self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
+        if self._keys and len(self._row_of) < self._count:
+            again = next(id_ for row, id_ in enumerate(self._keys) if self._row_of[str(id_)] != row)
+            if not re.match("(?i)subject|participant", key or "") or self.id_column:
+                raise FileError(self.paths[-1], f"has two rows for the id {again!r}; keep one")
+            self._rows = [
+                {key or "": k} | row for k, row in zip(self._keys, self._rows, strict=True)
+            ]
+            self._keys = None
+        self._is_by_order = False
+
+    def joined(self, chunk: Chunk, file_name: str, position: int) -> Chunk:
+        part = slice(position, position + len(chunk.points))
+        if self._ids is not None:
+            ids = _part_of(self.paths[0], self._ids, part)
+            chunk = replace(chunk, ids=ids, local_ids=False, ids_from=str(self.paths[0]))
+        if not self._has_table:
+            return chunk
+        path, names = self.paths[-1], chunk.ids or ([file_name] if chunk.single else None)
+        if chunk.single and chunk.local_ids:
+            names = [file_name]
+        if self._keys and names:
+            for name in (name for name in names if str(name) not in self._row_of):
+                raise FileError(path, f"has no row for the id {name!r}; add one")
+            added = [self._rows[self._row_of[str(name)]] for name in names]
+        elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
+            raise FileError(path, "cannot be joined by id, as the specimens' ids repeat or lack")
+        else:
+            added, self._is_by_order = _part_of(path, self._rows, part), True
+            if self._keys:
+                chunk = replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
+        own = chunk.metadata or [{}] * len(added)
+        return replace(chunk, metadata=[a | b for a, b in zip(own, added, strict=True)])
+
+    def require_count(self, count: int) -> None:
+        if self._ids is not None and len(self._ids) != count:
+            raise FileError(self.paths[0], f"has {len(self._ids)} ids for {count} points")
+        if self._is_by_order and self._count != count:
+            raise FileError(self.paths[-1], f"has {self._count} rows for {count} points")
+
+
+def _part_of(path: Path, values: list[Any], part: slice) -> list[Any]:
+    if len(values) < part.stop:
+        raise FileError(path, f"has {len(values)} rows, fewer than there are points")
+    return values[part]

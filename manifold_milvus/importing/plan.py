@@ -1,0 +1,110 @@
+"""The first pass of an import, which learns what the files hold and says what becomes of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from manifold_milvus.adapters.fitting import sample_size
+from manifold_milvus.arrays import Array
+from manifold_milvus.errors import InvalidPointError
+from manifold_milvus.formats.source import Shape, counts_up, listed
+from manifold_milvus.importing.numbering import is_whole, next_free
+from manifold_milvus.importing.screening import Piece
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.progress import progress
+
+_MOST_REFITS = 50
+
+
+@dataclass
+class Plan:
+    """With a random sample for each shape, and what the ids are like."""
+
+    rows: int = 0
+    shapes: Counter[Shape] = field(default_factory=Counter)
+    samples: dict[Shape, tuple[Array, Array]] = field(default_factory=dict)
+    all_whole: bool = True
+    first_free_id: int = 0
+    # For each of points, ids, metadata and left out: what it is, in order of first mention.
+    accounts: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    _starting_at: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def of(cls, pieces: Iterable[Piece], *, sampled: bool) -> Self:
+        plan, random = cls(), np.random.default_rng(0)
+        with progress("reading", None) as advance:
+            for piece in pieces:
+                points, shape = piece.chunk.points, piece.chunk.points.shape[1:]
+                plan._note(piece)
+                if sampled:
+                    usable = np.delete(points, list(piece.chunk.problems), axis=0)
+                    plan.samples[shape] = _reservoir(plan.samples.get(shape), usable, random)
+                advance(len(points))
+        return plan
+
+    @property
+    def restarting(self) -> set[Path]:
+        """The files whose ids count from 0 or 1 as another's do."""
+        return {path for paths in self._starting_at.values() if paths[1:] for path in paths}
+
+    def lines(self, files_left_out: Iterable[str] = ()) -> dict[str, str]:
+        self.accounts["left out"] |= dict.fromkeys(files_left_out)
+        points, ids, metadata, left_out = (
+            list(self.accounts[role]) for role in ("points", "ids", "metadata", "left out")
+        )
+        sizes = "; ".join(
+            f"{count} of shape {shape}" for shape, count in self.shapes.most_common(3)
+        )
+        return {
+            "points": f"{sizes or 'none'}, from {listed(points, 4)}",
+            "ids": listed(ids, 4),
+            "metadata": listed(metadata, 20),
+            "left out": listed(left_out, 20),
+        }
+
+    def _note(self, piece: Piece) -> None:
+        chunk, ids = piece.chunk, piece.chunk.ids or ()
+        self.rows += len(chunk.points)
+        self.shapes[chunk.points.shape[1:]] += len(chunk.points)
+        self.all_whole &= all(map(is_whole, ids))
+        self.first_free_id = max(self.first_free_id, next_free(ids))
+        self.accounts["points"][chunk.points_from] = None
+        self.accounts["ids"][chunk.ids_from if ids else "counted from the next free number"] = None
+        self.accounts["left out"] |= dict.fromkeys(chunk.left_out)
+        self.accounts["metadata"] |= {key: None for row in chunk.metadata or () for key in row}
+        is_own = chunk.partitions is None and not piece.start
+        if piece.path and is_own and len(ids) > 1 and str(ids[0]) in ("0", "1") and counts_up(ids):
+            self._starting_at[str(ids[0])].append(piece.path)
+
+
+def _reservoir(
+    kept: tuple[Array, Array] | None, points: Array, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """A uniform sample of a stream: the points with the smallest random keys, and those keys."""
+    keys, size = random.random(len(points)), sample_size(points.shape[1:])
+    if kept is not None:
+        entering = keys < (kept[0].max() if len(kept[0]) == size else 1)
+        if not entering.any():
+            return kept
+        keys = np.append(kept[0], keys[entering])
+        points = np.concatenate([kept[1], points[entering]])
+    chosen = np.sort(np.argsort(keys)[:size])
+    return keys[chosen], points[chosen]
+
+
+def fit_despite_bad_rows(manifold: Manifold, sample: Array) -> tuple[Manifold, Array]:
+    """The fitted manifold and the valid rows. Bad rows are reported later, with their place."""
+    if sample.shape[1:] != manifold.point_shape:
+        return manifold, sample[:0]
+    rest = sample
+    for _ in range(min(_MOST_REFITS, len(sample) // 2 + 1)):
+        try:
+            manifold = manifold.fit(rest)
+            break
+        except InvalidPointError as error:
+            rest = np.delete(rest, error.index, axis=0)
+    return manifold, np.delete(sample, list(manifold.problems(sample)), axis=0)
