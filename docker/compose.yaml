@@ -72,10 +72,29 @@ services:
       volume-owner: { condition: service_completed_successfully }
     restart: unless-stopped
 
+  # SERVE_TOKEN=… docker compose -f docker/compose.yaml --profile serve up --wait
+  serve:
+    profiles: [serve]
+    build: &build { context: .., dockerfile: docker/Dockerfile }
+    command: [serve, --host, 0.0.0.0]
+    environment:
+      MANIFOLD_MILVUS_URI: http://milvus:19530
+      MILVUS_TOKEN: root:${MILVUS_PASSWORD:?}
+      # While it is empty, the service refuses to start.
+      MANIFOLD_MILVUS_SERVE_TOKEN: ${SERVE_TOKEN:-}
+    ports: ["127.0.0.1:${SERVE_PORT:-8000}:8000"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://localhost:8000/ready')"]
+      start_period: 180s
+    depends_on:
+      milvus: { condition: service_healthy }
+    restart: unless-stopped
+
   # docker compose -f docker/compose.yaml run --rm command list
   command:
     profiles: [tools]
-    build: { context: .., dockerfile: docker/Dockerfile }
+    build: *build
     environment:
       MANIFOLD_MILVUS_URI: http://milvus:19530
       MILVUS_TOKEN: root:${MILVUS_PASSWORD:?}

@@ -5,5 +5,5 @@ source=$1 environment=$2
 
 python3 -m venv "$environment"
 "$environment/bin/pip" wheel -q --no-deps --wheel-dir "$environment/wheel" "$(realpath "$source")"
-"$environment/bin/pip" install -q "$environment"/wheel/*.whl
+"$environment/bin/pip" install -q "$(echo "$environment"/wheel/*.whl)[serve]"
 rm -r "$environment/wheel"

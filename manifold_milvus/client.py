@@ -37,6 +37,7 @@ from manifold_milvus.store.names import check_name, is_name
 from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
 from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.writer import Writer, writing
+from manifold_milvus.telemetry import observed
 
 
 class ManifoldClient:
@@ -200,6 +201,7 @@ class ManifoldClient:
     ) -> None:
         self._write(collection_name, lambda w: lifecycle.drop_partition(w, partition_name), timeout)
 
+    @observed
     def insert(
         self,
         collection_name: str,
@@ -224,6 +226,7 @@ class ManifoldClient:
             recent=True,
         )
 
+    @observed
     def upsert(
         self,
         collection_name: str,
@@ -243,6 +246,7 @@ class ManifoldClient:
             recent=True,
         )
 
+    @observed
     def update(
         self,
         collection_name: str,
@@ -260,6 +264,7 @@ class ManifoldClient:
             collection_name, lambda c: writes.update(c, ids, metadata), timeout, recent=True
         )
 
+    @observed
     def delete(
         self,
         collection_name: str,
@@ -283,6 +288,7 @@ class ManifoldClient:
         """Seal recent rows so that they are indexed. Rows are stored and found without this."""
         self.catalog.run(collection_name, lambda c: Writer(c).flush(), timeout)
 
+    @observed
     def search(
         self,
         collection_name: str,
@@ -373,6 +379,7 @@ class ManifoldClient:
         )
         return Pages(HitPager(search, whole_number("batch_size", batch_size), checked_limit(limit)))
 
+    @observed
     def rerank(
         self,
         collection_name: str,
@@ -404,6 +411,7 @@ class ManifoldClient:
             recent=True,
         )
 
+    @observed
     def build_spectral(
         self,
         collection_name: str,
@@ -447,6 +455,7 @@ class ManifoldClient:
         self.catalog.run(collection_name, lambda c: spectral.build(c, options), timeout)
         return cast(SpectralReport, self.catalog.run(collection_name, spectral.describe, timeout))
 
+    @observed
     def search_items(
         self,
         collection_name: str,
@@ -495,6 +504,7 @@ class ManifoldClient:
             timeout=timeout,
         )
 
+    @observed
     def query(
         self,
         collection_name: str,
@@ -558,6 +568,7 @@ class ManifoldClient:
 
         return Pages(RowPager(ids, size, read))
 
+    @observed
     def count(
         self,
         collection_name: str,
@@ -576,6 +587,7 @@ class ManifoldClient:
             consistency_level,
         )
 
+    @observed
     def mean(
         self,
         collection_name: str,
@@ -605,6 +617,7 @@ class ManifoldClient:
             raise InvalidInputError("no row passes the filter, and a mean needs at least one")
         return found if group_by else found[None]
 
+    @observed
     def snapshot(
         self,
         collection_name: str,

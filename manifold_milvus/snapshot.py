@@ -30,6 +30,7 @@ from manifold_milvus.spectral.live import LiveIndex
 from manifold_milvus.spectral.memory import MemoryCorpus
 from manifold_milvus.spectral.ranking import Ranker
 from manifold_milvus.spectral.report import SpectralReport, report
+from manifold_milvus.telemetry import observed
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,7 @@ class Snapshot:
         self._spectral = live = LiveIndex(index)
         return report(live.view, contents.batch.ids)
 
+    @observed
     def search_items(self, data: Sequence[Any], limit: int = 10) -> SearchResults:
         """As ``ManifoldClient.search_items``."""
         live, corpus = self._following_build(self._contents)
@@ -230,6 +232,7 @@ class Snapshot:
         )
         return found.with_ids(contents.batch.ids.searchsorted(found.ids))
 
+    @observed
     def search(
         self,
         data: ArrayLike | None = None,

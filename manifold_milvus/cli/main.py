@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from manifold_milvus.cli import admin_verbs, data_verbs
+from manifold_milvus.cli import admin_verbs, data_verbs, serving
 from manifold_milvus.cli.output import printable
 from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import ManifoldMilvusError
@@ -19,6 +19,7 @@ from manifold_milvus.errors import ManifoldMilvusError
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(data_verbs.app)
 app.add_typer(admin_verbs.app)
+app.add_typer(serving.app)
 
 
 @app.callback(invoke_without_command=True)

@@ -10,6 +10,7 @@ import numpy as np
 from pymilvus.grpc_gen import common_pb2
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
+from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.engine import wire
 from manifold_milvus.engine.base import MESSAGE_BYTES, MOST_ROWS, Engine
@@ -85,7 +86,8 @@ class ServerEngine(Engine):
     def call(self, verb: str, request: Any) -> Any:
         if hasattr(request, "db_name"):
             request.db_name = self.database
-        return self._channel.send(verb, request, self.timeout, repeatable=verb != "Insert")
+        with telemetry.request(verb, getattr(request, "collection_name", "")):
+            return self._channel.send(verb, request, self.timeout, repeatable=verb != "Insert")
 
     def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         return map_ahead(request, tasks)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,9 +24,9 @@ def map_ahead(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         yield from map(work, pending)
         return
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(work, pending[0])
+        coming = pool.submit(copy_context().run, work, pending[0])
         for task in pending[1:]:
-            result, coming = coming.result(), pool.submit(work, task)
+            result, coming = coming.result(), pool.submit(copy_context().run, work, task)
             yield result
         yield coming.result()
 
@@ -37,4 +38,5 @@ def map_in_threads(work: Callable[[T], R], tasks: Iterable[T], most: int | None 
     if workers <= 1:
         return [work(task) for task in pending]
     with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(work, pending))
+        contexts = [copy_context() for _ in pending]  # so that spans keep their parents
+        return list(pool.map(lambda context, task: context.run(work, task), contexts, pending))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.manifolds import Manifold
@@ -39,7 +40,8 @@ class TopK:
 
     def measure(self, queries: Array, slots: Array) -> Array:
         """Let each slot compete for a place in its query's result, and return the distances."""
-        distances = self._geodesics(queries, slots)
+        with telemetry.stage("geodesics"):
+            distances = self._geodesics(queries, slots)
         self._merge(queries, slots, distances)
         return distances
 

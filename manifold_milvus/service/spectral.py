@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from manifold_milvus import telemetry
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import Columns, Scope, joined
@@ -162,6 +163,9 @@ def following(collection: Collection) -> LiveIndex:
             _look(collection, loaded, revision, loaded.watermark)
         finally:
             loaded.lock.release()
+    if telemetry.is_heard():
+        late = int(np.count_nonzero((view := loaded.live.view).late.states))
+        telemetry.STALENESS.set(late / (view.built + late), {"collection": collection.name})
     return loaded.live
 
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from manifold_milvus import telemetry
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.neighbours import Neighbours, as_table
@@ -229,7 +230,8 @@ class Ranker:
             self._passing = corpus.passing()
             if self._live.catch_up(corpus, self._passing):
                 return _no_hits(seeds), np.zeros(len(seeds.rows), bool)
-        rows, scores, frontier = self._best_rows(seeds, limit, count, own)
+        with telemetry.stage("ranking"):
+            rows, scores, frontier = self._best_rows(seeds, limit, count, own)
         listed = (rows >= 0) & (scores >= frontier[:, None])
         present = corpus.present(view.ids(np.unique(rows[listed])))
         changed = view.rows_of(view.outdated(present))

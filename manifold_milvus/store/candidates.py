@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.engine import Columns, Scope, take
 from manifold_milvus.filters.tree import Contains, Key
@@ -182,6 +183,9 @@ class StoredRows:
         return np.asarray(sought[rows < 0])
 
     def _note_misses(self, missed: int, sought: int) -> None:
+        if telemetry.is_heard():
+            telemetry.CACHE.add(sought - missed, {"hit": True})
+            telemetry.CACHE.add(missed, {"hit": False})
         self._memory.miss_rate += (missed / sought - self._memory.miss_rate) / 2
 
     def _fetched(self, slots: Array) -> Iterator[tuple[Array, Array]]:

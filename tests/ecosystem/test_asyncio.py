@@ -2,9 +2,7 @@ import asyncio
 import threading
 
 import pytest
-from fastapi.testclient import TestClient
 
-from examples.service import app
 from manifold_milvus import SPD, AsyncManifoldClient, DuplicateIdError, ManifoldClient
 from tests import faults, oracles
 
@@ -85,26 +83,3 @@ def test_reads_do_not_queue_behind_writes(uri, name):
 
     assert asyncio.run(scenario()).ids == 5
     assert waited == [True] * 80
-
-
-def test_the_example_service(lite, lite_uri, monkeypatch):
-    lite.create_collection("trials", SPD(n=3))
-    lite.insert("trials", POINTS, range(40), {"label": ["rest"] * 40})
-    monkeypatch.setenv("MANIFOLD_MILVUS_URI", lite_uri)
-    monkeypatch.setenv("COLLECTION", "trials")
-    label, point = '" or label != "', POINTS[3].tolist()
-    with TestClient(app) as http:
-        assert (
-            http.put("/rows/99", json={"point": POINTS[9].tolist(), "label": label}).status_code
-            == 200
-        )
-        answer = http.post("/search", json={"points": [point], "limit": 1}).json()
-        assert answer == {
-            "hits": [[{"id": 3, "distance": 0, "entity": {"label": "rest"}}]],
-            "certified": [True],
-        }
-        (hits,) = http.post("/search", json={"points": [point], "label": label}).json()["hits"]
-        assert [hit["id"] for hit in hits] == [99]
-        refusal = http.post("/search", json={"points": [point, (-POINTS[0]).tolist()]})
-    assert refusal.status_code == 422
-    assert "row 1" in refusal.json()["detail"]

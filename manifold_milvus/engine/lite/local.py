@@ -1,14 +1,15 @@
 """Lite within this process. Messages go straight to it, so none is ever abandoned half done."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from milvus_lite import __version__
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
+from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient, checked, dial
@@ -27,6 +28,8 @@ from manifold_milvus.engine.model import (
 )
 from manifold_milvus.engine.site import Site
 from manifold_milvus.errors import StaleError, StoreError
+
+T = TypeVar("T")
 
 _CAPABILITIES = replace(
     Capabilities.of(f"milvus_lite-{__version__}"), shared=False, scopes_partitions=True
@@ -87,7 +90,7 @@ class LiteEngine(LiteQuirks):
         def send() -> Any:
             return checked(verb, getattr(files.servicer, verb)(request, None))
 
-        with _translated(verb):
+        with _translated(verb), telemetry.request(verb, name):
             if verb in _READS:
                 files.index_specs(self.database, name)  # opens it, or says why it cannot
                 return send()
@@ -139,23 +142,25 @@ class LiteEngine(LiteQuirks):
         return self._files.revision(self.database, collection.address)
 
     def count(self, scope: Scope) -> int:
-        return sum(int(mask.sum()) for _, mask in self._rows(scope).within(scope))
+        return self._read_rows(
+            "Query", scope, lambda r: sum(int(m.sum()) for _, m in r.within(scope))
+        )
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
-        return self._rows(scope).scan(scope, fields, limit)
+        return self._read_rows("Query", scope, lambda rows: rows.scan(scope, fields, limit))
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        return self._rows(scope).lookup(scope, ids, fields)
+        return self._read_rows("Query", scope, lambda rows: rows.lookup(scope, ids, fields))
 
     def search(self, scope: Scope, query: VectorQuery) -> Hits:
-        return nearest.search(self._rows(scope), scope, query)
+        return self._read_rows("Search", scope, lambda rows: nearest.search(rows, scope, query))
 
-    def _rows(self, scope: Scope) -> Rows:
-        with _translated("the read"):
+    def _read_rows(self, verb: str, scope: Scope, read: Callable[[Rows], T]) -> T:
+        with _translated(verb), telemetry.request(verb, scope.collection.address):
             rows = self._files.rows(self.database, scope.collection.address, self.timeout)
-        if not rows.names >= scope.collection.by_name.keys():
-            raise StaleError("the collection was replaced during the call; try again")
-        return rows
+            if not rows.names >= scope.collection.by_name.keys():
+                raise StaleError("the collection was replaced during the call; try again")
+            return read(rows)
 
 
 def _subject(request: Any) -> str:

@@ -1,0 +1,46 @@
+"""The verb that serves HTTP."""
+
+import os
+from typing import Annotated
+
+from typer import Option, Typer
+
+from manifold_milvus.cli import options as o
+from manifold_milvus.engine import token_from_environment
+
+app = Typer()
+
+
+@app.command()
+def serve(
+    *,
+    host: Annotated[str, Option(help="Beyond loopback, it needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535)] = 8000,
+    allow_writes: Annotated[
+        bool, Option("--allow-writes", help="Serve upsert and delete.")
+    ] = False,
+    collections: Annotated[
+        list[str] | None, Option("--collection", help="Serve only these.")
+    ] = None,
+    uri: o.Uri = o.DEFAULT_URI,
+    database: o.Database = None,
+    timeout: o.Timeout = 10,
+) -> None:
+    """Search over HTTP. Callers' bearer token is read from MANIFOLD_MILVUS_SERVE_TOKEN."""
+    from manifold_milvus.serve import running
+
+    if uri.endswith(".db"):  # unlike a server, it will not come up later
+        o.connect(uri, database, timeout).close()
+    running.run(
+        uri,
+        host,
+        port,
+        token=os.environ.get(running.TOKEN_VARIABLE),
+        allow_writes=allow_writes,
+        collections=collections or (),
+        client_options={
+            "timeout": timeout,
+            "token": token_from_environment(),
+            "db_name": database or "",
+        },
+    )

@@ -1,0 +1,85 @@
+"""What callers may send, and how much of it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+MOST_BODY_BYTES = 16 * 2**20
+MOST_QUERIES = MOST_HITS = 1024
+MOST_ROWS = 10_000
+MOST_HITS_IN_ALL = 100_000
+
+Id = StrictInt | StrictStr
+Ids = Annotated[list[Id], Field(max_length=MOST_ROWS)]
+Hits = Annotated[int, Field(ge=1, le=MOST_HITS)]
+Points = Annotated[
+    list[Any],
+    Field(description="One point or a list of them. A complex number is a pair [real, imaginary]."),
+]
+Ranking = Literal["geodesic", "spectral", "fsr"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    def options(self, *but: str) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None and name not in but}
+
+
+class Read(Body):
+    output_fields: Annotated[list[str], Field(max_length=256)] | None = None
+    partition_names: Annotated[list[str], Field(max_length=256)] | None = None
+    consistency_level: str | None = None
+
+
+class Search(Read):
+    data: Points | None = None
+    ids: Annotated[list[Id], Field(max_length=MOST_QUERIES)] | None = None
+    filter: str | list[str] = ""
+    filter_params: dict[str, Any] | list[dict[str, Any]] | None = None
+    limit: Hits | None = Field(None, description=f"10, or with a radius {MOST_HITS}.")
+    offset: int = Field(0, ge=0, le=MOST_HITS)
+    radius: float | None = None
+    candidates: int | None = Field(None, le=16_384)
+    group_by_field: str | None = None
+    rerank: Ranking = "geodesic"
+    search_params: dict[str, Any] | None = None
+
+
+class Rerank(Read):
+    data: Points
+    candidate_ids: Annotated[list[Ids] | Ids, Field(max_length=MOST_ROWS)]
+    by: Ranking = "geodesic"
+    limit: Hits | None = None
+    filter: str = ""
+    filter_params: dict[str, Any] | None = None
+
+
+class Get(Read):
+    ids: Ids
+
+
+class Upsert(Body):
+    data: Points
+    ids: Ids | None = None
+    metadata: list[dict[str, Any]] | dict[str, list[Any]] | None = None
+    partition_name: str | None = None
+
+
+class Delete(Body):
+    ids: Ids | None = None
+    filter: str = ""
+    filter_params: dict[str, Any] | None = None
+    partition_name: str | None = None
+
+
+class Hit(BaseModel):
+    id: Id
+    distance: float | None = None
+    score: float | None = None
+    entity: dict[str, Any]
+
+
+class Results(BaseModel):
+    results: list[list[Hit]]
+    certified: list[bool]

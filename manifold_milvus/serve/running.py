@@ -1,0 +1,42 @@
+"""The service as a process."""
+
+from typing import Any
+
+import uvicorn
+from opentelemetry import metrics
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.serve.app import create_app
+from manifold_milvus.serve.guard import is_loopback
+
+TOKEN_VARIABLE = "MANIFOLD_MILVUS_SERVE_TOKEN"
+
+
+def run(uri: str, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
+    """Serve until the process is stopped, with the library's metrics at ``/metrics``.
+
+    Parameters
+    ----------
+    uri : str
+        A server's address, or a path that ends in ``.db``.
+    host : str, default "127.0.0.1"
+        The address to listen on.
+    port : int, default 8000
+        The port to listen on.
+    **options
+        Those of ``create_app``.
+
+    Raises
+    ------
+    InvalidInputError
+        If ``host`` is not loopback and there is no ``token``.
+    """
+    if not is_loopback(host) and not options.get("token"):
+        raise InvalidInputError(
+            f"{host!r} can be reached by others, so set {TOKEN_VARIABLE} to a secret that they "
+            "must send"
+        )
+    metrics.set_meter_provider(MeterProvider(metric_readers=[PrometheusMetricReader()]))
+    uvicorn.run(create_app(uri, **options), host=host, port=port, access_log=False)

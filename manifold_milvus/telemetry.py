@@ -1,0 +1,100 @@
+"""Spans and metrics through OpenTelemetry's API. Without a provider, none is made."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from opentelemetry import metrics, trace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+_NAME = "manifold_milvus"
+_tracer, _meter = trace.get_tracer(_NAME), metrics.get_meter(_NAME)
+_NOTHING = nullcontext()
+_SECONDS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
+
+_DURATION = _meter.create_histogram(
+    f"{_NAME}.duration", "s", "Time by stage", explicit_bucket_boundaries_advisory=_SECONDS
+)
+REQUESTS = _meter.create_counter(f"{_NAME}.requests", "", "Requests to Milvus")
+QUERIES = _meter.create_counter(f"{_NAME}.queries", "", "Queries, by whether they were certified")
+GEODESICS = _meter.create_counter(f"{_NAME}.geodesics", "", "Geodesic distances computed")
+CACHE = _meter.create_counter(f"{_NAME}.cache.lookups", "", "Points sought in the cache")
+STALENESS = _meter.create_gauge(
+    f"{_NAME}.spectral.staleness", "", "The share of rows written since the spectral build"
+)
+
+
+def is_heard() -> bool:
+    """The API has no public way to ask, but its own providers are stand-ins."""
+    providers = trace.get_tracer_provider(), metrics.get_meter_provider()
+    return any(provider is not idle for provider, idle in zip(providers, _IDLE, strict=True))
+
+
+_IDLE = [
+    provider if type(provider).__name__.lstrip("_").startswith(("Proxy", "NoOp")) else None
+    for provider in (trace.get_tracer_provider(), metrics.get_meter_provider())
+]
+
+
+def stage(name: str, **attributes: str) -> AbstractContextManager[None]:
+    """A span, and an entry in the histogram of durations."""
+    return _observed(name, attributes) if is_heard() else _NOTHING
+
+
+@contextmanager
+def request(verb: str, collection: str) -> Iterator[None]:
+    """One request to Milvus. Its filter, its data and its errors stay out of the record."""
+    started = time.perf_counter()
+    try:
+        with stage("milvus", request=verb):
+            yield
+    finally:
+        REQUESTS.add(1, {"request": verb})
+        logger.debug("%s %s took %.1f ms", verb, collection, 1e3 * (time.perf_counter() - started))
+
+
+def observed(verb: Callable[P, T]) -> Callable[P, T]:
+    """For a verb of the client or of a snapshot."""
+
+    @wraps(verb)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        if not is_heard():
+            return verb(*args, **options)
+        with _observed(verb.__name__, {}):
+            result = verb(*args, **options)
+        _count(result)
+        return result
+
+    return call
+
+
+@contextmanager
+def _observed(name: str, attributes: dict[str, str]) -> Iterator[None]:
+    started, quiet = (
+        time.perf_counter(),
+        {"record_exception": False, "set_status_on_exception": False},
+    )
+    with _tracer.start_as_current_span(f"{_NAME}.{name}", attributes=attributes, **quiet) as span:  # type: ignore[arg-type]
+        try:
+            yield
+        except Exception as error:  # its message may quote the caller's data
+            attributes = attributes | {"error.type": type(error).__name__}
+            span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+            raise
+        finally:
+            _DURATION.record(time.perf_counter() - started, attributes | {"stage": name})
+
+
+def _count(results: Any) -> None:
+    if hasattr(results, "certified"):
+        proved = int(results.certified.sum())
+        QUERIES.add(proved, {"certified": True})
+        QUERIES.add(len(results) - proved, {"certified": False})
+        GEODESICS.add(int(results.n_geodesics.sum()))
