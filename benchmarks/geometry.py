@@ -11,6 +11,7 @@ from manifold_milvus import SPD, Elastic, Product, Snapshot, descriptors, recent
 from manifold_milvus.sklearn import ManifoldKNeighborsClassifier
 
 BANDS = Product(factors=[SPD(n=8)] * 3)
+CANDIDATES = 200
 
 
 def subjects():
@@ -50,16 +51,13 @@ def outlines():
     points = descriptors.elastic_shape(curves)
     local = Snapshot.of(Elastic(n_points=64, reflections=True), points)
 
-    def line(name, rerank, built=0):
-        seconds, found = timed(local.search, points, limit=40, rerank=rerank)
-        score = np.sum(labels[found.ids] == labels[:, None]) / np.sum(np.bincount(labels) ** 2)
-        return name, f"{score:.1%}", f"{built:.0f}", f"{seconds:.0f}"
-
-    def lines():
-        yield line("Elastic distance", "geodesic")
-        yield line("Spectral", "spectral", timed(local.build_spectral)[0])
-
-    print_table(["MPEG-7", "Bull's-eye", "Build, s", "1,400 queries, s"], lines())
+    built = timed(local.build_spectral, candidates=CANDIDATES)[0]
+    seconds, found = timed(local.search, points, limit=40, rerank="spectral")
+    score = np.sum(labels[found.ids] == labels[:, None]) / np.sum(np.bincount(labels) ** 2)
+    print_table(
+        ["MPEG-7: bull's-eye", "Build, s", "1,400 queries, s"],
+        [(f"{score:.1%}", f"{built:.0f}", f"{seconds:.0f}")],
+    )
 
 
 if __name__ == "__main__":

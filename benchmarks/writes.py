@@ -49,8 +49,10 @@ def calls(client, name, points):
             client.create_partition(name, "p")
         own, peer = median_seconds(dict(enumerate(pair)), CALLS).values()
         yield call, f"{1e3 * own:.1f} ms, {own / peer:.1f}×"
-    own, peer = map(threaded_rate, (ours(client.insert), bare(milvus.insert)))
+    strong_read = partial(milvus.get, name, 0, ["id"], consistency_level="Strong")
+    own, peer, most = map(threaded_rate, (ours(client.insert), bare(milvus.insert), strong_read))
     yield f"insert with an id, {THREADS} threads", f"{own:.0f} rows/s; pymilvus {peer:.0f}"
+    yield f"pymilvus's strong read, {THREADS} threads", f"{most:.0f} a second"
 
 
 def rates():

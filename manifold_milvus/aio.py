@@ -85,6 +85,14 @@ class AsyncManifoldClient:
     call runs whole in a thread. Reads have threads of their own, and never queue behind writes.
     Cancelling stops the wait, not the call: a cancelled write may still be stored. The connection
     is made by the first call.
+
+    Parameters
+    ----------
+    uri : str, path, or MilvusClient, default "http://localhost:19530"
+        A path that ends in ``.db`` (Milvus Lite), a server's address, or a client that stays the
+        caller's to close.
+    **options
+        Those of ``ManifoldClient``.
     """
 
     def __init__(

@@ -22,7 +22,20 @@ __all__ = ["distances", "recall", "save", "spectrum", "tangent_pca"]
 
 
 def distances(report: EmbeddingReport, ax: Axes | None = None) -> Axes:
-    """Vector against geodesic distance, from ``embedding_report``. Near the line is good."""
+    """Vector against geodesic distance, from ``embedding_report``. Near the line is good.
+
+    Parameters
+    ----------
+    report : EmbeddingReport
+        From ``embedding_report``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        What was drawn on.
+    """
     ax = _axes(ax)
     ax.scatter(
         report.geodesic, report.euclidean, s=6, alpha=0.4, linewidths=0, label="pairs of points"
@@ -35,7 +48,20 @@ def distances(report: EmbeddingReport, ax: Axes | None = None) -> Axes:
 
 
 def recall(report: Mapping[str, Any], ax: Axes | None = None) -> Axes:
-    """Recall against the number of candidates, from ``admin.evaluate``."""
+    """Recall against the number of candidates, from ``admin.evaluate``.
+
+    Parameters
+    ----------
+    report : Evaluation
+        From ``admin.evaluate``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        What was drawn on.
+    """
     ax = _axes(ax)
     *fixed, default = report["searches"]
     counts = [line["candidates"] for line in fixed]
@@ -52,7 +78,20 @@ def recall(report: Mapping[str, Any], ax: Axes | None = None) -> Axes:
 
 
 def spectrum(report: Mapping[str, Any], ax: Axes | None = None) -> Axes:
-    """The kept eigenvalues under the filter h, from ``build_spectral``."""
+    """The kept eigenvalues under the filter h, from ``build_spectral``.
+
+    Parameters
+    ----------
+    report : SpectralReport
+        From ``build_spectral``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        What was drawn on.
+    """
     ax = _axes(ax)
     values, alpha = np.asarray(report["eigenvalues"]), report["alpha"]
     grid = np.linspace(max(-1, values[-1] - (1 - values[-1]) / 2 - 0.01), 1, 500)
@@ -74,7 +113,30 @@ def tangent_pca(
 ) -> Axes:
     """The points on the two leading axes of the tangent space at their mean.
 
-    ``hits`` are row numbers of ``points``, and are ringed. ``labels`` give the colours.
+    Parameters
+    ----------
+    manifold : Manifold
+        The space that the points lie in.
+    points : array_like, shape (n_points, *point_shape)
+        Points of the manifold.
+    query : array_like, shape point_shape, optional
+        Marked with a star.
+    hits : array_like of int, optional
+        Row numbers of ``points``, which are ringed.
+    labels : array_like, shape (n_points,), optional
+        They give the colours.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        What was drawn on.
+
+    Raises
+    ------
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
     """
     manifold = manifold.fit(points)
     canonical, rows = manifold.prepare(points), np.asarray(hits).ravel()
@@ -103,7 +165,20 @@ def tangent_pca(
 
 
 def save(ax: Axes, path: str | PathLike[str]) -> None:
-    """Write the figure in the format of the path's suffix, and close it."""
+    """Write the figure in the format of the path's suffix, and close it.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        From any function here.
+    path : str or path
+        Such as ``recall.png``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the suffix names no format.
+    """
     figure = cast(Figure, ax.figure)
     try:
         figure.savefig(path, dpi=150)

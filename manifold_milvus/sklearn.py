@@ -95,7 +95,27 @@ class _Neighbors(_OnManifold):
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
-        """Distances and row numbers. Without ``X``, of each fitted point, leaving itself out."""
+        """Distances and row numbers. Without ``X``, of each fitted point, leaving itself out.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape), optional
+            Points of the manifold.
+        n_neighbors : int, optional
+            How many neighbours a point has.
+        return_distance : bool, default True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        tuple of ndarray, each of shape (n_samples, n_neighbors)
+            Distances and row numbers, or the latter alone.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         available = self.n_samples_fit_ - (X is None)
@@ -110,7 +130,27 @@ class _Neighbors(_OnManifold):
     def kneighbors_graph(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> sparse.csr_matrix:
-        """A sparse (queries, fitted points) matrix of ones or distances, each row nearest first."""
+        """A sparse (queries, fitted points) matrix of ones or distances, each row nearest first.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape), optional
+            Points of the manifold.
+        n_neighbors : int, optional
+            How many neighbours a point has.
+        mode : {"connectivity", "distance"}, default "connectivity"
+            Ones, or distances.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
+            The graph.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         if mode not in ("connectivity", "distance"):
             raise InvalidInputError(f'mode must be "connectivity" or "distance", not {mode!r}')
         distances, rows = self.kneighbors(X, n_neighbors)
@@ -137,26 +177,75 @@ class _Neighbors(_OnManifold):
         self._stored = _StoredFit.of(str(self.uri), content.hexdigest()[:24], self.manifold_, valid)
         self.collection_name_ = self._stored.name
 
-    def _search(self, X: ArrayLike | None, **goal: Any) -> SearchResults:
+    def _search(self, X: ArrayLike | None, **wanted: Any) -> SearchResults:
         points = None if X is None else self._validated(X, reset=False)
         ids = range(self.n_samples_fit_) if X is None else None
         if self.uri is None:
-            return self.snapshot_.search(points, ids=ids, **goal)
+            return self.snapshot_.search(points, ids=ids, **wanted)
         with _connect(self.uri) as client:
-            return client.search(self.collection_name_, points, ids=ids, **goal)
+            return client.search(self.collection_name_, points, ids=ids, **wanted)
 
 
 class ManifoldNearestNeighbors(_Neighbors):
-    """Exact neighbours by geodesic distance, as scikit-learn's ``NearestNeighbors``."""
+    """Exact neighbours by geodesic distance, as scikit-learn's ``NearestNeighbors``.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    n_neighbors : int, default 5
+        How many neighbours a point has.
+    uri : str, optional
+        Keep the points in this Milvus, not in memory.
+    """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Index the points.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : None, optional
+            Not used.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         self._index(self._validated(X, reset=True))
         return self
 
     def radius_neighbors(
         self, X: ArrayLike | None = None, radius: float = 1.0, return_distance: bool = True
     ) -> Any:
-        """An array of distances and one of row numbers for each query, nearest first."""
+        """An array of distances and one of row numbers for each query, nearest first.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape), optional
+            Points of the manifold.
+        radius : float, default 1.0
+            A geodesic distance.
+        return_distance : bool, default True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        tuple of ndarray of arrays, each of shape (n_samples,)
+            Distances and row numbers, or the latter alone.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         check_is_fitted(self)
         results = self._search(X, radius=radius)
         distances, rows = (
@@ -169,14 +258,59 @@ class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, Transformer
     """Points to a sparse distance graph, for estimators with ``metric="precomputed"``.
 
     As in scikit-learn, a row holds ``n_neighbors`` + 1 entries, since a fitted point finds itself.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    n_neighbors : int, default 5
+        How many neighbours a point has.
+    uri : str, optional
+        Keep the points in this Milvus, not in memory.
     """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Index the points.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : None, optional
+            Not used.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         self._index(self._validated(X, reset=True))
         self._n_features_out = self.n_samples_fit_
         return self
 
     def transform(self, X: ArrayLike) -> sparse.csr_matrix:
+        """The distances to each point's neighbours.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
+            The graph.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         return self.kneighbors_graph(X, self.n_neighbors + 1, mode="distance")
 
 
@@ -210,9 +344,40 @@ class _WeightedNeighbors(_Neighbors):
 
 
 class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
-    """A vote of the exact geodesic neighbours. Ties go to the first class, as in pyRiemann."""
+    """A vote of the exact geodesic neighbours. Ties go to the first class, as in pyRiemann.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    n_neighbors : int, default 5
+        How many neighbours a point has.
+    weights : {"uniform", "distance"}, default "uniform"
+        The latter weights a neighbour by the inverse of its distance.
+    uri : str, optional
+        Keep the points in this Milvus, not in memory.
+    """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Index the points.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : array_like, shape (n_samples,)
+            The targets.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         points, labels = self._validated(X, y, reset=True)
         check_classification_targets(labels)
         self.classes_, self._class_of_row = np.unique(labels, return_inverse=True)
@@ -220,25 +385,107 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
         return self
 
     def predict_proba(self, X: ArrayLike | None) -> Array:
+        """The neighbours' votes.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, n_classes)
+            Shares, in the order of ``classes_``.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         rows, shares = self._shares(X)
         votes = np.zeros((len(rows), len(self.classes_)))
         np.add.at(votes, (np.arange(len(rows))[:, None], self._class_of_row[rows]), shares)
         return votes
 
     def predict(self, X: ArrayLike | None) -> Array:
+        """The class with the most votes.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples,)
+            The classes.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
 
 
 class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNeighbors):
-    """The mean target of the exact geodesic neighbours."""
+    """The mean target of the exact geodesic neighbours.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    n_neighbors : int, default 5
+        How many neighbours a point has.
+    weights : {"uniform", "distance"}, default "uniform"
+        The latter weights a neighbour by the inverse of its distance.
+    uri : str, optional
+        Keep the points in this Milvus, not in memory.
+    """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Index the points.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : array_like, shape (n_samples,)
+            The targets.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         points, self._targets = self._validated(X, y, reset=True, multi_output=True, y_numeric=True)
         self._index(points)
         return self
 
     def predict(self, X: ArrayLike | None) -> Array:
+        """The neighbours' mean target.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         rows, shares = self._shares(X)
         return np.asarray(np.einsum("qk,qk...->q...", shares, self._targets[rows]))
 
@@ -248,12 +495,38 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, _OnManifold):
 
     A group that ``fit`` saw is moved by its fitted mean, and any other by its own. After a fit with
     ``groups``, points that come without any are taken for one new group, such as a new subject.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
     """
 
     def __init__(self, manifold: Manifold | str = "spd") -> None:
         self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Self:
+        """Find each group's mean.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : None, optional
+            Not used.
+        groups : array_like, shape (n_points,), optional
+            Each point's group, such as its subject. By default, all are one.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         self._fit_manifold(points := self._validated(X, reset=True))
         canonical = self.manifold_.prepare(points)
         members = group_rows(groups, len(canonical)).items()
@@ -261,6 +534,27 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, _OnManifold):
         return self
 
     def transform(self, X: ArrayLike, groups: ArrayLike | None = None) -> Array:
+        """Move each group's mean to the origin.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        groups : array_like, shape (n_points,), optional
+            Each point's group, such as its subject. By default, all are one.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, *point_shape)
+            The moved points.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        InvalidInputError
+            If a new group has only one point.
+        """
         check_is_fitted(self)
         manifold = self.manifold_
         canonical = manifold.prepare(self._validated(X, reset=False))

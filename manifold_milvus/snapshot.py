@@ -111,7 +111,29 @@ class Snapshot:
         ids: ArrayLike | None = None,
         metadata: Metadata | None = None,
     ) -> Self:
-        """A snapshot of points that are in no collection. Ids default to the row numbers."""
+        """A snapshot of points that are in no collection.
+
+        Parameters
+        ----------
+        manifold : Manifold
+            The space that the points lie in.
+        points : array_like, shape (n_points, *point_shape)
+            Points of the manifold.
+        ids : array_like of int or str, optional
+            By default, the row numbers.
+        metadata : dict of columns, DataFrame, or list of dicts, optional
+            A value for each row: JSON, or of a declared field's type.
+
+        Returns
+        -------
+        Snapshot
+            Ready to search.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         adapter, _ = fit_adapter(manifold, points)
         stack = adapter.manifold.validate(points)
         keys = np.arange(len(stack)) if ids is None else distinct(as_ids(ids), len(stack))
@@ -136,9 +158,28 @@ class Snapshot:
         return len(self.ids)
 
     def add(self, data: Any, ids: Any = None, metadata: Metadata = None) -> list[Id]:
-        """Add rows to this snapshot alone, as ``ManifoldClient.insert`` takes them.
+        """Add rows to this snapshot alone.
 
-        It returns their ids. Without a collection, missing whole ids count on from the largest.
+        Parameters
+        ----------
+        data : array_like, shape (n_rows, *point_shape), or list of dicts
+            Points, or rows with a "point", an "id" and metadata.
+        ids : int, str, or a list of them, optional
+            By default they are generated or, without a collection, counted on.
+        metadata : dict of columns, DataFrame, or list of dicts, optional
+            A value for each row: JSON, or of a declared field's type.
+
+        Returns
+        -------
+        list of int or str
+            Their ids.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        DuplicateIdError
+            If the snapshot holds one of the ids.
         """
         with self._changing:
             held, manifold = self.ids, self.adapter.manifold
@@ -162,6 +203,16 @@ class Snapshot:
         """Fetch the rows that were written since, forget the deleted ones, and count both.
 
         Rows from ``add`` stay, unless the collection has come to hold their ids.
+
+        Returns
+        -------
+        dict
+            The numbers ``written`` and ``removed``.
+
+        Raises
+        ------
+        InvalidInputError
+            If the snapshot is of no collection.
         """
         with self._changing:
             if self._following is None:
@@ -181,7 +232,25 @@ class Snapshot:
             return {"written": len(changes.written), "removed": len(changes.removed)}
 
     def build_spectral(self, rank: int | None = None, **options: Any) -> SpectralReport:
-        """As ``ManifoldClient.build_spectral``, in memory. Rows that come later are found too."""
+        """As ``ManifoldClient.build_spectral``, in memory. Rows that come later are found too.
+
+        Parameters
+        ----------
+        rank : int, optional
+            How many eigenvectors to keep. By default, as many as the graph needs.
+        **options
+            Those of ``ManifoldClient.build_spectral``.
+
+        Returns
+        -------
+        SpectralReport
+            What was chosen and found.
+
+        Raises
+        ------
+        InvalidInputError
+            If an argument is out of range.
+        """
         contents, checked = self._contents, BuildOptions.checked(rank=rank, **options)
         index = build_index(self.adapter, contents.batch, contents.stamps, checked)
         self._spectral = live = LiveIndex(index)
@@ -189,7 +258,27 @@ class Snapshot:
 
     @observed
     def search_items(self, data: Sequence[Any], limit: int = 10) -> SearchResults:
-        """As ``ManifoldClient.search_items``."""
+        """As ``ManifoldClient.search_items``.
+
+        Parameters
+        ----------
+        data : list of array_like, each of shape (n_regions, *point_shape)
+            A stack of descriptors for each query.
+        limit : int, default 10
+            How many hits a query.
+
+        Returns
+        -------
+        SearchResults
+            A hit's id is an item.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        CollectionError
+            If a spectral ranking is asked for, and there is no build.
+        """
         live, corpus = self._following_build(self._contents)
         return SearchResults(
             search_items(live, corpus, data, whole_number("limit", limit)), measure="score"
@@ -247,9 +336,44 @@ class Snapshot:
         mask: ArrayLike | None = None,
         output_fields: Sequence[str] | None = None,
     ) -> SearchResults:
-        """As ``ManifoldClient.search``. ``ids=snapshot.ids`` is a leave-one-out test.
+        """The nearest rows to each query, as ``ManifoldClient.search``.
 
-        ``mask`` marks the rows that may be hits: booleans of shape (rows,) or (queries, rows).
+        Parameters
+        ----------
+        data : array_like, shape (n_queries, *point_shape), optional
+            The queries, or one.
+        ids : array_like, optional
+            Rows as queries, each left out of its own result. ``snapshot.ids`` is a leave-one-out
+            test.
+        limit : int, optional
+            How many hits a query. By default, 10.
+        offset : int, default 0
+            How many to pass over first.
+        radius : float, optional
+            Only rows within this distance. ``limit`` then applies only if it is given.
+        candidates : int, optional
+            A fixed shortlist, in place of widening it until the proof holds.
+        group_by_field : str, optional
+            Give the nearest row of each of the nearest groups of this key.
+        rerank : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
+            The last three need ``build_spectral``, and give hits a ``score``.
+        mask : array_like of bool, shape (n_rows,) or (n_queries, n_rows), optional
+            The rows that may be hits, in the order of ``snapshot.ids``.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
+
+        Returns
+        -------
+        SearchResults
+            A list of hits for each query, with ``ids``, ``distances`` or ``scores``, and
+            ``certified``.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        CollectionError
+            If a spectral ranking is asked for, and there is no build.
         """
         if (data is None) == (ids is None):
             raise InvalidInputError("pass either query points or the ids of stored rows")

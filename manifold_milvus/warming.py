@@ -10,6 +10,11 @@ def warm_up(*manifolds: Manifold) -> None:
     """Load the kernels that these manifolds need, or all, so that no later request waits for them.
 
     The first call on a machine compiles them, which takes some seconds.
+
+    Parameters
+    ----------
+    *manifolds
+        Those that will be searched.
     """
     for manifold in manifolds or (
         SPD(n=2),

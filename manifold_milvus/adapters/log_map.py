@@ -39,7 +39,7 @@ class LogMapAdapter(Adapter):
         return self.coordinates.dim if self.coordinates else self.manifold.dim
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        return self.manifold.search_radius(distance, query_norm)
+        return self.manifold.search_radius_at(self.pole.array, distance, query_norm)
 
     def probes(self, queries: Array) -> Probes:
         if self.manifold.query_gap(queries):  # they are no points, and so have no log map

@@ -70,6 +70,16 @@ def check(client: ManifoldClient) -> CheckReport:
 
     A line is "denied" for want of a privilege, and "unavailable" if the engine lacks a feature,
     which the library then refuses by name. ``ok`` says that none failed or was denied.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+
+    Returns
+    -------
+    CheckReport
+        A line for each check, and the privileges that are missing.
     """
     started, trial = time.monotonic(), _Trial(client)
     try:

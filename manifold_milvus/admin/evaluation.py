@@ -2,7 +2,7 @@
 
 import json
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -31,6 +31,35 @@ _WORTH_A_REINDEX = 1.5
 _LARGE_COLLECTION = 200_000
 
 
+class Trial(TypedDict):
+    """One way to search. ``candidates`` is None for the default."""
+
+    candidates: int | None
+    recall: float
+    certified: float
+    geodesics: float
+    ms_per_query: float
+
+
+class _Drift(TypedDict):
+    pole_drift: float
+    vector: str
+    refitted_vector: str
+    sample_geodesics: dict[str, float]
+
+
+class Evaluation(_Drift):
+    """How a collection searches. ``spectral`` says whether its build helps, if it has one."""
+
+    collection: str
+    count: int
+    limit: int
+    queries: int
+    searches: list[Trial]
+    spectral: dict[str, Any] | None
+    recommendation: str
+
+
 def evaluate(
     client: ManifoldClient,
     name: str,
@@ -38,12 +67,31 @@ def evaluate(
     limit: int = 10,
     queries: int = 50,
     label: str | None = None,
-) -> dict[str, Any]:
-    """Recall, geodesics and latency by candidate count, the pole's drift, and a recommendation.
+) -> Evaluation:
+    """Measure recall, geodesics and latency against brute force, and recommend.
 
-    Queries are random stored rows, each left out of its own result. In ``searches``, the line
-    with ``candidates`` None is the default search. With a spectral build, ``spectral`` says whether
-    it helps to find rows of the same ``label``, which by default is the build's own.
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    limit : int, default 10
+        How many hits a query.
+    queries : int, default 50
+        How many random rows to search from, each left out of its own result.
+    label : str, optional
+        A key of classes, to judge spectral ranking by. By default, the build's own.
+
+    Returns
+    -------
+    Evaluation
+        With a ``recommendation`` in words.
+
+    Raises
+    ------
+    InvalidInputError
+        If there are fewer than three rows.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
     most = collection.engine.capabilities.most_hits
@@ -54,7 +102,7 @@ def evaluate(
     kth = _brute_force(collection, probes, limit)
 
     shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
-    searches = []
+    searches: list[Trial] = []
     for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
         client.search(name, ids=probes.ids[:1], limit=limit, candidates=candidates)
         start = time.perf_counter()
@@ -74,15 +122,18 @@ def evaluate(
                 "ms_per_query": 1e3 * seconds / len(probes),
             }
         )
-    report = {
+    report: Evaluation = {
         "collection": name,
         "count": count,
         "limit": limit,
         "queries": len(probes),
         "searches": searches,
+        **_drift(collection),
+        "spectral": _spectral_gain(client, collection, label),
+        "recommendation": "",
     }
-    report |= _drift(collection) | {"spectral": _spectral_gain(client, collection, label)}
-    return report | {"recommendation": _recommend(collection, report)}
+    report["recommendation"] = _recommend(collection, report)
+    return report
 
 
 def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
@@ -139,7 +190,7 @@ def _spectral_gain(
     return {**gain(label, plain, ranked), "summary": verdict(plain, ranked)}
 
 
-def _drift(collection: Collection) -> dict[str, Any]:
+def _drift(collection: Collection) -> _Drift:
     """How far the mean vector is from the pole, in spreads, and what a refit would save."""
     manifold, current = collection.manifold, collection.spec.adapter
     sample = collection.sample(sample_size(manifold.point_shape)).points
@@ -160,7 +211,7 @@ def _drift(collection: Collection) -> dict[str, Any]:
     }
 
 
-def _recommend(collection: Collection, report: dict[str, Any]) -> str:
+def _recommend(collection: Collection, report: Evaluation) -> str:
     *fixed, default = report["searches"]
     costs, advice = report["sample_geodesics"], []
     if report["spectral"] and report["spectral"]["helps"] is False:

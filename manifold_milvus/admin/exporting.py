@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TypedDict
 
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import DEFAULT_PARTITION
@@ -21,13 +21,42 @@ from manifold_milvus.store.layout import PARTITION
 _WRITERS = {".npz": write_npz, ".parquet": write_parquet}
 
 
+class ExportReport(TypedDict):
+    """The file, and how many rows it holds."""
+
+    collection: str
+    file: str
+    count: int
+
+
 def export_collection(
     client: ManifoldClient, name: str, path: StrPath, *, overwrite: bool = False
-) -> dict[str, Any]:
+) -> ExportReport:
     """Write points, ids, metadata, partitions, the schema and the spec to .npz or .parquet.
 
     The file appears only when it is complete. It holds every row that was acknowledged before the
     call and not deleted during it. A spectral build is left out; build it again.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    path : str or path
+        It ends in ``.npz`` or ``.parquet``.
+    overwrite : bool, default False
+        Whether to replace a file that exists.
+
+    Returns
+    -------
+    ExportReport
+        The file, and its number of rows.
+
+    Raises
+    ------
+    InvalidInputError
+        If the file exists, or cannot be written.
     """
     target = Path(path)
     if (write := _WRITERS.get(target.suffix.lower())) is None:

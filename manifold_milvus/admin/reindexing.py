@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any
 
 from manifold_milvus.adapters.fitting import sample_size, usable_vectors
+from manifold_milvus.admin.lost_spec import stand_in_spec
 from manifold_milvus.admin.mirror import Mirror
-from manifold_milvus.admin.salvage import stand_in_spec
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import Engine
@@ -30,6 +30,7 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.service import lifecycle
+from manifold_milvus.service.reports import CollectionDescription
 from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
@@ -55,11 +56,35 @@ def reindex(
     vector: str | None = None,
     index_type: str | None = None,
     index_params: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Fit a new pole and vector on the stored points, and return the new description.
+) -> CollectionDescription:
+    """Fit a new pole and vector on the stored points.
 
-    ``manifold`` changes the metric or shrinkage, and is needed if the spec is damaged. Whatever is
-    not named stays as it was. Searches and writes go on meanwhile.
+    Whatever is not named stays as it was. Searches and writes go on meanwhile.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    manifold : Manifold or str, optional
+        Changes the metric or shrinkage, and is needed if the spec is damaged.
+    vector : str, optional
+        One of the manifold's ``vector_names()``, or "auto" to choose by trial.
+    index_type : str, optional
+        "FLAT" proves its answers. "LSH" and the engine's others, such as "HNSW", do not.
+    index_params : dict, optional
+        Such as ``{"M": 32}``.
+
+    Returns
+    -------
+    CollectionDescription
+        The collection as it is now.
+
+    Raises
+    ------
+    CollectionBusyError
+        If another reindex, or an abort, takes over.
     """
     old = _open(client, name, manifold)
     chosen = _changed(old.manifold, manifold)
@@ -88,8 +113,30 @@ def set_index(
     name: str,
     index_type: str,
     index_params: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Change the index and keep the pole. It is a reindex, so searches and writes go on."""
+) -> CollectionDescription:
+    """Change the index and keep the pole. It is a reindex, so searches and writes go on.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    index_type : str
+        "FLAT" proves its answers. "LSH" and the engine's others, such as "HNSW", do not.
+    index_params : dict, optional
+        Such as ``{"M": 32}``.
+
+    Returns
+    -------
+    CollectionDescription
+        The collection as it is now.
+
+    Raises
+    ------
+    InvalidInputError
+        If the engine has no such index.
+    """
     old = _open(client, name)
     sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
     index = _index(old, index_type, index_params)
@@ -99,11 +146,24 @@ def set_index(
 
 
 def abort_reindex(client: ManifoldClient, name: str) -> None:
-    """End a reindex that is running or was killed, and remove its unfinished copy."""
-    _settle(client.catalog.engine, name)
+    """End a reindex that is running or was killed, and remove its unfinished copy.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+
+    Raises
+    ------
+    CollectionNotFoundError
+        If there is no such collection.
+    """
+    _clear_earlier(client.catalog.engine, name)
 
 
-def _settle(engine: Engine, name: str) -> str:
+def _clear_earlier(engine: Engine, name: str) -> str:
     """Clear away any earlier reindex, and return the collection's own name."""
     found = swap.locate(engine, name)
     creation.require_fields(found)
@@ -123,8 +183,8 @@ def _open(
     engine = client.catalog.engine
     own = catalog.Catalog(engine)
     if manifold is not None:
-        own.salvage = partial(stand_in_spec, engine, as_choice(manifold))
-    return own.open(_settle(engine, name))
+        own.lost_spec = partial(stand_in_spec, engine, as_choice(manifold))
+    return own.open(_clear_earlier(engine, name))
 
 
 def _changed(current: Manifold, wanted: Manifold | ManifoldChoice | str | None) -> Manifold:

@@ -1,7 +1,7 @@
 """Checking that what is stored is what the points say it should be."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -21,10 +21,37 @@ from manifold_milvus.store.spectral import BuildTable, StoredBuild
 Damage = tuple[Id, str]
 
 
-def verify(client: ManifoldClient, name: str) -> dict[str, Any]:
-    """``ok``, the ``problems`` of the whole collection, and the ``damaged`` rows by id.
+class Verification(TypedDict):
+    """``problems`` concern the whole collection, and ``damaged`` names rows by id."""
+
+    collection: str
+    ok: bool
+    checked: int
+    problems: list[str]
+    damaged: list[dict[str, Any]]
+
+
+def verify(client: ManifoldClient, name: str) -> Verification:
+    """Recompute every vector, and check the spec and the spectral build.
 
     Rows that are written during the check may be reported; run it again to tell.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+
+    Returns
+    -------
+    Verification
+        ``ok``, and whatever is wrong.
+
+    Raises
+    ------
+    CollectionNotFoundError
+        If there is no such collection.
     """
     try:
         # A new catalog reads the stored spec, not the client's memory of it.

@@ -1,5 +1,14 @@
 """The ``manifold-milvus`` command."""
 
-from manifold_milvus.cli.main import main
+import sys
+from collections.abc import Sequence
 
-__all__ = ["main"]
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        from manifold_milvus.cli.app import run  # this takes a second, in which Ctrl-C may come
+
+        return run(arguments)
+    except KeyboardInterrupt:
+        print("error: interrupted", file=sys.stderr)
+        return 130

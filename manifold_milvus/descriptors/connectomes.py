@@ -14,6 +14,25 @@ def correlation_matrices(matrices: ArrayLike, *, fisher_z: bool = False) -> Arra
     The diagonal becomes 1, whatever it held. A triangle that is all 0 or NaN is mirrored from the
     other. With ``fisher_z``, the entries are atanh r.
 
+    Parameters
+    ----------
+    matrices : array_like, shape (..., n, n)
+        As they were saved.
+    fisher_z : bool, default False
+        Whether the entries are atanh r.
+
+    Returns
+    -------
+    ndarray, shape (..., n, n)
+        Points of ``Correlation`` or ``SPD``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the matrices are not real and square.
+
+    Examples
+    --------
     >>> correlation_matrices([[np.nan, 0.5], [0, np.nan]]).tolist()
     [[1.0, 0.5], [0.5, 1.0]]
     """

@@ -11,6 +11,23 @@ from manifold_milvus.manifolds.validation import refuse
 def histogram_to_sphere(counts: ArrayLike) -> Array:
     """The square roots of the shares of (..., bins) counts.
 
+    Parameters
+    ----------
+    counts : array_like, shape (..., bins)
+        None negative.
+
+    Returns
+    -------
+    ndarray, shape (..., bins)
+        Points of ``Sphere``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> histogram_to_sphere([9, 16, 0]).round(3).tolist()
     [0.6, 0.8, 0.0]
     """
@@ -21,6 +38,23 @@ def histogram_to_sphere(counts: ArrayLike) -> Array:
 def warp_to_sphere(warps: ArrayLike) -> Array:
     """The square-root slopes of warps sampled at (..., times) even steps: (..., times − 1).
 
+    Parameters
+    ----------
+    warps : array_like, shape (..., times)
+        Rising values.
+
+    Returns
+    -------
+    ndarray, shape (..., times − 1)
+        Points of ``Sphere``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> warp_to_sphere([0, 0, 0, 0.5, 1]).round(3).tolist()
     [0.0, 0.0, 0.707, 0.707]
     """

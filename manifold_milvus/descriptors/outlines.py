@@ -18,6 +18,25 @@ def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
     does not matter where, in which direction or how densely it was digitised. Outlines in a list
     may differ in their number of vertices.
 
+    Parameters
+    ----------
+    outlines : array_like, shape (..., vertices, 2), or a list of outlines
+        Closed curves.
+    n_points : int, default 64
+        The steps along each.
+
+    Returns
+    -------
+    ndarray, shape (..., n_points, 2)
+        Points of ``Elastic``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> elastic_shape([(0, 0), (2, 0), (2, 1), (0, 1)], n_points=32).shape
     (32, 2)
     """
@@ -47,6 +66,23 @@ def elastic_outline(points: ArrayLike) -> Array:
 
     The last of the n_points + 1 vertices closes the curve.
 
+    Parameters
+    ----------
+    points : array_like, shape (..., n_points, 2)
+        Points of ``Elastic``.
+
+    Returns
+    -------
+    ndarray, shape (..., n_points + 1, 2)
+        The vertices.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> elastic_outline(elastic_shape([(0, 0), (2, 0), (2, 1), (0, 1)], n_points=32)).shape
     (33, 2)
     """

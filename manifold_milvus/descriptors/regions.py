@@ -14,6 +14,23 @@ from manifold_milvus.manifolds.validation import refuse
 def texture_features(image: ArrayLike) -> Array:
     """I, |Ix|, |Iy|, |Ixx| and |Iyy| at each pixel of grey images: (..., height, width, 5).
 
+    Parameters
+    ----------
+    image : array_like, shape (..., height, width)
+        Grey levels.
+
+    Returns
+    -------
+    ndarray, shape (..., height, width, 5)
+        The features.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> texture_features(np.eye(8)).shape
     (8, 8, 5)
     """
@@ -31,6 +48,24 @@ def random_windows(
 ) -> Array:
     """Square windows inside an image of ``shape``, as rows of (top, left, height, width).
 
+    Parameters
+    ----------
+    shape : tuple of int
+        The image's height and width.
+    count : int
+        How many.
+    sides : tuple of int, default (16, 128)
+        The shortest and the longest side.
+    seed : int, default 0
+        Of the random numbers.
+
+    Returns
+    -------
+    ndarray, shape (count, 4)
+        The windows.
+
+    Examples
+    --------
     >>> random_windows((64, 64), 3, sides=(8, 32)).shape
     (3, 4)
     """
@@ -49,6 +84,27 @@ def region_covariances(features: ArrayLike, windows: ArrayLike, ridge: float = 0
     Integral images make a window's cost independent of its size. A flat window is singular: add
     ``ridge`` to the diagonal, in the features' squared units, or give ``SPD`` a shrinkage.
 
+    Parameters
+    ----------
+    features : array_like, shape (..., height, width, d)
+        Such as ``texture_features``.
+    windows : array_like, shape (windows, 4)
+        Rows of (top, left, height, width).
+    ridge : float, default 0
+        Added to each diagonal.
+
+    Returns
+    -------
+    ndarray, shape (..., windows, d, d)
+        Points of ``SPD``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> features = texture_features(np.random.default_rng(0).random((64, 64)))
     >>> region_covariances(features, [(0, 0, 32, 32), (8, 8, 16, 40)]).shape
     (2, 5, 5)

@@ -12,6 +12,23 @@ from manifold_milvus.kernels.symmetric import adjoint, symmetrize
 def signal_covariances(signals: ArrayLike) -> Array:
     """Sample covariances between channels: points of ``SPD``, or ``HPD`` for complex signals.
 
+    Parameters
+    ----------
+    signals : array_like, shape (..., channels, samples)
+        One recording or a stack.
+
+    Returns
+    -------
+    ndarray, shape (..., channels, channels)
+        The covariances.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> signal_covariances(np.random.default_rng(0).normal(size=(10, 4, 256))).shape
     (10, 4, 4)
     """
@@ -26,6 +43,27 @@ def arma_subspace(signals: ArrayLike, order: int, horizon: int | None = None) ->
     Wu and Soatto 2003). The span of [C; CA; …; CAᵐ⁻¹], with m = ``horizon`` (by default ``order``,
     and at least 2), is a point of ``Grassmann(n=m * channels, k=order)``.
 
+    Parameters
+    ----------
+    signals : array_like, shape (..., channels, samples)
+        One recording or a stack.
+    order : int
+        The size of the hidden state.
+    horizon : int, optional
+        How many steps are observed.
+
+    Returns
+    -------
+    ndarray, shape (..., horizon * channels, order)
+        Points of ``Grassmann``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> arma_subspace(np.random.default_rng(0).normal(size=(10, 6, 100)), order=3).shape
     (10, 18, 3)
     """

@@ -13,6 +13,25 @@ def image_set_subspace(images: ArrayLike, k: int) -> Array:
 
     Images are not centred, so the subspace contains their common appearance.
 
+    Parameters
+    ----------
+    images : array_like, shape (..., images, height, width)
+        One set or a stack.
+    k : int
+        The dimension of the subspace.
+
+    Returns
+    -------
+    ndarray, shape (..., height * width, k)
+        Points of ``Grassmann``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> image_set_subspace(np.random.default_rng(0).random((15, 8, 8)), k=3).shape
     (64, 3)
     """
@@ -24,6 +43,23 @@ def image_set_subspace(images: ArrayLike, k: int) -> Array:
 def affine_shape(landmarks: ArrayLike) -> Array:
     """The span of centred (..., landmarks, dims) coordinates, which no affine map changes.
 
+    Parameters
+    ----------
+    landmarks : array_like, shape (..., landmarks, dims)
+        Raw coordinates.
+
+    Returns
+    -------
+    ndarray, shape (..., landmarks, dims)
+        Points of ``Grassmann``.
+
+    Raises
+    ------
+    InvalidInputError
+        If the input has the wrong shape, or is not finite.
+
+    Examples
+    --------
     >>> affine_shape(np.array([[0, 0], [4, 0], [0, 3], [5, 5]])).shape
     (4, 2)
     """

@@ -201,18 +201,25 @@ class ServerEngine(Engine):
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
         key, pages = scope.collection.key.name, [scope.collection.empty(fields)]
         rest, left, moment = scope, np.inf if limit is None else limit, 0
+        window: list[Compare] = []
         while left > 0:
             # An iterator's pages are in order of key and, on newer servers, of one moment.
             size = int(min(self._rows_per_reply(scope, fields), left))
-            page, moment = self._query(rest, fields, {"limit": size, "iterator": "True"}, moment)
+            params = {"limit": size, "iterator": "True"}
+            page, moment = self._query(rest.where(*window), fields, params, moment)
             pages.append(take(page, np.unique(page[key], return_index=True)[1]))
-            left -= len(pages[-1][key])
+            left -= len(keys := pages[-1][key].tolist())
             # Asking until a page is empty would chase new rows. Repeated keys shorten a page.
-            if len(page[key]) <= size // 2:
-                if _LARGEST_KEY not in page[key].tolist()[-1:]:
+            is_short = len(page[key]) <= size // 2
+            if is_short and not window:
+                if _LARGEST_KEY not in keys[-1:]:
                     pages.append(self._largest(scope, fields))
                 break
-            rest = scope.where(Compare(Key(key), ">", pages[-1][key].tolist()[-1]))
+            rest = scope.where(Compare(Key(key), ">", keys[-1])) if keys else rest
+            # A server sorts all that follow, so keys that lie close are asked for by range.
+            is_dense = not is_short and type(keys[0]) is int and keys[-1] - keys[0] < 1.5 * size
+            ends = [keys[-1] + size] if is_dense else []
+            window = [Compare(Key(key), "<=", end) for end in ends if end < _LARGEST_KEY]
         return joined(pages)
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:

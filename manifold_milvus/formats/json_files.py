@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from manifold_milvus.formats.source import Chunk, FileError, Wanted
 from manifold_milvus.formats.text import open_text
 
 
-def read_json_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def _read_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     def parsed(number: int, line: str) -> Any:
         try:
             return json.loads(line)
@@ -23,17 +24,20 @@ def read_json_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
             raise FileError(path, f"line {number} is not JSON: {error}") from None
 
     with open_text(path) as stream:
-        lines = (pair for pair in enumerate(stream, 1) if pair[1].strip())
+        lines = (pair for pair in enumerate(stream, 1) if _is_content(pair[1]))
         yield from _records(path, (parsed(*pair) for pair in lines), wanted)
 
 
 def read_json(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     with open_text(path) as stream:
-        if [line[:1] for line in islice(stream, 2)] == ["{", "{"]:
-            return read_json_lines(path, wanted)
+        first = next((line for line in stream if _is_content(line)), "")
+        with suppress(ValueError):
+            json.loads(first)
+            if any(_is_content(line) for line in stream):
+                return _read_lines(path, wanted)
     source.require_size(path, path.stat().st_size, source.LARGEST_TEXT_BYTES)
     with open_text(path) as stream:
-        content = json.load(stream)
+        content = json.loads("".join(line for line in stream if _is_content(line)))
     if isinstance(content, dict) and "markups" in content:
         return read_markups(path, content["markups"])
     return _records(path, content if isinstance(content, list) else [content], wanted)
@@ -69,8 +73,13 @@ def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chun
         start += len(block)
 
 
+def _is_content(line: str) -> bool:
+    """Not empty, a comment or a code fence."""
+    return line.lstrip()[:1] not in "`#/"
+
+
 def _has_numbers(value: Any) -> bool:
     try:
-        return isinstance(value, list) and bool(value) and np.asarray(value).dtype.kind in "if"
-    except ValueError:  # it is ragged
+        return isinstance(value, list) and bool(value) and np.asarray(value, float).size > 0
+    except (ValueError, TypeError):  # it is ragged, or holds other things
         return False

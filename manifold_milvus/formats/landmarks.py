@@ -257,7 +257,7 @@ def read_markups(path: Path, markups: Any) -> Iterator[Chunk]:
     for markup in markups:
         signs = RAS_TO_LPS if markup.get("coordinateSystem", "LPS").upper() == "RAS" else 1
         for point in markup.get("controlPoints", ()):
-            is_placed = point.get("positionStatus", "defined") == "defined"
+            is_placed = not re.match("(?i)undefined|missing", str(point.get("positionStatus")))
             place = point.get("position") if is_placed else [np.nan] * 3
             if (
                 not isinstance(place, list)

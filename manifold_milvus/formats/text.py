@@ -76,6 +76,8 @@ def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
 
     with closing(load_workbook(path, read_only=True)) as book:
         names = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
+        if names[1:] and not options.key:  # a sheet without numbers holds notes
+            names = [name for name in names if _has_numbers(rows_of(name))] or names
     if options.key or len(names) != 1:
         if not names:
             raise FileError(path, "is empty")
@@ -85,10 +87,13 @@ def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
     return lambda: rows_of(names[0]), names[0]
 
 
+def _has_numbers(rows: Iterable[Row]) -> bool:
+    return any(is_number(cell) or is_vector(cell) for _, cells in rows for cell in cells)
+
+
 def usual_width(rows: Iterable[Row]) -> int:
-    filled = [cells for _, cells in rows]
-    with_numbers = [cells for cells in filled if any(is_number(c) or is_vector(c) for c in cells)]
-    widths = Counter(map(len, with_numbers or filled))
+    filled = list(rows)
+    widths = Counter(len(row.cells) for row in [r for r in filled if _has_numbers([r])] or filled)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 

@@ -19,8 +19,8 @@ from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats import files
 from manifold_milvus.formats.files import File, StrPath
 from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted, listed
+from manifold_milvus.importing.checking import Piece, sound_rows
 from manifold_milvus.importing.companions import Companions
-from manifold_milvus.importing.screening import Piece, sound_rows
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection
@@ -198,7 +198,29 @@ def read_points(
     options: ReadOptions | None = None,
     descriptor: str | None = None,
 ) -> Array:
-    """All points of some files and folders as one valid stack."""
+    """All points of some files and folders as one valid stack.
+
+    Parameters
+    ----------
+    paths : list of str or path
+        Files and folders.
+    manifold : Manifold
+        The space that the points lie in.
+    options : ReadOptions, optional
+        What settles an ambiguous file.
+    descriptor : {"affine-shape", "elastic-shape"}, optional
+        Turns landmarks or outlines into points.
+
+    Returns
+    -------
+    ndarray, shape (n_points, *point_shape)
+        The points.
+
+    Raises
+    ------
+    InvalidInputError
+        If a file cannot be read, or can be read in two ways. Nothing is written.
+    """
     inputs = Inputs.of(paths, as_choice(manifold), options or ReadOptions(), descriptor)
     with closing(inputs):
         return named_points(inputs, manifold, None)[0]

@@ -23,6 +23,7 @@ from manifold_milvus.errors import (
 from manifold_milvus.formats.files import StrPath, exported_spec, reading
 from manifold_milvus.formats.source import Chunk, ReadOptions
 from manifold_milvus.importing import numbering
+from manifold_milvus.importing.checking import Piece, RowCheck, Rows
 from manifold_milvus.importing.inputs import (
     DESCRIPTOR_PROPERTY,
     LABELS_PROPERTY,
@@ -30,7 +31,6 @@ from manifold_milvus.importing.inputs import (
     chosen_descriptor,
 )
 from manifold_milvus.importing.plan import Plan, fit_despite_bad_rows
-from manifold_milvus.importing.screening import Piece, Rows, Screen
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
@@ -122,8 +122,40 @@ def import_files(
 ) -> ImportReport:
     """Stream files and folders into a collection, which is created if needed.
 
-    ``manifold`` may be just a kind, such as "spd"; an export or an existing collection needs none.
     Rows that are stored already are passed over, so running it again finishes an interrupted job.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    paths : list of str or path
+        Files and folders.
+    manifold : Manifold or str, optional
+        A manifold, or a kind such as "spd" whose sizes come from the data. An export or an existing
+        collection needs none.
+    ids : str or path, optional
+        A ``.npy`` vector, or text with one id a line.
+    metadata : str or path, optional
+        A table, joined by id or by order.
+    descriptor : {"affine-shape", "elastic-shape"}, optional
+        Turns landmarks or outlines into points.
+    options : ReadOptions, optional
+        What settles an ambiguous file.
+    **settings
+        How a new collection is made, as in ``create_collection``; and ``partition``,
+        ``skip_invalid``, ``upsert``, ``dry_run`` and ``on_plan``.
+
+    Returns
+    -------
+    ImportReport
+        The plan, and the counts.
+
+    Raises
+    ------
+    InvalidInputError
+        If a file cannot be read, or can be read in two ways. Nothing is written.
     """
     if isinstance(paths, str | Path) or not paths:
         raise InvalidInputError("paths is a list of files and folders, with at least one")
@@ -145,10 +177,10 @@ def import_files(
     inputs = Inputs.of(paths, job.choice, options, applied, job.existing, ids, metadata)
     inputs.labels = inputs.labels or (stored or {}).get("labels")
     with closing(inputs):
-        plan = job.survey(inputs)
+        plan = job.plan(inputs)
         if not ids and plan.restarting:
             inputs.renumbered = plan.restarting
-            plan = job.survey(inputs)
+            plan = job.plan(inputs)
         labels = json.dumps(inputs.labels) if inputs.labels else ""
         # Too many labels for a property are a numbered series, which needs none.
         properties = {
@@ -168,13 +200,42 @@ def import_collection(
     vector_field: str | None = None,
     **settings: Any,
 ) -> ImportReport:
-    """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points."""
+    """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points.
+
+    Parameters
+    ----------
+    client : ManifoldClient
+        An open client.
+    name : str
+        The collection's name, or an alias.
+    source : str
+        The ordinary collection.
+    manifold : Manifold or str, optional
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    vector_field : str, optional
+        If there are several.
+    **settings
+        How a new collection is made, as in ``create_collection``; and ``partition``,
+        ``skip_invalid``, ``upsert``, ``dry_run`` and ``on_plan``.
+
+    Returns
+    -------
+    ImportReport
+        The plan, and the counts.
+
+    Raises
+    ------
+    CollectionNotFoundError
+        If there is no such collection.
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
+    """
     foreign = ForeignCollection(client.catalog.engine, source, vector_field)
 
     settings["id_type"] = settings.get("id_type") or foreign.id_type
     job = _Import(client, name, manifold, Settings(**settings), _Origin(None, foreign.blueprint))
     pieces = _Pages(foreign, f"the collection {source}")
-    return job.run(pieces, job.survey(pieces))
+    return job.run(pieces, job.plan(pieces))
 
 
 @dataclass(frozen=True)
@@ -225,7 +286,7 @@ class _Import:
             raise InvalidInputError(f"{name!r} does not exist yet, so say --manifold, such as spd")
         self.choice = as_choice(manifold)
 
-    def survey(self, pieces: Iterable[Piece]) -> Plan:
+    def plan(self, pieces: Iterable[Piece]) -> Plan:
         return Plan.of(pieces, sampled=self._spec is None)
 
     def run(
@@ -241,7 +302,9 @@ class _Import:
         if settings.on_plan:
             settings.on_plan(lines)
         spec = self.existing.spec if self.existing else self._new_spec(plan)
-        checking = Screen(spec, settings.skip_invalid, settings.partition, self._blueprint.scalars)
+        checking = RowCheck(
+            spec, settings.skip_invalid, settings.partition, self._blueprint.scalars
+        )
         self._check(pieces, checking, plan.rows)
         collection, counts = self.existing, (0, 0)
         if not settings.dry_run:
@@ -268,7 +331,7 @@ class _Import:
         collection: Collection,
         pieces: Iterable[Piece],
         plan: Plan,
-        checking: Screen,
+        checking: RowCheck,
         part: str,
     ) -> tuple[int, int]:
         """How many rows were written, and how many were there already."""
@@ -317,10 +380,10 @@ class _Import:
             index=Index.of(settings.index_type or "FLAT", settings.index_params),
         )
 
-    def _check(self, pieces: Iterable[Piece], screen: Screen, total: int) -> None:
+    def _check(self, pieces: Iterable[Piece], check: RowCheck, total: int) -> None:
         hashes = [np.empty(0, int)]
         with progress("checking", total) as advance:
-            for rows in screen.batches(pieces):
+            for rows in check.batches(pieces):
                 named = rows.batch.take(np.flatnonzero(rows.named))
                 hashes.append(np.fromiter(map(hash, named.ids.tolist()), int))
                 if self.existing and len(named):
@@ -328,9 +391,9 @@ class _Import:
                 advance(len(rows.batch))
         ordered = np.sort(np.concatenate(hashes))
         if suspects := set(ordered[1:][np.diff(ordered) == 0].tolist()):
-            _refuse_repeats(pieces, suspects, screen.spec.id_type)
-        if total and len(screen.skipped) == total:
-            first = screen.skipped[0]
+            _refuse_repeats(pieces, suspects, check.spec.id_type)
+        if total and len(check.skipped) == total:
+            first = check.skipped[0]
             raise InvalidPointError(
                 first["row"], f"of {first['file']} {first['problem']}; no row is valid"
             )

@@ -63,7 +63,8 @@ def assign_ids(
     if unknown:
         stored = collection.strongly().ids().tolist()
         lowest = max(lowest, next_free(stored))
-        earlier = _EarlierFiles(collection, list(ranges.values()), stored)
+        first_ids = range(max(map(len, files.values())))  # which the rows may have been given
+        earlier = _EarlierFiles(collection, list(ranges.values()) or [first_ids], stored)
         for path in unknown:
             if (reused := earlier.ids_for(path, files[path], may_replace)) is not None:
                 ids[path], keys[path] = reused, f"{keys[path]}.{len(ranges)}"

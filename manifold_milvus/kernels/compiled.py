@@ -311,7 +311,7 @@ def cross_products(
 
 
 @kernel
-def screen(
+def check(
     start: int,
     stop: int,
     matrices: Array,

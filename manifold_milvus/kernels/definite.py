@@ -38,7 +38,7 @@ def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: flo
         return False
     cleared, seconds = np.array([True]), dispatch.eigen_seconds(matrices.shape[-1]) / 4
     inputs = matrices, asymmetry, margin, floor
-    dispatch.run(dispatch.compiled().screen, len(matrices), seconds, *inputs, out=(cleared,))
+    dispatch.run(dispatch.compiled().check, len(matrices), seconds, *inputs, out=(cleared,))
     return bool(cleared[0])
 
 

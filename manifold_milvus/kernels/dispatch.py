@@ -4,6 +4,7 @@ Which code computes a distance depends on the matrices' size and type alone, so 
 is the same in any call. Numba takes a while to import, so that waits for the first need.
 """
 
+import threading
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -18,6 +19,7 @@ from manifold_milvus.kernels.threads import map_in_threads, thread_count
 LARGEST_SIZE = 128
 _THREADED_SECONDS = 0.002
 _compiled_kernels: set[Any] = set()
+_compiling = threading.Lock()
 
 
 @cache
@@ -35,10 +37,11 @@ def call(kernel: Any, *inputs: Any, out: tuple[Array, ...] = ()) -> Any:
         try:
             return kernel(*inputs, *out)
         except TypeError:  # an input is not contiguous
-            pass
-    result = kernel(*(_read_only(v) if isinstance(v, np.ndarray) else v for v in inputs), *out)
-    kernel.disable_compile()
-    _compiled_kernels.add(kernel)
+            return kernel(*map(_read_only, inputs), *out)
+    with _compiling:  # or one thread would end compiling in the midst of another's
+        result = kernel(*map(_read_only, inputs), *out)
+        kernel.disable_compile()
+        _compiled_kernels.add(kernel)
     return result
 
 
@@ -56,7 +59,9 @@ def eigen_seconds(n: int) -> float:
     return 5e-8 + 2e-9 * n**2 + 1e-10 * n**3
 
 
-def _read_only(array: Array) -> Array:
-    view = np.ascontiguousarray(array).view()
+def _read_only(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    view = np.ascontiguousarray(value).view()
     view.setflags(write=False)
     return view

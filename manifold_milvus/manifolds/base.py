@@ -32,6 +32,7 @@ _CLAIMS = (
     "proved_floors",
     "rounding",
     "search_radius",
+    "search_radius_at",
     "query_gap",
     "stretch",
     "usual_candidates",
@@ -101,15 +102,69 @@ class Manifold(FrozenModel):
 
     @abstractmethod
     def log(self, base: Any, x: Any) -> Array:
-        """Tangent vectors from one ``base`` to a stack ``x``, in orthonormal coordinates."""
+        """Tangent vectors from one ``base`` to a stack ``x``, in orthonormal coordinates.
+
+        Parameters
+        ----------
+        base : array_like, shape point_shape
+            Where the tangent space is.
+        x : array_like, shape (..., *point_shape)
+            The points.
+
+        Returns
+        -------
+        ndarray, shape (..., dim)
+            The tangent vectors.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
 
     @abstractmethod
     def exp(self, base: Any, coords: Any) -> Array:
-        """The points reached from one ``base`` along a stack of tangent vectors."""
+        """The points reached from one ``base`` along a stack of tangent vectors.
+
+        Parameters
+        ----------
+        base : array_like, shape point_shape
+            Where the tangent space is.
+        coords : array_like, shape (..., dim)
+            The tangent vectors.
+
+        Returns
+        -------
+        ndarray, shape (..., *point_shape)
+            The points.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
 
     @abstractmethod
     def distance(self, x: Any, y: Any) -> Array:
-        """Distances, broadcast over leading axes."""
+        """Distances, broadcast over leading axes.
+
+        Parameters
+        ----------
+        x : array_like, shape (..., *point_shape)
+            Points.
+        y : array_like, shape (..., *point_shape)
+            Other points.
+
+        Returns
+        -------
+        ndarray, shape (...)
+            The distances.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
 
     @property
     def is_geodesic(self) -> bool:
@@ -122,19 +177,57 @@ class Manifold(FrozenModel):
         """The largest ‖log x − log q‖ of any x within ``distance`` of a query q.
 
         ``query_norm`` is ‖log q‖. The default claims nothing, so every row is compared.
+
+        Parameters
+        ----------
+        distance : ndarray, shape (n_queries,)
+            Geodesic distances.
+        query_norm : ndarray, shape (n_queries,)
+            The lengths of the queries' vectors.
+
+        Returns
+        -------
+        ndarray, shape (n_queries,)
+            The radii, or infinity where nothing is claimed.
         """
         return np.full(np.shape(distance), np.inf)
+
+    def search_radius_at(self, pole: Array, distance: Array, query_norm: Array) -> Array:
+        """``search_radius``, for a space in which it depends on the canonical ``pole``."""
+        return self.search_radius(distance, query_norm)
 
     def vector_names(self) -> tuple[str, ...]:
         """The vectors that can index this space, best default first: "log", or ``embed``'s name."""
         return ("log",)
 
     def embed(self, x: Array) -> Array:
-        """Vectors for canonical points that need no pole. By default, the points themselves."""
+        """Vectors for canonical points that need no pole. By default, the points themselves.
+
+        Parameters
+        ----------
+        x : ndarray, shape (n_points, ...)
+            Canonical points.
+
+        Returns
+        -------
+        ndarray, shape (n_points, length)
+            Their vectors.
+        """
         return np.ascontiguousarray(x).reshape(len(x), -1).view(float)
 
     def embedding_radius(self, distance: Array) -> Array:
-        """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q."""
+        """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q.
+
+        Parameters
+        ----------
+        distance : ndarray, shape (n_queries,)
+            Geodesic distances.
+
+        Returns
+        -------
+        ndarray, shape (n_queries,)
+            The radii, or infinity where nothing is claimed.
+        """
         return np.full(np.shape(distance), np.inf)
 
     def gram_factor(self, x: Array) -> Array | None:
@@ -206,7 +299,23 @@ class Manifold(FrozenModel):
         check_finite(points)
 
     def fit(self, sample: ArrayLike) -> Self:
-        """This manifold, adapted to what a sample shows about the data."""
+        """This manifold, adapted to what a sample shows about the data.
+
+        Parameters
+        ----------
+        sample : array_like, shape (n_points, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        Manifold
+            A new one, or this one.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         return self
 
     def stack(self, points: Any) -> Array:
@@ -226,7 +335,23 @@ class Manifold(FrozenModel):
         return rows.view(self.dtype).reshape(len(rows), *self.point_shape)
 
     def validate(self, points: Any) -> Array:  # type: ignore[override]
-        """One point or many as a stack of doubles, or an error that names the first bad row."""
+        """One point or many as a stack of doubles, or an error that names the first bad row.
+
+        Parameters
+        ----------
+        points : array_like, shape (n_points, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_points, *point_shape)
+            The points.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
         stack = self.stack(points)
         rounding = input_rounding(stack)
         stack = np.ascontiguousarray(stack, self.dtype)

@@ -21,6 +21,18 @@ class Correlation(Flat):
 
     off() leaves out the diagonal. ``shrinkage=s`` compares (1 − s)·X + s·I in place of X, which
     makes singular matrices usable.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows and columns.
+    shrinkage : float, default 0
+        From 0 up to 1.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "correlation"

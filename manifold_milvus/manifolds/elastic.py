@@ -26,6 +26,18 @@ class Elastic(Manifold):
     best rotation, starting point and warp that a search finds. That is an upper bound, so it is
     never certified. With ``reflections=True`` an outline equals its mirror image. ``log`` and
     ``exp`` align without warping.
+
+    Parameters
+    ----------
+    n_points : int
+        The steps along an outline, from 4 to 1,024.
+    reflections : bool, default False
+        Whether a shape equals its mirror image.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "elastic"

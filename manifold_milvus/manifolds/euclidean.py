@@ -34,7 +34,18 @@ class Flat(Manifold):
 
 
 class Euclidean(Flat):
-    """Vectors of length ``n`` with the distance ‖x − y‖."""
+    """Vectors of length ``n`` with the distance ‖x − y‖.
+
+    Parameters
+    ----------
+    n : int
+        The length of a vector.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
+    """
 
     kind = "euclidean"
     axes = ("n",)

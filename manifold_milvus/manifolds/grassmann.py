@@ -21,6 +21,20 @@ class Grassmann(Manifold):
 
     With principal angles θ, the distance is ‖θ‖ (Edelman, Arias and Smith 1998), or ‖sin θ‖ with
     ``metric="chordal"``. A query may have fewer columns, down to one vector, and as few angles.
+
+    Parameters
+    ----------
+    n : int
+        The dimension of the surrounding space.
+    k : int
+        The dimension of a subspace.
+    metric : {"geodesic", "chordal"}, default "geodesic"
+        ‖θ‖ or ‖sin θ‖.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "grassmann"

@@ -42,6 +42,16 @@ class Hyperbolic(Manifold):
     """Points of the Poincaré ball in ℝⁿ, with curvature −1.
 
     d(x, y) = 2·asinh(‖x − y‖ / √((1 − ‖x‖²)(1 − ‖y‖²))).
+
+    Parameters
+    ----------
+    n : int
+        The length of a vector.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "hyperbolic"

@@ -25,6 +25,22 @@ class Kendall(Manifold):
 
     With ``reflections=True`` a shape equals its mirror image. With ``size=True`` it keeps its size,
     and the distance is ‖X − Y·R‖ of centred landmarks at the best rotation R, in their own unit.
+
+    Parameters
+    ----------
+    n_landmarks : int
+        More than ``n_dims``.
+    n_dims : {2, 3}, default 2
+        The coordinates of a landmark.
+    reflections : bool, default False
+        Whether a shape equals its mirror image.
+    size : bool, default False
+        Whether a shape keeps its size.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "kendall"
@@ -70,7 +86,7 @@ class Kendall(Manifold):
         return self._distances(x, y)
 
     def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
-        if self.n_dims != 2 or self.reflections:
+        if not self._is_planar:
             return in_blocks(self._distances, x, x_rows, y, y_rows)
         gaps, kernel = np.empty(len(x_rows)), dispatch.compiled("planar").fitted_gaps
         pairs = _flat(x), x_rows, _flat(y), y_rows
@@ -85,12 +101,25 @@ class Kendall(Manifold):
         return gaps if self.size else np.asarray(2 * np.arcsin(gaps / 2))
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        if self._is_smooth:
+        if self._is_planar and not self.size:
             return curved_search_radius(distance, query_norm, 4, np.pi / 2)
         return super().search_radius(distance, query_norm)
 
+    def search_radius_at(self, pole: Array, distance: Array, query_norm: Array) -> Array:
+        """With size, a shape fitted to the query is turned by little more to fit the pole.
+
+        Its step from the query turns nothing, so that angle is at most d·(r/p)/(p − r − d).
+        """
+        if not (self.size and self._is_planar):
+            return self.search_radius(distance, query_norm)
+        p, r, d = np.linalg.norm(pole), query_norm, distance
+        with np.errstate(all="ignore"):
+            angle = d * (r / p) / (p - r - d)
+            tight = np.hypot(d, angle * (p + r + d))
+        return np.asarray(np.fmin(np.where(r + d < p, tight, np.inf), 2 * r + d))
+
     def vector_names(self) -> tuple[str, ...]:
-        return ("log", "root") if self._is_smooth else ("root",)
+        return ("log", "root") if self._is_planar else ("root",)
 
     def gram_factor(self, x: Array) -> Array:
         left, singular, _ = np.linalg.svd(x, full_matrices=False)
@@ -122,9 +151,9 @@ class Kendall(Manifold):
         return self._contrasts.vectors(points)
 
     @property
-    def _is_smooth(self) -> bool:
-        """Only planar shapes without reflections or size have bounded curvature."""
-        return self.n_dims == 2 and not self.reflections and not self.size
+    def _is_planar(self) -> bool:
+        """Only planar shapes without reflections have a log map with a bound."""
+        return self.n_dims == 2 and not self.reflections
 
     @property
     def _contrasts(self) -> Complement:

@@ -26,6 +26,29 @@ def karcher_mean(
 
     Descent stops when the mean tangent is below ``tolerance`` times the points' spread. Widely
     spread points in positive curvature have several local means, and this is one of them.
+
+    Parameters
+    ----------
+    manifold : Manifold
+        The space that the points lie in.
+    points : array_like, shape (n_points, *point_shape)
+        Points of the manifold.
+    weights : array_like, shape (n_points,), optional
+        None negative. By default, all are equal.
+    tolerance : float, optional
+        As a share of the points' spread.
+    max_steps : int, optional
+        The most steps of descent.
+
+    Returns
+    -------
+    ndarray, shape point_shape
+        The mean.
+
+    Raises
+    ------
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
     """
     return as_given(
         manifold, mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
@@ -36,6 +59,23 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
     """The one-pass mean of Turaga and Chellappa (2010, equation 11), in constant memory.
 
     ``stream`` yields points or stacks of them. The i-th point pulls the mean 1/i of the way.
+
+    Parameters
+    ----------
+    manifold : Manifold
+        The space that the points lie in.
+    stream : iterable of array_like
+        Points, or stacks of them.
+
+    Returns
+    -------
+    ndarray, shape point_shape
+        The mean.
+
+    Raises
+    ------
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
     """
     mean, count = None, 0
     for batch in stream:
@@ -62,6 +102,25 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
 
     On ``SPD`` this is M^−½·X·M^−½, as pyRiemann's ``TLCenter``. In general it is the translation
     along the geodesic from the mean, which keeps all distances within a group on symmetric spaces.
+
+    Parameters
+    ----------
+    manifold : Manifold
+        The space that the points lie in.
+    points : array_like, shape (n_points, *point_shape)
+        Points of the manifold.
+    groups : array_like, shape (n_points,), optional
+        Each point's group, such as its subject. By default, all are one.
+
+    Returns
+    -------
+    ndarray, shape (n_points, *point_shape)
+        The moved points.
+
+    Raises
+    ------
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
     """
     canonical = manifold.prepare(points)
     moved = np.empty_like(canonical)
@@ -71,7 +130,27 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
 
 
 def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
-    """Each shape or basis in the pose that lies closest to ``reference``, by default their mean."""
+    """Each shape or basis in the pose that lies closest to ``reference``, by default their mean.
+
+    Parameters
+    ----------
+    manifold : Manifold
+        The space that the points lie in.
+    points : array_like, shape (n_points, *point_shape)
+        Points of the manifold.
+    reference : array_like, shape point_shape, optional
+        What they are to face.
+
+    Returns
+    -------
+    ndarray, shape (n_points, *point_shape)
+        The aligned points.
+
+    Raises
+    ------
+    InvalidPointError
+        If a point is not on the manifold. ``index`` is the first bad row.
+    """
     canonical = manifold.prepare(points)
     base = mean_of(manifold, canonical) if reference is None else manifold.prepare(reference)
     if reference is not None and len(base) != 1:

@@ -21,6 +21,18 @@ class Product(Manifold):
 
     Equal factors take points of shape (len(factors), *point_shape). Unequal ones take a tuple with
     a point, or a stack, for each factor, and give points back as such tuples.
+
+    Parameters
+    ----------
+    factors : sequence of Manifold
+        One or more.
+    weights : sequence of float, optional
+        A positive wᵢ for each factor. By default, 1.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "product"

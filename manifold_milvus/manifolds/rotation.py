@@ -21,6 +21,16 @@ class Rotation(Manifold):
     """Rotations as (3, 3) matrices or, with ``form="quaternion"``, as SciPy's (x, y, z, w).
 
     The distance is the angle of the rotation from one to the other, so q equals −q.
+
+    Parameters
+    ----------
+    form : {"matrix", "quaternion"}, default "matrix"
+        Points of shape (3, 3) or (4,).
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "rotation"
@@ -77,7 +87,15 @@ class Rotation(Manifold):
 class Pose(Manifold):
     """Rigid poses as (3, 4) matrices [R | t], with d² = (rotation_weight·angle)² + ‖Δt‖².
 
-    ``rotation_weight`` is the length, in the unit of t, that counts as much as one radian.
+    Parameters
+    ----------
+    rotation_weight : float, default 1.0
+        The length, in the unit of t, that counts as much as one radian.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "pose"

@@ -38,6 +38,22 @@ class SPD(Manifold):
     alike. Unlike shrinkage towards the identity, it does not depend on any channel's unit.
     "wasserstein" and "euclid" also take singular matrices. For the others, ``fit`` sets
     ``shared_range`` when all matrices of the sample have one null space.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows and columns.
+    metric : {"riemann", "logeuclid", "logchol", "wasserstein", "euclid"}, default "riemann"
+        As in pyRiemann. The default is ‖log eig(X⁻¹Y)‖.
+    shrinkage : float, default 0
+        From 0 up to 1.
+    shared_range : SharedRange, optional
+        Set by ``fit``.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "spd"
@@ -244,7 +260,22 @@ def _why_not_symmetric(matrix: Array, asymmetry: float) -> str:
 
 
 class HPD(SPD):
-    """Hermitian positive-definite (n, n) matrices, such as cross-spectra. Options as ``SPD``."""
+    """Hermitian positive-definite (n, n) matrices, such as cross-spectra.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows and columns.
+    metric : str, default "riemann"
+        As for ``SPD``.
+    shrinkage : float, default 0
+        As for ``SPD``.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
+    """
 
     kind = "hpd"
     dtype = np.complex128

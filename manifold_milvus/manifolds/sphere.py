@@ -39,7 +39,18 @@ def great_circle_exp(base: Array, tangents: Complement, coords: Array) -> Array:
 
 
 class Sphere(Manifold):
-    """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
+    """Vectors of length ``n``, each standing for its direction. The distance is the angle.
+
+    Parameters
+    ----------
+    n : int
+        The length of a vector.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
+    """
 
     kind = "sphere"
     axes = ("n",)

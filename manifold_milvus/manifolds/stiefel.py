@@ -23,6 +23,20 @@ class Stiefel(Manifold):
 
     ``metric="canonical"`` is the geodesic distance. Beyond 0.894π it is the length of the shortest
     geodesic that was found, which a search never certifies. ``metric="chordal"`` is ‖X − Y‖.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    k : int
+        The number of columns.
+    metric : {"canonical", "chordal"}, default "canonical"
+        The geodesic, or the chord.
+
+    Raises
+    ------
+    InvalidInputError
+        If an argument is out of range.
     """
 
     kind = "stiefel"

@@ -65,7 +65,13 @@ class SearchResults(list[list[Hit]]):
         return self._values("score")
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One line a hit. An output field named like another column gets the prefix "entity."."""
+        """One line a hit. An output field named like another column gets the prefix "entity.".
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns query, rank, id, distance or score, certified, and the output fields.
+        """
         import pandas as pd
 
         queries = self._neighbours.queries
@@ -85,6 +91,23 @@ class SearchResults(list[list[Hit]]):
 
         With ``groups``, one label a query, each group of queries votes apart and the result maps
         group to winner. A tie goes to the value with the best hit; no hits give None.
+
+        Parameters
+        ----------
+        field : str
+            One of the ``output_fields`` of the search.
+        groups : array_like, shape (n_queries,), optional
+            A label for each query. By default, all vote together.
+
+        Returns
+        -------
+        object or dict
+            The winner, or one for each group.
+
+        Raises
+        ------
+        InvalidInputError
+            If no hit has the field.
         """
         winners = {
             label: next(iter(shares), None) for label, shares in self._shares(field, groups).items()
@@ -92,7 +115,25 @@ class SearchResults(list[list[Hit]]):
         return winners[None] if groups is None else winners
 
     def vote_proportions(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
-        """As ``vote``, with ``{value: share}`` in falling order in the place of each winner."""
+        """As ``vote``, with ``{value: share}`` in falling order in the place of each winner.
+
+        Parameters
+        ----------
+        field : str
+            One of the ``output_fields`` of the search.
+        groups : array_like, shape (n_queries,), optional
+            A label for each query. By default, all vote together.
+
+        Returns
+        -------
+        dict
+            Shares by value, or such a dict for each group.
+
+        Raises
+        ------
+        InvalidInputError
+            If no hit has the field.
+        """
         shares = self._shares(field, groups)
         return shares[None] if groups is None else shares
 

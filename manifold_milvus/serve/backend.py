@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Backend:
             options["limit"] = min(bodies.MOST_HITS, body.candidates or bodies.MOST_HITS)
         hits = options.get("limit", DEFAULT_LIMIT) + body.offset
         most = min(bodies.MOST_QUERIES, bodies.MOST_HITS_IN_ALL // max(hits, body.candidates or 0))
-        search = partial(self.client.search, self.served(name), **options)
+        search = partial(cast(Any, self.client.search), self.served(name), **options)
         if body.data is None:
             _require_few(len(body.ids or ()), most, "queries of this limit")
             return as_answer(await search())

@@ -11,6 +11,7 @@ from manifold_milvus.errors import CollectionBusyError, InvalidInputError, Refus
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import as_id_type
 from manifold_milvus.service import spectral, writes
+from manifold_milvus.service.reports import CollectionDescription
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY
 from manifold_milvus.store.collection import Collection
@@ -41,7 +42,7 @@ def plan(
     return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)
 
 
-def describe(collection: Collection, name: str) -> dict[str, Any]:
+def describe(collection: Collection, name: str) -> CollectionDescription:
     spec, count = collection.spec, collection.count()
     manifold = spec.adapter.manifold.to_spec()
     if manifold.get("shared_range"):

@@ -54,13 +54,15 @@ def search(collection: Collection, request: SearchRequest) -> SearchResults:
                 collection, scope, spectral.tenant_key(live), projection, efforts
             )
             found, seen = (
-                Ranker(live, corpus, request.rerank).rank(points[queries], request.goal, left_out),
+                Ranker(live, corpus, request.rerank).rank(
+                    points[queries], request.wanted, left_out
+                ),
                 corpus.seen,
             )
         else:
             rows = StoredRows(collection, scope, efforts, request.group_by)
-            found = geodesic.nearest(rows, points[queries], request.goal, left_out)
-        found = found.after(request.goal.offset)
+            found = geodesic.nearest(rows, points[queries], request.wanted, left_out)
+        found = found.after(request.wanted.offset)
         if not projection:
             return [_Answer(queries, found, [])]
         fields = _fields(collection, scope, found.ids, projection, seen)
@@ -94,7 +96,7 @@ def search(collection: Collection, request: SearchRequest) -> SearchResults:
 def _parts(
     collection: Collection, request: SearchRequest, points: Array
 ) -> Iterator[tuple[Scope, Array]]:
-    is_split = collection.engine.capabilities.shared and request.goal.limit <= 1000
+    is_split = collection.engine.capabilities.shared and request.wanted.limit <= 1000
     for scope, queries in request.scopes(collection, len(points)):
         for batch in query_batches(len(queries), points[:1].size):
             size = batch.stop - batch.start

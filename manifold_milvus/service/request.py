@@ -23,7 +23,7 @@ FilterParams = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 class SearchRequest:
     data: Any
     ids: Any
-    goal: Request
+    wanted: Request
     rerank: str
     filter: Filters
     filter_params: FilterParams

@@ -12,6 +12,7 @@ from manifold_milvus.filters import all_of, one_of
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_ids, distinct
 from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
+from manifold_milvus.service.reports import Deleted, Inserted, Updated, Upserted
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.writer import Writer, writing
@@ -25,7 +26,7 @@ def _batch(collection: Collection, data: Any, ids: Any, metadata: Metadata) -> t
 
 def insert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
-) -> dict[str, Any]:
+) -> Inserted:
     batch, ids_given = _batch(collection, data, ids, metadata)
     with writing(collection, batch.ids) as writer:
         writer.insert(batch, partition, generated=not ids_given)
@@ -34,7 +35,7 @@ def insert(
 
 def upsert(
     collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
-) -> dict[str, Any]:
+) -> Upserted:
     batch, ids_given = _batch(collection, data, ids, metadata)
     if len(batch) and not ids_given:
         raise InvalidInputError(
@@ -45,7 +46,7 @@ def upsert(
     return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
 
 
-def update(collection: Collection, ids: Any, metadata: Metadata) -> dict[str, Any]:
+def update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
     keys = as_ids(ids, collection.spec.id_type)
     changes = as_rows(metadata, len(distinct(keys, len(keys))))
     with writing(collection, keys) as writer:
@@ -72,7 +73,7 @@ def delete(
     filter: str,
     params: Mapping[str, Any] | None,
     partition: str | None,
-) -> dict[str, int]:
+) -> Deleted:
     condition = collection.parse(filter, params)
     if (ids is None) == (not filter or filter.isspace()):
         raise InvalidInputError("delete needs either ids or a filter, and not both")

@@ -87,7 +87,7 @@ class Seeds:
         return nodes.reshape(len(nodes), -1), (shares * weights[..., None]).reshape(len(nodes), -1)
 
     @property
-    def uncharted(self) -> Array:
+    def off_graph(self) -> Array:
         """The queries that lie where the graph has no nodes."""
         width = self.view.index.settings.query_neighbours
         found, states = self.distances[:, :width] < np.inf, self.view.states(self.rows[:, :width])
@@ -207,7 +207,7 @@ class Ranker:
             scores[part] = RowScores(seeds.take(part), self._method, rows.shape[1]).at(rows[part])
         # Where the graph says nothing, plain distance decides.
         scores = np.nan_to_num(scores[given.queries, given.ranks], neginf=0)
-        return np.where(seeds.uncharted[given.queries], 1 / (1 + given.values), scores)
+        return np.where(seeds.off_graph[given.queries], 1 / (1 + given.values), scores)
 
     def _among_nearest(self, points: Array, request: Request, own: Array | None) -> Neighbours:
         assert request.candidates
@@ -298,11 +298,11 @@ class Ranker:
     ) -> Neighbours:
         """Novel rows keep their plain ranks, as do all rows where the graph knows too little."""
         view = self._live.view
-        if not len(view.late.ids) or not (view.has_novel_rows or seeds.uncharted.any()):
+        if not len(view.late.ids) or not (view.has_novel_rows or seeds.off_graph.any()):
             return found
         candidates = view.index.settings.options.candidates
         plain = self._corpus.nearest(points, Request(request.limit, candidates=candidates), own)
-        is_held = (view.states(view.rows_of(plain.ids)) == State.NOVEL) | seeds.uncharted[
+        is_held = (view.states(view.rows_of(plain.ids)) == State.NOVEL) | seeds.off_graph[
             plain.queries
         ]
         found = found._replace(n_geodesics=found.n_geodesics + plain.n_geodesics)

@@ -1,6 +1,7 @@
 """Opening collections by name."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS = 5
+_TURN_SECONDS = 0.02
 _LONGEST_CREATION_SECONDS = 30
 
 
@@ -43,8 +45,9 @@ class Catalog:
     def __init__(self, engine: Engine, stores: Stores | None = None) -> None:
         self.engine, self.stores = engine, stores or Stores(engine)
         self._opened: dict[str, Collection] = {}
+        self._turn = threading.RLock()
         # Stands in for a spec that is lost, given the collection.
-        self.salvage: Callable[[Description], Spec] | None = None
+        self.lost_spec: Callable[[Description], Spec] | None = None
 
     def run(
         self,
@@ -78,12 +81,22 @@ class Catalog:
         known = self._opened.get(name) if isinstance(name, str) else None
         if known and recent and known.is_recent and known.description.address == name:
             return replace(known, engine=engine)
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return self._open(engine, name, known)
-            except (RefusedError, StaleError):
-                time.sleep(0.05)  # a reindex may be between its renames
-        return self._open(engine, name, known)
+        asked_at = time.monotonic()
+        has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            # A look that began after this call did is as good as its own, so threads share one.
+            known = known and self._opened.get(name)
+            if known and known.checked_at > asked_at and known.description.address == name:
+                return replace(known, engine=engine)
+            for _ in range(_ATTEMPTS - 1):
+                try:
+                    return self._open(engine, name, known)
+                except (RefusedError, StaleError):
+                    time.sleep(0.05)  # a reindex may be between its renames
+            return self._open(engine, name, known)
+        finally:
+            if has_turn:
+                self._turn.release()
 
     def forget(self, name: str) -> None:
         """Have the next call look at the collection afresh."""
@@ -176,8 +189,8 @@ class Catalog:
             return Spec.parse(text, name), text
         if Fields.found_in(swap.locate(engine, name)) != fields:
             raise StaleError("the collection was replaced during the call; try again")
-        if self.salvage:
-            return self.salvage(found), ""
+        if self.lost_spec:
+            return self.lost_spec(found), ""
         raise DamagedSpecError(
             f"the spec of {name!r} is damaged or missing. Its points are intact: rebuild it with "
             f"`manifold-milvus reindex {name} --manifold ...`"

@@ -34,6 +34,7 @@ from manifold_milvus.store.hold import Hold
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.point_cache import PointCache
+from manifold_milvus.store.shared_reads import SharedReads
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.versions import Versions
@@ -62,6 +63,7 @@ class Memory:
     # The share of recent candidates whose points were not in the cache.
     miss_rate: float = 1.0
     spectral: object = None
+    shared_reads: SharedReads = field(default_factory=SharedReads)
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -233,6 +235,15 @@ class Collection:
 
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
         return self.engine.fetch(scope or self.scope(), ids)[self.description.key.name]
+
+    def homes(self, ids: Array) -> Columns:
+        """The rows that any client has stored by now, with their partitions."""
+        read = partial(self.strongly().fetch, projection=Projection(), extra=[PARTITION])
+        return (
+            self.memory.shared_reads.rows(ids, read)
+            if self.engine.capabilities.shared
+            else read(ids)
+        )
 
     def fetch(
         self,

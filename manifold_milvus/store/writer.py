@@ -36,7 +36,6 @@ from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID
 from manifold_milvus.records.metadata import as_metadata
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.store import catalog, swap
 from manifold_milvus.store.claims import Claims
 from manifold_milvus.store.collection import Collection
@@ -76,9 +75,7 @@ class Writer:
         """Replace rows. Each stays in its partition unless one is named."""
         homes = np.full(len(batch), partition or DEFAULT_PARTITION, object)
         if not partition and len(self.collection.partitions) > 1:
-            stored = self.apply(
-                lambda c: c.strongly().fetch(batch.ids, Projection(), None, [PARTITION])
-            )
+            stored = self.apply(lambda c: c.homes(batch.ids))
             homes[positions(batch.ids, stored[ID])] = stored[PARTITION]
         self.put(batch, homes.tolist())
 
@@ -254,4 +251,4 @@ def taken(collection: Collection, ids: Array) -> Array:
         within = latest.scope().where(Compare(Key(ID), ">=", low), Compare(Key(ID), "<=", high))
         if not latest.count(within):
             return ids[:0]
-    return latest.existing(ids)
+    return ids[positions(collection.homes(ids)[ID], ids) >= 0]

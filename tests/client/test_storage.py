@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -266,3 +268,17 @@ def test_a_collection_survives_a_rename_and_an_alias_swap(client, name):
     assert client.search(first, 2 * POINTS[0], limit=1, candidates=1).ids == 77
     with pytest.raises(InvalidInputError, match="alias"):
         client.drop_collection(alias)
+
+
+def test_threads_that_share_a_read_each_learn_of_their_own_ids(client, name):
+    points = oracles.covariances(32)
+    client.create_collection(name, SPD(n=3))
+    client.insert(name, points[::2], range(0, 32, 2))
+
+    def is_refused(id_):
+        with suppress(DuplicateIdError):
+            return not client.insert(name, points[id_], id_)
+        return True
+
+    with ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(is_refused, range(32))) == [True, False] * 16

@@ -143,3 +143,22 @@ def test_lite_in_another_process_passes_too(simulated):
     _, client = simulated("milvus_lite-3.2.2")
     report = admin.check(client)
     assert report["ok"], report["checks"]
+
+
+def test_a_scan_in_ranges_passes_over_no_id(tmp_path, monkeypatch):
+    ids = [
+        *range(-9, 40),
+        *range(45, 70, 2),
+        *range(1000, 1030),
+        2**62,
+        *range(2**63 - 20, 2**63 - 1),
+    ]
+    monkeypatch.setattr("manifold_milvus.engine.server.MOST_ROWS", 8)
+    with (
+        proxy.pretending(tmp_path / "a", "v2.5.14") as server,
+        ManifoldClient(server.uri) as client,
+    ):
+        client.create_collection("c", SPD(n=3))
+        client.insert("c", [POINTS[0]] * len(ids), ids)
+        assert [row["id"] for row in client.query("c", output_fields=["id"])] == ids
+        assert any("<=" in request.expr for request in server.requests["Query"])

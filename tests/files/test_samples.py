@@ -12,6 +12,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import openpyxl
 import pytest
 from scipy.spatial.transform import Rotation
 
@@ -200,6 +201,18 @@ def test_slicers_two_coordinate_systems_agree(tmp_path):
         text = (SAMPLES / name).read_text().replace("LPS", "RAS").replace("l,p,s", "r,a,s")
         (tmp_path / name).write_text(text)
         np.testing.assert_array_equal(read(tmp_path / name, "kendall")[0] * [-1, -1, 1], lps)
+
+
+def test_json_in_either_layout_and_a_workbook_with_notes(tmp_path):
+    rows = [{"id": n, "v": [n, "0.5"], "tags": ["a"]} for n in range(3)]
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    for text in (json.dumps(rows), json.dumps(rows, indent=1), f"```\n{lines}```"):
+        (tmp_path / "a.jsonl").write_text(text)
+        assert read(tmp_path / "a.jsonl", "euclidean")[0].tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
+    book = openpyxl.load_workbook(SAMPLES / "vectors.xlsx")
+    book.create_sheet("Read me", 0).append(["Made in May"])
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx", "sphere")[0][0].tolist() == VECTOR
 
 
 def test_trajectories(tmp_path, rng):

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 
@@ -147,3 +149,9 @@ print(compiled.all_symmetric(np.ones((1, 2, 2))), compiled.all_symmetric.stats.c
         "NUMBA_CACHE_DIR": "/dev/null/x",
     }
     assert run_python(program, **settings) == "True None\n"
+
+
+def test_threads_may_make_the_first_call_of_a_kernel_at_once():
+    kernel = numba.njit(nogil=True)(lambda values: values.sum())
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: dispatch.call(kernel, np.ones(3)), range(8))) == {3}

@@ -359,3 +359,40 @@ def test_a_singular_point_that_came_as_float32_stays_valid(metric, rng):
     factors, manifold = rng.normal(size=(60, 3, 2)), SPD(n=3, metric=metric)
     stored = manifold.validate((factors @ factors.swapaxes(1, 2)).astype("f4"))
     assert manifold.problems(stored) == {}
+
+
+def exact_size_and_shape(x, y):
+    x, y = ([mpmath.mpc(*mark) for mark in side.tolist()] for side in (x, y))
+    x, y = ([mark - sum(side) / len(side) for mark in side] for side in (x, y))
+    overlap = abs(sum(a * b.conjugate() for a, b in zip(x, y, strict=True)))
+    return mpmath.sqrt(abs(sum(abs(mark) ** 2 for mark in x + y) - 2 * overlap))
+
+
+def exact_angle(x, y):
+    x, y = (mpmath.matrix(side.tolist()) for side in (x, y))
+    return 2 * mpmath.acos(min(1, abs((x.T * y)[0]) / mpmath.norm(x) / mpmath.norm(y)))
+
+
+@pytest.mark.parametrize("spread", [1e-6, 0.1, 0.5, 3])
+@pytest.mark.parametrize(
+    ("manifold", "vector", "exact"),
+    [
+        (Kendall(n_landmarks=3, size=True), "log", exact_size_and_shape),
+        (Kendall(n_landmarks=3, size=True), "root", exact_size_and_shape),
+        (Rotation(form="quaternion"), "chordal", exact_angle),
+    ],
+)
+def test_float32_costs_stay_within_the_cutoffs_of_exact_distances(
+    manifold, vector, exact, spread, rng
+):
+    points = random_points(manifold, 10, spread)
+    points = np.concatenate(
+        [points * (1 + step * rng.normal(size=points.shape)) for step in (0, 1e-7, 1e-2)]
+    )
+    adapter, canonical = fit_adapter(manifold, points, vector)[0], manifold.prepare(points)
+    probes = adapter.probes(canonical)
+    costs = adapter.costs(probes, adapter.index_vectors(canonical))
+    with mpmath.workdps(60):
+        for column, point in enumerate(points):
+            distances = np.array([float(exact(query, point)) for query in points])
+            assert (costs[:, column] <= adapter.cutoffs(distances, probes)).all()

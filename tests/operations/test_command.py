@@ -185,6 +185,24 @@ def test_failures_are_one_line(run, lite_uri, trials, arguments, status, message
     )
 
 
+@pytest.mark.parametrize("module", ["numpy", "pymilvus", "milvus_lite"])
+def test_ctrl_c_prints_no_traceback(module, lite_uri):
+    """It comes as that module is imported."""
+    program = f"""
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == {module!r} and not interrupt.__dict__.get("done"):
+        interrupt.done = True
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+runpy.run_module("manifold_milvus", run_name="__main__")
+"""
+    command = [sys.executable, "-c", program, "check", "--uri", lite_uri]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+
+
 def test_a_second_process_on_a_lite_database_is_told_the_cause(lite, lite_uri):
     done = subprocess.run(
         [sys.executable, "-m", "manifold_milvus", "list", "--uri", lite_uri],

@@ -1,4 +1,4 @@
-"""The entry point: every failure becomes one line and a non-zero status."""
+"""Every failure becomes one line and a non-zero status."""
 
 import io
 import logging
@@ -39,7 +39,7 @@ def _start(
         print(context.get_help())
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def run(arguments: Sequence[str] | None = None) -> int:
     # Both log a traceback for each failure that is reported below.
     for name in [*logging.root.manager.loggerDict, "milvus_lite"]:
         if name.startswith(("pymilvus", "milvus_lite")):
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(app(arguments, prog_name="manifold-milvus", standalone_mode=False) or 0)
     except (ManifoldMilvusError, OSError, ImportError) as error:
         return _fail(str(error), 1)
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort:
         return _fail("interrupted", 130)
     except Exception as error:
         # Typer does not export the class of its usage errors.

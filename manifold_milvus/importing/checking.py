@@ -40,7 +40,7 @@ class Rows:
 
 
 @dataclass
-class Screen:
+class RowCheck:
     spec: Spec
     skip_invalid: bool
     partition: str | None

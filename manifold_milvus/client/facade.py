@@ -1,0 +1,78 @@
+"""The client: a thin facade over ``service``."""
+
+import os
+from typing import Any, Self
+
+from manifold_milvus.client.collections import CollectionVerbs
+from manifold_milvus.client.reading import ReadingVerbs
+from manifold_milvus.client.searching import SearchingVerbs
+from manifold_milvus.client.writing import WritingVerbs
+from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, connect
+from manifold_milvus.search.source import whole_number
+from manifold_milvus.store.catalog import Catalog
+from manifold_milvus.store.collection import Stores
+from manifold_milvus.store.disk_cache import DiskCache
+from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
+from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
+
+
+class ManifoldClient(CollectionVerbs, WritingVerbs, SearchingVerbs, ReadingVerbs):
+    """Stores points of a manifold in Milvus, and finds their nearest neighbours.
+
+    Threads may share a client. Any verb raises ``StoreError`` if Milvus refuses or cannot be
+    reached.
+
+    Parameters
+    ----------
+    uri : str, path, or MilvusClient, default "http://localhost:19530"
+        A path that ends in ``.db`` (Milvus Lite), a server's address, or a client that stays the
+        caller's to close.
+    timeout : float, optional
+        Seconds to wait for each request.
+    cache_bytes : int, optional
+        The most that the cache of decoded points holds. It is 256 MiB.
+    cache_dir : str or path, optional
+        Where spectral builds are cached. By default ``MANIFOLD_MILVUS_CACHE``, or else the user's
+        cache folder.
+    spectral_bytes : int, optional
+        A build whose vectors exceed this, 4 GiB, is ranked inside Milvus.
+    **options
+        For ``MilvusClient``, such as ``token`` and ``db_name``.
+
+    Raises
+    ------
+    StoreError
+        If Milvus cannot be reached, or another process holds the Lite database.
+    """
+
+    def __init__(
+        self,
+        uri: str | os.PathLike[str] | MilvusClient = "http://localhost:19530",
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+        cache_dir: str | os.PathLike[str] | None = None,
+        spectral_bytes: int = DEFAULT_SPECTRAL_BYTES,
+        **options: Any,
+    ) -> None:
+        budget = whole_number("spectral_bytes", spectral_bytes, least=0)
+        points = PointCache(whole_number("cache_bytes", cache_bytes, least=0))
+        self._engine = connect(uri, timeout, **options)
+        self.catalog = Catalog(
+            self._engine, Stores(self._engine, points, DiskCache(cache_dir), budget)
+        )
+
+    @property
+    def milvus(self) -> MilvusClient:
+        """The wrapped client, for aliases and the like. Writing through it skips the encoding."""
+        return self._engine.milvus
+
+    def close(self) -> None:
+        """Disconnect. A ``MilvusClient`` that was passed in stays open."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

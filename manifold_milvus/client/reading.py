@@ -1,0 +1,344 @@
+"""Verbs that read rows."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.client.base import Connected, scope_of
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.records.batch import reusable
+from manifold_milvus.records.projection import Projection, as_names
+from manifold_milvus.search.source import Request, whole_number
+from manifold_milvus.service import means, reads
+from manifold_milvus.service.following import Follower
+from manifold_milvus.service.iterators import Pages, RowPager, checked_limit
+from manifold_milvus.snapshot import Snapshot
+from manifold_milvus.telemetry import observed
+
+
+class ReadingVerbs(Connected):
+    def get(
+        self,
+        collection_name: str,
+        ids: Any,
+        output_fields: Sequence[str] | None = None,
+        *,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """The rows that exist, in the order asked.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        ids : int, str, or a list of them
+            Ids of rows.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        list of dict
+            Each with its id, point and metadata, or with ``output_fields``.
+
+        Raises
+        ------
+        CollectionNotFoundError
+            If there is no such collection.
+        """
+        if ids is None:
+            raise InvalidInputError("get needs ids; query reads rows without them")
+        return self.query(
+            collection_name,
+            output_fields=output_fields,
+            ids=ids,
+            partition_names=partition_names,
+            consistency_level=consistency_level,
+            timeout=timeout,
+        )
+
+    @observed
+    def query(
+        self,
+        collection_name: str,
+        filter: str = "",
+        output_fields: Sequence[str] | None = None,
+        *,
+        ids: Any = None,
+        limit: int | None = None,
+        offset: int = 0,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """The rows that pass ``filter``, in ascending order of id, however many they are.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
+        ids : int, str, or a list of them, optional
+            Read only these, in this order.
+        limit : int, optional
+            How many rows. By default, all.
+        offset : int, default 0
+            How many to pass over first.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        list of dict
+            Each with its id, point and metadata, or with ``output_fields``.
+
+        Raises
+        ------
+        InvalidInputError
+            If the filter or another argument cannot be used.
+        """
+        ids, fields = reusable(ids), as_names("output_fields", output_fields)
+        scope = scope_of(filter, filter_params, partition_names)
+        return self.catalog.run(
+            collection_name,
+            lambda c: reads.query(c, scope(c), ids, fields, offset, limit),
+            timeout,
+            consistency_level,
+        )
+
+    def query_iterator(
+        self,
+        collection_name: str,
+        batch_size: int = 1000,
+        limit: int | None = None,
+        filter: str = "",
+        output_fields: Sequence[str] | None = None,
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Pages[list[dict[str, Any]]]:
+        """Lists of the rows that pass ``filter`` now, in ascending order of id.
+
+        Each is read when its turn comes, and left out if it has gone or passes no longer.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        batch_size : int, default 1000
+            The length of each list.
+        limit : int, optional
+            How many rows in all. By default, every one.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        iterator of lists of dicts
+            Rows as ``query`` gives them.
+
+        Raises
+        ------
+        InvalidInputError
+            If the filter or another argument cannot be used.
+        """
+        scope, size = (
+            scope_of(filter, filter_params, partition_names),
+            whole_number("batch_size", batch_size),
+        )
+        most, projection = (
+            checked_limit(limit),
+            Projection.of(as_names("output_fields", output_fields) or ["*"]),
+        )
+        ids = self.catalog.run(
+            collection_name, lambda c: c.ids(scope(c), most)[:most], timeout, consistency_level
+        )
+
+        def read(page: Array) -> list[dict[str, Any]]:
+            return self.catalog.run(
+                collection_name,
+                lambda c: reads.records(c, scope(c), page, projection),
+                timeout,
+                consistency_level,
+            )
+
+        return Pages(RowPager(ids, size, read))
+
+    @observed
+    def count(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """How many rows pass a filter.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        int
+            Their number.
+
+        Raises
+        ------
+        InvalidInputError
+            If the filter or another argument cannot be used.
+        """
+        scope = scope_of(filter, filter_params, partition_names)
+        return self.catalog.run(
+            collection_name,
+            lambda c: c.count(scope(c)),
+            timeout,
+            consistency_level,
+        )
+
+    @observed
+    def mean(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        group_by: str | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """The Karcher mean of the matching rows, or with ``group_by`` a dict of each group's.
+
+        Memory stays bounded: many points are spooled to a temporary file.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        group_by : str, optional
+            A metadata key.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        ndarray of shape point_shape, or dict
+            The mean, or one for each value of ``group_by``.
+
+        Raises
+        ------
+        InvalidInputError
+            If no row passes, or the filter cannot be used.
+        """
+        scope, _ = (
+            scope_of(filter, filter_params, partition_names),
+            Request.of(1, None, None, 0, group_by),
+        )
+        found = self.catalog.run(
+            collection_name,
+            lambda c: means.means(c, scope(c), group_by),
+            timeout,
+            consistency_level,
+        )
+        if not found and not group_by:
+            raise InvalidInputError("no row passes the filter, and a mean needs at least one")
+        return found if group_by else found[None]
+
+    @observed
+    def snapshot(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Snapshot:
+        """A copy of the matching rows in memory, with the same certified search.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        Snapshot
+            Its ``refresh`` fetches what has changed since.
+
+        Raises
+        ------
+        InvalidInputError
+            If the filter or another argument cannot be used.
+        """
+        run = partial(
+            self.catalog.run, collection_name, timeout=timeout, consistency_level=consistency_level
+        )
+        return Snapshot(
+            run(Follower(run, scope_of(filter, filter_params, partition_names)).changes)
+        )

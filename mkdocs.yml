@@ -1,0 +1,39 @@
+site_name: manifold-milvus
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+validation: { omitted_files: warn, anchors: warn }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - getting-started.md
+  - manifolds.md
+  - certified-search.md
+  - spectral.md
+  - collections.md
+  - scikit-learn.md
+  - frameworks.md
+  - serving.md
+  - command.md
+  - importing.md
+  - operations.md
+  - performance.md
+  - format.md
+  - architecture.md
+  - api.md
