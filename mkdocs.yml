@@ -12,6 +12,8 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            # The arguments of a pydantic model are its fields, which no signature lists.
+            docstring_options: { warn_unknown_params: false }
             docstring_section_style: list
             heading_level: 3
             members_order: source

@@ -66,6 +66,7 @@ SETS = {
         datasets.fmri,
         brute.shrunk(brute.correlation, 0.05),
     ),
+    "Correlation(40), synthetic": synthetic(Correlation(n=40), 20_000, brute.correlation),
     "HPD(6), synthetic": synthetic(HPD(n=6), 5000, brute.spd),
     "Banking77": (Sphere(n=384), lambda: datasets.banking77()[0], brute.sphere),
     "Fashion-MNIST": (Euclidean(n=128), lambda: datasets.fashion(60_000)[0], brute.euclidean),
@@ -161,6 +162,7 @@ def stored(name, engine):
             collection = harness.scratch_name()
             client.create_collection(collection, task.manifold, task.points)
             client.insert(collection, task.points, range(len(task.points)))
+            client.flush(collection)  # Lite fails a load that meets an index half written
             harness.settle(client.milvus, collection)
             cold, *own = task.times(partial(client.search, collection))
             _, *floor = task.times(harness.floor(client, collection, [task.alone, *task.batches]))

@@ -47,7 +47,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ManifoldClient(f"{folder}/shapes.db") as client:
         client.create_collection("shapes", Elastic(n_points=64, reflections=True), points)
         client.insert("shapes", points, ids=range(len(points)))
-        client.build_spectral("shapes")
+        client.build_spectral("shapes", candidates=200)
         for name, rerank in (("elastic", "geodesic"), ("spectral", "spectral")):
             rankings[name] = client.search("shapes", points, limit=2 * SHOWN, rerank=rerank).ids
             found[name] = np.mean(labels[rankings[name]] == labels[:, None], axis=1) * 2

@@ -7,7 +7,6 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels import dispatch
-from manifold_milvus.kernels.threads import map_in_threads, thread_count
 
 
 def adjoint(matrices: Array) -> Array:
@@ -36,9 +35,6 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
     """Eigenvalues of a stack, in any order, and eigenvectors as columns."""
     count, n, _ = matrices.shape
     if not dispatch.suits(matrices, largest=48):
-        if with_vectors and 48 < n <= dispatch.LARGEST_SIZE and count > 1:  # LAPACK uses one core
-            parts = map_in_threads(np.linalg.eigh, np.array_split(matrices, thread_count()))
-            return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
         if with_vectors:
             return np.linalg.eigh(matrices)
         return np.linalg.eigvalsh(matrices), matrices[..., :0]

@@ -27,6 +27,8 @@ from manifold_milvus.store.collection import Collection, Record
 _REPEATS = 3
 # Parts of a batch go at once, so that the server searches for one while we measure for another.
 _PART_QUERIES, _PARTS_AT_ONCE = 128, 3
+# Small points are measured so quickly that only large parts repay their requests.
+_SMALL_POINT, _PART_OF_SMALL_POINTS = 64, 512
 
 
 class _Answer(NamedTuple):
@@ -97,10 +99,11 @@ def _parts(
     collection: Collection, request: SearchRequest, points: Array
 ) -> Iterator[tuple[Scope, Array]]:
     is_split = collection.engine.capabilities.shared and request.wanted.limit <= 1000
+    step = _PART_OF_SMALL_POINTS if points[:1].size <= _SMALL_POINT else _PART_QUERIES
     for scope, queries in request.scopes(collection, len(points)):
         for batch in query_batches(len(queries), points[:1].size):
             size = batch.stop - batch.start
-            count = min(-(-size // _PART_QUERIES), 2 * _PARTS_AT_ONCE) if is_split else 1
+            count = min(-(-size // step), 2 * _PARTS_AT_ONCE) if is_split else 1
             for part in spans(size, -(-size // count)):
                 yield scope, queries[batch][part]
 
