@@ -21,6 +21,7 @@ from manifold_milvus.formats.table import NUMERIC, Kind
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
 _LANDMARK = re.compile(r"([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")
+_NAMED_LANDMARK = re.compile(r"(.+)[\W_]([xyz])")
 _TENSOR = re.compile(r"[a-z]?_?([xyz])([xyz])")
 _LABELS = re.compile(
     r"|unnamed: \d+|index|class(es)?|.*[\W_]id|time(stamp)?"
@@ -50,8 +51,10 @@ class Roles:
 
     @property
     def labels(self) -> list[str] | None:
-        is_vector = self.wanted.rank == 1 and not self.packed
-        return [self.names[column] for column in self.coordinates] if is_vector else None
+        names = [self.names[column] for column in self.coordinates]
+        if self.wanted.has_landmarks and all(map(_NAMED_LANDMARK.fullmatch, map(str.lower, names))):
+            return list(dict.fromkeys(name[:-2] for name in names))
+        return names if self.wanted.rank == 1 and not self.packed else None
 
     def points(self, path: Path, values: Array) -> Array:
         return from_rows(path, values, self.wanted) if values.ndim == 2 else values
@@ -160,8 +163,13 @@ def _arranged(
         places = {tuple(sorted(e.groups())): c for e, c in zip(entries, columns, strict=True) if e}
         if len(places) == len(columns):
             return [places[place] for place in sorted(places)], replace(wanted, triangle="upper")
+    marks = []
     if wanted.rank == 2 and all(entries := list(map(_LANDMARK.fullmatch, own))):
         marks = [(int(e[2] or e[3]), e[1] or e[4]) for e in entries if e]
+    elif wanted.has_landmarks and all(entries := list(map(_NAMED_LANDMARK.fullmatch, own))):
+        stems = list(dict.fromkeys(e[1] for e in entries if e))
+        marks = [(stems.index(e[1]), e[2]) for e in entries if e]
+    if marks:
         shape = len({number for number, _ in marks}), len({axis for _, axis in marks})
         if shape[0] * shape[1] == len(columns) and shape[1] > 1:
             return [c for _, c in sorted(zip(marks, columns, strict=True))], replace(

@@ -163,12 +163,15 @@ def _blocks(table: Table, wanted: Wanted) -> Chunk | None:
     matrices = [table.numbers(run, columns) for run in runs]
     if wanted.family == "square" and not is_split and _are_flat_matrices(matrices[0], wanted):
         return None
-    labels = table.cells(runs[0], 0) if has_row_names and not is_split else None
+    labels = table.cells(runs[0], 0) if has_row_names else None
     if wanted.family == "square" and names:
-        regions = [names[column] for column in columns]
-        if labels and sorted(labels) == sorted(regions) and len(set(labels)) == len(labels):
-            matrices = [matrices[0][[labels.index(region) for region in regions]]]
-        labels = regions
+        labels = [names[column] for column in columns]
+    if labels and has_row_names and len(set(labels)) == len(labels) and wanted.family != "outlines":
+        for number, own in enumerate(table.cells(run, 0) for run in runs):
+            if sorted(own) == sorted(labels):
+                order, matrix = [own.index(label) for label in labels], matrices[number]
+                is_both = wanted.family == "square" and not names
+                matrices[number] = matrix[np.ix_(order, order)] if is_both else matrix[order]
     points, problems = stacked(path, matrices, outlines=wanted.family == "outlines")
     unused = [c for c in range(has_row_names, table.width) if c not in columns]
     return Chunk(

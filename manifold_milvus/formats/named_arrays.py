@@ -99,10 +99,12 @@ def _chosen(path: Path, array: Stored, lengths: set[int], wanted: Wanted, matlab
         return next(iter(found))
     if found["first"] == found["last"]:
         return "last" if wanted.rank > 1 else "first"
-    if len(labelled := [k for k, n in (("first", 0), ("last", -1)) if shape[n] in lengths]) == 1:
-        return labelled[0]
-    if wanted.rank == 1 and shape[0] > shape[1]:
+    labelled = [k for k, n in (("first", 0), ("last", -1)) if shape[n] in lengths]
+    is_tall = wanted.rank == 1 and shape[0] > shape[1]
+    if is_tall and labelled != ["last"]:  # those might be the coordinates' names
         return "first"
+    if len(labelled) == 1 and not is_tall:
+        return labelled[0]
     options = source.choices("--shape", (",".join(map(str, size)) for size in found.values()))
     raise FileError(
         path,

@@ -58,7 +58,10 @@ def text_rows(path: Path, *, of_labels: bool = False) -> tuple[Rows, bool]:
 
     def rows() -> Iterator[Row]:
         with open_text(path) as stream:
-            yield from _split(stream, *dialect)
+            for row in _split(stream, *dialect):
+                if "\n" in "".join(row.cells) and _swallows_rows(row.cells, dialect[0]):
+                    raise FileError(path, f"line {row.line} has an unmatched quote; mend it")
+                yield row
 
     return rows, dialect[0] == " "
 
@@ -114,6 +117,15 @@ def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Row]:
         if any(cells := list(map(str.strip, found))) and not cells[0].startswith("```"):
             yield Row(line, cells)
         line = reader.line_num + 1
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Whether a cell of several lines has one that looks like a whole row."""
+    lines = (line for cell in cells if not is_vector(cell) for line in cell.split("\n")[1:])
+    return any(
+        len(parts) >= len(cells) and any(is_number(part.strip()) for part in parts)
+        for parts in (line.split(separator) for line in lines)
+    )
 
 
 def _plausibility(head: list[str], separator: str, quoted: bool) -> tuple[bool, int]:

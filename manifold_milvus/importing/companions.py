@@ -1,6 +1,7 @@
 """Ids and metadata that come in files of their own."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from manifold_milvus.formats.source import (
     find_name,
     records,
 )
+from manifold_milvus.importing.numbering import is_whole
 
 
 class Companions:
@@ -45,7 +47,7 @@ class Companions:
                 {key or "": k} | row for k, row in zip(self._keys, self._rows, strict=True)
             ]
             self._keys = None
-        self._is_by_order = False
+        self._is_by_order, self._joined_to = False, dict[str, str]()
 
     def joined(self, chunk: Chunk, file_name: str, position: int) -> Chunk:
         part = slice(position, position + len(chunk.points))
@@ -57,9 +59,18 @@ class Companions:
         path, names = self.paths[-1], chunk.ids or ([file_name] if chunk.single else None)
         if chunk.single and chunk.local_ids:
             names = [file_name]
+        if names and not self._keys and not self._is_by_order:
+            self._find_keys(names)
         if self._keys and names:
             for name in (name for name in names if str(name) not in self._row_of):
                 raise FileError(path, f"has no row for the id {name!r}; add one")
+            for name in names:
+                if (other := self._joined_to.setdefault(str(name), file_name)) != file_name:
+                    raise FileError(
+                        path,
+                        f"has one row for the id {name!r}, which both {other} and {file_name} "
+                        "have; import each file with a table of its own",
+                    )
             added = [self._rows[self._row_of[str(name)]] for name in names]
         elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
             raise FileError(path, "cannot be joined by id, as the specimens' ids repeat or lack")
@@ -67,8 +78,18 @@ class Companions:
             added, self._is_by_order = _part_of(path, self._rows, part), True
             if self._keys:
                 chunk = replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
+            elif chunk.ids:
+                chunk = replace(chunk, ids_from=f"{chunk.ids_from}; {path} is joined by order")
         own = chunk.metadata or [{}] * len(added)
         return replace(chunk, metadata=[a | b for a, b in zip(own, added, strict=True)])
+
+    def _find_keys(self, names: Sequence[Any]) -> None:
+        """A column of any name will do if it holds the points' ids, and those are no numbers."""
+        for column in self._rows[0] if self._rows and not all(map(is_whole, names)) else ():
+            row_of = {str(row[column]): number for number, row in enumerate(self._rows)}
+            if len(row_of) == self._count and row_of.keys() >= set(map(str, names)):
+                self._keys, self._row_of = list(row_of), row_of
+                return
 
     def require_count(self, count: int) -> None:
         if self._ids is not None and len(self._ids) != count:

@@ -26,6 +26,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection
 
 DESCRIPTOR_PROPERTY, LABELS_PROPERTY = "manifold_milvus.descriptor", "manifold_milvus.labels"
+ID_IN_FILE = "id_in_file"
 # Steps from the landmarks in a file to points.
 DESCRIPTORS: dict[str, Callable[[Array], Array]] = {
     "affine-shape": descriptors.affine_shape,
@@ -180,7 +181,7 @@ def _described(chunk: Chunk, descriptor: str) -> Chunk:
 def _without_ids(chunk: Chunk, name: str) -> Chunk:
     pairs = zip(chunk.ids or (), chunk.metadata or [{}] * len(chunk.points), strict=True)
     return replace(
-        chunk, ids=None, metadata=[{"file": name, "id_in_file": i} | row for i, row in pairs]
+        chunk, ids=None, metadata=[{"file": name, ID_IN_FILE: i} | row for i, row in pairs]
     )
 
 

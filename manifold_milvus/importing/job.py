@@ -26,6 +26,7 @@ from manifold_milvus.importing import numbering
 from manifold_milvus.importing.checking import Piece, RowCheck, Rows
 from manifold_milvus.importing.inputs import (
     DESCRIPTOR_PROPERTY,
+    ID_IN_FILE,
     LABELS_PROPERTY,
     Inputs,
     chosen_descriptor,
@@ -387,7 +388,7 @@ class _Import:
                 named = rows.batch.take(np.flatnonzero(rows.named))
                 hashes.append(np.fromiter(map(hash, named.ids.tolist()), int))
                 if self.existing and len(named):
-                    self._new_rows(self.existing, named, rows.partitions[rows.named])
+                    self._new_rows(self.existing, named, rows.partitions[rows.named], named=True)
                 advance(len(rows.batch))
         ordered = np.sort(np.concatenate(hashes))
         if suspects := set(ordered[1:][np.diff(ordered) == 0].tolist()):
@@ -425,7 +426,9 @@ class _Import:
                 raise
         return self._client.catalog.open(self._name)
 
-    def _new_rows(self, collection: Collection, batch: Batch, partitions: Array) -> Array:
+    def _new_rows(
+        self, collection: Collection, batch: Batch, partitions: Array, *, named: bool = False
+    ) -> Array:
         """The rows that are not yet stored as they are."""
         if not len(present := taken(collection, batch.ids)):
             return np.arange(len(batch))
@@ -440,13 +443,22 @@ class _Import:
             in_place = partitions[row] in ("", homes.get(id_))
             if in_place and held.get(id_) == content:
                 continue
-            if id_ in held and not self._settings.upsert:
-                raise DuplicateIdError(
-                    f"the id {id_!r} is stored with another point, metadata or partition; "
-                    "pass `--upsert` to replace such rows, or `--renumber` to add them as new ones"
-                )
+            if id_ in held:
+                self._require_replaceable(id_, held[id_][1], content[1], named=named)
             fresh.append(row)
         return np.array(fresh, int)
+
+    def _require_replaceable(self, id_: Id, stored: Any, given: Any, *, named: bool) -> None:
+        if ID_IN_FILE in stored and ID_IN_FILE not in given:
+            raise DuplicateIdError(
+                f"the id {id_!r} was counted for a row of {stored.get('file')!r}, and is not the "
+                "one that this file means; pass `--renumber`"
+            )
+        if not self._settings.upsert:
+            raise DuplicateIdError(
+                f"the id {id_!r} is stored with another point, metadata or partition; pass "
+                "`--upsert` to replace such rows" + ", or `--renumber` to add new ones" * named
+            )
 
     def _write(self, rows: Rows, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions

@@ -58,6 +58,9 @@ def assign_ids(
 ) -> dict[Path, Array]:
     """The ids for each file's rows, given their digests, with 0 for a row that is not valid."""
     ranges, keys = _reserved(collection), {path: _range_key(path, part) for path in files}
+    firsts = {key: path for path, key in reversed(keys.items())}
+    for path in (path for path in files if firsts[keys[path]] != path):
+        raise DuplicateIdError(f"{path} is a copy of {firsts[keys[path]]}; leave one out")
     unknown = [path for path in files if keys[path] not in ranges]
     ids = {path: np.full(len(marks), -1) for path, marks in files.items()}
     if unknown:
@@ -107,7 +110,8 @@ class _EarlierFiles:
         for id_, digest in reversed(stored.items()):
             holders[digest].append(id_)
         # Distinct points, so that files of few values do not pass for each other.
-        if 2 * len(holders.keys() & set(marks.tolist())) < len(stored):
+        shared = len(holders.keys() & set(marks.tolist()))
+        if 2 * shared < len(stored) and (4 * shared < len(stored) or shared < 2):
             return None
         ids = np.array([holders[m].pop() if holders.get(m) else -1 for m in marks.tolist()], int)
 

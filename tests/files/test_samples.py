@@ -306,3 +306,38 @@ def test_a_fuzzed_file_gives_points_or_an_error_that_was_meant(tmp_path, file):
             for chunk in reader(path, Wanted(rank=2 if family else 1, family=family or "other")):
                 assert chunk.points.ndim > 1
                 assert len(chunk.ids or chunk.points) == len(chunk.points)
+
+
+def write(folder, **texts):
+    for name, text in texts.items():
+        (folder / f"{name}.csv").write_text(text.replace(" ", "\n"))
+    return [folder / f"{name}.csv" for name in texts]
+
+
+def test_a_mended_file_replaces_no_row_of_another(load, lite_uri, tmp_path):
+    a, b = write(tmp_path, a="id,x,y 1,1.5,1 2,2.5,2", b="id,x,y 1,3.5,3 2,4.5,4")
+    load(a, b, "--manifold", "euclidean")
+    write(tmp_path, b="id,x,y 1,3.5,3 2,9.5,4")
+    assert "`--renumber`" in load(b, "--upsert")[1]
+    assert load(b, "--upsert", "--renumber")[0] == 0
+    assert [row["point"][0] for row in stored(lite_uri).values()] == [1.5, 2.5, 3.5, 9.5]
+
+
+def test_what_would_lose_rows_is_refused(load, tmp_path):
+    twins = write(tmp_path, a="x,y 1,2 3,4", b="x,y 1,2 3,4")
+    assert "is a copy of" in load(*twins, "--manifold", "euclidean")[1]
+    (quoted,) = write(tmp_path, c='id,x,y,note a,1,2,ok b,3,4,"big c,5,6,ok d,7,8,ok')
+    assert "line 3 has an unmatched quote" in load(quoted, "--manifold", "euclidean")[1]
+
+
+def test_metadata_is_joined_by_the_column_that_holds_the_ids(load, lite_uri, tmp_path):
+    data, table = write(tmp_path, a="id,x,y cat,1,2 dog,3,4", b="word,sound dog,woof cat,miaow")
+    load(data, "--manifold", "euclidean", "--metadata", table)
+    assert stored(lite_uri)["cat"]["sound"] == "miaow"
+
+
+def test_named_landmarks_are_aligned_across_files_and_blocks(tmp_path):
+    write(tmp_path, a="eye_x,eye_y,ear_x,ear_y,lip_x,lip_y 1,2,3,4,5,9")
+    write(tmp_path, b="lip_y,lip_x,eye_x,eye_y,ear_x,ear_y 9,5,1,2,3,4")
+    write(tmp_path, c="ear,3,4 eye,1,2 lip,5,9  lip,5,9 eye,1,2 ear,3,4")
+    assert read(tmp_path, "kendall")[0].tolist() == [[[1, 2], [3, 4], [5, 9]]] * 4
