@@ -42,7 +42,7 @@ def make(milvus, name, metric, vectors=VECTORS, *, partition_key=False, second_v
 
 def contents(milvus, name):
     rows = milvus.query(name, 'pk != ""', ["*"], consistency_level="Strong")
-    return milvus.describe_collection(name)["fields"], sorted(map(repr, rows))
+    return milvus.describe_collection(name)["fields"], {row["pk"]: dict(row) for row in rows}
 
 
 def make_plain(milvus, vectors, metric="L2", index="FLAT", nullable=False, **columns):

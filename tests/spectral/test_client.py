@@ -447,23 +447,24 @@ def test_bad_builds_are_refused(lite):
 
 
 def test_coil20_reaches_diffusion_and_survives_late_rows(client, name, data):
-    task = points, *_ = data.coil20()
+    points, labels, queries, query_labels = data.coil20()
+
+    def quality(rerank, step=1):
+        """mAP and precision at 1, in percent."""
+        ids = client.search(name, queries[::step], limit=len(points), rerank=rerank).ids
+        wanted = query_labels[::step]
+        average = spectral_quality.mean_average_precision(ids, labels, wanted)
+        return average, 100 * np.mean(labels[ids[:, 0]] == wanted)
+
     late = np.random.default_rng(0).random(len(points)) < 0.3
     client.create_collection(name, Sphere(n=128), sample=points)
     client.insert(name, points[~late], np.flatnonzero(~late))
     client.build_spectral(name)
     client.insert(name, points[late], np.flatnonzero(late))
-    live, _ = spectral_quality.quality(
-        client, name, (*task[:2], task[2][::2], task[3][::2]), "spectral"
-    )
+    live, _ = quality("spectral", step=2)
     client.build_spectral(name)
-    rebuilt, _ = spectral_quality.quality(
-        client, name, (*task[:2], task[2][::2], task[3][::2]), "spectral"
-    )
-    plain, diffusion, spectral = (
-        spectral_quality.quality(client, name, task, m)
-        for m in ("geodesic", "diffusion", "spectral")
-    )
+    rebuilt, _ = quality("spectral", step=2)
+    plain, diffusion, spectral = map(quality, ("geodesic", "diffusion", "spectral"))
     assert spectral[0] > diffusion[0] - 1.5 > plain[0] + 15
     assert spectral[1] > plain[1] - 0.5
     assert live > 0.95 * rebuilt
