@@ -455,9 +455,10 @@ class _Import:
                 "one that this file means; pass `--renumber`"
             )
         if not self._settings.upsert:
+            alternative = ", or `--renumber` to add new ones" if named else ""
             raise DuplicateIdError(
                 f"the id {id_!r} is stored with another point, metadata or partition; pass "
-                "`--upsert` to replace such rows" + ", or `--renumber` to add new ones" * named
+                f"`--upsert` to replace such rows{alternative}"
             )
 
     def _write(self, rows: Rows, collection: Collection) -> int:

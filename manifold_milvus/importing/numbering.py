@@ -58,9 +58,10 @@ def assign_ids(
 ) -> dict[Path, Array]:
     """The ids for each file's rows, given their digests, with 0 for a row that is not valid."""
     ranges, keys = _reserved(collection), {path: _range_key(path, part) for path in files}
-    firsts = {key: path for path, key in reversed(keys.items())}
-    for path in (path for path in files if firsts[keys[path]] != path):
-        raise DuplicateIdError(f"{path} is a copy of {firsts[keys[path]]}; leave one out")
+    firsts: dict[str, Path] = {}
+    for path, key in keys.items():
+        if (first := firsts.setdefault(key, path)) != path:
+            raise DuplicateIdError(f"{path} is a copy of {first}; leave one out")
     unknown = [path for path in files if keys[path] not in ranges]
     ids = {path: np.full(len(marks), -1) for path, marks in files.items()}
     if unknown:
