@@ -40,6 +40,14 @@ _CLAIMS = (
 )
 
 
+def _is_redefinition(new: type, old: type) -> bool:
+    """A notebook's cell may run twice, and a script may also be imported."""
+    modules = {new.__module__, old.__module__} - {"__main__", "__mp_main__"}
+    is_built_in = old.__module__.startswith("manifold_milvus.")
+    is_same_place = new.__module__ == old.__module__ or (len(modules) < 2 and not is_built_in)
+    return new.__name__ == old.__name__ and is_same_place
+
+
 class Manifold(FrozenModel):
     """A space of points. Subclass it, set ``kind``, and declare its parameters as fields.
 
@@ -72,10 +80,10 @@ class Manifold(FrozenModel):
         super().__pydantic_init_subclass__(**kwargs)
         if "kind" in cls.__dict__:
             holder = _KINDS.get(cls.kind, cls)
-            # The same name may come again: a notebook cell that is run twice.
-            if holder.__name__ != cls.__name__:
+            if not _is_redefinition(cls, holder):
                 raise InvalidInputError(
-                    f"the kind {cls.kind!r} is {holder.__name__}'s; pick another"
+                    f"the kind {cls.kind!r} is {holder.__name__}'s, in {holder.__module__}; "
+                    "pick another"
                 )
             _KINDS[cls.kind] = cls
         if not isinstance(cls.dtype, property) and cls.dtype not in _DTYPES:

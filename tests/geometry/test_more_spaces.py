@@ -19,6 +19,7 @@ from manifold_milvus import (
     InvalidInputError,
     InvalidPointError,
     Kendall,
+    Manifold,
     Pose,
     Product,
     Rotation,
@@ -396,3 +397,9 @@ def test_float32_costs_stay_within_the_cutoffs_of_exact_distances(
         for column, point in enumerate(points):
             distances = np.array([float(exact(query, point)) for query in points])
             assert (costs[:, column] <= adapter.cutoffs(distances, probes)).all()
+
+
+def test_a_class_of_the_same_name_cannot_take_a_built_in_kind():
+    with pytest.raises(InvalidInputError, match="the kind 'sphere' is Sphere's"):
+        type("Sphere", (Sphere,), {"kind": "sphere", "__module__": "__main__"})
+    assert type(Manifold.from_spec(Sphere(n=3).to_spec())) is Sphere
