@@ -49,6 +49,8 @@ def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
         # tolist() would turn NumPy's dates into integers.
         as_list = hasattr(column, "tolist") and column.dtype.kind not in "mM"
         values = column.tolist() if as_list else column
+        if hasattr(column, "isna"):  # pandas writes NaN, NaT or NA for None
+            values = [None if gap else v for v, gap in zip(values, column.isna(), strict=True)]
         if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
             raise InvalidInputError(
                 f"the metadata column {name!r} needs one value a point, "
@@ -112,8 +114,7 @@ def plain_json(value: Any) -> Any:
     if isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(
-                f"JSON cannot hold {value}; use None for a missing value, as "
-                "frame.astype(object).where(frame.notna(), None) does"
+                f"JSON cannot hold {value}; use None for a missing value, or pass a DataFrame"
             )
         return value
     if isinstance(value, str):

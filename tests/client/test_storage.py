@@ -125,6 +125,24 @@ def test_metadata_comes_back_as_given(client, name):
     assert json.dumps(entity, sort_keys=True) == json.dumps(expected, sort_keys=True)
 
 
+def test_a_data_frames_gaps_are_none(lite):
+    frame = pd.DataFrame(
+        {
+            "text": ["a", None],
+            "real": [0.5, np.nan],
+            "whole": pd.array([1, None], "Int64"),
+            "flag": pd.array([True, None], "boolean"),
+            "kind": pd.Categorical(["x", None]),
+        }
+    )
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS[:2], [0, 1], frame)
+    lite.insert("c", POINTS[:2], [2, 3], {name: frame[name] for name in frame})
+    given = {"text": "a", "real": 0.5, "whole": 1, "flag": True, "kind": "x"}
+    rows = lite.query("c", output_fields=list(frame))
+    assert rows == [{"id": n} | (dict.fromkeys(given) if n % 2 else given) for n in range(4)]
+
+
 def test_rows_with_large_metadata_are_split_under_the_message_limit(client, name):
     client.create_collection(name, Euclidean(n=2))
     client.insert(name, np.zeros((1200, 2)), range(1200), {"text": ["x" * 60_000] * 1200})
