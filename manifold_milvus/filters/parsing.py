@@ -3,8 +3,9 @@
 import math
 import operator
 import re
+import reprlib
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -14,7 +15,7 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import tree
+from manifold_milvus.filters import limits, tree
 from manifold_milvus.filters.tree import EVERYTHING, KINDS, NOTHING, Filter, Key, all_of, any_of
 
 # Gives a value in the form in which its key is stored, or raises ValueError if it cannot be.
@@ -44,16 +45,16 @@ def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> 
     reader = _Reader(params or {}, bind)
     try:
         syntax = _cached_syntax(text) if len(text) <= _LONGEST_CACHED_TEXT else _syntax(text)
-        return reader.condition(reader.read(syntax))
+        filter = reader.condition(reader.read(syntax))
+        limits.check_tests(filter)
+        return filter
     except UnexpectedInput as error:
         at_end = getattr(getattr(error, "token", None), "type", "") == "$END"
         problem = "it ends too early" if at_end else f"column {error.column} is unexpected"
         problem += """; write it like 'subject == 3 and site in ["a", "b"]'"""
     except (ValueError, ArithmeticError) as error:
         problem = str(error)
-    except RecursionError:
-        problem = "it is nested too deeply; flatten it"
-    raise InvalidInputError(f"the filter {text!r:.200} cannot be used: {problem}")
+    raise InvalidInputError(f"the filter {text[:200]!r} cannot be used: {problem}")
 
 
 @cache
@@ -62,6 +63,7 @@ def _parser() -> Lark:
 
 
 def _syntax(text: str) -> Tree[Token]:
+    limits.check_text(text)
     return _parser().parse(text)
 
 
@@ -90,16 +92,35 @@ class _Measure:
 
 
 @dataclass(frozen=True)
+class _Time:
+    """A moment or a period in Milvus's syntax, or a key with one added. Only an engine reads it."""
+
+    form: str
+    operands: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class _Option:
+    """A function's argument that is given by name."""
+
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
 class _Reader:
     """One method for each rule of the grammar."""
 
     params: Mapping[str, Any]
     bind: Binding
+    allowance: limits.Allowance = field(default_factory=limits.Allowance)
 
-    def read(self, node: Tree[Token] | Token) -> Any:
+    def read(self, node: Tree[Token] | Token, depth: int = 0) -> Any:
         if isinstance(node, Token):
             return node.value
-        return getattr(self, node.data)(*map(self.read, node.children))
+        limits.check_depth(depth)
+        terms = [self.read(child, depth + 1) for child in node.children]
+        return getattr(self, node.data)(*terms)
 
     def condition(self, term: Any) -> Filter:
         if isinstance(term, Filter):
@@ -135,12 +156,18 @@ class _Reader:
             raise ValueError("like takes text on both sides")
         simple = re.fullmatch(r"((?:\\[%_]|[^%_])*+)(%*)", pattern)
         if not simple:
+            limits.check_pattern(pattern)
             return tree.Like(key, False, pattern)
         stem = re.sub(r"\\([%_])", r"\1", simple[1])
         return _starting_with(key, stem) if simple[2] else self.member(subject, [stem])
 
     def unlike(self, subject: Any, pattern: Any) -> Filter:
         return ~self.like(subject, pattern)
+
+    def regex(self, subject: Any, op: str, pattern: Any) -> Filter:
+        if not isinstance(pattern, str):
+            raise ValueError(f"{op} takes a regular expression, as text")
+        return tree.Native("{} =~ {}", (_key(subject), pattern), negated=op == "!~")
 
     def present(self, subject: Any) -> Filter:
         return tree.Present(_key(subject), False)
@@ -149,6 +176,8 @@ class _Reader:
         return ~self.present(subject)
 
     def arithmetic(self, left: Any, op: str, right: Any) -> Any:
+        if isinstance(right, _Time) and op in ("+", "-"):
+            return _Time(f"{{}} {op} {right.form}", (_key(left), *right.operands))
         if _is_number(left) and _is_number(right):
             result = _ARITHMETIC[op](left, right)
             return _plain(int(result) if op in ("%", "**") and result.is_integer() else result)
@@ -187,13 +216,29 @@ class _Reader:
         units = re.sub(escape, unescaped, quoted[1:-1]).encode("utf-16", "surrogatepass")
         return units.decode("utf-16")  # joins the pairs that JSON writes
 
+    def raw_text(self, quoted: str) -> Any:
+        return _plain(quoted[2:-1])
+
+    def time(self, word: str, quoted: str) -> _Time:
+        return _Time(f"{word.upper()} {{}}", (self.text(quoted),))
+
+    def option(self, name: str, value: Any) -> _Option:
+        return _Option(name, value)
+
     def boolean(self, text: str) -> bool:
         return text.lower() == "true"
 
     def parameter(self, name: str) -> Any:
         if name not in self.params:
             raise ValueError(f"it names {{{name}}}, which is not in filter_params")
-        return _plain(self.params[name])
+        value = self.params[name]
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if not isinstance(value, list | tuple | Set | range | np.ndarray):
+            self.allowance.spend([value])
+            return _plain(value)
+        self.allowance.spend(value)
+        return list(map(_plain, value))
 
     def items(self, *values: Any) -> list[Any]:
         return list(values)
@@ -201,6 +246,8 @@ class _Reader:
     def key(self, name: str, *path: Any) -> _Linear:
         if not all(type(step) is str or (type(step) is int and step >= 0) for step in path):
             raise ValueError(f"the way into {name} is by texts and positions from 0")
+        if name.lower() in ("null", "none") and not path:
+            raise ValueError(f"{name} is no value; write 'key is null' or 'key is not null'")
         if name != "$meta":
             return _Linear(Key(name, path))
         if not path or not isinstance(path[0], str):
@@ -208,16 +255,18 @@ class _Reader:
         return _Linear(Key(path[0], path[1:]))
 
     def call(self, name: str, subject: Any, *arguments: Any) -> Any:
+        known = re.fullmatch(r"(?:array|json)_contains(_any|_all|)", name.lower())
+        if not known and name.lower() != "array_length":
+            return _native_call(name, subject, *arguments)
+        if len(arguments) != (1 if known else 0):
+            raise ValueError(
+                f"{name} takes other arguments; write array_length(key), "
+                "array_contains(key, value), or array_contains_any or _all(key, list)"
+            )
         key = _key(subject)
-        if name.lower() == "array_length" and not arguments:
+        if not known:
             self.bind(key, [])
             return _Measure(key)
-        known = re.fullmatch(r"(?:array|json)_contains(_any|_all|)", name.lower())
-        if not known or len(arguments) != 1:
-            raise ValueError(
-                f"{name} with these arguments is unknown; there are array_length(key), "
-                "array_contains(key, value), and array_contains_any and _all(key, list)"
-            )
         self.bind(key, [])
         element = Key(key.name, (*key.path, 0))
         values = self._bound(element, arguments[0] if known[1] else [arguments[0]])
@@ -231,34 +280,63 @@ class _Reader:
         return tuple(self.bind(key, value) for value in values)
 
     def _relation(self, left: Any, op: str, right: Any) -> Filter:
-        if not isinstance(left, _Linear | _Measure):
-            if isinstance(right, _Linear | _Measure):
-                return self._relation(right, _MIRRORED[op], left)
-            if KINDS.get(type(left), 0) != KINDS.get(type(right)):
-                raise ValueError("only fields and values of one kind can be compared")
-            return self.condition(tree.OPERATORS[op](left, right))
+        if isinstance(left, _Time) or isinstance(right, _Time):
+            first, second = _as_time(left), _as_time(right)
+            return tree.Native(f"{first.form} {op} {second.form}", first.operands + second.operands)
         if isinstance(left, _Measure):
             if left.divisor is None:
                 return tree.Length(left.key, op, _whole(right))
             return tree.Remainder(left.key, op, left.divisor, _whole(right))
+        if isinstance(left, _Linear):
+            return self._key_relation(left, op, right)
+        if isinstance(right, _Linear | _Measure):
+            return self._relation(right, _MIRRORED[op], left)
+        if type(left) not in KINDS or KINDS[type(left)] != KINDS.get(type(right)):
+            raise ValueError("only fields and values of one kind can be compared")
+        return self.condition(tree.OPERATORS[op](left, right))
+
+    def _key_relation(self, left: _Linear, op: str, right: Any) -> Filter:
+        key = left.key
         if isinstance(right, _Linear):
             return tree.CompareKeys(_key(left), op, _key(right))
         if not left.is_plain:
-            if not _is_number(right):
-                raise ValueError("the result of arithmetic is compared with a number")
-            solved = (Fraction(str(right)) - left.shift) / left.scale
-            right = _plain(int(solved) if solved.denominator == 1 else float(solved))
-            op = op if left.scale > 0 else _MIRRORED[op]
-        key = left.key
+            return _solved(left, op, right)
         if isinstance(right, list) and right and op in ("==", "!="):
             self.bind(key, [])
             return _whole_list(key, op, self._bound(Key(key.name, (*key.path, 0)), right))
         (value,) = self._bound(key, [right])
-        if op in ("==", "!="):
-            return tree.Member(key, op == "!=", (value,))
-        if isinstance(value, bool):
-            raise ValueError("booleans have no order; use == or !=")
-        return tree.Compare(key, op, value)
+        return _comparison(key, op, value)
+
+
+def _comparison(key: Key, op: str, value: Any) -> Filter:
+    if op in ("==", "!="):
+        return tree.Member(key, op == "!=", (value,))
+    if isinstance(value, bool):
+        raise ValueError("booleans have no order; use == or !=")
+    return tree.Compare(key, op, value)
+
+
+def _solved(left: _Linear, op: str, right: Any) -> Filter:
+    """The solution is not rounded to the key's type, which would change the answer."""
+    if not _is_number(right):
+        raise ValueError("the result of arithmetic is compared with a number")
+    solution = (Fraction(str(right)) - left.shift) / left.scale
+    value = _plain(int(solution) if solution.denominator == 1 else float(solution))
+    return _comparison(left.key, op if left.scale > 0 else _MIRRORED[op], value)
+
+
+def _native_call(name: str, *arguments: Any) -> tree.Native:
+    forms, operands = [], []
+    for argument in arguments:
+        is_named = isinstance(argument, _Option)
+        forms.append(f"{argument.name}={{}}" if is_named else "{}")
+        value = argument.value if is_named else argument
+        operands.append(value if type(value) in KINDS else _key(value))
+    return tree.Native(f"{name}({', '.join(forms)})", tuple(operands))
+
+
+def _as_time(term: Any) -> _Time:
+    return term if isinstance(term, _Time) else _Time("{}", (_key(term),))
 
 
 def _whole_list(key: Key, op: str, values: tuple[Any, ...]) -> Filter:
@@ -301,10 +379,10 @@ def _whole(term: Any) -> int:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        value = (value.astype("M8[us]") if value.dtype.kind == "M" else value).tolist()
-    if isinstance(value, list | tuple | Set | range):
-        return list(map(_plain, value))
+    if isinstance(value, np.datetime64):
+        value = value.astype("M8[us]")
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, bool | date):
         return value
     if isinstance(value, str):
@@ -314,5 +392,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
     raise ValueError(
-        f"it can hold text, dates, finite numbers within 64 bits and lists, not {value!r:.60}"
+        "it can hold text, dates, finite numbers within 64 bits and flat lists of those, "
+        f"not {reprlib.repr(value)}"
     )

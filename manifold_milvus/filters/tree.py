@@ -4,13 +4,16 @@ There is no node for "not": ``~filter`` pushes it down to the tests. As in SQL, 
 negation are therefore both false where the value is missing or None.
 """
 
-import math
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -122,8 +125,8 @@ class Remainder(_Relation):
     def holds(self, value: Any) -> bool:
         if KINDS.get(type(value)) != "number":
             return False
-        remainder = math.copysign(abs(int(value)) % abs(self.divisor), value)
-        return OPERATORS[self.op](remainder, self.value)
+        remainder = abs(int(value)) % abs(self.divisor)
+        return OPERATORS[self.op](-remainder if value < 0 else remainder, self.value)
 
 
 @dataclass(frozen=True)
@@ -158,9 +161,18 @@ class Like(_Negatable):
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
-        wildcards = {"%": ".*", "_": "."}
-        marks = re.findall(r"\\[%_]|.", self.pattern, re.DOTALL)
-        return re.compile("".join(wildcards.get(m) or re.escape(m[-1]) for m in marks), re.DOTALL)
+        pieces = [""]  # of fixed length, between the % signs
+        for mark in re.findall(r"\\[%_]|.", self.pattern, re.DOTALL):
+            if mark == "%":
+                pieces.append("")
+            else:
+                pieces[-1] += "." if mark == "_" else re.escape(mark[-1])
+        if len(pieces) == 1:
+            return re.compile(pieces[0], re.DOTALL)
+        # A piece's first match is always the best, so atomic groups can rule out backtracking.
+        first, *inner, last = pieces
+        searches = "".join(f"(?>.*?{piece})" for piece in inner)
+        return re.compile(f"{first}{searches}.*{last}", re.DOTALL)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, str) and bool(self._regex.fullmatch(value)) != self.negated
@@ -174,8 +186,23 @@ class Present(_Negatable):
         return (value is not None) != self.negated
 
 
+@dataclass(frozen=True)
+class Native:
+    """A test that only an engine can evaluate, such as ``text_match``.
+
+    ``form`` is its syntax, with ``{}`` for each of the keys and values in ``operands``.
+    """
+
+    form: str
+    operands: tuple[Any, ...]
+    negated: bool = False
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated)
+
+
 Test = Member | Compare | CompareKeys | Remainder | Length | Contains | Like | Present
-Filter = All | AnyOf | Test
+Filter = All | AnyOf | Test | Native
 
 EVERYTHING: Filter = All(())
 NOTHING: Filter = AnyOf(())
@@ -193,16 +220,55 @@ def one_of(name: str, values: Iterable[Any]) -> Member:
     return Member(Key(name), False, tuple(values))
 
 
+def leaves(filter: Filter) -> Iterator[Test | Native]:
+    if isinstance(filter, All | AnyOf):
+        for part in filter.parts:
+            yield from leaves(part)
+    else:
+        yield filter
+
+
+def keys_of(test: Test | Native) -> list[Key]:
+    if isinstance(test, Native):
+        return [operand for operand in test.operands if isinstance(operand, Key)]
+    return [test.key, test.other] if isinstance(test, CompareKeys) else [test.key]
+
+
+def names_in(filter: Filter) -> set[str]:
+    return {key.name for test in leaves(filter) for key in keys_of(test)}
+
+
+def rewritten(filter: Filter, rewrite: Callable[[Test | Native], Filter]) -> Filter:
+    """With ``rewrite(test)`` in the place of each test."""
+    if isinstance(filter, All):
+        return all_of(*(rewritten(part, rewrite) for part in filter.parts))
+    if isinstance(filter, AnyOf):
+        return any_of(*(rewritten(part, rewrite) for part in filter.parts))
+    return rewrite(filter)
+
+
+def passing(filter: Filter, count: int, evaluate: Callable[[Test], Array]) -> Array:
+    """A mask of ``count`` rows, given a way to get the mask of a single test."""
+    if isinstance(filter, Native):
+        raise TypeError("only an engine evaluates a native test")
+    if not isinstance(filter, All | AnyOf):
+        return evaluate(filter)
+    combine = np.logical_and if isinstance(filter, All) else np.logical_or
+    mask = np.full(count, isinstance(filter, All))
+    for part in filter.parts:
+        combine(mask, passing(part, count, evaluate), out=mask)
+    return mask
+
+
+def mask_of(test: Test, read: Callable[[Key], list[Any]]) -> Array:
+    """Which rows pass a test, given a way to read a key's value in each."""
+    return np.fromiter(map(test.holds, *map(read, keys_of(test))), bool)
+
+
 def conditions_on(filter: Filter, is_wanted: Callable[[str], bool]) -> list[Filter]:
     """Those conditions that every passing row meets, and that test wanted keys alone."""
-
-    def names(node: Filter) -> set[str]:
-        if isinstance(node, All | AnyOf):
-            return {name for part in node.parts for name in names(part)}
-        return {node.key.name, *([node.other.name] if isinstance(node, CompareKeys) else [])}
-
     parts = filter.parts if isinstance(filter, All) else (filter,)
-    return [part for part in parts if all(map(is_wanted, names(part)))]
+    return [part for part in parts if all(map(is_wanted, names_in(part)))]
 
 
 def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) -> Filter:
