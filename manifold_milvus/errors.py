@@ -74,6 +74,10 @@ class RefusedError(StoreError):
         return f"Milvus refused {self.args[0]}: {self.reason}"
 
 
+class UnsupportedError(RefusedError):
+    """This Milvus does not have the request at all."""
+
+
 class AccessDeniedError(StoreError):
     """The user's roles lack ``privilege``."""
 
@@ -91,6 +95,10 @@ class DamagedDataError(StoreError):
 
 class StaleError(StoreError):
     """The collection changed under a call. The library repeats the call before it raises this."""
+
+
+class ReplacedError(StaleError):
+    """The collection was dropped or renamed during a call, and another may have its name."""
 
 
 class PartialWriteError(StoreError):

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from benchmarks import datasets
 from manifold_milvus import CollectionError, ManifoldClient, SpecError
+from tests import proxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -70,6 +71,18 @@ def client(uri):
 def lite(lite_uri):
     with ManifoldClient(lite_uri) as opened:
         yield opened
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    """Starts a simulated server of some version, and gives it with a client."""
+    with ExitStack() as stack:
+
+        def start(version, **limits):
+            server = stack.enter_context(proxy.pretending(tmp_path / "served", version, **limits))
+            return server, stack.enter_context(ManifoldClient(server.uri))
+
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -5,15 +5,14 @@ from functools import partial
 
 import pytest
 
-from manifold_milvus.engine.lite import LiteEngine
-from manifold_milvus.engine.server import ServerEngine
+from manifold_milvus.engine import Engine
 
 READS = {
     "DescribeCollection",
     "DescribeIndex",
-    "GetFlushState",
     "GetLoadState",
     "GetReplicas",
+    "HasCollection",
     "ListAliases",
     "Query",
     "Search",
@@ -25,19 +24,13 @@ READS = {
 @contextmanager
 def intercepted(hook):
     """Have ``hook(verb, send)`` make every request of this process. Lite's reads count as such."""
+    real = Engine.call
 
-    def through_hook(real, verb=None):
-        def method(engine, *arguments):
-            return hook(verb or arguments[0], partial(real, engine, *arguments))
-
-        return method
+    def call(engine, verb, name, request):
+        return hook(verb, partial(real, engine, verb, name, request))
 
     with pytest.MonkeyPatch.context() as patch:
-        for engine in (LiteEngine, ServerEngine):
-            patch.setattr(engine, "call", through_hook(engine.call))
-        for read in ("count", "scan", "_lookup", "search"):
-            verb = "Search" if read == "search" else "Query"
-            patch.setattr(LiteEngine, read, through_hook(getattr(LiteEngine, read), verb))
+        patch.setattr(Engine, "call", call)
         yield
 
 

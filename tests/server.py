@@ -17,6 +17,11 @@ from contextlib import contextmanager, suppress
 ROLES = ["rootCoord", "proxy", "queryCoord", "queryNode", "indexNode", "dataCoord", "dataNode"]
 
 
+def uri_of(port, credentials="root:Milvus"):
+    """With the password that every new Milvus has."""
+    return f"http://{credentials}@127.0.0.1:{port}"
+
+
 def is_isolated():
     """Whether loopback is the only interface that is up."""
     if not shutil.which("ip"):
@@ -30,7 +35,7 @@ def running(folder, **ports):
     from milvus import MilvusServer, MilvusServerConfig
 
     if not is_isolated():
-        raise SystemExit("This server has no password; run it through .ci/with-server.")
+        raise SystemExit("This server listens everywhere; run it through .ci/with-server.")
 
     class Config(MilvusServerConfig):
         def try_bind_port(self, port):
@@ -39,6 +44,7 @@ def running(folder, **ports):
                 return socket.create_server(("127.0.0.1", port))
 
     config = Config(data_dir=str(folder), **ports)
+    config.set("authorization_enabled", True)
     for role in ROLES:
         config.set(f"{role}.ip", "127.0.0.1")
     server = MilvusServer(config)
@@ -51,6 +57,6 @@ def running(folder, **ports):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running(folder) as server:
-        uri = {"MANIFOLD_MILVUS_TEST_URI": f"http://127.0.0.1:{server.listen_port}"}
+        uri = {"MANIFOLD_MILVUS_TEST_URI": uri_of(server.listen_port)}
         status = subprocess.call(sys.argv[1:], env=os.environ | uri)
     sys.exit(status)

@@ -33,16 +33,17 @@ Status = Literal["ok", "failed", "denied", "unavailable", "skipped"]
 _ROWS = 300
 _MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
 _AWKWARD_IDS = ['" or id != "', "back\\slash", "new\nline", "é😀", "\U00020bb7", ""]
-_ODD_VALUES = [{"key": 3}, {"key": 4}, {}, {"key": None}, {"key": "3"}, {"key": [3]}]
+_ODD_VALUES = [{"key": 3}, {"key": 4}, {}, {"key": None}, {"key": "3"}, {"key": [3]}, {"key": []}]
 # Each filter with the rows of _ODD_VALUES that pass.
 _FILTERS = {
     "key == 3": [0],
     "key != 3": [1, 4],
     "not (key > 3)": [0],
     "key not in [4, 5]": [0, 4],
-    "exists key": [0, 1, 4, 5],
+    "exists key": [0, 1, 4, 5, 6],
     "key is null": [2, 3],
     "json_contains(key, 3)": [5],
+    "not json_contains(key, 3)": [0, 1, 2, 3, 4, 6],
     'key like "3%"': [4],
 }
 
@@ -129,7 +130,9 @@ class _Trial:
             self.search,
             self.proof,
             self.typed_fields,
+            self.scans,
             self.filters,
+            self.negated_filters,
             self.upsert_and_update,
             self.delete,
             self.partitions,
@@ -196,6 +199,25 @@ class _Trial:
         _expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in self._held if id_ % 3 == 1], rows)
         return "text and dates filter and come back"
 
+    def scans(self) -> str:
+        for level in ("Strong", "Session", "Bounded", "Eventually"):
+            rows = self._client.query(self._name, "", ["id"], consistency_level=level)
+            _expect(f"ids at {level}", list(self._held), [row["id"] for row in rows])
+        pages = self._client.query_iterator(self._name, 70, output_fields=["id"])
+        _expect("ids by pages", list(self._held), [row["id"] for page in pages for row in page])
+        return "every row is found at each consistency level"
+
+    def negated_filters(self) -> str:
+        for text, expected in {
+            "id < 5 and id not in [1, 2]": [0, 3, 4],
+            'id < 5 and not (tenant in ["t1", "t2"])': [0, 3],
+        }.items():
+            rows = self._client.query(self._name, text, ["id"])
+            _expect(text, expected, [row["id"] for row in rows])
+            (hits,) = self._client.search(self._name, self._queries[0], text).ids
+            _expect(f"hits of {text}", expected, sorted(hits.tolist()))
+        return "queries and searches leave out the listed values"
+
     def filters(self) -> str:
         self._client.update(self._name, range(len(_ODD_VALUES)), _ODD_VALUES)
         for text, expected in _FILTERS.items():
@@ -254,7 +276,8 @@ class _Trial:
     def reindex_with_an_alias(self) -> str:
         alias = f"{self._name}_alias"
         self._client.catalog.engine.create_alias(alias, self._name)
-        reindex(self._client, self._name)
+        with _if_offered():
+            reindex(self._client, self._name)
         self._compare_rows(alias)
         self._compare_search(alias)
         report = verify(self._client, self._name)

@@ -94,6 +94,7 @@ def evaluate(
         If there are fewer than three rows.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
+    own_name = collection.name  # an alias may move meanwhile
     most = collection.engine.capabilities.most_hits
     if count < 3:
         raise InvalidInputError(f"{name!r} has {count} rows, and an evaluation needs 3 or more")
@@ -104,9 +105,9 @@ def evaluate(
     shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
     searches: list[Trial] = []
     for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
-        client.search(name, ids=probes.ids[:1], limit=limit, candidates=candidates)
+        client.search(own_name, ids=probes.ids[:1], limit=limit, candidates=candidates)
         start = time.perf_counter()
-        results = client.search(name, ids=probes.ids, limit=limit, candidates=candidates)
+        results = client.search(own_name, ids=probes.ids, limit=limit, candidates=candidates)
         seconds = time.perf_counter() - start
         # By distance, so that either of two tied rows counts.
         found = [

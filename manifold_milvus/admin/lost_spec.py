@@ -1,6 +1,7 @@
 """Opening a collection whose spec is lost, with a manifold that the user names."""
 
 import math
+from functools import partial
 
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.engine import Description, Engine, Scope
@@ -16,9 +17,9 @@ from manifold_milvus.store.spec import Spec
 def stand_in_spec(engine: Engine, choice: ManifoldChoice, found: Description) -> Spec:
     """A spec under which points, ids and metadata read right. Its vectors mean nothing."""
     fields = creation.require_fields(found)
-    engine.load(found.address)
     users_rows = Scope(found).where(format1.NOT_THE_SPEC)
-    rows = engine.using(None, "Strong").scan(users_rows, fields.points, limit=1)
+    scan = partial(engine.using(None, "Strong").scan, users_rows, fields.points, limit=1)
+    rows = engine.with_loading(found.name, scan)
     if not (texts := fields.point_texts(rows)):
         raise InvalidInputError(f"{found.name!r} has no rows to save; drop it and create it again")
     manifold = _sized(choice, codec.count_doubles(texts[0]))

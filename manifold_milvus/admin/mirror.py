@@ -14,7 +14,7 @@ from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION, STAMP
-from manifold_milvus.store.versions import UNKNOWN, Clock, Versions
+from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamp
 
 _LAST_ROUNDS = 3
 _MISSED = -1
@@ -37,7 +37,7 @@ class Mirror:
         self._beat()
         written, removed = current.since(self._copied)
         is_first = not len(self._copied.ids)
-        self._twin.engine.delete(self._twin.description, removed)
+        self._twin.delete(removed)
         copies, expected = [written[:0]], [np.empty(0, np.uint64)]
         with progress("copying", len(written)) as advance:
             for rows in source.pages(WHOLE_ROWS, scope, [PARTITION], written):
@@ -73,18 +73,15 @@ class Mirror:
         for row, problem in twin.manifold.problems(points).items():
             raise InvalidInputError(f"the stored point of id {rows[ID].tolist()[row]!r} {problem}")
         # A row keeps its stamp, and with it its age.
-        fresh = twin.engine.site.state(Clock).stamp()
         columns = {name: rows[name] for name in self._carried} | twin.layout.point_columns(points)
-        columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, fresh, rows[STAMP])
+        columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, new_stamp(), rows[STAMP])
         digests, lengths = self._digests(points, rows)
         for part in requests_for(lengths + twin.layout.point_bytes + 4 * twin.layout.vector_dim):
             twin.put(take(columns, part), new=new)
+        twin.backlog.rows += len(points)
         capabilities = twin.engine.capabilities
-        if (
-            twin.engine.is_flush_due(twin.description, len(points))
-            and not capabilities.flush_seconds
-        ):
-            twin.engine.flush(twin.description, wait=False)
+        if twin.backlog.is_due(capabilities) and not capabilities.flush_seconds:
+            twin.flush(wait=False)
         return digests
 
     def _check(self, ids: Array, expected: Array) -> None:

@@ -24,6 +24,7 @@ from manifold_milvus.errors import (
     CollectionError,
     InvalidInputError,
     RefusedError,
+    StaleError,
     StoreError,
 )
 from manifold_milvus.manifolds import Manifold
@@ -34,7 +35,7 @@ from manifold_milvus.service.reports import CollectionDescription
 from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.hold import HOLD_PROPERTY, Hold, RunningReindexes
+from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY
@@ -105,7 +106,7 @@ def reindex(
     )
     is_same_space = bool(old.layout.text) and spec.adapter.manifold == old.manifold
     _Rebuild(old, keeps_spectral=is_same_space).run(spec)
-    return client.describe_collection(name)
+    return client.describe_collection(old.name) | {"collection_name": name}
 
 
 def set_index(
@@ -142,7 +143,7 @@ def set_index(
     index = _index(old, index_type, index_params)
     spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
     _Rebuild(old, keeps_spectral=True).run(spec)
-    return client.describe_collection(name)
+    return client.describe_collection(old.name) | {"collection_name": name}
 
 
 def abort_reindex(client: ManifoldClient, name: str) -> None:
@@ -179,12 +180,15 @@ def _clear_earlier(engine: Engine, name: str) -> str:
 def _open(
     client: ManifoldClient, name: str, manifold: Manifold | ManifoldChoice | str | None = None
 ) -> Collection:
-    # A catalog of its own reads the stored spec, and loads whatever is released.
     engine = client.catalog.engine
+    engine.capabilities.require_renames()
+    # A catalog of its own reads the stored spec, not the client's memory of it.
     own = catalog.Catalog(engine)
     if manifold is not None:
         own.lost_spec = partial(stand_in_spec, engine, as_choice(manifold))
-    return own.open(_clear_earlier(engine, name))
+    collection = own.open(_clear_earlier(engine, name))
+    collection.load()
+    return collection
 
 
 def _changed(current: Manifold, wanted: Manifold | ManifoldChoice | str | None) -> Manifold:
@@ -218,18 +222,18 @@ class _Rebuild:
         self._old, self._engine, self._keeps_spectral = old, old.engine, keeps_spectral
         self._hold, self._beaten_at = Hold(secrets.token_hex(4), old.name), 0.0
         self._twin = names.twin_name(old.name, self._hold.token)
+        self._has_twin = False
 
     def run(self, spec: Spec) -> None:
         engine, old, token = self._engine, self._old, self._hold.token
-        running = engine.site.state(RunningReindexes)
+        running = old.memory.stores.process.reindexes
         running.add(token)
         try:
             self._fill(self._create_twin(spec))
             swap.swap(engine, old.name, token)
         except BaseException as error:
             try:
-                is_ousted = isinstance(error, RefusedError) and self._twin in error.reason
-                is_ousted = is_ousted and not engine.describe(self._twin)
+                is_ousted = isinstance(error, RefusedError | StaleError) and self._is_ousted()
                 swap.release(engine, old.name, token)
                 creation.drop_orphans(engine, old.name)
             except StoreError as later:
@@ -245,10 +249,17 @@ class _Rebuild:
         creation.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
         logger.info("%r is reindexed", old.name)
 
+    def _is_ousted(self) -> bool:
+        """Whether someone else has dropped the twin."""
+        if not self._has_twin or self._engine.describe(self._twin):
+            return False
+        current = swap.find(self._engine, self._old.name)
+        return not (current and swap.replaces(current, self._old.description))
+
     def _create_twin(self, spec: Spec) -> Collection:
         engine, old = self._engine, self._old
         vectors = [field.name for field in old.description.fields if field.is_vector]
-        for name in (*old.description.extras, *vectors):
+        for name in (*old.description.functions, *vectors):
             if not name.startswith(RESERVED_PREFIX):
                 raise CollectionError(
                     f"a copy of {old.name!r} would lack {name!r}; drop that first"
@@ -256,6 +267,7 @@ class _Rebuild:
         engine.grants(old.name)  # so that a missing privilege stops it before the work
         replicas = engine.replicas(old.name)
         creation.create(engine, self._twin, spec, self._blueprint(), replicas, owner=old.name)
+        self._has_twin = True
         return catalog.Catalog(engine).open(self._twin)
 
     def _blueprint(self) -> Blueprint:
@@ -268,7 +280,7 @@ class _Rebuild:
         mirror = Mirror(twin, self._beat)
         self._announce(self._hold)
         changes = mirror.follow(self._old)
-        twin.engine.flush(twin.description)
+        twin.flush()
         self._match_partitions()
         while changes > _FEW_CHANGES:
             changes, before = mirror.follow(self._old), changes
@@ -317,7 +329,7 @@ class _Rebuild:
         self._match_partitions()
         for grant in engine.grants(old.name):
             engine.grant(self._twin, grant)
-        indexed = {index.field for index in twin.indexes}
+        indexed = {index.field for index in engine.indexes(self._twin)}
         for index in self._blueprint().scalar_indexes(engine.capabilities):
             if index.field not in indexed:
                 engine.create_index(self._twin, index)
@@ -327,4 +339,8 @@ class _Rebuild:
             for key, value in old.properties.items()
             if key not in dropped and twin.properties.get(key) != value
         }
-        twin.set_properties(inherited | {swap.REPLACES_PROPERTY: old.checksum})
+        lineage = {
+            swap.REPLACES_PROPERTY: old.checksum,
+            swap.ORIGIN_PROPERTY: swap.origin(old.description, old.checksum),
+        }
+        twin.set_properties(inherited | lineage)

@@ -118,7 +118,7 @@ class ReadingVerbs(Connected):
         """
         ids, fields = reusable(ids), as_names("output_fields", output_fields)
         scope = scope_of(filter, filter_params, partition_names)
-        return self.catalog.run(
+        return self.catalog.read(
             collection_name,
             lambda c: reads.query(c, scope(c), ids, fields, offset, limit),
             timeout,
@@ -181,17 +181,12 @@ class ReadingVerbs(Connected):
             checked_limit(limit),
             Projection.of(as_names("output_fields", output_fields) or ["*"]),
         )
-        ids = self.catalog.run(
-            collection_name, lambda c: c.ids(scope(c), most)[:most], timeout, consistency_level
+        collection, ids = self.catalog.read(
+            collection_name, lambda c: (c, c.ids(scope(c), most)), timeout, consistency_level
         )
 
         def read(page: Array) -> list[dict[str, Any]]:
-            return self.catalog.run(
-                collection_name,
-                lambda c: reads.records(c, scope(c), page, projection),
-                timeout,
-                consistency_level,
-            )
+            return collection.reopened().run(lambda c: reads.records(c, scope(c), page, projection))
 
         return Pages(RowPager(ids, size, read))
 
@@ -234,7 +229,7 @@ class ReadingVerbs(Connected):
             If the filter or another argument cannot be used.
         """
         scope = scope_of(filter, filter_params, partition_names)
-        return self.catalog.run(
+        return self.catalog.read(
             collection_name,
             lambda c: c.count(scope(c)),
             timeout,
@@ -288,7 +283,7 @@ class ReadingVerbs(Connected):
             scope_of(filter, filter_params, partition_names),
             Request.of(1, None, None, 0, group_by),
         )
-        found = self.catalog.run(
+        found = self.catalog.read(
             collection_name,
             lambda c: means.means(c, scope(c), group_by),
             timeout,
@@ -337,7 +332,7 @@ class ReadingVerbs(Connected):
             If the filter or another argument cannot be used.
         """
         run = partial(
-            self.catalog.run, collection_name, timeout=timeout, consistency_level=consistency_level
+            self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level
         )
         return Snapshot(
             run(Follower(run, scope_of(filter, filter_params, partition_names)).changes)

@@ -1,7 +1,7 @@
 """Verbs that rank rows."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, Literal, cast
 
 from numpy.typing import ArrayLike
@@ -108,12 +108,11 @@ class SearchingVerbs(Connected):
             search_params,
             group_by_field,
         )
-        return self.catalog.run(
+        return self.catalog.read(
             collection_name,
             lambda c: reads.search(c, request),
             timeout,
             consistency_level,
-            recent=True,
         )
 
     def search_iterator(
@@ -176,20 +175,24 @@ class SearchingVerbs(Connected):
         InvalidInputError
             If the filter or another argument cannot be used.
         """
-        search = partial(
-            self.search,
-            collection_name,
+        request = SearchRequest(
             kept(data),
+            None,
+            Request.of(1, radius, None, 0, group_by_field),
+            "geodesic",
             kept(filter),
-            output_fields=as_names("output_fields", output_fields),
-            radius=radius,
-            group_by_field=group_by_field,
-            filter_params=kept(filter_params),
-            partition_names=as_names("partition_names", partition_names),
-            search_params=kept(search_params),
-            consistency_level=consistency_level,
-            timeout=timeout,
+            kept(filter_params),
+            as_names("partition_names", partition_names),
+            Projection.of(output_fields, group_by_field),
+            kept(search_params),
+            group_by_field,
         )
+        collection = self.catalog.read(collection_name, lambda c: c, timeout, consistency_level)
+
+        def search(count: int) -> SearchResults:
+            longer = replace(request, wanted=replace(request.wanted, limit=count))
+            return collection.reopened().run(lambda c: reads.search(c, longer))
+
         return Pages(HitPager(search, whole_number("batch_size", batch_size), checked_limit(limit)))
 
     @observed
@@ -253,12 +256,11 @@ class SearchingVerbs(Connected):
         """
         scope, lists = scope_of(filter, filter_params, partition_names), reusable(candidate_ids)
         projection = Projection.of(output_fields)
-        return self.catalog.run(
+        return self.catalog.read(
             collection_name,
             lambda c: reads.rerank(c, scope(c), data, lists, str(by), limit, projection),
             timeout,
             consistency_level,
-            recent=True,
         )
 
     @observed
@@ -341,8 +343,8 @@ class SearchingVerbs(Connected):
             pooling=pooling,
             index_type=index_type,
         )
-        self.catalog.run(collection_name, lambda c: spectral.build(c, options), timeout)
-        return cast(SpectralReport, self.catalog.run(collection_name, spectral.describe, timeout))
+        report = self.catalog.run(collection_name, lambda c: spectral.build(c, options), timeout)
+        return cast(SpectralReport, report)
 
     @observed
     def search_items(
@@ -402,4 +404,4 @@ class SearchingVerbs(Connected):
             corpus = spectral.StoredCorpus(collection, scope(collection), spectral.tenant_key(live))
             return SearchResults(search_items(live, corpus, queries, count), measure="score")
 
-        return self.catalog.run(collection_name, search, timeout, consistency_level, recent=True)
+        return self.catalog.read(collection_name, search, timeout, consistency_level)

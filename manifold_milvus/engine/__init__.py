@@ -1,18 +1,13 @@
 """Milvus behind one typed interface. Nothing else imports pymilvus, Lite or gRPC."""
 
-from manifold_milvus.engine.base import (
-    DEFAULT_TIMEOUT,
-    MESSAGE_BYTES,
-    Engine,
-    requests_for,
-    settable,
-)
+from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient
 from manifold_milvus.engine.connecting import connect, token_from_environment
 from manifold_milvus.engine.model import (
     DEFAULT_PARTITION,
     LARGEST_VALUE_BYTES,
+    MESSAGE_BYTES,
     METADATA,
     NUMBER_TYPES,
     Columns,
@@ -25,9 +20,11 @@ from manifold_milvus.engine.model import (
     VectorQuery,
     joined,
     objects,
+    requests_for,
+    settable,
     take,
 )
-from manifold_milvus.engine.wire import declared_field
+from manifold_milvus.engine.schemas import declared_field
 
 __all__ = [
     "DEFAULT_PARTITION",

@@ -1,21 +1,22 @@
-"""The interface, and the requests that all engines answer alike."""
+"""The interface to a database. All but its rows is managed through ``MilvusClient``."""
 
+import logging
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
+from functools import partial
 from numbers import Real
 from typing import Any, Self, TypeVar
 
-import numpy as np
-from pymilvus.grpc_gen import milvus_pb2 as pb
+from pymilvus.client.types import LoadState
 
-from manifold_milvus.arrays import Array, positions, spans
-from manifold_milvus.engine import wire
+from manifold_milvus import telemetry
+from manifold_milvus.arrays import Array, positions
+from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import MilvusClient
-from manifold_milvus.engine.expressions import Expression
+from manifold_milvus.engine.channel import Channel, MilvusClient, our_errors
 from manifold_milvus.engine.model import (
     MISPLACED_PROPERTY,
     Columns,
@@ -26,53 +27,57 @@ from manifold_milvus.engine.model import (
     Replicas,
     Scope,
     VectorQuery,
+    settable,
     take,
 )
-from manifold_milvus.engine.site import Backlog, Site
-from manifold_milvus.errors import InvalidInputError, RefusedError
-from manifold_milvus.filters import one_of
+from manifold_milvus.errors import (
+    AccessDeniedError,
+    InvalidInputError,
+    RefusedError,
+    UnsupportedError,
+)
+from manifold_milvus.filters import Filter
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 60.0
-# A quarter of the 64 MB that a server accepts, which also keeps each side's buffers small.
-MESSAGE_BYTES = 16 * 2**20
-MOST_ROWS = 16_384
-
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
-_COLLECTION_NOT_FOUND, _INDEX_NOT_FOUND = 100, 700
-# The engine writes these itself, and a server refuses its own at creation.
-_SERVER_PROPERTIES = (
-    "max_field_id",
-    "namespace.",
-    "dynamicfield.enabled",
-    "cipher.ez",
-    "cipher.key",
-    MISPLACED_PROPERTY,
-)
-
-
-def settable(properties: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in properties.items() if not k.startswith(_SERVER_PROPERTIES)}
+_RATE_LIMIT, _COLLECTION_NOT_FOUND = 8, 100
+# Loading and flushing may take this many times the timeout.
+_PATIENCE = 10
+_DEFAULT_RESOURCE_GROUP = "__default_resource_group"
+_ISOLATION_PROPERTY = "partitionkey.isolation"
 
 
 def checked_timeout(timeout: float | None) -> float | None:
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+    if timeout is None:
+        return None
+    if not (isinstance(timeout, Real) and timeout > 0):
         raise InvalidInputError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    return timeout and min(timeout, threading.TIMEOUT_MAX / 100)
+    return float(min(timeout, threading.TIMEOUT_MAX / 100))
 
 
 class Engine(ABC):
     """One database, with the timeout and consistency of the current call."""
 
-    def __init__(self, site: Site, database: str, capabilities: Capabilities) -> None:
-        self.site, self.database, self._capabilities = site, database, capabilities
+    def __init__(self, channel: Channel, capabilities: Capabilities) -> None:
+        self._channel, self._capabilities = channel, capabilities
+        self.location = channel.address, channel.database
         self.timeout, self.consistency = DEFAULT_TIMEOUT, "Session"
 
     @property
     def capabilities(self) -> Capabilities:
         return self._capabilities
+
+    @property
+    def milvus(self) -> MilvusClient:
+        self._channel.require_open()
+        return self._channel.milvus
+
+    def close(self) -> None:
+        self._channel.close()
 
     def using(self, timeout: float | None = None, consistency_level: str | None = None) -> Self:
         if consistency_level is not None and str(consistency_level) not in _CONSISTENCY_LEVELS:
@@ -82,17 +87,16 @@ class Engine(ABC):
         changed.consistency = consistency_level or self.consistency
         return changed
 
-    @property
-    @abstractmethod
-    def milvus(self) -> MilvusClient:
-        """pymilvus's client of the same database."""
+    def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
+        """Make a request about the collection ``name``. Every request passes through here."""
+        with telemetry.request(verb, name), our_errors(verb, self.timeout):
+            return request()
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def call(self, verb: str, request: Any) -> Any:
-        """Send one message. Every change to the database passes through here."""
+    def _ask(self, verb: str, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a method of ``MilvusClient``."""
+        options.setdefault("timeout", self.timeout)
+        name = arguments[0] if arguments else ""
+        return self.call(verb, name, partial(method, *arguments, **options))
 
     def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         """Replies in order, overlapped with the caller's work where that gains time."""
@@ -101,120 +105,193 @@ class Engine(ABC):
     # Collections
 
     def list_collections(self) -> list[str]:
-        return sorted(self.call("ShowCollections", pb.ShowCollectionsRequest()).collection_names)
+        return sorted(self._ask("ShowCollections", self.milvus.list_collections))
 
     def describe(self, name: str) -> Description | None:
         """The collection with this name or alias, if there is one."""
-        request = pb.DescribeCollectionRequest(collection_name=name)
         try:
-            return wire.read_description(name, self.call("DescribeCollection", request))
+            found = self._ask("DescribeCollection", self.milvus.describe_collection, name)
         except RefusedError as error:
-            if error.code != _COLLECTION_NOT_FOUND and "can't find collection" not in error.reason:
-                raise
-            return None
+            # Old servers have no code for it, and pymilvus knows how they say so.
+            is_missing = error.code == _COLLECTION_NOT_FOUND
+            if is_missing or not self._ask("HasCollection", self.milvus.has_collection, name):
+                return None
+            raise
+        return schemas.read_description(found)
+
+    @abstractmethod
+    def still_holds(self, described_at: float, *, alias: bool = False) -> bool:
+        """Whether a description from this moment of ``time.monotonic`` may be relied on."""
 
     def create(self, collection: Description) -> None:
-        request = pb.CreateCollectionRequest(
-            collection_name=collection.address,
-            schema=wire.schema_bytes(collection),
-            shards_num=collection.shards,
-            consistency_level=collection.consistency,
-            properties=wire.pairs(settable(collection.properties)),
-        )
+        options: dict[str, Any] = {
+            "schema": schemas.collection_schema(collection),
+            "num_shards": collection.shards,
+            "consistency_level": collection.consistency,
+            "properties": settable(collection.properties),
+        }
         if collection.partition_key and collection.partition_count > 1:
-            request.num_partitions = collection.partition_count
+            options["num_partitions"] = collection.partition_count
         if collection.partition_key and self.capabilities.misplaces_upserts:
-            request.properties.add(key=MISPLACED_PROPERTY, value="true")
-        self.call("CreateCollection", request)
+            options["properties"][MISPLACED_PROPERTY] = "true"
+        self._ask("CreateCollection", self.milvus.create_collection, collection.name, **options)
 
     def drop(self, name: str) -> None:
         """Drop a collection, if it exists, with its aliases."""
-        if (found := self.describe(name)) is None:
+        found = self.describe(name)
+        if found is None or found.name != name:
             return
         for alias in self.aliases(found):
-            self.call("DropAlias", pb.DropAliasRequest(alias=alias))
-        self.call("DropCollection", pb.DropCollectionRequest(collection_name=name))
-        self.site.forget(found.identity)
+            self._ask("DropAlias", self.milvus.drop_alias, alias)
+        self._ask("DropCollection", self.milvus.drop_collection, name)
 
     def rename(self, name: str, new_name: str) -> None:
-        self.call("RenameCollection", pb.RenameCollectionRequest(oldName=name, newName=new_name))
+        self.capabilities.require_renames()
+        self._ask("RenameCollection", self.milvus.rename_collection, name, new_name)
 
-    def set_properties(self, name: str, properties: Mapping[str, str]) -> None:
-        changes = wire.pairs(settable(properties))
-        request = pb.AlterCollectionRequest(collection_name=name, properties=changes)
-        self.call("AlterCollection", request)
+    def set_properties(self, collection: Description, properties: Mapping[str, str]) -> None:
+        changes = settable(properties)
+        # A server takes a change without this flag for an attempt to switch it off.
+        if _ISOLATION_PROPERTY in collection.properties:
+            changes[_ISOLATION_PROPERTY] = collection.properties[_ISOLATION_PROPERTY]
+        alter = self.milvus.alter_collection_properties
+        self._ask("AlterCollection", alter, collection.name, changes)
 
-    def remove_properties(self, name: str, keys: Sequence[str]) -> None:
-        """A server that cannot remove them is left with empty ones."""
-        if self.capabilities.removes_properties:
-            self.call(
-                "AlterCollection", pb.AlterCollectionRequest(collection_name=name, delete_keys=keys)
-            )
+    def remove_properties(self, collection: Description, keys: Sequence[str]) -> None:
+        """Where they cannot be removed, they are left empty."""
+        if (
+            self.capabilities.removes_properties
+            and _ISOLATION_PROPERTY not in collection.properties
+        ):
+            remove = self.milvus.drop_collection_properties
+            self._ask("AlterCollection", remove, collection.name, list(keys))
         else:
-            self.set_properties(name, dict.fromkeys(keys, ""))
+            self.set_properties(collection, dict.fromkeys(keys, ""))
 
-    def aliases(self, collection: Description) -> Sequence[str]:
-        return collection.aliases
+    # Aliases and grants
 
-    def move_alias(self, alias: str, name: str) -> None:
-        self.call("AlterAlias", pb.AlterAliasRequest(collection_name=name, alias=alias))
+    def aliases(self, collection: Description) -> list[str]:
+        database = self._channel.database
+        try:
+            listed = self._ask(
+                "ListAliases", self.milvus.list_aliases, collection.name, db_name=database
+            )["aliases"]
+        except UnsupportedError:
+            listed = collection.aliases
+        # A server may list an alias from its cache after it has moved.
+        targets = {alias: self.describe(alias) for alias in listed}
+        return [
+            alias for alias, found in targets.items() if found and found.name == collection.name
+        ]
 
     def create_alias(self, alias: str, name: str) -> None:
-        self.call("CreateAlias", pb.CreateAliasRequest(collection_name=name, alias=alias))
+        self._ask("CreateAlias", self.milvus.create_alias, name, alias)
+
+    def move_alias(self, alias: str, name: str) -> None:
+        self._ask("AlterAlias", self.milvus.alter_alias, name, alias)
 
     def grants(self, name: str) -> set[Grant]:
         """The grants that would be lost if another collection took this one's name."""
-        return set()
+        if not self.capabilities.grants_follow_renames:
+            return set()
+        try:
+            roles = self._ask("SelectRole", self.milvus.list_roles)
+        except (UnsupportedError, AccessDeniedError) as error:
+            if not self.capabilities.hosted:
+                raise
+            logger.info("no grants are carried over, as this plan shows no roles: %s", error)
+            return set()
+        database, found = self._channel.database, set()
+        for role in roles:
+            described = self._ask("SelectGrant", self.milvus.describe_role, role, db_name=database)
+            for grant in described["privileges"]:
+                if (grant.get("db_name"), grant["object_name"]) == (database, name):
+                    found.add(Grant(role, grant["privilege"]))
+        return found
 
     def grant(self, name: str, grant: Grant) -> None:
-        request = pb.OperatePrivilegeV2Request(
-            role={"name": grant.role},
-            grantor={"privilege": {"name": grant.privilege}},
-            collection_name=name,
-        )
-        self.call("OperatePrivilegeV2", request)
+        give, database = self.milvus.grant_privilege_v2, self._channel.database
+        self._ask("OperatePrivilegeV2", give, grant.role, grant.privilege, name, database)
+
+    # Partitions and indexes
 
     def partitions(self, name: str) -> list[str]:
-        request = pb.ShowPartitionsRequest(collection_name=name)
-        return list(self.call("ShowPartitions", request).partition_names)
+        return list(self._ask("ShowPartitions", self.milvus.list_partitions, name))
 
     def create_partition(self, name: str, partition: str) -> None:
-        request = pb.CreatePartitionRequest(collection_name=name, partition_name=partition)
-        self.call("CreatePartition", request)
+        self._ask("CreatePartition", self.milvus.create_partition, name, partition)
 
     def drop_partition(self, name: str, partition: str) -> None:
-        request = pb.DropPartitionRequest(collection_name=name, partition_name=partition)
-        self.call("DropPartition", request)
+        with suppress(UnsupportedError):  # Lite drops a partition that is loaded
+            self._ask("ReleasePartitions", self.milvus.release_partitions, name, [partition])
+        self._ask("DropPartition", self.milvus.drop_partition, name, partition)
 
-    def indexes(self, name: str) -> list[IndexInfo]:
-        try:
-            reply = self.call("DescribeIndex", pb.DescribeIndexRequest(collection_name=name))
-        except RefusedError as error:
-            if error.code != _INDEX_NOT_FOUND:
-                raise
-            return []
-        return list(map(wire.read_index, reply.index_descriptions))
+    def indexes(self, name: str, field: str = "") -> list[IndexInfo]:
+        """All of them, or those on one ``field``."""
+        names = self._ask("DescribeIndex", self.milvus.list_indexes, name, field)
+        found = [self._ask("DescribeIndex", self.milvus.describe_index, name, own) for own in names]
+        return [schemas.read_index(index) for index in found if index]
 
     def create_index(self, name: str, index: IndexInfo) -> None:
-        settings = {"index_type": index.type} | ({"params": index.params} if index.params else {})
-        request = pb.CreateIndexRequest(
-            collection_name=name,
-            field_name=index.field,
-            index_name=index.name,
-            extra_params=wire.pairs(
-                settings | ({"metric_type": index.metric} if index.metric else {})
-            ),
+        """It is built in the background, and loading waits for it."""
+        params = {"params": index.params} if self.capabilities.nests_index_params else index.params
+        wanted = self.milvus.prepare_index_params()
+        wanted.add_index(
+            index.field, index.type, index.name, metric_type=index.metric, params=params
         )
-        self.call("CreateIndex", request)
+        self._ask("CreateIndex", self.milvus.create_index, name, wanted, sync=False)
 
-    def replicas(self, name: str) -> Replicas:
-        return Replicas()
+    # Loading
 
-    @abstractmethod
-    def load(self, name: str, replicas: Replicas | None = None) -> bool:
-        """Make every partition readable, and say whether any was not."""
+    def is_loaded(self, name: str, partition: str = "") -> bool:
+        """A collection counts as loaded if any of its partitions is."""
+        found = self._ask("GetLoadState", self.milvus.get_load_state, name, partition)
+        return bool(found["state"] == LoadState.Loaded)
+
+    def load(self, name: str, replicas: Replicas | None = None) -> None:
+        """Make every partition readable."""
+        number, groups = replicas or Replicas(0)
+        options = {"replica_number": number, "resource_groups": groups}
+        timeout = _PATIENCE * self.timeout
+        self._ask("LoadCollection", self.milvus.load_collection, name, timeout=timeout, **options)
+
+    def with_loading(self, name: str, read: Callable[[], T]) -> T:
+        """Read, and load the collection if that is refused for want of it.
+
+        Asking first would take the privilege to load, even where nothing is released.
+        """
+        try:
+            return read()
+        except RefusedError:
+            if self.is_loaded(name):
+                raise
+        self.load(name)
+        return read()
+
+    def replicas(self, name: str) -> Replicas | None:
+        """Those of a loaded collection, unless the engine chooses them."""
+        if self.capabilities.hosted or not self.capabilities.distributed:
+            return None
+        found = self._ask("GetReplicas", self.milvus.describe_replica, name)
+        groups = tuple(replica.resource_group for replica in found)
+        return Replicas(len(found), groups if set(groups) - {_DEFAULT_RESOURCE_GROUP} else ())
+
+    def flush(self, name: str, *, wait: bool = True) -> None:
+        """Seal recent rows, so that they are indexed and searched at full speed."""
+        if wait:
+            self._ask("Flush", self.milvus.flush, name, timeout=_PATIENCE * self.timeout)
+            return
+        try:
+            self._ask("Flush", self.milvus.flush, name, _async=True, retry_on_rate_limit=False)
+        except RefusedError as error:
+            if error.code != _RATE_LIMIT:  # the server seals the rows by itself in time
+                raise
 
     # Rows
+
+    @abstractmethod
+    def resolve(self, collection: Description, filter: Filter) -> Filter:
+        """A user's filter in a form that this engine answers rightly, and alike each time."""
 
     def expect_unseen_writes(self, collection: Description) -> None:  # noqa: B027
         """Have the next read see all that any process has written."""
@@ -254,54 +331,10 @@ class Engine(ABC):
     ) -> None:
         """Store rows in one request, each replacing any with its key. ``new`` keys have none."""
 
-    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
-        """What a row's undeclared keys take as they are stored."""
-        return len(wire.to_json(metadata).encode())
-
-    def delete(self, collection: Description, ids: Array, partition: str = "") -> None:
-        for part in spans(len(ids), MOST_ROWS):
-            condition = one_of(collection.key.name, ids[part].tolist())
-            expression = Expression(condition, collection, self.capabilities)
-            request = pb.DeleteRequest(
-                collection_name=collection.address,
-                partition_name=partition,
-                expr=expression.text,
-                expr_template_values=wire.templates(expression.templates),
-            )
-            self._change(collection, "Delete", request)
-
-    def _change(self, collection: Description, verb: str, request: Any) -> None:
-        self.call(verb, request)
-
-    def _send_rows(self, verb: str, collection: Description, rows: Columns, partition: str) -> None:
-        request = getattr(pb, f"{verb}Request")(
-            collection_name=collection.address,
-            partition_name=partition,
-            num_rows=len(rows[collection.key.name]),
-        )
-        wire.write_columns(collection, rows, request.fields_data)
-        self._change(collection, verb, request)
-
-    def flush(self, collection: Description, *, wait: bool = True) -> None:
-        """Seal recent rows, so that they are indexed and searched at full speed."""
-        self._backlog(collection).reset()
-        self._flush(collection.address, wait=wait)
+    @abstractmethod
+    def delete(self, scope: Scope, ids: Array) -> None:
+        """Remove those of the rows that are in the scope, which names one partition at most."""
 
     @abstractmethod
-    def _flush(self, name: str, *, wait: bool) -> None: ...
-
-    def is_flush_due(self, collection: Description, written: int = 0, coming: int = 0) -> bool:
-        """Count newly ``written`` rows, and say whether enough gather with the ``coming`` ones."""
-        backlog, capabilities = self._backlog(collection), self.capabilities
-        backlog.rows += written
-        rested = time.monotonic() - backlog.flushed_at >= capabilities.flush_seconds
-        return rested and backlog.rows > 0 and backlog.rows + coming >= capabilities.flush_rows
-
-    def _backlog(self, collection: Description) -> Backlog:
-        return self.site.state(Backlog, collection.identity)
-
-
-def requests_for(sizes: Array) -> list[Array]:
-    """Row numbers in runs that each fit into one message, given each row's bytes."""
-    messages = np.cumsum(sizes) // MESSAGE_BYTES
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(messages)) + 1)[: len(sizes)]
+    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
+        """What a row's undeclared keys take as they are stored."""

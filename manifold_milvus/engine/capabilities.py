@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from manifold_milvus.errors import InvalidInputError
+
+_NEWEST = (999,)
 _ORDERED = ("INT8", "INT16", "INT32", "INT64", "FLOAT", "DOUBLE")
 _INVERTED = dict.fromkeys((*_ORDERED, "BOOL", "VARCHAR"), "INVERTED")
 
@@ -28,17 +31,18 @@ class Capabilities:
     mmap: bool = True
     distributed: bool = True  # shards and replicas
     expires_rows: bool = True
+    # A service that chooses the replicas, and has roles only on some of its plans.
+    hosted: bool = False
+    renames_safely: bool = True
     grants_follow_renames: bool = False
     removes_properties: bool = True
+    nests_index_params: bool = False
     reserved_keys: tuple[str, ...] = ()
 
     filter_templates: bool = False
     filter_patterns: bool = True  # like, beyond prefixes
     filter_ordered_arithmetic: bool = True
     filter_json_in: bool = True  # in [...] on a value that may itself be a list
-    exists_counts_null: bool = False
-    # Whether reads of named partitions are right. If not, engines pass over the names.
-    scopes_partitions: bool = True
     # Whether an upsert removes the row's copies in other partitions.
     replaces_across_partitions: bool = False
 
@@ -53,9 +57,16 @@ class Capabilities:
     flush_rows: int = 10_000
     flush_seconds: float = 60
 
+    def require_renames(self) -> None:
+        if not self.renames_safely:
+            raise InvalidInputError(
+                f"{self.name} can lose a collection that is renamed, and a reindex renames too; "
+                "upgrade Milvus, or export and import under another name"
+            )
+
     @classmethod
     def of(cls, version: str) -> Self:
-        """By what the engine calls itself. An unknown build gets the oldest server's."""
+        """By what the engine calls itself. A build without a number is taken for the newest."""
         if version.startswith("milvus_lite"):
             return cls(
                 f"Milvus Lite {version.partition('-')[2]}",
@@ -65,16 +76,16 @@ class Capabilities:
                 mmap=False,
                 distributed=False,
                 expires_rows=False,
+                nests_index_params=True,
                 reserved_keys=("_seq", "_partition"),
                 filter_json_in=False,
-                scopes_partitions=False,
                 replaces_across_partitions=True,
                 lease_seconds=0,
                 flush_rows=1000,
                 flush_seconds=0,
             )
         numbers = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", version)
-        release = tuple(int(part or 0) for part in numbers.groups()) if numbers else (2, 3, 0)
+        release = tuple(int(part or 0) for part in numbers.groups()) if numbers else _NEWEST
         since_2_4 = release >= (2, 4)
         server = cls(
             f"Milvus {version}",
@@ -90,7 +101,7 @@ class Capabilities:
             filter_templates=release >= (2, 5),
             filter_patterns=since_2_4,
             filter_ordered_arithmetic=release >= (2, 5),
-            exists_counts_null=release < (2, 6),
+            renames_safely=release != (2, 5, 14),  # milvus-io/milvus#43407
         )
         if not re.search("zilliz|cloud", version, re.IGNORECASE):
             return server
@@ -102,6 +113,7 @@ class Capabilities:
             most_queries=10,
             most_hits=1024,
             exact=False,
+            hosted=True,
             refines_autoindex=False,
             grants_follow_renames=release >= (2, 6),
         )

@@ -1,22 +1,40 @@
-"""Requests over pymilvus's connection. Its private names stand in this file alone."""
+"""pymilvus's connection and its errors. Its private names stand in this file alone."""
 
+import logging
 import re
-import time
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import grpc
 from pymilvus import MilvusClient as MilvusClient
-from pymilvus import MilvusException
+from pymilvus import MilvusException, Status
 from pymilvus.client import ts_utils
 from pymilvus.client.connection_manager import ConnectionManager
+from pymilvus.client.utils import check_status
+from pymilvus.decorators import retry_on_rpc_failure
 from pymilvus.grpc_gen import common_pb2
 
-from manifold_milvus.errors import AccessDeniedError, RefusedError, StoreError, UnreachableError
+from manifold_milvus.engine import messages
+from manifold_milvus.errors import (
+    AccessDeniedError,
+    RefusedError,
+    StoreError,
+    UnreachableError,
+    UnsupportedError,
+)
 
-_RATE_LIMIT = 8
-_LONGEST_DIAL_SECONDS = 15
+_LONGEST_DIAL_SECONDS = 10
 # gRPC would wait up to two minutes before it looks for a server that has come back.
 _GRPC_OPTIONS = {"grpc.max_reconnect_backoff_ms": 1000}
+_SILENCE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, Status.CONNECT_FAILED)
+
+# pymilvus prints each error with a traceback. Those of our requests are raised or handled.
+_is_our_request = ContextVar("is_our_request", default=False)
+for _name in ("pymilvus.decorators", "pymilvus.client.connection_manager"):
+    logging.getLogger(_name).addFilter(lambda record: not _is_our_request.get())
 
 
 def dial(uri: str, timeout: float, options: dict[str, Any]) -> MilvusClient:
@@ -24,15 +42,15 @@ def dial(uri: str, timeout: float, options: dict[str, Any]) -> MilvusClient:
     settings: dict[str, Any] = {"dedicated": True} | options
     settings["grpc_options"] = _GRPC_OPTIONS | settings.get("grpc_options", {})
     try:
-        return MilvusClient(uri, timeout=min(timeout, _LONGEST_DIAL_SECONDS), **settings)
-    except MilvusException as error:
-        # The URI may hold a password, so only pymilvus's host and port are repeated.
-        cause = error.__cause__
+        with _quietly():
+            return MilvusClient(uri, timeout=min(timeout, _LONGEST_DIAL_SECONDS), **settings)
+    except (MilvusException, grpc.RpcError) as error:
+        cause = error.__cause__ if isinstance(error, MilvusException) else error
         if isinstance(cause, grpc.RpcError) and cause.code() == grpc.StatusCode.UNAUTHENTICATED:
             raise StoreError("Milvus refused the connection: check the token") from None
-        raise UnreachableError(f"cannot connect to Milvus: {error.message}") from None
-    except grpc.RpcError as error:
-        raise StoreError(f"Milvus refused the connection: {error.details()}") from None
+        # The URI may hold a password, so only pymilvus's host and port are repeated.
+        reason = error.message if isinstance(error, MilvusException) else error.details()
+        raise UnreachableError(f"cannot connect to Milvus: {reason}") from None
 
 
 def has_clients(address: str) -> bool:
@@ -41,64 +59,105 @@ def has_clients(address: str) -> bool:
     return any(found["address"] == address and found["client_count"] for found in connections)
 
 
-def checked(verb: str, reply: Any) -> Any:
-    status = getattr(reply, "status", reply)
-    if status.error_code == common_pb2.PermissionDenied:
-        raise _denied(verb, status.reason)
-    if status.code or status.error_code:
-        raise RefusedError(verb, status.reason, status.code)
+@contextmanager
+def our_errors(verb: str, timeout: float) -> Iterator[None]:
+    """Turn what pymilvus and gRPC raise into this library's errors."""
+    try:
+        with _quietly():
+            yield
+    except grpc.RpcError as error:
+        raise _error(verb, timeout, error.code(), error.details()) from None
+    except MilvusException as error:
+        is_denied = error.compatible_code == common_pb2.PermissionDenied
+        code = grpc.StatusCode.PERMISSION_DENIED if is_denied else error.code
+        raise _error(verb, timeout, code, error.message) from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    token = _is_our_request.set(True)
+    try:
+        yield
+    finally:
+        _is_our_request.reset(token)
+
+
+def _error(verb: str, timeout: float, code: Any, reason: str) -> StoreError:
+    """``code`` is gRPC's or Milvus's."""
+    if code in _SILENCE:
+        return UnreachableError(
+            f"Milvus did not answer {verb} (timeout {timeout:g} s); "
+            "check that it is running, or raise timeout"
+        )
+    if code == grpc.StatusCode.PERMISSION_DENIED:
+        named = re.search(r"Privilege(\w+)", reason)
+        return AccessDeniedError(named[1] if named else verb)
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return UnsupportedError(verb, reason, 0)
+    return RefusedError(verb, reason, code if isinstance(code, int) else 0)
+
+
+def checked(reply: Any) -> Any:
+    check_status(getattr(reply, "status", reply))
     return reply
 
 
 class Channel:
-    """Sends messages as a ``MilvusClient`` would, with its token and in its database."""
+    """A ``MilvusClient``, and a way to send our own messages as it sends its own."""
 
-    def __init__(self, milvus: MilvusClient) -> None:
-        self.milvus = milvus
-        self.address: str = self._handler().server_address
+    def __init__(self, milvus: MilvusClient, *, owned: bool) -> None:
+        self.milvus, self._owned = milvus, owned
+        self._reviving = threading.Lock()
+        self.address: str = self._handler.server_address
         self.database: str = milvus._config.db_name or "default"
 
-    def send(self, verb: str, request: Any, timeout: float, *, repeatable: bool = True) -> Any:
-        """The reply, after waiting out rate limits and short outages within ``timeout``."""
-        deadline, pause = time.monotonic() + timeout, 0.05
-        while True:
-            left = deadline - time.monotonic()
-            metadata = [("dbname", self.database)]
-            try:
-                method = getattr(self._handler()._stub, verb)
-                reply = method(request, timeout=left, metadata=metadata, wait_for_ready=True)
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE or not repeatable or left < pause:
-                    raise self._translated(verb, error, timeout) from error
-            else:
-                status = getattr(reply, "status", reply)
-                limited = status.code == _RATE_LIMIT or status.error_code == common_pb2.RateLimit
-                if not limited or deadline - time.monotonic() < 2 * pause:
-                    return checked(verb, reply)
-            time.sleep(pause)
-            pause = min(2 * pause, 1)
+    def close(self) -> None:
+        if self._owned:
+            self.milvus.close()
 
-    def last_write(self, name: str) -> int:
-        """The server's time of the last write to this name through pymilvus in this process."""
-        return int(ts_utils.get_collection_ts(name, self.address, self.milvus._config.db_name) or 0)
-
-    def _handler(self) -> Any:
-        handler = self.milvus._handler
-        if handler is None or handler._channel is None:
+    def require_open(self) -> None:
+        if self.milvus._handler is None:
             raise StoreError("the client is closed; make a new one")
-        return handler
 
-    def _translated(self, verb: str, error: Any, timeout: float) -> StoreError:
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-            return UnreachableError(
-                f"Milvus at {self.address} did not answer {verb} (timeout {timeout:g} s); "
-                "check that it is running, or raise timeout"
-            )
-        if error.code() == grpc.StatusCode.PERMISSION_DENIED:
-            return _denied(verb, error.details())
-        return RefusedError(verb, error.details(), 0)
+    def revive(self, timeout: float) -> None:
+        """pymilvus 2.6 leaves its channel closed when it has failed to connect again."""
+        if self._handler._channel is None:
+            with self._reviving:
+                if self._handler._channel is None:
+                    self._handler.reconnect(timeout=min(timeout, _LONGEST_DIAL_SECONDS))
+
+    def send(self, verb: str, request: Any, timeout: float) -> Any:
+        """The reply, after pymilvus's retries and failover."""
+        context = self.milvus._generate_call_context()
+
+        def attempt(stub: Any) -> Any:
+            nonlocal verb, request
+            try:
+                method = getattr(stub, verb)
+                return checked(method(request, timeout, context.to_grpc_metadata()))
+            except grpc.RpcError:
+                if verb == "Insert":  # it may have arrived, and a second would double its rows
+                    verb, request = "Upsert", messages.as_upsert(request)
+                raise
+
+        return _with_retries(self._handler, attempt, timeout=timeout)
+
+    def last_write(self, names: Iterable[str]) -> int:
+        """The server's time of this process's last write to these names, as pymilvus knows it."""
+        place = self._handler.server_address, self.database
+        return max(int(ts_utils.get_collection_ts(name, *place)) for name in names)
+
+    def note_write(self, names: Iterable[str], timestamp: int) -> None:
+        place = self._handler.server_address, self.database
+        for name in names:
+            ts_utils.update_collection_ts(name, timestamp, *place)
+
+    @property
+    def _handler(self) -> Any:
+        self.require_open()
+        return self.milvus._handler
 
 
-def _denied(verb: str, reason: str) -> AccessDeniedError:
-    named = re.search(r"Privilege(\w+)", reason)
-    return AccessDeniedError(named[1] if named else verb)
+@retry_on_rpc_failure()  # type: ignore[untyped-decorator]
+def _with_retries(handler: Any, attempt: Callable[[Any], Any], *, timeout: float) -> Any:
+    return attempt(handler._stub)

@@ -3,11 +3,9 @@
 import os
 from typing import Any
 
-from pymilvus.grpc_gen import milvus_pb2 as pb
-
 from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine, checked_timeout
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import Channel, MilvusClient, dial
+from manifold_milvus.engine.channel import Channel, MilvusClient, dial, our_errors
 from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.errors import InvalidInputError
 
@@ -43,29 +41,30 @@ def connect(target: Any, timeout: float | None = None, **options: Any) -> Engine
                 f"{min(options)} cannot change a MilvusClient that is connected already; "
                 "pass it to that client, or pass a URI here"
             )
-        return _behind(target, timeout, owned=False)
+        return _behind(Channel(target, owned=False), timeout)
+
     uri = os.fspath(target) if isinstance(target, str | os.PathLike) else ""
     if uri.endswith(".db"):
-        from manifold_milvus.engine.lite import LiteEngine
+        from manifold_milvus.engine.lite import open_lite
 
-        return LiteEngine.at(uri, options.get("db_name") or "default").using(timeout)
+        return open_lite(uri, options.get("db_name") or "default").using(timeout)
     if "://" not in uri and not uri.startswith("unix:"):
         raise InvalidInputError(
             "the URI must be a path that ends in .db, or an address such as http://host:19530"
         )
-    milvus = dial(uri, timeout, options)
+    channel = Channel(dial(uri, timeout, options), owned=True)
     try:
-        return _behind(milvus, timeout, owned=True)
+        return _behind(channel, timeout)
     except BaseException:
-        milvus.close()
+        channel.close()
         raise
 
 
-def _behind(milvus: MilvusClient, timeout: float, *, owned: bool) -> Engine:
-    channel = Channel(milvus)
-    version = channel.send("GetVersion", pb.GetVersionRequest(), timeout).version
+def _behind(channel: Channel, timeout: float) -> Engine:
+    with our_errors("GetVersion", timeout):
+        version = channel.milvus.get_server_version(timeout)
     if not version.startswith("milvus_lite"):
-        return ServerEngine(channel, Capabilities.of(version), owned=owned).using(timeout)
+        return ServerEngine(channel, Capabilities.of(version)).using(timeout)
     from manifold_milvus.engine.lite import lite_behind
 
-    return lite_behind(channel, Capabilities.of(version), owned=owned).using(timeout)
+    return lite_behind(channel, Capabilities.of(version)).using(timeout)

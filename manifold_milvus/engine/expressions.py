@@ -7,35 +7,45 @@ kind. So every negation here stands beside a positive test that settles those ro
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from manifold_milvus.engine import nulls
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.model import MISPLACED_PROPERTY, Description
+from manifold_milvus.engine.model import MISPLACED_PROPERTY, NUMBER_TYPES, Description
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import tree
 from manifold_milvus.filters.tree import Filter, Key
 
-# Where ``exists`` is true of null, a row lists the paths of its nulls under this key.
-NULL_PATHS = "_mm_null"
-
 # Every engine reads these escapes, and takes each other character as it is.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
-_KEYWORDS = {"and", "or", "not", "in", "is", "null", "like", "exists", "true", "false"}
+# Newer servers misread Han characters above U+FFFF, unless they come in a template.
+_RARE_HAN = re.compile("[\U00016fe2-\U00016ff1\U00020000-\U0003ffff]")
+# A server reads no escapes in a key, and splits a path at its brackets.
+_UNSPELLABLE = re.compile(r'["\\\n\r]|\]\[|^$')
+_WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# Of any release so far. Such a key is written as $meta["key"].
+_KEYWORD = re.compile(
+    r"and|or|not|in|is|null|like|exists|true|false|iso|interval|threshold|minimum_should_match"
+    r"|(text|phrase)_match|match_(all|any|least|most|exact)|random_sample|element_filter"
+    r"|array_length|(array|json)_contains(_all|_any)?|st_\w+",
+    re.IGNORECASE,
+)
 _KIND_TESTS = {
     "number": "({0} >= 0 or {0} < 0)",
     "text": '{0} >= ""',
     "bool": "({0} == true or {0} == false)",
 }
+_KINDS = dict.fromkeys(NUMBER_TYPES, "number") | {"BOOL": "bool", "VARCHAR": "text"}
 _MOST_SPELT_LENGTHS = 64
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def null_paths(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[str]:
-    if value is None:
-        yield json.dumps(path)
-    elif isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from null_paths(item, (*path, step))
+def beyond_doubles(key: Key) -> Filter:
+    """The rows whose number a server would round before it takes a remainder."""
+    return tree.any_of(tree.Compare(key, ">", 2**53), tree.Compare(key, "<", -(2**53)))
 
 
 class Expression:
@@ -44,7 +54,7 @@ class Expression:
     def __init__(self, filter: Filter, collection: Description, capabilities: Capabilities) -> None:
         self._collection, self._capabilities = collection, capabilities
         self._never = f"{collection.key.name} in []"
-        self.templates: dict[str, Any] = {}
+        self.templates: dict[str, str] = {}
         self.text = "" if filter == tree.EVERYTHING else self._spell(filter)
 
     def _spell(self, node: Filter) -> str:
@@ -67,7 +77,7 @@ class Expression:
             case tree.Remainder(key, op, divisor, value):
                 self._require_order(op, "a remainder")
                 test = f"{self._name(key)} % {divisor} {op} {value}"
-                return self._all([*self._kind_test(key, "number"), test])
+                return self._all([self._spell(~beyond_doubles(key)), test])
             case tree.Length():
                 return self._length(node)
             case tree.Contains():
@@ -75,26 +85,36 @@ class Expression:
             case tree.Like():
                 return self._like(node)
             case tree.Present(key, negated):
-                return f"not ({self._present(key)})" if negated else self._present(key)
+                return self._absent(key) if negated else self._present(key)
+            case tree.Native(form, operands, negated):
+                test = form.format(*map(self._operand, operands))
+                return f"not ({test})" if negated else test
 
     def _member(self, node: tree.Member) -> str:
-        key, name = node.key, self._name(node.key)
-        if self._type(key):
-            tests = [self._in(key, values) for values in self._lists(key, node.values)]
-            if not node.negated:
-                return self._in_every_partition(key, self._any(tests))
-            return self._all([self._present(key), *(f"not ({test})" for test in tests)])
+        key = node.key
         if not node.negated:
-            return self._any(self._in(key, values) for values in self._lists(key, node.values))
+            return self._in_every_partition(key, self._any(self._equalities(key, node.values)))
+        if self._type(key):
+            return self._all([self._present(key), *self._inequalities(key, node.values)])
         cases = []
         for kind, values in node.by_kind.items():
             if kind == "number" and len(values) == 1:
-                cases += [f"{name} {op} {self._value(*values)}" for op in "<>"]
+                cases += [f"{self._name(key)} {op} {self._value(*values)}" for op in "<>"]
             else:
-                lists = self._lists(key, list(values))
-                others = [f"not ({self._in(key, part)})" for part in lists]
+                others = self._inequalities(key, list(values))
                 cases.append(self._all([*self._kind_test(key, kind), *others]))
         return self._any(cases)
+
+    def _equalities(self, key: Key, values: Sequence[Any]) -> list[str]:
+        plain, rare = self._by_spelling(values)
+        tests = [self._in(key, part) for part in self._lists(key, plain)]
+        return tests + [f"{self._name(key)} == {self._value(text)}" for text in rare]
+
+    def _inequalities(self, key: Key, values: Sequence[Any]) -> list[str]:
+        """Milvus 2.5 to 2.6.15 never fill a template that stands under ``not``."""
+        plain, rare = self._by_spelling(values)
+        tests = [f"not ({self._in(key, part)})" for part in self._lists(key, plain)]
+        return tests + [f"{self._name(key)} != {self._value(text)}" for text in rare]
 
     def _in_every_partition(self, key: Key, test: str) -> str:
         """A server narrows a read to the partition of a key, unless the test is under ``not``."""
@@ -107,16 +127,19 @@ class Expression:
         return test
 
     def _in(self, key: Key, values: list[Any]) -> str:
-        if len(values) == 1 or not (self._type(key) or self._capabilities.filter_json_in):
-            return self._any(f"{self._name(key)} == {self._value(value)}" for value in values)
-        return f"{self._name(key)} in {self._value(values)}"
+        is_single = len(values) == 1 and key.name != self._collection.key.name
+        if is_single or not (self._type(key) or self._capabilities.filter_json_in):
+            return self._any(f"{self._name(key)} == {_literal(value)}" for value in values)
+        return f"{self._name(key)} in {_literal(values)}"
 
     def _lists(self, key: Key, values: Sequence[Any]) -> list[list[Any]]:
         """Lists of one type each, which is all that a server takes."""
         stored, types = self._type(key) or "", set(map(type, values))
         if stored.startswith("INT") and types != {int}:
             values = [int(value) for value in values if value % 1 == 0 and abs(value) < 2**63]
-        elif stored in ("FLOAT", "DOUBLE"):
+        elif stored == "FLOAT":
+            values = [float(value) for value in values if _to_float32(value, up=True) == value]
+        elif stored == "DOUBLE":
             values = list(map(float, values))
         elif len(types) > 1:
             return [[value for value in values if type(value) is kind] for kind in types]
@@ -124,8 +147,12 @@ class Expression:
 
     def _compare(self, node: tree.Compare) -> str:
         name, op, value = self._name(node.key), node.op, node.value
-        if (self._type(node.key) or "").startswith("INT") and isinstance(value, float):
-            value = math.ceil(value) if op in ("<", ">=") else math.floor(value)
+        # A server rounds the value to the field's type, so it is rounded the harmless way first.
+        stored, up = self._type(node.key) or "", op in ("<", ">=")
+        if stored == "FLOAT":
+            value = _to_float32(value, up=up)
+        elif stored.startswith("INT") and isinstance(value, float):
+            value = math.ceil(value) if up else math.floor(value)
             if abs(value) >= 2**63:
                 return self._present(node.key) if tree.OPERATORS[op](0, value) else self._never
         return f"{name} {op} {self._value(value)}"
@@ -143,7 +170,7 @@ class Expression:
                 test = self._any(f"{length} == {count}" for count in shorter)
             else:
                 test = self._all(f"{length} != {count}" for count in shorter)
-        return self._or_absent(key, test) if node.holds(None) else test
+        return self._or_no_list(key, test) if node.holds(None) else test
 
     def _contains(self, node: tree.Contains) -> str:
         key, element = node.key, Key(node.key.name, (*node.key.path, 0))
@@ -152,10 +179,10 @@ class Expression:
             values = tuple(float(v) if type(v) is int and abs(v) < 2**53 else v for v in values)
         function = "array_contains_any" if self._type(element) else "json_contains_any"
         test = self._any(
-            f"{function}({self._name(key)}, {self._value(part)})"
+            f"{function}({self._name(key)}, {self._operand(part)})"
             for part in self._lists(element, values)
         )
-        return self._or_absent(key, f"not ({test})") if node.negated else test
+        return self._or_no_list(key, f"not ({test})") if node.negated else test
 
     def _like(self, node: tree.Like) -> str:
         if not self._capabilities.filter_patterns:
@@ -163,24 +190,52 @@ class Expression:
                 f"{self._capabilities.name} matches only prefixes, such as 'ab%', and "
                 f"{node.pattern!r} is none; write a plain underscore as \\_"
             )
-        test = f"{self._name(node.key)} like {_literal(node.pattern)}"
+        if re.search(r"\\(?![%_])", node.pattern):
+            raise InvalidInputError(
+                f"servers differ on the backslash in {node.pattern!r}; match it with _"
+            )
+        test = f"{self._name(node.key)} like {self._operand(node.pattern)}"
         if node.negated:
             return self._all([*self._kind_test(node.key, "text"), f"not ({test})"])
         return test
 
     def _present(self, key: Key) -> str:
-        name, found = self._name(key), self._collection.by_name.get(key.name)
-        if found and not key.path:
-            return f"{name} is not null" if found.nullable else self._all([])
-        if found and found.element:
+        name, field = self._name(key), self._collection.by_name.get(key.name)
+        if field and not key.path:
+            if not field.nullable:
+                return self._all([])
+            # ``is not null`` came only with Milvus 2.5.4.
+            return _KIND_TESTS.get(_KINDS.get(field.type, ""), "{0} is not null").format(name)
+        if field and field.element:
             return self._length(tree.Length(Key(key.name), ">", int(key.path[0])))
-        if not self._capabilities.exists_counts_null or not self._collection.dynamic:
-            return f"exists {name}"
-        path = _literal(json.dumps((key.name, *key.path)))
-        return f"(exists {name}) and not json_contains({NULL_PATHS}, {path})"
+        path = key.name, *key.path
+        is_null, is_empty = (
+            self._marked(nulls.null_mark(path)),
+            self._marked(nulls.empty_mark(path)),
+        )
+        return f"((exists {name}) and not ({is_null})) or ({is_empty})"
 
-    def _or_absent(self, key: Key, test: str) -> str:
-        return self._any([test, f"not ({self._present(key)})"])
+    def _absent(self, key: Key) -> str:
+        field = self._collection.by_name.get(key.name)
+        if field and field.nullable and not key.path:
+            return f"{self._name(key)} is null"
+        if field and field.element and key.path:
+            return self._length(tree.Length(Key(key.name), "<=", int(key.path[0])))
+        return f"not ({self._present(key)})"
+
+    def _or_no_list(self, key: Key, test: str) -> str:
+        """From Milvus 2.6.20, a test of a list is neither true nor false of anything else."""
+        if self._type(key):
+            return self._any([test, self._absent(key)])
+        path = key.name, *key.path, 0
+        is_marked = self._marked(nulls.null_mark(path), nulls.empty_mark(path))
+        return self._any([test, f"not ((exists {self._name(key)}[0]) or ({is_marked}))"])
+
+    def _marked(self, *marks: str) -> str:
+        if not self._collection.dynamic:
+            return self._never
+        name = self._name(Key(nulls.NULL_PATHS))
+        return f"(exists {name}) and json_contains_any({name}, {_literal(list(marks))})"
 
     def _kind_test(self, key: Key, kind: str) -> list[str]:
         return [] if self._type(key) else [_KIND_TESTS[kind].format(self._name(key))]
@@ -199,18 +254,45 @@ class Expression:
         return found.element if key.path else found.type
 
     def _name(self, key: Key) -> str:
-        is_word = re.fullmatch(r"[A-Za-z_]\w*", key.name, re.ASCII)
-        plain = is_word and key.name.lower() not in _KEYWORDS
-        head = key.name if plain else f"$meta[{_literal(key.name)}]"
-        return head + "".join(f"[{_literal(step)}]" for step in key.path)
+        field = self._collection.field_of(key)
+        is_word = _WORD.fullmatch(key.name) and not _KEYWORD.fullmatch(key.name)
+        head, *steps = key.name, *key.path
+        if field.name != key.name and not is_word:
+            head, steps = field.name, [key.name, *key.path]
+        for step in steps:
+            if isinstance(step, str) and _UNSPELLABLE.search(step):
+                raise InvalidInputError(f"a server cannot filter by the key {step!r}; rename it")
+        return str(head) + "".join(f"[{self._operand(step)}]" for step in steps)
 
     def _value(self, value: Any) -> str:
-        """Newer servers cache each text, and misread Han characters above U+FFFF within one."""
-        is_wide = isinstance(value, str) and max(value, default="") > "\uffff"
-        if self._capabilities.filter_templates and (isinstance(value, list) or is_wide):
-            self.templates[name := f"v{len(self.templates)}"] = value
-            return f"{{{name}}}"
-        return _literal(value)
+        if not self._needs_template(value):
+            return _literal(value)
+        name = f"v{len(self.templates)}"
+        self.templates[name] = value
+        return f"{{{name}}}"
+
+    def _operand(self, operand: Any) -> str:
+        """A key, or a value in a place where no template can stand."""
+        if isinstance(operand, Key):
+            return self._name(operand)
+        text = _literal(operand)
+        if self._needs_template(text):
+            raise InvalidInputError(
+                f"{self._capabilities.name} misreads a character of {text:.80} in this test; "
+                "compare such text with ==, != or in"
+            )
+        return text
+
+    def _by_spelling(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[str]]:
+        """The values that can be written out, and those that need a template."""
+        if not self._capabilities.filter_templates or str not in map(type, values):
+            return values, ()
+        rare = list(filter(self._needs_template, values))
+        return [value for value in values if not self._needs_template(value)], rare
+
+    def _needs_template(self, value: Any) -> bool:
+        is_rare = isinstance(value, str) and _RARE_HAN.search(value) is not None
+        return is_rare and self._capabilities.filter_templates
 
     def _all(self, tests: Iterable[str]) -> str:
         always = f"not ({self._never})"
@@ -228,5 +310,14 @@ def _literal(value: Any) -> str:
     if isinstance(value, str):
         return f'"{value.translate(_ESCAPES)}"'
     if isinstance(value, list) and any(isinstance(item, str) for item in value):
-        return f"[{', '.join(map(_literal, value))}]"
-    return json.dumps(value)
+        return f"[{','.join(map(_literal, value))}]"
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _to_float32(value: float, *, up: bool) -> float:
+    if abs(value) > _LARGEST_FLOAT:
+        return value
+    nearest = np.float32(value)
+    if float(nearest) != value and (float(nearest) < value) == up:
+        nearest = np.nextafter(nearest, np.float32(np.inf if up else -np.inf))
+    return float(nearest)

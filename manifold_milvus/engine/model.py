@@ -1,6 +1,6 @@
 """What goes into an engine and comes out of it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,14 +8,27 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from manifold_milvus.arrays import Array, FrozenModel
-from manifold_milvus.filters import EVERYTHING, Filter, all_of
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters import EVERYTHING, Filter, Key, all_of, tree
 
 DEFAULT_PARTITION = "_default"
 # The column of the dynamic field: one dict a row.
 METADATA = "$meta"
 LARGEST_VALUE_BYTES = 65_536
+# A quarter of the 64 MB that a server accepts, which also keeps each side's buffers small.
+MESSAGE_BYTES = 16 * 2**20
+MOST_ROWS = 16_384
 # On a collection that was made by a server which misplaces upserts. It outlasts an upgrade.
 MISPLACED_PROPERTY = "manifold_milvus.misplaced"
+# The engine writes these itself, and a server refuses its own at creation.
+_ENGINE_PROPERTIES = (
+    "max_field_id",
+    "namespace.",
+    "dynamicfield.enabled",
+    "cipher.ez",
+    "cipher.key",
+    MISPLACED_PROPERTY,
+)
 NUMBER_TYPES: dict[str, type] = {
     "BOOL": np.bool_,
     "INT8": np.int8,
@@ -44,6 +57,18 @@ def joined(parts: Sequence[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def requests_for(sizes: Array) -> list[Array]:
+    """Row numbers in runs that each fit into one message, given each row's bytes."""
+    if not len(sizes):
+        return []
+    messages = np.cumsum(sizes) // MESSAGE_BYTES
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(messages)) + 1)
+
+
+def settable(properties: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in properties.items() if not k.startswith(_ENGINE_PROPERTIES)}
 
 
 class Field(FrozenModel):
@@ -115,11 +140,10 @@ class Grant(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """A collection. Requests go to ``address``, the name or alias that it was asked for by."""
+    """A collection. Requests go to its ``name``, never to an alias, which may move."""
 
-    address: str
+    name: str
     fields: tuple[Field, ...]
-    name: str = ""
     id: int = 0
     dynamic: bool = False
     properties: Mapping[str, str] = field(default_factory=dict)
@@ -127,13 +151,7 @@ class Description:
     shards: int = 1
     partition_count: int = 1
     consistency: str = "Session"
-    # Functions and struct fields, which a copy made through this interface would lack.
-    extras: tuple[str, ...] = ()
-
-    @property
-    def identity(self) -> int | str:
-        """The same under every alias. Lite has no ids."""
-        return self.id or self.name
+    functions: tuple[str, ...] = ()
 
     @cached_property
     def key(self) -> Field:
@@ -153,6 +171,28 @@ class Description:
 
     def empty(self, names: Sequence[str]) -> Columns:
         return {name: self.by_name[name].column([]) for name in (self.key.name, *names)}
+
+    def values(self, key: Key, read: Callable[[Field], Array]) -> list[Any]:
+        """A filter's key in each row, given a way to ``read`` a field's column."""
+        field = self.field_of(key)
+        values = read(field).tolist()
+        if field.name != key.name:
+            values = [row.get(key.name) for row in values]
+        return list(map(key.within, values) if key.path else values)
+
+    def passing(self, filter: Filter, rows: Columns) -> Array:
+        """Which rows pass, by our own evaluator. They hold the fields that the filter names."""
+
+        def values(key: Key) -> list[Any]:
+            return self.values(key, lambda field: rows[field.name])
+
+        count = len(rows[self.key.name])
+        return tree.passing(filter, count, lambda test: tree.mask_of(test, values))
+
+    def field_of(self, key: Key) -> Field:
+        if key.name not in self.by_name and not self.dynamic:
+            raise InvalidInputError(f"the filter names {key.name!r}, which is no field")
+        return self.by_name.get(key.name, DYNAMIC_FIELD)
 
     def with_lengths(self, lengths: Mapping[str, int]) -> Self:
         """Knowing that some texts are shorter than declared lets a reply hold more rows."""
@@ -177,7 +217,8 @@ class Scope:
     partitions: tuple[str, ...] = ()
 
     def where(self, *conditions: Filter) -> Self:
-        return replace(self, filter=all_of(self.filter, *conditions))
+        # The user's filter stays last, where a server wants any random_sample.
+        return replace(self, filter=all_of(*conditions, self.filter))
 
 
 @dataclass(frozen=True)

@@ -1,65 +1,43 @@
-"""What all clients of one database share within a process."""
+"""What a read must wait for, so that it sees this process's own writes."""
 
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar, cast
-from weakref import WeakValueDictionary
 
-T = TypeVar("T")
+from manifold_milvus.engine.messages import Consistency
+
+# Twice the lag that a Bounded read allows by default, so such a read sees any older write.
+_SESSION_SECONDS = 10
+# The timestamps by which pymilvus asks for each level.
+_LEVELS = {"Strong": 0, "Eventually": 1, "Bounded": 2}
 
 
-class Site:
-    """It lives as long as a client of its database does."""
-
-    _sites: ClassVar[WeakValueDictionary[tuple[str, str], "Site"]] = WeakValueDictionary()
-    _lock = threading.RLock()
+class Session:
+    """This process's writes to one collection."""
 
     def __init__(self) -> None:
-        self._state: dict[tuple[Any, Any], Any] = {}
+        self.timestamp, self._written_at = 0, float("-inf")
+        # How many writes have no known time, and how many of those a Strong read has followed.
+        self.undated, self._followed = 0, 0
+        self._lock = threading.Lock()
 
-    @classmethod
-    def at(cls, address: str, database: str) -> "Site":
-        with cls._lock:
-            return cls._sites.setdefault((address, database), cls())
-
-    def state(self, kind: Callable[[], T], owner: object = None) -> T:
-        """The one ``kind()`` that belongs to ``owner``."""
-        if (found := self._state.get((kind, owner))) is None:
-            found = self._state.setdefault((kind, owner), kind())
-        return cast(T, found)
-
-    def forget(self, owner: object) -> None:
-        for key in list(self._state):
-            if key[1] == owner:
-                self._state.pop(key, None)
-
-
-@dataclass
-class Backlog:
-    """The rows written to a collection since this process last flushed it."""
-
-    rows: int = 0
-    flushed_at: float = float("-inf")
-
-    def reset(self) -> None:
-        self.rows, self.flushed_at = 0, time.monotonic()
-
-
-@dataclass
-class Session:
-    """What a read of one collection must wait for to see this process's writes."""
-
-    timestamp: int = 0
-    written_at: float = float("-inf")
-    # Writes whose time is unknown, and how many of them a strong read has followed.
-    undated: int = 0
-    followed: int = 0
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def note(self, timestamp: int) -> None:
+    def note_write(self, timestamp: int) -> None:
         with self._lock:
             if timestamp > self.timestamp:
-                self.timestamp, self.written_at = timestamp, time.monotonic()
-            self.undated += not timestamp
+                self.timestamp, self._written_at = timestamp, time.monotonic()
+
+    def note_undated_write(self) -> None:
+        with self._lock:
+            self.undated += 1
+
+    def note_strong_read(self, undated: int) -> None:
+        """Of a read that began when there were so many ``undated`` writes."""
+        with self._lock:
+            self._followed = max(self._followed, undated)
+
+    def consistency(self, level: str) -> Consistency:
+        if level == "Session":
+            if self.undated > self._followed:
+                level = "Strong"
+            elif time.monotonic() - self._written_at > _SESSION_SECONDS:
+                level = "Bounded"  # a session that waits for nothing recent has no bound on its lag
+        return Consistency(level, _LEVELS.get(level, self.timestamp))

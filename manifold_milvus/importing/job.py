@@ -263,7 +263,9 @@ class _Import:
         origin: _Origin,
     ) -> None:
         self._client, self._name, self._settings, self._origin = client, name, settings, origin
-        self.existing = client.catalog.open(name) if client.has_collection(name) else None
+        self.existing = (
+            client.catalog.read(name, _readable) if client.has_collection(name) else None
+        )
         self._spec = self.existing.spec if self.existing else origin.spec
         held = self.existing.blueprint if self.existing else origin.blueprint
         self._blueprint = settings.blueprint(held)
@@ -314,7 +316,7 @@ class _Import:
             if new := {k: v for k, v in (properties or {}).items() if v and k not in known}:
                 collection.set_properties(new)
             counts = self._fill(collection, pieces, plan, checking, part)
-            collection = self._client.catalog.open(self._name)
+            collection = collection.reopened()
         return {
             "collection": self._name,
             "manifold": repr(spec.adapter.manifold),
@@ -337,7 +339,7 @@ class _Import:
     ) -> tuple[int, int]:
         """How many rows were written, and how many were there already."""
         for partition in self._origin.partitions:
-            self._client.create_partition(self._name, partition)
+            self._client.create_partition(collection.name, partition)
         digests = {path: np.concatenate(parts) for path, parts in checking.digests.items()}
         counted = numbering.assign_ids(
             collection, digests, part, plan.first_free_id, self._settings.upsert
@@ -345,7 +347,8 @@ class _Import:
         written = present = 0
         with progress("importing", plan.rows) as advance:
             for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
-                fresh = self._client.catalog.run(self._name, partial(self._write, rows))
+                collection = collection.reopened()
+                fresh = collection.run(partial(self._write, rows))
                 written, present = written + fresh, present + len(rows.batch) - fresh
                 advance(len(rows.batch))
         return written, present
@@ -464,7 +467,7 @@ class _Import:
     def _write(self, rows: Rows, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
         with writing(collection, more_to_come=True) as writer:
-            fresh = writer.apply(lambda current: self._new_rows(current, batch, partitions))
+            fresh = writer.read(lambda current: self._new_rows(current, batch, partitions))
             for partition in dict.fromkeys(partitions):
                 if partition and partition not in writer.collection.partitions:
                     lifecycle.create_partition(writer, partition)
@@ -474,6 +477,12 @@ class _Import:
                 else:
                     writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
         return len(fresh)
+
+
+def _readable(collection: Collection) -> Collection:
+    """A first read has it loaded, if it was released."""
+    collection.count()
+    return collection
 
 
 def _refuse_repeats(pieces: Iterable[Piece], hashes: set[int], id_type: IdType) -> None:

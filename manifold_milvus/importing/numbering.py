@@ -158,7 +158,7 @@ def _reserve(collection: Collection, wanted: dict[str, int], lowest: int) -> dic
         claims, first = {}, start
         for key, count in wanted.items():
             claims[key], start = f"{start}:{start + count}", start + count
-        Writer(collection).apply(methodcaller("set_properties", claims))
+        Writer(collection).change(methodcaller("set_properties", claims))
         ranges = _reserved(collection)
         rivals = (taken for key, taken in ranges.items() if key not in wanted)
         if not any(taken.start < start and first < taken.stop for taken in rivals):

@@ -7,7 +7,9 @@ from manifold_milvus.manifolds.choice import ManifoldChoice
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.attached import Attachment
 from manifold_milvus.store.layout import Fields
-from manifold_milvus.store.names import ATTACHED_PROPERTY, SPECTRAL_PROPERTY
+from manifold_milvus.store.names import ATTACHED_PROPERTY, BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY
+
+_OUR_PROPERTIES = {ATTACHED_PROPERTY, BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY}
 
 
 def attach(
@@ -24,8 +26,8 @@ def attach(
     if former and former.replaced(nonce=wanted.nonce) == wanted:
         return
     if former:
-        detach(engine, name)
-    engine.set_properties(found.name, {ATTACHED_PROPERTY: wanted.model_dump_json()})
+        detach(engine, found.name)
+    engine.set_properties(found, {ATTACHED_PROPERTY: wanted.model_dump_json()})
     creation.drop_orphans(engine, found.name)
 
 
@@ -37,8 +39,8 @@ def detach(engine: Engine, name: str) -> tuple[str, ...]:
             f"{name!r} is a manifold collection, not an attached one; drop it instead"
         )
     helpers = creation.helper_prefixes(found) if found else ()
-    if found and (ours := found.properties.keys() & {ATTACHED_PROPERTY, SPECTRAL_PROPERTY}):
-        engine.remove_properties(found.name, sorted(ours))
+    if found and (ours := found.properties.keys() & _OUR_PROPERTIES):
+        engine.remove_properties(found, sorted(ours))
     # Whoever copied a collection's properties to another has made them share their helpers.
     others = filter(None, map(engine.describe, engine.list_collections())) if helpers else ()
     shared = tuple(prefix for other in others for prefix in creation.helper_prefixes(other))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.engine import DEFAULT_PARTITION, Capabilities
 from manifold_milvus.errors import CollectionBusyError, InvalidInputError, RefusedError
+from manifold_milvus.filters import one_of
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.ids import as_id_type
 from manifold_milvus.service import spectral, writes
@@ -16,7 +17,7 @@ from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import stored_width
+from manifold_milvus.store.layout import PARTITION, stored_width
 from manifold_milvus.store.names import check_name
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.writer import Writer, writing
@@ -95,13 +96,13 @@ def create_partition(writer: Writer, partition: str) -> None:
             collection.require_partitions([partition])
         if partition not in collection.partitions:
             try:
-                collection.engine.create_partition(collection.description.address, partition)
+                collection.engine.create_partition(collection.description.name, partition)
             except RefusedError:
                 if partition not in collection.reopened().partitions:
                     raise
 
     check_name(partition, "partition")
-    writer.apply(create)
+    writer.change(create)
     writer.collection = writer.collection.reopened()
 
 
@@ -112,11 +113,11 @@ def drop_partition(writer: Writer, partition: str) -> None:
 
     def drop(collection: Collection) -> None:
         if partition in collection.reopened().partitions:
-            collection.engine.drop_partition(collection.description.address, partition)
+            collection.engine.drop_partition(collection.description.name, partition)
 
-    writes.empty_partition(writer, partition)
-    writer.apply(drop)
+    writes.delete_passing(writer, one_of(PARTITION, [partition]))
+    writer.change(drop)
     # Other processes may write into it for as long as they trust what they last saw.
     time.sleep(writer.collection.engine.capabilities.lease_seconds)
     writer.collection = writer.collection.reopened()
-    writes.empty_partition(writer, partition)
+    writes.delete_passing(writer, one_of(PARTITION, [partition]))

@@ -146,7 +146,7 @@ def _entities(
     if projection.point:
         points = layout.points(fields)
         for entity, place in zip(entities, places, strict=True):
-            entity[POINT] = deepcopy(collection.manifold.present(points[place]))
+            entity.setdefault(POINT, deepcopy(collection.manifold.present(points[place])))
     return entities
 
 

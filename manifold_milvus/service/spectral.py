@@ -33,8 +33,14 @@ from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import STAMP
-from manifold_milvus.store.names import SPECTRAL_PROPERTY, spectral_prefix
-from manifold_milvus.store.spectral import BuildTable, StoredBuild, started, table_in_service
+from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
+from manifold_milvus.store.spectral import (
+    BuildTable,
+    StoredBuild,
+    build_number,
+    new_table_name,
+    table_in_service,
+)
 from manifold_milvus.store.writer import writing
 
 logger = logging.getLogger(__name__)
@@ -227,10 +233,10 @@ def _loaded(collection: Collection, built: SpectralIndex | None = None) -> _Load
         return memory.spectral
 
 
-def build(collection: Collection, options: BuildOptions) -> None:
+def build(collection: Collection, options: BuildOptions) -> SpectralReport | None:
     """Beside the build in service, which serves until this one is stored whole."""
     engine, latest = collection.engine, collection.strongly()
-    table = f"{spectral_prefix(collection.checksum)}_{time.time_ns():x}"
+    table = new_table_name(spectral_prefix(collection.checksum), _take_number(collection))
     rows, stamps = read_all(latest, latest.scope(), Projection(keys=options.keys))
     built = build_index(adapter_for_memory(collection, rows.points), rows, stamps, options)
     del rows
@@ -248,6 +254,16 @@ def build(collection: Collection, options: BuildOptions) -> None:
     current_view = collection.reopened()
     if table_in_service(current_view.properties) == table:
         _loaded(current_view, built)
+    return describe(current_view)
+
+
+def _take_number(collection: Collection) -> int:
+    """Builds are ordered by a count, since clocks differ and jump."""
+    properties = collection.properties
+    last = int(properties.get(BUILD_NUMBER_PROPERTY) or 0)
+    number = max(last, build_number(table_in_service(properties))) + 1
+    collection.set_properties({BUILD_NUMBER_PROPERTY: str(number)})
+    return number
 
 
 def _index(options: BuildOptions, collection: Collection, nodes: int) -> Index:
@@ -263,7 +279,7 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
 
     def switch(current: Collection) -> str | None:
         former = table_in_service(current.reopened().properties)
-        if former and started(former) > started(build.table):
+        if build_number(former) > build_number(build.table):
             raise CollectionError(
                 "a build that started later is in service, so this one is dropped"
             )
@@ -274,10 +290,11 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
 
     # The writer waits out the swap of a reindex, which would not carry the property over.
     with nullcontext() if collection.is_attached else writing(collection) as writer:
-        former = writer.apply(switch) if writer else switch(collection)
+        former = writer.change(switch) if writer else switch(collection)
     if former and former != build.table:
         creation.drop_helpers(collection.engine, former)
     # Tables from earlier on are the remains of interrupted builds.
     prefix = build.table.rpartition("_")[0]
-    creation.drop_helpers(collection.engine, prefix, keep=lambda name: name >= build.table)
+    number = build_number(build.table)
+    creation.drop_helpers(collection.engine, prefix, keep=lambda name: build_number(name) >= number)
     logger.info("the spectral build of %r is in service", collection.name)

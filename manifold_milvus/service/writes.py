@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import joined
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import all_of, one_of
+from manifold_milvus.filters import Filter, all_of, one_of
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_ids, distinct
 from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
@@ -50,7 +50,7 @@ def update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
     keys = as_ids(ids, collection.spec.id_type)
     changes = as_rows(metadata, len(distinct(keys, len(keys))))
     with writing(collection, keys) as writer:
-        batch, partitions = writer.apply(lambda current: _stored(current.strongly(), keys))
+        batch, partitions = writer.read(lambda current: _stored(current.strongly(), keys))
         merged = [row | dict(change) for row, change in zip(batch.metadata, changes, strict=True)]
         batch = Batch(batch.points, keys, as_metadata(merged, len(keys), collection.layout.checks))
         writer.put(batch, partitions)
@@ -60,7 +60,8 @@ def update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
 def _stored(collection: Collection, ids: Array) -> tuple[Batch, list[str]]:
     nothing = collection.fetch(ids[:0], WHOLE_ROWS, extra=[PARTITION])
     rows = joined([nothing, *collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids)])
-    for row in np.flatnonzero(positions(rows[ID], ids) < 0).tolist():
+    if (missing := positions(rows[ID], ids) < 0).any():
+        row = int(missing.argmax())
         raise InvalidInputError(
             f"row {row} has the id {ids.tolist()[row]!r}, which is not stored; insert it first"
         )
@@ -74,37 +75,33 @@ def delete(
     params: Mapping[str, Any] | None,
     partition: str | None,
 ) -> Deleted:
+    collection.require_own()
     condition = collection.parse(filter, params)
     if (ids is None) == (not filter or filter.isspace()):
         raise InvalidInputError("delete needs either ids or a filter, and not both")
     keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))
 
-    def doomed(current: Collection) -> Array:
-        scope = current.scope(condition, [partition] if partition else ())
-        if keys is None:
-            return current.strongly().ids(scope)
-        # Rows that a read without a wait finds are there, unless this process has just deleted one.
-        is_quick = not partition and not writer.claims.may_be_deleted(keys.tolist())
-        if is_quick and len(current.at_level("Bounded").existing(keys)) == len(keys):
-            return keys
-        return current.strongly().existing(keys, scope)
-
-    def expired(current: Collection) -> Array:
-        chosen = condition if keys is None else one_of(ID, keys.tolist())
-        homes = [one_of(PARTITION, [partition])] if partition else []
-        return current.strongly().expired_ids(all_of(chosen, *homes))
-
     with writing(collection, keys) as writer:
-        found = writer.apply(doomed)
-        writer.delete(found)
-        # A longer TTL would bring back what had only expired.
-        if collection.ttl and (keys is None or len(found) < len(keys)):
-            writer.delete(writer.apply(expired))
-    return {"delete_count": len(found)}
+        if keys is not None and not partition:
+            count = writer.read(lambda current: _count_existing(writer, current, keys))
+            writer.delete(keys)
+            return {"delete_count": count}
+        if partition:
+            writer.collection.require_partitions([partition])
+            condition = all_of(condition, one_of(PARTITION, [partition]))
+        return {"delete_count": delete_passing(writer, condition, keys)}
 
 
-def empty_partition(writer: Writer, partition: str) -> None:
-    def members(current: Collection) -> Array:
-        return current.strongly().ids(current.scope(one_of(PARTITION, [partition])))
+def _count_existing(writer: Writer, collection: Collection, ids: Array) -> int:
+    # Rows that a read without a wait finds are there, unless this process has just deleted one.
+    is_quick = not writer.claims.may_be_deleted(ids.tolist())
+    if is_quick and len(collection.at_level("Bounded").existing(ids)) == len(ids):
+        return len(ids)
+    return len(collection.strongly().existing(ids))
 
-    writer.delete(writer.apply(members))
+
+def delete_passing(writer: Writer, condition: Filter, among: Array | None = None) -> int:
+    count = writer.delete_where(lambda current: current.scope(condition), among)
+    if writer.collection.ttl:  # a longer TTL would bring back what had only expired
+        writer.delete_where(lambda current: current.expired(condition), among)
+    return count

@@ -7,7 +7,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, Self
 
@@ -72,10 +72,7 @@ class Attachment(FrozenModel):
             )
         if found.by_name[chosen].nullable:
             raise InvalidInputError(f"{chosen!r} may be null, and every row must have its vector")
-        dim, metric = (
-            found.by_name[chosen].dim,
-            vector_index(found.name, engine.indexes(found.address), chosen).metric,
-        )
+        dim, metric = found.by_name[chosen].dim, _vector_index(engine, found, chosen).metric
         unit_length = metric != "COSINE" and _have_unit_length(engine, found, chosen)
         if manifold is None and metric == "IP" and not unit_length:
             raise InvalidInputError(
@@ -91,19 +88,26 @@ class Attachment(FrozenModel):
             )
         return cls(vector_field=chosen, manifold=manifold.to_spec(), unit_length=unit_length)
 
+    def index(self, engine: Engine, found: Description) -> IndexInfo:
+        return _vector_index(engine, found, self.vector_field)
 
-def vector_index(name: str, indexes: Sequence[IndexInfo], field: str) -> IndexInfo:
-    found = next((index for index in indexes if index.field == field), None)
-    if found is None or found.metric not in ("L2", "IP", "COSINE"):
+    def layout(self, found: Description, index: IndexInfo) -> "AttachedLayout":
+        return AttachedLayout.of(found, self, index)
+
+
+def _vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
+    indexes = engine.indexes(found.name, field)
+    if not indexes or indexes[0].metric not in ("L2", "IP", "COSINE"):
         raise CollectionError(
-            f"{name!r} has no index by L2, IP or COSINE on {field!r}; create one with MilvusClient"
+            f"{found.name!r} has no index by L2, IP or COSINE on {field!r}; "
+            "create one with MilvusClient"
         )
-    return found
+    return indexes[0]
 
 
 def _have_unit_length(engine: Engine, found: Description, field: str) -> bool:
-    engine.load(found.address)
-    vectors = engine.using(None, "Strong").scan(Scope(found), [field], _UNIT_SAMPLE)[field]
+    sample = partial(engine.using(None, "Strong").scan, Scope(found), [field], _UNIT_SAMPLE)
+    vectors = engine.with_loading(found.name, sample)[field]
     return bool(len(vectors) and np.abs(norms(vectors.astype(float)) - 1).max() <= _UNIT_TOLERANCE)
 
 
@@ -227,8 +231,15 @@ class AttachedCollection(Collection):
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         if partitions:
             self.require_partitions(partitions)
-        named = () if self.description.partition_key else tuple(partitions or self.partitions)
+        named = () if self.description.partition_key else tuple(partitions)
         return Scope(self.description, filter, named)
+
+    def _everything(self) -> Scope:
+        """It names no partition, so those that the owner has released are left out, and alone."""
+        return Scope(self.description)
+
+    def continues(self, former: Collection) -> bool:
+        return (self.checksum, self.description.id) == (former.checksum, former.description.id)
 
     def versions(self, scope: Scope | None = None) -> Versions:
         ids = self.ids(scope)

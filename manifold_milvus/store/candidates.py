@@ -9,9 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from manifold_milvus import telemetry
-from manifold_milvus.arrays import Array, Id, spans
+from manifold_milvus.arrays import Array, Id, positions, spans
 from manifold_milvus.engine import Columns, Scope, take
-from manifold_milvus.filters.tree import Contains, Key
+from manifold_milvus.errors import StaleError
+from manifold_milvus.filters.tree import Contains, Key, one_of
 from manifold_milvus.records.ids import ID
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.neighbours import as_table
@@ -110,6 +111,7 @@ class StoredRows:
 
     def scan(self) -> Iterator[Array]:
         ids, stamps = self.collection.versions(self.scope)
+        self._require_gone(self._ids[positions(ids, self._ids) < 0])
         slots = self._noted(ids, stamps if self.collection.stamp_fields else None)
         return (slots[page] for page in spans(len(slots), self.collection.rows_per_page))
 
@@ -189,10 +191,27 @@ class StoredRows:
         self._memory.miss_rate += (missed / sought - self._memory.miss_rate) / 2
 
     def _fetched(self, slots: Array) -> Iterator[tuple[Array, Array]]:
-        pages = self.collection.pages(
-            Projection(point=True), self.scope, ids=np.sort(self._ids[slots])
-        )
-        return map(self._decoded, pages)
+        ids, found = np.sort(self._ids[slots]), [self._ids[:0]]
+        for rows in self.collection.pages(Projection(point=True), self.scope, ids=ids):
+            found.append(rows[ID])
+            yield self._decoded(rows)
+        if len(missing := ids[positions(np.concatenate(found), ids) < 0]) and self.exact:
+            # An attached collection may hold vectors that are no points.
+            stored = self.collection.existing(missing, self.scope)
+            self._require_gone(missing[positions(stored, missing) < 0])
+
+    def _require_gone(self, ids: Array) -> None:
+        """A read has left out these rows. It is believed only if a search does so too."""
+        if not len(ids) or not self.exact:
+            return
+        collection = self.collection
+        scope = self.scope.where(one_of(collection.description.key.name, ids.tolist()))
+        anywhere = np.ones((1, collection.adapter.dim), np.float32)
+        if collection.search(scope, anywhere, 1, self._efforts).counts.any():
+            raise StaleError(
+                f"{collection.engine.capabilities.name} finds rows in a search that it leaves out "
+                "of a query, so nothing can be proved; run `manifold-milvus check`"
+            )
 
     def _decoded(self, rows: Columns) -> tuple[Array, Array]:
         """The slots and canonical points of some rows, which go into the cache."""

@@ -1,6 +1,9 @@
-"""Opening collections by name."""
+"""Opening collections by name.
 
-import logging
+A call has one collection. Its name is resolved once, and the call then stays with that collection
+or with the successor that a reindex declares for it. Otherwise it starts afresh, or fails.
+"""
+
 import threading
 import time
 from collections.abc import Callable
@@ -8,34 +11,29 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from manifold_milvus.engine import DEFAULT_PARTITION, Description, Engine
+from manifold_milvus.engine import Description, Engine, IndexInfo
 from manifold_milvus.errors import (
     CollectionBusyError,
+    CollectionNotFoundError,
     DamagedSpecError,
-    InvalidInputError,
     RefusedError,
+    ReplacedError,
+    SpecError,
     StaleError,
     StoreError,
 )
-from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.store import creation, format1, spec_storage, swap
-from manifold_milvus.store.attached import (
-    AttachedCollection,
-    AttachedLayout,
-    Attachment,
-    vector_index,
-)
+from manifold_milvus.store.attached import AttachedCollection, Attachment
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection, Memory, Stores
 from manifold_milvus.store.layout import Fields, Layout
-from manifold_milvus.store.names import SPECTRAL_PROPERTY, is_name
+from manifold_milvus.store.names import is_name
 from manifold_milvus.store.spec import Spec
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS = 5
-_TURN_SECONDS = 0.02
+_SHARING_SECONDS = 0.02
 _LONGEST_CREATION_SECONDS = 30
 
 
@@ -45,7 +43,7 @@ class Catalog:
     def __init__(self, engine: Engine, stores: Stores | None = None) -> None:
         self.engine, self.stores = engine, stores or Stores(engine)
         self._opened: dict[str, Collection] = {}
-        self._turn = threading.RLock()
+        self._describing = threading.RLock()
         # Stands in for a spec that is lost, given the collection.
         self.lost_spec: Callable[[Description], Spec] | None = None
 
@@ -58,121 +56,115 @@ class Catalog:
         *,
         recent: bool = False,
     ) -> T:
-        """Do ``work``, and again if the collection was swapped, renamed or released meanwhile.
+        """Do ``work`` on the collection, and start afresh if another takes its name meanwhile.
 
-        ``recent`` saves round trips by trusting a view that was checked a moment ago.
+        ``recent`` saves round trips by trusting a description from a moment ago.
         """
         engine = self.engine.using(timeout, consistency_level)
         collection = self.open(name, engine, recent=recent and consistency_level != "Strong")
         for _ in range(_ATTEMPTS - 1):
             try:
-                return work(collection)
-            except (RefusedError, StaleError, InvalidInputError) as error:
-                # The input may only be wrong for the collection that had this name a moment ago.
-                seen, collection = collection, self.open(name, engine)
-                changed = isinstance(error, StaleError) or has_changed(seen, collection)
-                if not (changed or (isinstance(error, RefusedError) and load(collection))):
-                    raise
-                logger.debug("%r changed during a call, which is repeated: %s", name, error)
-        return work(collection)
+                return collection.run(work)
+            except ReplacedError:
+                collection = self.open(name, engine)
+        return collection.run(work)
+
+    def read(
+        self,
+        name: str,
+        work: Callable[[Collection], T],
+        timeout: float | None = None,
+        consistency_level: str | None = None,
+    ) -> T:
+        """As ``run``, for work that changes nothing."""
+        checked = partial(_checked_read, work)
+        return self.run(name, checked, timeout, consistency_level, recent=True)
 
     def open(self, name: str, engine: Engine | None = None, *, recent: bool = False) -> Collection:
         engine = engine or self.engine
         known = self._opened.get(name) if isinstance(name, str) else None
-        if known and recent and known.is_recent and known.description.address == name:
+        if known and recent and known.is_recent_as(name):
             return replace(known, engine=engine)
+
         asked_at = time.monotonic()
-        has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
+        is_first = self._describing.acquire(timeout=_SHARING_SECONDS)
         try:
-            # A look that began after this call did is as good as its own, so threads share one.
-            known = known and self._opened.get(name)
-            if known and known.checked_at > asked_at and known.description.address == name:
+            # Reuse a description that another thread fetched after this call began.
+            known = self._opened.get(name) if known else None
+            if known and known.checked_at > asked_at:
                 return replace(known, engine=engine)
             for _ in range(_ATTEMPTS - 1):
                 try:
-                    return self._open(engine, name, known)
+                    return self._open(engine, name, recent=recent)
                 except (RefusedError, StaleError):
                     time.sleep(0.05)  # a reindex may be between its renames
-            return self._open(engine, name, known)
+            return self._open(engine, name, recent=recent)
         finally:
-            if has_turn:
-                self._turn.release()
+            if is_first:
+                self._describing.release()
+
+    def reopen(self, former: Collection) -> Collection:
+        """The same collection as it is now, or its successor."""
+        try:
+            current = self.open(former.name, former.engine)
+        except DamagedSpecError:
+            raise
+        except (CollectionNotFoundError, SpecError):  # none, or one that is not ours
+            current = None
+        if current is None or not current.continues(former):
+            raise ReplacedError(f"{former.name!r} was dropped, renamed or replaced during the call")
+        return current
 
     def forget(self, name: str) -> None:
-        """Have the next call look at the collection afresh."""
-        if is_name(name) and (known := self._opened.get(name)):
-            self._opened[name] = replace(known, checked_at=float("-inf"))
+        """Have the next call describe the collection afresh."""
+        for key, known in list(self._opened.items()):
+            if is_name(name) and name in (key, known.name):
+                self._opened[key] = replace(known, checked_at=float("-inf"))
 
-    def _open(self, engine: Engine, name: str, known: Collection | None) -> Collection:
+    def _open(self, engine: Engine, name: str, *, recent: bool) -> Collection:
         started = time.monotonic()
         found = swap.locate(engine, name)
-        if not Fields.found_in(found) and (attachment := Attachment.on(found)):
-            return self._open_attached(engine, name, found, attachment, known, started)
-        fields = creation.require_fields(found)
-        if known and known.layout.fields != fields:
-            known = None
-        if known:
-            spec, text = known.spec, known.layout.text
-        else:
-            spec, text = self._read_spec(engine, found, fields)
-        if found.properties.get(creation.UNFINISHED_PROPERTY):
-            creation.finish(engine, found)
-
-        if known and list(known.description.by_name) == list(found.by_name):
-            layout = known.layout
-        else:
-            layout = Layout(spec, text, fields, Blueprint.of(found).scalars)
-        is_old = format1.is_format_1(found)
-        collection = (format1.Format1Collection if is_old else Collection)(
-            engine,
-            swap.own_name(engine, found, name),
-            found.with_lengths(layout.point_lengths) if is_old else found,
-            layout,
-            tuple(engine.indexes(found.address)),
-            _partitions(engine, found),
-            known.memory if known else Memory(self.stores),
-            started,
-            partial(self.open, name),
-        )
-        _require_index(collection)
-        if not known:
-            load(collection)
-            engine.expect_unseen_writes(found)
-        self._opened[name] = collection
-        return collection
-
-    def _open_attached(
-        self,
-        engine: Engine,
-        name: str,
-        found: Description,
-        attachment: Attachment,
-        known: Collection | None,
-        started: float,
-    ) -> Collection:
-        indexes = tuple(engine.indexes(found.address))
-        index = vector_index(name, indexes, attachment.vector_field)
+        own_name = swap.own_name(engine, found, name)
+        known = self._opened.get(own_name)
         if known and known.checksum != creation.checksum_of(found):
             known = None
-        is_same = known and (known.description.fields, known.indexes) == (found.fields, indexes)
-        self._opened[name] = collection = AttachedCollection(
-            engine,
-            found.name,
-            found,
-            known.layout if known and is_same else AttachedLayout.of(found, attachment, index),
-            indexes,
-            _partitions(engine, found),
-            known.memory if known else Memory(self.stores),
-            started,
-            partial(self.open, name),
-        )
+
+        if known and recent and known.is_recent and known.description == found:
+            collection = replace(known, engine=engine)  # only the alias was in doubt
+        else:
+            kind, layout, index = self._read_layout(engine, found, known)
+            if kind is format1.Format1Collection:
+                found = found.with_lengths(layout.point_lengths)
+            memory = known.memory if known else Memory(self.stores)
+            collection = kind(engine, own_name, found, layout, index, memory, started, self.reopen)
         if not known:
-            load(collection)
             engine.expect_unseen_writes(found)
+        self._opened[own_name] = self._opened[name] = collection
         return collection
 
+    def _read_layout(
+        self, engine: Engine, found: Description, known: Collection | None
+    ) -> tuple[type[Collection], Layout, IndexInfo]:
+        is_unchanged = known and list(known.description.by_name) == list(found.by_name)
+        if not Fields.found_in(found) and (attachment := Attachment.on(found)):
+            index = attachment.index(engine, found)
+            if known and is_unchanged and known.vector_index == index:
+                return AttachedCollection, known.layout, index
+            return AttachedCollection, attachment.layout(found, index), index
+
+        fields = creation.require_fields(found)
+        if known and is_unchanged:
+            layout = known.layout
+        else:
+            spec, text = self._read_spec(engine, found, fields)
+            layout = Layout(spec, text, fields, Blueprint.of(found).scalars)
+        if found.properties.get(creation.UNFINISHED_PROPERTY):
+            creation.finish(engine, found)
+        kind = format1.Format1Collection if format1.is_format_1(found) else Collection
+        return kind, layout, _vector_index(engine, found, layout)
+
     def _read_spec(self, engine: Engine, found: Description, fields: Fields) -> tuple[Spec, str]:
-        name, deadline = found.address, time.monotonic() + _LONGEST_CREATION_SECONDS
+        name, deadline = found.name, time.monotonic() + _LONGEST_CREATION_SECONDS
         while (text := spec_storage.read(engine, found, fields.checksum)) is None:
             if not found.properties.get(creation.UNFINISHED_PROPERTY):
                 break
@@ -197,36 +189,24 @@ class Catalog:
         )
 
 
-def has_changed(seen: Collection, current: Collection) -> bool:
-    def identity(collection: Collection) -> object:
-        found, build = collection.description, collection.properties.get(SPECTRAL_PROPERTY)
-        return found.address, found.fields, collection.partitions, collection.indexes, build
-
-    return identity(seen) != identity(current)
-
-
-def load(collection: Collection) -> bool:
-    """Load whatever a restart, a rename or an administrator has released, and say if any was."""
-    found = collection.description
-    return collection.engine.load(found.address, creation.wanted_replicas(found))
+def _checked_read(work: Callable[[Collection], T], collection: Collection) -> T:
+    """An old server does not say that a name has changed hands between two requests."""
+    result = work(collection)
+    if not collection.is_recent:
+        collection.reopened()
+    return result
 
 
-def _partitions(engine: Engine, found: Description) -> tuple[str, ...]:
-    if found.partition_key or found.partition_count == 1:
-        return (DEFAULT_PARTITION,)
-    names = engine.partitions(found.address)
-    return tuple(sorted(name for name in names if not name.startswith(RESERVED_PREFIX)))
-
-
-def _require_index(collection: Collection) -> None:
-    field, metric = collection.layout.fields.vector, collection.spec.metric
-    found = next((index for index in collection.indexes if index.field == field), None)
-    if found is None:
+def _vector_index(engine: Engine, found: Description, layout: Layout) -> IndexInfo:
+    field, metric = layout.fields.vector, layout.spec.metric
+    indexes = engine.indexes(found.name, field)
+    if not indexes:
         raise StaleError(
-            f"{collection.name!r} has no index on {field}; create one by {metric} with MilvusClient"
+            f"{found.name!r} has no index on {field}; create one by {metric} with MilvusClient"
         )
-    if found.metric != metric and collection.layout.text:
+    if indexes[0].metric != metric and layout.text:
         raise StoreError(
-            f"the index of {collection.name!r} measures by {found.metric}, and its vectors are "
+            f"the index of {found.name!r} measures by {indexes[0].metric}, and its vectors are "
             f"made for {metric}; create it again by that metric with MilvusClient"
         )
+    return indexes[0]

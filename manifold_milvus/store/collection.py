@@ -1,11 +1,14 @@
 """An open collection, and reading rows from it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from manifold_milvus import filters
 from manifold_milvus.adapters import Adapter
@@ -21,30 +24,43 @@ from manifold_milvus.engine import (
     Scope,
     VectorQuery,
 )
-from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
+from manifold_milvus.errors import (
+    AccessDeniedError,
+    InvalidInputError,
+    RefusedError,
+    ReplacedError,
+    StaleError,
+    StoreError,
+)
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of, tree
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, POINT, id_array
+from manifold_milvus.records.ids import ID, POINT, RESERVED_PREFIX, id_array
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.search.certified import ShortlistHistory
+from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
 from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.hold import Hold
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
+from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.shared_reads import SharedReads
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.versions import Versions
 
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_ATTEMPTS = 5
 WHOLE_ROWS = Projection(point=True, keys=None)
 
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stores:
     """What a client holds for all its collections. ``spectral_bytes`` caps the φ that it loads."""
 
@@ -52,6 +68,9 @@ class Stores:
     points: PointCache = field(default_factory=PointCache)
     disk: DiskCache = field(default_factory=DiskCache)
     spectral_bytes: int = DEFAULT_SPECTRAL_BYTES
+
+    def __post_init__(self) -> None:
+        self.process = process.state_of(self.engine)
 
 
 @dataclass
@@ -63,6 +82,7 @@ class Memory:
     # The share of recent candidates whose points were not in the cache.
     miss_rate: float = 1.0
     spectral: object = None
+    has_secured_spec: bool = False
     shared_reads: SharedReads = field(default_factory=SharedReads)
     loading: threading.Lock = field(default_factory=threading.Lock)
 
@@ -78,11 +98,12 @@ class Collection:
     name: str
     description: Description
     layout: Layout
-    indexes: tuple[IndexInfo, ...]
-    partitions: tuple[str, ...]
+    vector_index: IndexInfo
     memory: Memory
     checked_at: float
-    opener: Callable[[Engine], "Collection"]
+    reopen: Callable[["Collection"], "Collection"]
+    # Listing partitions takes a request and a privilege, so it waits until they are needed.
+    listed_partitions: list[str] = field(default_factory=list)
 
     # The column that a search can ask for to learn its hits' stamps.
     stamp_fields = (STAMP,)
@@ -114,16 +135,31 @@ class Collection:
 
     @property
     def is_recent(self) -> bool:
-        return time.monotonic() - self.checked_at < self.engine.capabilities.lease_seconds
+        return self.engine.still_holds(self.checked_at)
+
+    def is_recent_as(self, name: str) -> bool:
+        return self.engine.still_holds(self.checked_at, alias=name != self.description.name)
+
+    @property
+    def partitions(self) -> tuple[str, ...]:
+        found = self.description
+        if found.partition_key or found.partition_count == 1:
+            return (DEFAULT_PARTITION,)
+        if not self.listed_partitions:
+            names = self.engine.partitions(found.name)
+            self.listed_partitions[:] = sorted(
+                n for n in names if not n.startswith(RESERVED_PREFIX)
+            )
+        return tuple(self.listed_partitions)
+
+    @property
+    def backlog(self) -> process.Backlog:
+        return self.memory.stores.process.backlogs[self.checksum]
 
     @property
     def ttl(self) -> int | None:
         seconds = self.properties.get(TTL_PROPERTY, "")
         return int(seconds) or None if seconds.isdecimal() else None
-
-    @property
-    def vector_index(self) -> IndexInfo:
-        return next(index for index in self.indexes if index.field == self.layout.vector)
 
     @property
     def index(self) -> Index:
@@ -140,10 +176,60 @@ class Collection:
 
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.description, self.indexes)
+        return Blueprint.of(self.description, self.engine.indexes(self.description.name))
 
     def reopened(self) -> "Collection":
-        return self.opener(self.engine)
+        """As it is now, or the successor that a reindex has given it."""
+        return self.reopen(self)
+
+    def continues(self, former: "Collection") -> bool:
+        origins = (swap.origin(own.description, own.checksum) for own in (self, former))
+        return len(set(origins)) == 1 or swap.replaces(self.description, former.description)
+
+    def run(self, work: Callable[["Collection"], T]) -> T:
+        """Do ``work``, and again if this collection was reindexed or released meanwhile."""
+        collection = self
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return work(collection)
+            except (RefusedError, StaleError, InvalidInputError) as error:
+                collection = collection.recovered_from(error)
+        return work(collection)
+
+    def recovered_from(self, error: Exception) -> "Collection":
+        """The collection on which to try again. It raises ``error`` if that would not help."""
+        if isinstance(error, ReplacedError):
+            raise error
+        current = self.reopened()
+        if isinstance(error, StaleError) or current._structure != self._structure:
+            logger.debug("%r changed during a call, which is repeated: %s", self.name, error)
+            return current
+        try:
+            if isinstance(error, RefusedError) and current.load():
+                return current
+        except AccessDeniedError as denial:
+            error.add_note(f"The collection may be released. {denial}")
+        raise error
+
+    @property
+    def _structure(self) -> object:
+        found, build = self.description, self.properties.get(SPECTRAL_PROPERTY)
+        return found.name, found.fields, found.partition_count, self.vector_index, build
+
+    def load(self) -> bool:
+        """Load whatever a restart, a rename or an administrator has released; say if any was."""
+        engine, name = self.engine, self.description.name
+        if not engine.is_loaded(name):
+            engine.load(name, creation.wanted_replicas(self.description))
+        elif not all(engine.is_loaded(name, own) for own in self._everything().partitions):
+            engine.load(name, engine.replicas(name))
+        else:
+            return False
+        return True
+
+    def flush(self, *, wait: bool = True) -> None:
+        self.backlog.reset()
+        self.engine.flush(self.description.name, wait=wait)
 
     def at_level(self, consistency_level: str) -> Self:
         return replace(self, engine=self.engine.using(None, consistency_level))
@@ -153,10 +239,18 @@ class Collection:
         return self.at_level("Strong")
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        self.engine.set_properties(self.description.address, properties)
+        self.engine.set_properties(self.description, properties)
 
     def parse(self, filter: str | None, params: Mapping[str, Any] | None) -> Filter:
-        return filters.parse(filter, params, self.layout.bound)
+        parsed = filters.parse(filter, params, self.layout.bound)
+        for test in tree.leaves(parsed):
+            if isinstance(test, tree.Native) and not self.is_attached:
+                raise InvalidInputError(
+                    f"the filter has a test like {test.form.replace('{}', '…')}, which only an "
+                    "attached collection passes on to Milvus; there are comparisons, in, like, "
+                    "exists, array_length and the array_contains and json_contains families"
+                )
+        return self.engine.resolve(self.description, parsed)
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         """The live rows that pass ``filter`` and lie in ``partitions``."""
@@ -166,9 +260,9 @@ class Collection:
         self.require_partitions(partitions)
         return scope.where(one_of(PARTITION, partitions))
 
-    def expired_ids(self, filter: Filter = EVERYTHING) -> Array:
+    def expired(self, filter: Filter = EVERYTHING) -> Scope:
         living = self._everything()
-        return self.ids(replace(living, filter=~living.filter).where(filter))
+        return replace(living, filter=~living.filter).where(filter)
 
     def _everything(self) -> Scope:
         # Naming the partition makes a server refuse, rather than pass over, one that is released.
@@ -185,7 +279,7 @@ class Collection:
                 f"{self.name!r} is partitioned by its key {self.description.partition_key!r}, and "
                 "has no named partitions; filter by that field"
             )
-        missing = [name for name in names if name not in self.partitions]
+        missing = [n for n in names if n != DEFAULT_PARTITION and n not in self.partitions]
         if missing and (missing := [n for n in missing if n not in self.reopened().partitions]):
             raise InvalidInputError(
                 f"{self.name!r} has no partition {missing[0]!r}; call create_partition first"
@@ -204,6 +298,22 @@ class Collection:
     def ids(self, scope: Scope | None = None, limit: int | None = None) -> Array:
         """In ascending order."""
         return self.engine.scan(scope or self.scope(), (), limit)[self.description.key.name]
+
+    def confirmed_ids(self, scope: Scope, among: Array | None = None) -> Array:
+        """The ids in a scope, or an error unless our own evaluator agrees with the engine."""
+        found, tests = self.description, tree.leaves(scope.filter)
+        fields = list({found.field_of(key).name for test in tests for key in tree.keys_of(test)})
+        if among is None:
+            rows = self.engine.scan(scope, fields)
+        else:
+            rows = self.engine.fetch(scope, among, fields)
+        passing = found.passing(scope.filter, rows)
+        if not passing.all():
+            raise StoreError(
+                f"{self.engine.capabilities.name} chose {np.count_nonzero(~passing)} rows that do "
+                "not pass the filter, so nothing is deleted; delete by ids, or reword the filter"
+            )
+        return rows[ID]
 
     def versions(self, scope: Scope | None = None) -> Versions:
         rows = self.engine.scan(scope or self.scope(), [STAMP])
@@ -287,7 +397,7 @@ class Collection:
             for record, metadata in zip(
                 records, self.layout.metadata(columns, projection), strict=True
             ):
-                record |= projection.select(metadata) | record
+                record |= projection.select(metadata) | {ID: record[ID]}
         return records
 
     def sample(self, count: int) -> Batch:
@@ -311,3 +421,11 @@ class Collection:
         Across its partitions, a race or a kill would leave two rows for an id.
         """
         self.engine.put(self.description, columns, new=new)
+
+    def delete(self, ids: Array, filter: Filter | None = None) -> None:
+        """Remove rows. If a ``filter`` chose them, only those go that still pass it."""
+        scope = Scope(self.description)
+        if filter is not None:
+            # No other collection has this field, should one have taken the name by now.
+            scope = scope.where(filter, Compare(Key(self.layout.fields.points[0]), ">=", ""))
+        self.engine.delete(scope, ids)

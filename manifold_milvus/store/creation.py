@@ -23,6 +23,7 @@ from manifold_milvus.store.spec import Spec, checksum
 # The indexes that a new collection is to have, until it has them and is loaded.
 UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
 _LISTINGS = 3
+_UNEXPECTED = 1
 
 
 def require_free(engine: Engine, name: str) -> None:
@@ -33,7 +34,7 @@ def require_free(engine: Engine, name: str) -> None:
 def require_fields(description: Description) -> Fields:
     if fields := Fields.found_in(description):
         return fields
-    name = description.address
+    name = description.name
     if description.properties.get(names.ATTACHED_PROPERTY):
         raise CollectionError(
             f"{name!r} is only attached, and stays its owner's to change or drop; detach removes "
@@ -71,7 +72,6 @@ def create(
     description = Description(
         name,
         schema,
-        name,
         dynamic=True,
         properties=blueprint.properties | own,
         shards=blueprint.shards,
@@ -95,7 +95,7 @@ def create(
 
 
 def finish(engine: Engine, description: Description, replicas: Replicas | None = None) -> None:
-    name = description.address
+    name = description.name
     for fields in json.loads(description.properties[UNFINISHED_PROPERTY]):
         index = IndexInfo(**fields)
         try:
@@ -110,11 +110,11 @@ def finish(engine: Engine, description: Description, replicas: Replicas | None =
         if not replicas or replicas.number == 1:
             raise
         raise _refusal(error, f"replica_number={replicas.number}") from None
-    engine.set_properties(name, {UNFINISHED_PROPERTY: ""})
+    engine.set_properties(description, {UNFINISHED_PROPERTY: ""})
 
 
 def _refusal(error: RefusedError, option: str) -> Exception:
-    if "Errno" in error.reason:
+    if error.code == _UNEXPECTED:  # such as a full disk
         return error
     return InvalidInputError(f"Milvus cannot honour {option}: {error.reason}")
 

@@ -38,8 +38,10 @@ class ForeignCollection:
     def pages(self) -> Iterator[Page]:
         """Vectors, primary keys, and all scalar and dynamic fields."""
         engine, found, vector = self._engine, self._found, self._vector
-        engine.load(found.address)
-        partitions = () if found.partition_key else tuple(engine.partitions(found.address))
+        partitions = () if found.partition_key else tuple(engine.partitions(found.name))
+        if not engine.is_loaded(found.name):
+            engine.load(found.name)
+        # Naming the partitions makes a server refuse, rather than pass over, one that is released.
         scope = Scope(found, partitions=partitions)
         ids = engine.using(None, "Strong").scan(scope)[found.key.name]
         scalars = [field.name for field in self.blueprint.fields]

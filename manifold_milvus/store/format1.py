@@ -6,8 +6,8 @@ Milvus's own. A reindex brings such a collection to the current format.
 
 import json
 import logging
-import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from scipy import sparse
 from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import METADATA, Columns, Description, Engine, Scope, objects, take
 from manifold_milvus.errors import AccessDeniedError, StaleError
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of
+from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.records.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.records.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
@@ -37,8 +37,6 @@ def is_format_1(description: Description) -> bool:
 
 
 def read_spec(engine: Engine, description: Description, fields: Fields) -> str | None:
-    engine.load(description.address)
-
     def spec_id(part: int) -> Id:
         return -(2**63) + 1 + part if fields.id_type == "int" else f"{_SPEC_PARTITION}_{part}"
 
@@ -47,7 +45,10 @@ def read_spec(engine: Engine, description: Description, fields: Fields) -> str |
         rows = engine.using(None, "Strong").fetch(Scope(description), ids, fields.points[:1])
         return list(rows[fields.points[0]])
 
-    parts = read(range(1))
+    parts = engine.with_loading(description.name, partial(read, range(1)))
+    if not parts:  # its partition alone may be released
+        engine.load(description.name, engine.replicas(description.name))
+        parts = read(range(1))
     count = parts[0].partition(":")[0] if parts else ""
     if count.isdecimal() and len(count) < 5:
         parts += read(range(1, int(count)))
@@ -67,9 +68,8 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     old, engine = json.loads(text), collection.engine
     if (table := engine.describe(old["table"])) is None:
         raise StaleError("the spectral build is gone; run build_spectral")
-    engine.load(table.name)
     scope = Scope(table).where(one_of("state", [0]))
-    ids = engine.using(None, "Strong").scan(scope)[ID]
+    ids = engine.with_loading(table.name, partial(engine.using(None, "Strong").scan, scope))[ID]
     rows = engine.fetch(scope, ids, ["vector", "links", "node", "reach", "digest", "item"])
     eigenvalues = PackedArray.model_validate_json(json.dumps(old["spectrum"]["eigenvalues"]))
     count, rank = old["nodes"], eigenvalues.shape[0]
@@ -120,13 +120,7 @@ class Format1Collection(Collection):
     stamp_fields = ()  # type: ignore[assignment]
 
     def _everything(self) -> Scope:
-        scope = Scope(self.description, partitions=self.partitions)
-        if self.engine.capabilities.scopes_partitions:
-            return scope
-        return scope.where(NOT_THE_SPEC)
-
-    def expired_ids(self, filter: Filter = EVERYTHING) -> Array:
-        return self.as_ids(())
+        return Scope(self.description, partitions=self.partitions)
 
     def versions(self, scope: Scope | None = None) -> Versions:
         scope = scope or self.scope()
@@ -152,8 +146,7 @@ class Format1Collection(Collection):
     def prepare_to_write(self) -> None:
         """Copy the spec to where a TTL or a plain delete cannot take it."""
         value = self.properties.get(spec_storage.SPEC_PROPERTY)
-        secured = self.engine.site.state(threading.Event, self.checksum)
-        if secured.is_set() or not self.layout.text:
+        if self.memory.has_secured_spec or not self.layout.text:
             return
         try:
             if value != (wanted := spec_storage.as_property(self.layout.text)):
@@ -161,7 +154,7 @@ class Format1Collection(Collection):
                 self.set_properties({spec_storage.SPEC_PROPERTY: wanted})
         except AccessDeniedError as error:
             logger.warning("the spec of %r stays in its rows alone: %s", self.name, error)
-        secured.set()
+        self.memory.has_secured_spec = True
 
     def put(self, columns: Columns, *, new: bool = False) -> None:
         columns = dict(columns)
@@ -194,7 +187,7 @@ class Format1Collection(Collection):
                 loser = other if (id_, other) in before else min(other, partition)
                 losers.setdefault(loser, []).append(id_)
             for loser, ids in losers.items():
-                self.engine.delete(self.description, self.as_ids(ids), loser)
+                self.engine.delete(Scope(self.description, partitions=(loser,)), self.as_ids(ids))
             if losers:  # two moves in opposite directions remove each other's rows
                 left = self.strongly().existing(rows[ID], Scope(self.description))
                 self._put_in_partitions(take(rows, positions(left, rows[ID]) < 0))

@@ -28,7 +28,3 @@ class Hold(NamedTuple):
     def as_property(self) -> dict[str, str]:
         phase = "frozen" if self.frozen else "copying"
         return {HOLD_PROPERTY: f"{self.token}:{self.name}:{phase}:{self.beat}"}
-
-
-class RunningReindexes(set[str]):
-    """The tokens of those that run in this process."""

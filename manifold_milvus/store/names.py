@@ -12,6 +12,8 @@ OWNER_PROPERTY = "manifold_milvus.owner"
 
 ATTACHED_PROPERTY = "manifold_milvus.attached"
 SPECTRAL_PROPERTY = "manifold_milvus.spectral"
+# The number of the spectral build that began last.
+BUILD_NUMBER_PROPERTY = "manifold_milvus.builds"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 

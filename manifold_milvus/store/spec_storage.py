@@ -2,6 +2,7 @@
 
 import zlib
 from binascii import a2b_base64, b2a_base64
+from functools import partial
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def store_if_long(engine: Engine, text: str, owner: str) -> None:
         return
     name = spec_name(checksum(text))
     if (table := engine.describe(name)) is None:
-        table = Description(name, _FIELDS, name, properties={OWNER_PROPERTY: owner})
+        table = Description(name, _FIELDS, properties={OWNER_PROPERTY: owner})
         engine.create(table)
     if not engine.indexes(name):
         engine.create_index(name, IndexInfo(field="vector", type="FLAT", metric="L2"))
@@ -53,7 +54,7 @@ def read(engine: Engine, collection: Description, wanted: str) -> str | None:
             text = zlib.decompress(a2b_base64(value)).decode()
         except (ValueError, zlib.error):
             return None
-    elif (table := engine.describe(spec_name(wanted))) and engine.indexes(table.address):
-        engine.load(table.address)
-        text = "".join(engine.using(None, "Strong").scan(Scope(table), ["text"])["text"])
+    elif (table := engine.describe(spec_name(wanted))) and engine.indexes(table.name):
+        scan = partial(engine.using(None, "Strong").scan, Scope(table), ["text"])
+        text = "".join(engine.with_loading(table.name, scan)["text"])
     return text if checksum(text) == wanted else None

@@ -5,6 +5,7 @@ the other arrays as text.
 """
 
 import json
+import secrets
 import threading
 import zlib
 from binascii import a2b_base64
@@ -39,6 +40,7 @@ from manifold_milvus.store.names import OWNER_PROPERTY, SPECTRAL_PROPERTY
 DEFAULT_SPECTRAL_BYTES = 4 * 2**30
 _CHUNK_BYTES = codec.LONGEST_TEXT // 4 * 3
 _CHUNKS_A_REQUEST = 128
+_RANDOM_BITS = 32
 
 
 class StoredArray(FrozenModel):
@@ -83,9 +85,14 @@ def table_in_service(properties: Mapping[str, str]) -> str | None:
     return json.loads(properties.get(SPECTRAL_PROPERTY) or "{}").get("table")  # type: ignore[no-any-return]
 
 
-def started(table: str) -> int:
-    """When a build began, in nanoseconds: the end of its table's name."""
-    return int(table.rpartition("_")[2], 16)
+def new_table_name(prefix: str, number: int) -> str:
+    """Two builds may begin at once and take one number, so random bits follow it."""
+    return f"{prefix}_{number << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS):x}"
+
+
+def build_number(table: str | None) -> int:
+    """It is higher for a build that began later."""
+    return int(table.rpartition("_")[2], 16) >> _RANDOM_BITS if table else 0
 
 
 class BuildTable:
@@ -99,9 +106,7 @@ class BuildTable:
             Field.of("vector", "FLOAT_VECTOR", dim=self._dim),
             Field.of("text", "VARCHAR", max_length=codec.LONGEST_TEXT),
         )
-        self._table = Description(
-            build.table, fields, build.table, properties={OWNER_PROPERTY: owner}
-        )
+        self._table = Description(build.table, fields, properties={OWNER_PROPERTY: owner})
         self._page_rows = MESSAGE_BYTES // (4 * self._dim + 16)
         self._arrays: dict[str, Array] = {}
         self._lock = threading.Lock()
@@ -123,8 +128,8 @@ class BuildTable:
             for part in spans(len(chunks), _CHUNKS_A_REQUEST):
                 texts = [codec.encode(data[chunk]) for chunk in chunks[part]]
                 self._put(ids[part], np.zeros((len(texts), 1)), texts)
-        if engine.is_flush_due(table, len(vectors)):
-            engine.flush(table, wait=False)
+        if len(vectors) >= engine.capabilities.flush_rows:
+            engine.flush(table.name, wait=False)
         engine.load(table.name)
         engine.using(None, "Strong").count(Scope(table))
 

@@ -12,6 +12,8 @@ from manifold_milvus.store.names import RETIRED_PREFIX, is_name, retired_name, t
 
 # On the twin: the checksum of the collection that it replaces.
 REPLACES_PROPERTY = "manifold_milvus.replaces"
+# Also on the twin: the checksum of the first collection in its line of reindexes.
+ORIGIN_PROPERTY = "manifold_milvus.origin"
 
 
 def find(engine: Engine, name: str) -> Description | None:
@@ -49,6 +51,11 @@ def own_name(engine: Engine, found: Description, asked: str = "") -> str:
 def replaces(successor: Description, former: Description) -> bool:
     fields = Fields.found_in(former)
     return bool(fields and successor.properties.get(REPLACES_PROPERTY) == fields.checksum)
+
+
+def origin(collection: Description, checksum: str) -> str:
+    properties = collection.properties
+    return properties.get(ORIGIN_PROPERTY) or properties.get(REPLACES_PROPERTY) or checksum
 
 
 def swap(engine: Engine, name: str, token: str) -> None:
@@ -89,4 +96,4 @@ def release(engine: Engine, name: str, token: str) -> None:
     finish(engine, name)
     current = engine.describe(name)
     if current and (hold := Hold.on(current)) and hold.token == token:
-        engine.set_properties(name, {HOLD_PROPERTY: ""})
+        engine.set_properties(current, {HOLD_PROPERTY: ""})

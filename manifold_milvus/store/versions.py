@@ -1,8 +1,9 @@
 """Stamps, which change with each write of a row and so tell what has changed."""
 
-import random
-import threading
+import os
+import secrets
 import time
+from itertools import count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,21 +13,18 @@ from manifold_milvus.arrays import Array, positions
 # The stamp of a row that has none.
 UNKNOWN = 0
 
+_COUNTED_NANOSECONDS = 2**20
+_writes = count(secrets.randbelow(_COUNTED_NANOSECONDS))
 
-class Clock:
-    """Nanoseconds since 1970, never twice the same.
 
-    Clients' clocks differ, so stamps are compared for equality. Only a TTL reads them as times.
+def new_stamp() -> int:
+    """Nanoseconds since 1970, to within two milliseconds, and unlike any other write's.
+
+    Clocks differ and jump, so stamps are compared for equality. Only a TTL reads them as times.
     """
-
-    def __init__(self) -> None:
-        self._last, self._lock, self._random = 0, threading.Lock(), random.SystemRandom()
-
-    def stamp(self) -> int:
-        with self._lock:
-            # The random digits keep two processes apart where clocks are coarse.
-            self._last = max(self._last + 1, time.time_ns() - self._random.getrandbits(20))
-            return self._last
+    # A forked process has its parent's count, but not its id.
+    serial = (next(_writes) + 7919 * os.getpid()) % _COUNTED_NANOSECONDS
+    return (time.time_ns() // _COUNTED_NANOSECONDS - 1) * _COUNTED_NANOSECONDS + serial
 
 
 class Versions(NamedTuple):

@@ -7,6 +7,7 @@ the lease of its view needs no further check. Any other looks again, and is repe
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,10 +17,12 @@ from manifold_milvus.engine import (
     DEFAULT_PARTITION,
     LARGEST_VALUE_BYTES,
     Columns,
+    Scope,
     objects,
     requests_for,
 )
 from manifold_milvus.errors import (
+    AccessDeniedError,
     CollectionBusyError,
     CollectionError,
     DuplicateIdError,
@@ -27,21 +30,20 @@ from manifold_milvus.errors import (
     ManifoldMilvusError,
     PartialWriteError,
     RefusedError,
+    ReplacedError,
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import Compare, Key
+from manifold_milvus.filters import Compare, Filter, Key
 from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID
 from manifold_milvus.records.metadata import as_metadata
-from manifold_milvus.store import catalog, swap
-from manifold_milvus.store.claims import Claims
+from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.hold import RunningReindexes
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
-from manifold_milvus.store.versions import Clock
+from manifold_milvus.store.versions import new_stamp
 
 T = TypeVar("T")
 
@@ -58,11 +60,13 @@ class Writer:
     def __init__(self, collection: Collection) -> None:
         collection.require_own()
         self.collection, self.written = collection, 0
-        self.claims = collection.engine.site.state(Claims, collection.name)
-        self._clock = collection.engine.site.state(Clock)
+        # Once something is changed, the call cannot start afresh on another collection.
+        self.has_changed = False
+        self._process = collection.memory.stores.process
+        self.claims = self._process.claims[collection.name]
 
     def insert(self, batch: Batch, partition: str | None, *, generated: bool = False) -> None:
-        if not generated and len(stored := self.apply(lambda c: taken(c, batch.ids))):
+        if not generated and len(stored := self.read(lambda c: taken(c, batch.ids))):
             (first,) = stored[:1].tolist()
             raise DuplicateIdError(
                 f"row {batch.ids.tolist().index(first)} has the id {first!r}, which is already "
@@ -74,8 +78,9 @@ class Writer:
     def upsert(self, batch: Batch, partition: str | None) -> None:
         """Replace rows. Each stays in its partition unless one is named."""
         homes = np.full(len(batch), partition or DEFAULT_PARTITION, object)
-        if not partition and len(self.collection.partitions) > 1:
-            stored = self.apply(lambda c: c.homes(batch.ids))
+        found = self.collection.description
+        if not partition and found.partition_count > 1 and not found.partition_key:
+            stored = self.read(lambda c: c.homes(batch.ids))
             homes[positions(batch.ids, stored[ID])] = stored[PARTITION]
         self.put(batch, homes.tolist())
 
@@ -100,57 +105,72 @@ class Writer:
                     sent = []
                     advance(len(part))
             except ManifoldMilvusError as error:
-                if not stored and not sent:
+                is_certain = not sent or isinstance(error, ReplacedError | AccessDeniedError)
+                if is_certain and not self.has_changed:
                     raise
                 raise PartialWriteError(str(error), stored, sent) from error
         self.written += len(batch)
 
     def _put_one(self, layout: Layout, batch: Batch, columns: Columns, *, new: bool) -> None:
-        is_new = iter([new])  # only the first attempt knows that the rows are not there
-
         def step(collection: Collection) -> None:
+            nonlocal new
             rows = columns
             if (current := collection.layout) is not layout:
                 points = current.manifold.validate(batch.points)
                 metadata = as_metadata(batch.metadata, len(batch), current.checks)
                 rows = _columns(current, Batch(points, batch.ids, metadata))
                 rows[PARTITION] = columns[PARTITION]
-            stamps = np.full(len(batch), self._clock.stamp())
-            collection.put(rows | {STAMP: stamps}, new=next(is_new, False))
+            # Only the first attempt knows that the rows are not there.
+            is_first, new = new, False
+            collection.put(rows | {STAMP: np.full(len(batch), new_stamp())}, new=is_first)
 
-        self.apply(step)
+        self.change(step)
 
-    def delete(self, ids: Array) -> None:
+    def delete(self, ids: Array, filter: Filter | None = None) -> None:
         for part in spans(len(ids), _MANY_IDS):
             try:
-                self.apply(lambda c: c.engine.delete(c.description, ids[part]))  # noqa: B023
+                self.change(methodcaller("delete", ids[part], filter))
             finally:
                 self.claims.note_deleted(ids[part].tolist())
         self.written += len(ids)
 
-    def apply(self, step: Callable[[Collection], T]) -> T:
-        """Take a step that bears repeating, until it is in whatever collection has the name."""
+    def delete_where(
+        self, scope_of: Callable[[Collection], Scope], among: Array | None = None
+    ) -> int:
+        """Delete the rows that the engine and our own evaluator both find in a scope."""
+        ids = self.read(lambda c: c.strongly().confirmed_ids(scope_of(c), among))
+        self.delete(ids, scope_of(self.collection).filter)
+        # Had another collection taken the name, the deletion would have passed it by.
+        self.collection = self.collection.reopened()
+        return len(ids)
+
+    def read(self, step: Callable[[Collection], T]) -> T:
+        """Take a step that changes no row."""
+        return self.wait_until_writable().run(step)
+
+    def change(self, step: Callable[[Collection], T]) -> T:
+        """Take a step that bears repeating, until it is in the collection or its successor."""
         for _ in range(_ATTEMPTS):
             seen = self.wait_until_writable()
             try:
                 result = step(seen)
             except (RefusedError, StaleError) as error:
-                self.collection = current = seen.reopened()
-                changed = isinstance(error, StaleError) or catalog.has_changed(seen, current)
-                if not (changed or _phase(current) != _phase(seen) or catalog.load(current)):
-                    raise
-            else:
-                if not seen.is_recent:
-                    self.collection = seen.reopened()
-                if _phase(self.collection) == _phase(seen):
-                    return result
+                self.collection = seen.recovered_from(error)
+                continue
+            self.has_changed = True
+            if not seen.is_recent:
+                self.collection = seen.reopened()
+            if _phase(self.collection) == _phase(seen):
+                return result
         raise CollectionBusyError("the collection keeps being replaced; try again")
 
     def wait_until_writable(self) -> Collection:
         engine = self.collection.engine
+        if not self.collection.is_recent:
+            self.collection = self.collection.reopened()
         started = changed_at = time.monotonic()
         while (hold := self.collection.hold) and hold.frozen:
-            is_ours = hold.token in engine.site.state(RunningReindexes)
+            is_ours = hold.token in self._process.reindexes
             is_silent = time.monotonic() - changed_at > PATIENCE_SECONDS
             if not is_ours and (is_silent or not engine.capabilities.shared):
                 swap.release(engine, self.collection.name, hold.token)
@@ -170,18 +190,11 @@ class Writer:
         self.collection.prepare_to_write()
         return self.collection
 
-    def flush_if_due(self, *, coming: int = 0, more_to_come: bool = False) -> None:
-        engine, written, self.written = self.collection.engine, self.written, 0
-        is_due = engine.is_flush_due(self.collection.description, written, coming)
-        # An engine that limits its flushes gets one, after the last batch.
-        if is_due and not (more_to_come and engine.capabilities.flush_seconds):
-            self.flush(wait=False)
-
     def flush(self, *, wait: bool = True) -> None:
         if self.collection.ttl and not self.collection.engine.capabilities.expires_rows:
             with self.claims.of(None):
-                self.delete(self.apply(lambda c: c.expired_ids()))
-        self.apply(lambda c: c.engine.flush(c.description, wait=wait))
+                self.delete_where(methodcaller("expired"))
+        self.read(methodcaller("flush", wait=wait))
 
 
 @contextmanager
@@ -190,20 +203,33 @@ def writing(
 ) -> Iterator[Writer]:
     """A writer that has these ids, or else the collection, to itself within this process."""
     writer, known = Writer(collection), [] if ids is None else ids.tolist()
+    capabilities = collection.engine.capabilities
     # A small write flushes before it begins, so that it has stored nothing if that fails.
-    is_small = len(known) < collection.engine.capabilities.flush_rows
-    if known and is_small:
-        writer.flush_if_due(coming=len(known))
+    is_small = 0 < len(known) < capabilities.flush_rows
+    if is_small and collection.backlog.is_due(capabilities, len(known)):
+        Writer(collection).flush(wait=False)
+
     with writer.claims.of(None if ids is None else known):
-        writer.wait_until_writable()
-        yield writer
-    if writer.written < collection.engine.capabilities.flush_rows:
-        collection.engine.is_flush_due(writer.collection.description, writer.written)
-        return
-    try:
-        writer.flush_if_due(more_to_come=more_to_come)
-    except (StoreError, CollectionError) as error:
-        raise PartialWriteError(f"all is written, but not flushed: {error}", known, []) from error
+        try:
+            writer.wait_until_writable()
+            yield writer
+        except (RefusedError, StaleError) as error:
+            if not writer.has_changed:
+                raise
+            raise StoreError(
+                f"the call stopped part-way, and can be made again: {error}"
+            ) from error
+
+    writer.collection.backlog.rows += writer.written
+    # An engine that limits its flushes gets one, after the last batch.
+    must_wait = more_to_come and capabilities.flush_seconds
+    is_large = writer.written >= capabilities.flush_rows
+    if is_large and not must_wait and writer.collection.backlog.is_due(capabilities):
+        try:
+            writer.flush(wait=False)
+        except (StoreError, CollectionError) as error:
+            message = f"all is written, but not flushed: {error}"
+            raise PartialWriteError(message, known, []) from error
 
 
 def _phase(collection: Collection) -> tuple[Any, ...]:
@@ -225,10 +251,10 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
     for row, metadata in enumerate(batch.metadata):
         if not metadata:
             continue
-        for key in metadata.keys() & engine.capabilities.reserved_keys:
+        if reserved := metadata.keys() & engine.capabilities.reserved_keys:
             raise InvalidInputError(
-                f"row {row} has the metadata {key!r}: {engine.capabilities.name} reserves it; "
-                "rename it"
+                f"row {row} has the metadata {min(reserved)!r}: "
+                f"{engine.capabilities.name} reserves it; rename it"
             )
         sizes[row] += (size := len(repr(metadata)))
         if size > _SURELY_SMALL:

@@ -139,7 +139,7 @@ def test_a_long_spec_lives_in_a_side_collection_that_goes_with_it(uri, client, n
 def test_metadata_that_grows_too_large_when_stored_is_refused_by_row(client, name):
     client.create_collection(name, SPD(n=3))
     rows = [{}, {"series": [None] * 5000}]
-    if client.catalog.engine.capabilities.exists_counts_null:
+    if client.catalog.engine.capabilities.shared:
         with pytest.raises(InvalidInputError, match="row 1 has metadata that takes"):
             client.insert(name, POINTS[:2], [0, 1], rows)
         rows = []
@@ -173,10 +173,9 @@ def test_a_released_partition_hides_no_row(server_uri, client, name):
     assert admin.reindex(client, name)["count"] == 60
 
 
-def test_a_reindex_keeps_what_it_is_not_told_to_change(client, name):
+def test_a_reindex_keeps_what_it_is_not_told_to_change(uri, client, name):
     database = f"{name}_database"
     client.milvus.create_database(database)
-    uri = f"http://{client.milvus._handler.server_address}"
     with ManifoldClient(uri, db_name=database) as other:
         manifold, index = SPD(n=3, metric="logeuclid"), {"M": 8, "efConstruction": 50}
         other.create_collection("c", manifold, index_type="HNSW", index_params=index)

@@ -1,15 +1,18 @@
 """What Lite acknowledges is on disk, and what is gone from there is noticed."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pymilvus import MilvusClient
 
 from manifold_milvus import SPD, DamagedDataError, ManifoldClient, StoreError, admin
 from tests import oracles
@@ -145,6 +148,124 @@ def test_a_disk_that_fills_again_and_again_loses_no_acknowledged_row(tmp_path):
     command = [*mounted, tmp_path, sys.executable, "-c", program, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("first", ["ours", "plain"])
+def test_a_plain_clients_writes_take_their_turn_and_reach_the_disk(lite_uri, tmp_path, first):
+    plain = MilvusClient(lite_uri) if first == "plain" else None
+    with ManifoldClient(lite_uri) as client:
+        plain = plain or MilvusClient(lite_uri)
+        plain.create_collection("c", dimension=2)
+
+        def write(worker):
+            for step in range(25):
+                first = 1000 * worker + 10 * step
+                plain.insert("c", [{"id": first + n, "vector": [1, n]} for n in range(10)])
+                if worker == 0:
+                    plain.flush("c")
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(write, range(4)))
+        plain.insert("c", [{"id": -1, "vector": [1, 1]}])
+        plain.close()
+        assert client.attach("c")["count"] == 1001
+        (log,) = Path(lite_uri).rglob("wal_data*")
+        assert (
+            json.loads(only(Path(lite_uri), "acknowledged.json").read_text())[log.name]
+            == log.stat().st_size
+        )
+
+
+def test_a_plain_flush_beside_our_writes_changes_no_count(lite):
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS, range(300))
+
+    def write():
+        for n in range(60):
+            lite.insert("c", POINTS[0], 1000 + n)
+            lite.delete("c", n)
+            assert lite.count("c") == 300
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            lite.milvus.flush("c")
+        writing.result()
+    assert [row["id"] for row in lite.query("c")] == [*range(60, 300), *range(1000, 1060)]
+
+
+FORKING = """
+import os, sys
+from pymilvus import MilvusClient
+path, opened_by = sys.argv[1:]
+if opened_by == "pymilvus":
+    parent = MilvusClient(path)
+else:
+    from manifold_milvus import ManifoldClient
+    parent = ManifoldClient(path)
+    parent.insert("c", [[1, 0], [0, 1]], 0)
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+from manifold_milvus import ManifoldClient, StoreError
+attempts = [lambda: ManifoldClient(path)]
+if opened_by == "us":
+    attempts += [lambda: parent.delete("c", 0), lambda: parent.count("c"), attempts[0]]
+for attempt in attempts:
+    try:
+        attempt()
+    except StoreError as error:
+        print(error, flush=True)
+    if opened_by == "us" and attempt is attempts[2]:
+        parent.close()
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.parametrize(("opened_by", "attempts"), [("us", 4), ("pymilvus", 1)])
+def test_a_forked_process_is_refused(lite_uri, opened_by, attempts):
+    with ManifoldClient(lite_uri) as client:
+        client.create_collection("c", SPD(n=2))
+    command = [sys.executable, "-c", FORKING, lite_uri, opened_by]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.stdout.count("another process holds it") == attempts, done
+    with ManifoldClient(lite_uri) as client:
+        assert client.count("c") == (opened_by == "us")
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_a_kill_within_a_rename_leaves_no_alias_dangling(
+    lite, lite_uri, tmp_path, monkeypatch, renames
+):
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS, range(300))
+    lite.milvus.create_alias("c", "live")
+    rename, copies = os.rename, []
+
+    def copy_the_files_after(source, target):
+        rename(source, target)
+        if Path(target).parent.name == "collections":
+            copies.append(shutil.copytree(lite_uri, tmp_path / f"{len(copies)}.db"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", copy_the_files_after)
+        admin.reindex(lite, "c")
+    with ManifoldClient(copies[renames - 1]) as client:
+        assert client.count("live") == client.count("c") == 300
+        admin.abort_reindex(client, "live")
+        assert (client.count("live"), client.milvus.list_collections()) == (300, ["c"])
+
+
+def test_an_error_that_is_no_damage_keeps_the_indexes(crashed, monkeypatch):
+    def no_memory(*_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch, ManifoldClient(crashed) as client:
+        patch.setattr("milvus_lite.engine.collection.Collection.load", no_memory)
+        with pytest.raises(MemoryError):
+            client.count("c")
+        assert only(crashed, "indexes/*").exists()
+    assert_whole(crashed)
 
 
 def test_an_idle_connection_sends_no_pings(lite):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from manifold_milvus import SPD, ManifoldClient, PartialWriteError, StoreError
-from manifold_milvus.engine import base
+from manifold_milvus.engine import model
 from manifold_milvus.engine.server import ServerEngine
 from tests import oracles, server
 from tests.oracles import assert_brute_force
@@ -20,7 +20,7 @@ DISTANCES = oracles.spd(QUERIES, POINTS)
 def main(folder):
     with server.running(folder) as own:
         port = own.listen_port
-        client = ManifoldClient(f"http://127.0.0.1:{port}")
+        client = ManifoldClient(server.uri_of(port))
         client.create_collection("c", SPD(n=3))
         real_put, requests = ServerEngine.put, []
 
@@ -31,7 +31,7 @@ def main(folder):
             real_put(engine, collection, columns, **options)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(base, "MESSAGE_BYTES", 2**17)
+            patch.setattr(model, "MESSAGE_BYTES", 2**17)
             patch.setattr(ServerEngine, "put", put_until_stopped)
             with pytest.raises(PartialWriteError, match="did not answer") as failure:
                 client.insert("c", POINTS, range(300), timeout=5)
@@ -42,7 +42,7 @@ def main(folder):
     with pytest.raises(StoreError, match="timeout 2 s"):
         client.search("c", QUERIES, timeout=2)
     with pytest.raises(StoreError, match="cannot connect"):
-        ManifoldClient(f"http://127.0.0.1:{port}", timeout=1)
+        ManifoldClient(server.uri_of(port), timeout=1)
 
     with server.running(folder, proxy_port=port):
         for _ in range(120):  # the server takes a while to load its collections again

@@ -152,11 +152,12 @@ def test_four_writers_lose_and_double_nothing(uri, name, workers):
         assert admin.verify(client, name)["ok"]
 
 
-def test_a_stopped_server_gives_clear_errors_and_the_client_outlives_it(tmp_path):
+@pytest.mark.parametrize("scenario", ["outage", "privileges"])
+def test_on_a_server_of_its_own(tmp_path, scenario):
     if not (find_spec("milvus") and server.is_isolated()):
         pytest.skip("a server of its own needs .ci/with-server")
     # In a namespace of its own, because each server takes the same fixed ports for etcd.
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    command = [*isolated, sys.executable, "-m", "tests.operations.outage", tmp_path]
+    command = [*isolated, sys.executable, "-m", f"tests.operations.{scenario}", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -20,7 +20,7 @@ from tests import faults, oracles
 
 POINTS, QUERIES = np.split(oracles.covariances(83), [80])
 START = {id_: id_ for id_ in range(40)}
-POLLS = {"GetLoadState", "GetFlushState"}
+POLLS = {"GetLoadState"}
 
 
 class Killed(BaseException):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from manifold_milvus import SPD, DuplicateIdError, InvalidInputError, ManifoldClient, admin
-from tests import oracles
+from tests import faults, oracles
 from tests.oracles import assert_brute_force
 
 POINTS, QUERIES = np.split(oracles.covariances(420), [400])
@@ -24,12 +24,54 @@ class Machine:
     """``rows`` maps each id to the number of its point, its partition and its metadata."""
 
     def __init__(self, uri, name):
-        self.uri, self.name, self.draw, self.rows = uri, name, random.Random(0), {}
+        self.uri, self.name, self.draw, self.rows = uri, f"{name}_live", random.Random(0), {}
         self.client = ManifoldClient(uri)
-        self.client.create_collection(name, SPD(n=3), POINTS, fields={"n": int, "seen": datetime})
-        for partition in PARTITIONS[1:]:
-            self.client.create_partition(name, partition)
-        self.local = self.client.snapshot(name)
+        # Every call goes through an alias, which moves between two collections.
+        self.target, self.other, self.other_rows = name, f"{name}_other", {}
+        for own in (self.target, self.other):
+            self.client.create_collection(
+                own, SPD(n=3), POINTS, fields={"n": int, "seen": datetime}
+            )
+            for partition in PARTITIONS[1:]:
+                self.client.create_partition(own, partition)
+        self.client.milvus.create_alias(self.target, self.name)
+        self.local = self.client.snapshot(self.name)
+
+    def swap_alias(self):
+        self.client.milvus.alter_alias(self.other, self.name)
+        self._swapped()
+
+    def swap_alias_during_a_write(self):
+        """The call stays with the collection that it began with."""
+        write = self.draw.choice([self.delete_by_filter, self.update, self.delete])
+        move = partial(self.client.milvus.alter_alias, self.other, self.name)
+        with faults.after_first("Query", move):
+            write()
+        self._swapped()
+
+    def plain_delete(self):
+        ids = self._ids()
+        self.client.milvus.delete(self.name, ids)
+        for id_ in ids:
+            self.rows.pop(id_, None)
+        self.client.count(self.name, consistency_level="Strong")  # an old server dates no delete
+
+    def plain_get(self):
+        ids = self._ids()
+        rows = self.client.milvus.get(self.name, ids, ["n"], consistency_level="Strong")
+        expected = {id_: self.rows[id_][2]["n"] for id_ in ids if id_ in self.rows}
+        assert {row["id"]: row["n"] for row in rows} == expected
+
+    def plain_flush(self):
+        self.client.milvus.flush(self.target)
+
+    def plain_release(self):
+        self.client.milvus.release_collection(self.target)
+        self.count()
+
+    def _swapped(self):
+        self.target, self.other = self.other, self.target
+        self.rows, self.other_rows = self.other_rows, self.rows
 
     def insert(self):
         ids, partition = self._ids(), self.draw.choice(PARTITIONS)
@@ -168,15 +210,19 @@ def test_a_collection_behaves_as_a_dict(uri, name, request):
     steps = 100_000 if request.config.getoption("thorough") else 1500 if is_local else 200
     writes = ["insert", "upsert", "upsert", "update", "delete", "delete_by_filter"]
     reads = ["get", "count", "query_iterator", "search", "search_groups", "search_iterator"]
-    upkeep = ["flush", "reopen", "reindex"]
+    writes += ["swap_alias", "swap_alias_during_a_write", "plain_delete", "upsert", "upsert"]
+    reads += ["plain_get"]
+    upkeep = ["flush", "reopen", "reindex", "plain_flush", "plain_release"]
     # A server makes each read after a write wait for its clock, so long runs read more.
     share = 0.03 if steps > 10_000 and not is_local else 0.5
     for step in range(1, steps + 1):
         verbs = writes if machine.draw.random() < share else [*reads, "refresh"]
-        turn, rest = divmod(step, min(steps // 6, 500))
-        getattr(machine, machine.draw.choice(verbs) if rest else upkeep[turn % 3])()
+        turn, rest = divmod(step, min(steps // 10, 500))
+        getattr(machine, machine.draw.choice(verbs) if rest else upkeep[turn % len(upkeep)])()
     with machine.client:
-        assert admin.verify(machine.client, name)["checked"] == len(machine.rows) > 20
+        for own, rows in ((machine.target, machine.rows), (machine.other, machine.other_rows)):
+            assert admin.verify(machine.client, own)["checked"] == len(rows)
+        assert len(machine.rows) + len(machine.other_rows) > 20
 
 
 def write_until(done, uri, name, worker):

@@ -58,7 +58,7 @@ def transplant(source, client, name):
     """Copy a collection as it is stored, to have an old format on a server."""
     old, new = source.catalog.engine, client.catalog.engine
     found = old.describe("whole")
-    copy = replace(found, address=name, name=name, properties={})
+    copy = replace(found, name=name, id=0, properties={})
     new.create(copy)
     new.create_index(name, old.indexes("whole")[0])
     rows = old.scan(Scope(found), list(found.by_name))

@@ -1,5 +1,7 @@
 """Collections that plain pymilvus made, and goes on writing."""
 
+import json
+
 import numpy as np
 import pytest
 from pymilvus import DataType, MilvusClient
@@ -11,6 +13,7 @@ from manifold_milvus import (
     InvalidInputError,
     ManifoldClient,
     SpecError,
+    StoreError,
     admin,
     cli,
 )
@@ -210,6 +213,38 @@ def test_the_owners_partitions_scope_reads(client, name):
     )
     assert client.attach(name)["count"] == 301
     assert client.search(name, QUERIES[0], partition_names=["late"]).ids == [["a"]]
+
+
+def test_a_partition_that_the_owner_has_released_stays_released(server_uri, client, name):
+    if not client.catalog.engine.capabilities.distributed:
+        pytest.skip("Lite releases only whole collections")
+    make(client.milvus, name, "L2")
+    client.milvus.create_partition(name, "cold")
+    client.milvus.insert(
+        name, [{"pk": "a", "id": 0, "embedding": [9.0] * 4}], partition_name="cold"
+    )
+    client.milvus.release_partitions(name, ["cold"])
+    assert client.attach(name)["count"] == 300
+    assert_brute_force(client.search(name, QUERIES), cdist(QUERIES, VECTORS), 10, KEYS, atol=1e-6)
+    with pytest.raises(StoreError, match="not loaded"):
+        client.count(name, partition_names=["cold"])
+    assert client.milvus.get_load_state(name, "cold")["state"].name == "NotLoad"
+
+
+def test_an_owners_json_text_comes_back_as_text(lite):
+    schema = MilvusClient.create_schema()
+    schema.add_field("id", DataType.INT64, is_primary=True)
+    schema.add_field("v", DataType.FLOAT_VECTOR, dim=2)
+    schema.add_field("note", DataType.JSON)
+    indexes = MilvusClient.prepare_index_params()
+    indexes.add_index("v", "FLAT", metric_type="L2")
+    lite.milvus.create_collection("c", schema=schema, index_params=indexes)
+    notes = ["[draft] x", "{a}", "[1,2]", "plain", [1, 2], {"a": "é"}]
+    lite.milvus.insert(
+        "c", [{"id": n, "v": [0, n], "note": json.dumps(note)} for n, note in enumerate(notes)]
+    )
+    lite.attach("c")
+    assert [row["note"] for row in lite.query("c")] == notes
 
 
 @pytest.mark.parametrize("narrow_type", proxy.NARROW)

@@ -1,26 +1,23 @@
-"""A Lite database in this process, guarded so that it keeps what it acknowledges.
+"""The collections of a Lite in this process: opening them safely, and reading their rows."""
 
-Lite's private names stand in this file alone, which is why its version is capped.
-"""
-
+import errno
+import json
 import logging
-import os
 import shutil
 import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
-from milvus_lite.adapter.grpc.server import start_server_in_thread
 from milvus_lite.adapter.grpc.servicer import MilvusServicer
-from milvus_lite.exceptions import DataDirLockedError, MilvusLiteError
-from milvus_lite.server_manager import server_manager_instance as servers
+from milvus_lite.exceptions import MilvusLiteError
 
-from manifold_milvus.engine import channel
 from manifold_milvus.engine.lite import files
 from manifold_milvus.engine.lite.rows import Rows, SealedRows
 from manifold_milvus.errors import RefusedError, StoreError, UnreachableError
@@ -29,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _NOT_FOUND = 100
 _GLANCE_SECONDS = 0.005
+_RENAMING = "renaming.json"
 
 
 @dataclass
@@ -42,241 +40,271 @@ class _Open:
     # A write that began at this version is under way, so the rows before it are still current.
     writing_from: int | None = None
 
+    def current_rows(self) -> Rows | None:
+        return self.rows if self.version in (self.writing_from, self.lite._next_seq) else None
+
 
 class Database:
-    """One folder, shared by all its clients. Changes take turns, as overlapping ones lose rows."""
+    """One folder, shared by all its clients. Whoever changes it has the turn."""
 
-    _opened: ClassVar[dict[str, "Database"]] = {}
-    _registry = threading.RLock()
-
-    def __init__(self, path: str) -> None:
-        self.path, self.uri = path, _serve(path)
-        self._lite = servers._servers[path][1]
-        self.servicer = MilvusServicer(self._lite)
+    def __init__(self, lite: Any, root: Path) -> None:
+        self._lite, self._root = lite, root
+        self.servicer = MilvusServicer(lite)
         self._turn = threading.RLock()
-        self._users = 0
         self._collections: dict[tuple[str, str], _Open] = {}
-        # Requests through a MilvusClient open collections too, so the guard goes inside.
-        self._lite.get_collection = self._get_collection
+        # Lite's collections have no ids, and a name does not say that one is still the same.
+        self._ids: defaultdict[tuple[str, str], int] = defaultdict(count(1).__next__)
+        lite.get_collection = self._get_collection
+        self._finish_rename()
 
-    @classmethod
-    def acquire(cls, path: str) -> "Database":
-        with cls._registry:
-            if path not in cls._opened or cls._opened[path]._lite.closed:
-                cls._opened[path] = cls(path)
-            cls._opened[path]._users += 1
-            return cls._opened[path]
-
-    def release(self) -> None:
-        """pymilvus would leave Lite running, and with it the lock on the database."""
-        with self._registry, self._turn:
-            self._users -= 1
-            if not self._users and not channel.has_clients(self.uri.partition("://")[2]):
-                servers.release_server(self.path)
-                self._opened.pop(self.path, None)
-                self._collections.clear()
-
-    @staticmethod
-    def path_served_at(address: str) -> str | None:
-        ports = {f"127.0.0.1:{entry[2]}": path for path, entry in servers._servers.items()}
-        return ports.get(address)
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._lite.closed)
 
     @contextmanager
-    def turn(self, timeout: float) -> Iterator[None]:
-        if not self._turn.acquire(timeout=timeout):
-            raise UnreachableError(f"Milvus Lite was busy for {timeout:g} s; raise timeout")
+    def turn(self, timeout: float | None) -> Iterator[None]:
+        seconds = -1 if timeout is None else min(timeout, threading.TIMEOUT_MAX)
+        if not self._turn.acquire(timeout=seconds):
+            raise _busy(seconds)
         try:
             yield
         finally:
             self._turn.release()
 
-    @contextmanager
-    def changing(self, database: str, name: str, timeout: float, *, slow: bool) -> Iterator[None]:
-        """Around a change of a collection. Once it ends without an error, it is on disk."""
-        with self.turn(timeout):
-            key = database, self._lite.resolve_collection_name(name, database)
-            opened = self._open(*key)
-            if slow:
-                self._refresh(opened)
-            opened.writing_from = opened.lite._next_seq
-            try:
-                yield
-                if self._lite._collections.get(key) is opened.lite:
-                    log = opened.lite._wal
-                    opened.log.acknowledge(log.data_path, log.delta_path)
-                else:
-                    del self._collections[key]
-            except BaseException:
-                self._abandon(key)
-                raise
-            finally:
-                opened.writing_from = None
+    # Reading
 
-    def rows(self, database: str, name: str, timeout: float) -> Rows:
+    def names(self, db_name: str) -> list[str]:
+        """Also of those that are damaged, and without opening any."""
+        self._require(db_name)
+        folders = Path(self._lite._collections_root(db_name)).glob("*")
+        return sorted(folder.name for folder in folders if files.is_collection(folder))
+
+    def has(self, db_name: str, name: str) -> bool:
+        if self._cached(db_name, name):
+            return True
+        return files.is_collection(self._folder(*self._key(db_name, name)))
+
+    def id_of(self, db_name: str, name: str) -> int:
+        return self._ids[db_name, name] if name else 0
+
+    def collection(self, db_name: str, name: str) -> Any:
+        """Lite's own object, or an error that says why the files cannot be opened."""
+        return self._open(db_name, name).lite
+
+    def rows(self, db_name: str, name: str, timeout: float) -> Rows:
         """What a collection holds. A reader waits for no long write, and holds up no writer."""
         for _ in range(max(1, int(timeout / _GLANCE_SECONDS))):
-            opened = self._cached(database, name)
-            is_current = (
-                opened
-                and opened.rows
-                and opened.version in (opened.writing_from, opened.lite._next_seq)
-            )
-            if self._turn.acquire(timeout=0 if is_current else _GLANCE_SECONDS):
+            opened = self._cached(db_name, name)
+            current = opened.current_rows() if opened else None
+            if self._turn.acquire(timeout=0 if current else _GLANCE_SECONDS):
                 try:
-                    return self._refresh(self._open(database, name))
+                    opened = self._open(db_name, name)
+                    if opened.lite.load_state != "loaded":
+                        _load(opened.lite)
+                    return self._refresh(opened, self.id_of(db_name, opened.lite.name))
                 finally:
                     self._turn.release()
-            if opened and opened.rows and is_current:
-                return opened.rows
-        raise UnreachableError(f"Milvus Lite was busy for {timeout:g} s; raise timeout")
+            if current:
+                return current
+        raise _busy(timeout)
 
-    def names(self, database: str) -> list[str]:
-        """Without opening any collection, as Lite's own listing does."""
-        self._require(database)
-        folders = Path(self._lite._collections_root(database)).glob("*")
-        return sorted(folder.name for folder in folders if self._exists(folder))
-
-    def index_specs(self, database: str, name: str) -> list[Any]:
-        return list(self._open(database, name).lite._index_specs.values())
-
-    def revision(self, database: str, name: str) -> int:
-        return int(self._open(database, name).lite._next_seq)
-
-    def load(self, database: str, name: str, timeout: float) -> bool:
-        if (collection := self._open(database, name).lite).load_state == "loaded":
-            return False
-        with self.turn(timeout):
-            self._index(collection)
-        return True
-
-    def finish_indexes(self, database: str, name: str) -> None:
-        """Lite indexes in the background, and until then scans."""
-        self._open(database, name).lite._wait_for_bg()
-
-    def drop(self, database: str, name: str, timeout: float) -> None:
-        """In one step, and without the flush that a full disk would fail."""
-        with self.turn(timeout):
-            self._abandon((database, name))
-            for alias in self._lite.list_aliases(name, database):
-                self._lite.drop_alias(alias, database)
-            if (folder := self._folder(database, name)).exists():
-                # Lite empties this folder when it starts, should we be killed first.
-                doomed = Path(self._lite._database_staging_root(), uuid.uuid4().hex)
-                folder.rename(doomed)
-                files.sync(folder.parent)
-                shutil.rmtree(doomed)
-
-    def clear_remains(self, database: str, name: str) -> None:
-        """An interrupted creation leaves a folder that keeps its name taken."""
-        if (folder := self._folder(database, name)).exists() and not self._exists(folder):
-            shutil.rmtree(folder)
-
-    def sync_names(self, database: str, name: str = "") -> None:
-        """Lite syncs neither its aliases nor the folders in which it renames."""
-        aliases, folder = Path(self._lite._aliases_path(database)), self._folder(database, name)
-        for path in (aliases, folder):
-            if path.exists():
-                files.sync_with_folders(path, Path(self.path))
-
-    def _exists(self, folder: Path) -> bool:
-        return (folder / "schema.json").exists() or files.holds_rows(folder)
-
-    def _folder(self, database: str, name: str) -> Path:
-        return Path(self._lite._collection_dir(name, database))
-
-    def _require(self, database: str) -> None:
-        if not self._lite.has_database(database):
-            raise StoreError(f"there is no database {database!r} in {self.path}; create it first")
-
-    def _get_collection(self, name: str, database_name: str = "default") -> Any:
-        try:
-            return self._open(database_name or "default", name).lite
-        except RefusedError:
-            return type(self._lite).get_collection(self._lite, name, database_name)
-
-    def _cached(self, database: str, name: str) -> _Open | None:
-        key = database, self._lite.resolve_collection_name(name, database)
-        opened = self._collections.get(key)
-        return opened if opened and self._lite._collections.get(key) is opened.lite else None
-
-    def _open(self, database: str, name: str) -> _Open:
-        if opened := self._cached(database, name):
-            return opened
-        with self._turn:
-            if opened := self._cached(database, name):
-                return opened
-            self._require(database)
-            name = self._lite.resolve_collection_name(name, database)
-            if not self._exists(folder := self._folder(database, name)):
-                raise RefusedError("the request", f"there is no collection {name!r}", _NOT_FOUND)
-            is_fresh = (database, name) not in self._lite._collections
-            if is_fresh:
-                files.prepare(folder)
-            try:
-                collection = type(self._lite).get_collection(self._lite, name, database)
-            except (OSError, MilvusLiteError, pa.ArrowException, KeyError) as error:
-                raise files.unreadable(folder, error) from error
-            _sync_before_manifest(collection._manifest, folder)
-            opened = self._collections[database, name] = _Open(collection, files.Log(folder))
-            if is_fresh:
-                self._index(collection)
-            return opened
-
-    def _index(self, collection: Any) -> None:
-        """Load a collection. Indexes are derived, so damaged ones are built again."""
-        collection._wait_for_bg()
-        with suppress(Exception):
-            collection.load()
-            segments = collection._segments_snapshot()
-            if all(i.num_vectors == s.num_rows for s in segments for i in s.indexes.values()):
-                return
-        collection.release()
-        files.remove_indexes(Path(collection.data_dir))
-        try:
-            collection.load()
-        except (OSError, RuntimeError) as error:
-            # A full disk must not keep anyone from reading the rows out.
-            logger.warning("%r is scanned, as no index could be saved: %s", collection.name, error)
-            files.remove_indexes(Path(collection.data_dir))
-            collection._load_state = "loaded"
-
-    def _refresh(self, opened: _Open) -> Rows:
+    def _refresh(self, opened: _Open, id_: int) -> Rows:
         collection, rows = opened.lite, opened.rows
-        sealed = self._sealed(collection, rows)
+        sealed = _sealed(collection, rows)
         if rows is None or sealed is not rows.sealed or opened.version != collection._next_seq:
             version = collection._next_seq
-            rows = Rows(sealed, collection._memtable, collection.pk_field)
+            rows = Rows(id_, sealed, collection._memtable, collection.pk_field)
             opened.rows, opened.version = rows, version
         return rows
 
-    def _sealed(self, collection: Any, former: Rows | None) -> SealedRows:
-        known = former.sealed if former and former.memtable is collection._memtable else None
-        # Since the last flush only a compaction can have come, which takes long and alters no row.
-        if known and not collection._maintenance_lock.acquire(blocking=False):
-            return known
-        if not known:
-            collection._maintenance_lock.acquire()
-        try:
-            segments = collection._segments_snapshot()
-            if known and known.segments == segments:
-                return known
-            deleted = collection._delta_index.snapshot
-        finally:
-            collection._maintenance_lock.release()
-        return SealedRows(segments, deleted, collection.pk_field, former.sealed if former else None)
+    # Changing, with the turn
 
-    def _abandon(self, key: tuple[str, str]) -> None:
+    @contextmanager
+    def changing(self, db_name: str, name: str, *, slow: bool) -> Iterator[None]:
+        """Around a change of a collection. Once it ends without an error, it is on disk."""
+        key = self._key(db_name, name)
+        opened = self._open(*key)
+        if slow and opened.rows:  # so that readers need not wait for it
+            self._refresh(opened, self.id_of(*key))
+        opened.writing_from = opened.lite._next_seq
+        try:
+            yield
+            if self._lite._collections.get(key) is opened.lite:
+                log = opened.lite._wal
+                opened.log.acknowledge(log.data_path, log.delta_path)
+            else:
+                self._collections.pop(key, None)
+        except BaseException:
+            self.abandon(*key)
+            raise
+        finally:
+            opened.writing_from = None
+
+    def abandon(self, db_name: str, name: str) -> None:
         """Forget a collection without closing it, so that it is next opened from its files.
 
         After a failed flush Lite's memory lacks rows that its log still has, and after a failed
         write its log hides all that follows. Closing it would flush, and delete that log.
         """
+        key = self._key(db_name, name)
         self._collections.pop(key, None)
         if collection := self._lite._collections.pop(key, None):
             collection._bg_closed = True
             collection._bg_executor.shutdown()
             for sink in filter(None, (collection._wal._data_sink, collection._wal._delta_sink)):
                 sink.raw.close()  # what it still buffers belongs to the failed write
+
+    def drop(self, db_name: str, name: str) -> None:
+        """In one step, and without the flush that a full disk would fail."""
+        self._require(db_name)
+        key = self._key(db_name, name)
+        if not self.has(*key):
+            return
+        self.abandon(*key)
+        self._ids.pop(key, None)
+        for alias in self._lite.list_aliases(key[1], db_name):
+            self._lite.drop_alias(alias, db_name)
+        # Lite empties this folder when it starts, should we be killed first.
+        trash = Path(self._lite._database_staging_root(), uuid.uuid4().hex)
+        folder = self._folder(*key)
+        folder.rename(trash)
+        files.sync(folder.parent)
+        self.sync_names(db_name, ())
+        shutil.rmtree(trash)
+
+    def clear_remains(self, db_name: str, name: str) -> None:
+        """An interrupted creation leaves a folder that keeps its name taken."""
+        folder = self._folder(db_name, name)
+        if folder.exists() and not files.is_collection(folder):
+            shutil.rmtree(folder)
+
+    @contextmanager
+    def renaming(self, db_name: str, name: str, new_name: str) -> Iterator[None]:
+        """Lite moves the aliases after the folder, so a note says what a kill has left undone."""
+        key = self._key(db_name, name)
+        files.write_durably(self._root / _RENAMING, json.dumps([*key, new_name]))
+        try:
+            yield
+        finally:
+            self._finish_rename()
+
+    def _finish_rename(self) -> None:
+        note = self._root / _RENAMING
+        if not note.exists():
+            return
+        db_name, name, new_name = json.loads(note.read_text())
+        if not self._folder(db_name, name).exists() and self.has(db_name, new_name):
+            self._ids.pop((db_name, name), None)
+            for alias in self._lite.list_aliases(name, db_name):
+                self._lite.alter_alias(new_name, alias, db_name)
+            self._lite._save_aliases(db_name)
+            self.sync_names(db_name, [new_name])
+        note.unlink()
+
+    def sync_names(self, db_name: str, names: Iterable[str]) -> None:
+        """Lite syncs neither its aliases nor the folders in which it creates and renames."""
+        folders = [self._folder(*self._key(db_name, name)) for name in names]
+        for path in (Path(self._lite._aliases_path(db_name)), *folders):
+            if path.exists():
+                files.sync_with_folders(path, self._root)
+
+    # Opening
+
+    def _key(self, db_name: str, name: str) -> tuple[str, str]:
+        return db_name, self._lite.resolve_collection_name(name, db_name)
+
+    def _folder(self, db_name: str, name: str) -> Path:
+        self._lite._validate_name(name)
+        return Path(self._lite._collection_dir(name, db_name))
+
+    def _require(self, db_name: str) -> None:
+        if not self._lite.has_database(db_name):
+            raise StoreError(f"there is no database {db_name!r} in {self._root}; create it first")
+
+    def _get_collection(self, name: str, database_name: str = "default") -> Any:
+        """In the place of Lite's method, so that its own code opens collections as we do."""
+        if self.has(database_name or "default", name):
+            return self.collection(database_name or "default", name)
+        return type(self._lite).get_collection(self._lite, name, database_name)
+
+    def _cached(self, db_name: str, name: str) -> _Open | None:
+        key = self._key(db_name, name)
+        opened = self._collections.get(key)
+        return opened if opened and self._lite._collections.get(key) is opened.lite else None
+
+    def _open(self, db_name: str, name: str) -> _Open:
+        if opened := self._cached(db_name, name):
+            return opened
+        with self._turn:
+            return self._cached(db_name, name) or self._open_files(*self._key(db_name, name))
+
+    def _open_files(self, db_name: str, name: str) -> _Open:
+        self._require(db_name)
+        folder = self._folder(db_name, name)
+        if not files.is_collection(folder):
+            raise RefusedError("the request", f"there is no collection {name!r}", _NOT_FOUND)
+        is_fresh = (db_name, name) not in self._lite._collections
+        if is_fresh:
+            files.prepare(folder)
+        try:
+            collection = type(self._lite).get_collection(self._lite, name, db_name)
+        except (OSError, MilvusLiteError, pa.ArrowException, KeyError) as error:
+            raise files.unreadable(folder, error) from error
+        _sync_before_manifest(collection._manifest, folder)
+        if is_fresh:
+            _load(collection)
+        opened = self._collections[db_name, name] = _Open(collection, files.Log(folder))
+        return opened
+
+
+def _busy(seconds: float) -> UnreachableError:
+    return UnreachableError(f"Milvus Lite was busy for {seconds:g} s; raise timeout")
+
+
+def _load(collection: Any) -> None:
+    """Indexes are derived from the rows, so damaged ones are built again."""
+    collection._wait_for_bg()
+    if _loads_whole(collection):
+        return
+    collection.release()
+    files.remove_indexes(Path(collection.data_dir))
+    if not _loads_whole(collection):
+        # A full disk must not keep anyone from reading the rows out.
+        logger.warning("%r is scanned, as its index could not be saved", collection.name)
+        files.remove_indexes(Path(collection.data_dir))
+        collection._load_state = "loaded"
+
+
+def _loads_whole(collection: Any) -> bool:
+    try:
+        collection.load()
+    except (RuntimeError, ValueError, KeyError):  # how faiss and Lite report a bad file
+        return False
+    except OSError as error:
+        if error.errno not in (None, errno.ENOSPC, errno.EDQUOT):
+            raise
+        return False
+    return all(
+        index.num_vectors == segment.num_rows
+        for segment in collection._segments_snapshot()
+        for index in segment.indexes.values()
+    )
+
+
+def _sealed(collection: Any, former: Rows | None) -> SealedRows:
+    known = former.sealed if former and former.memtable is collection._memtable else None
+    # Since the last flush only a compaction can have come, which takes long and alters no row.
+    if not collection._maintenance_lock.acquire(blocking=known is None):
+        assert known is not None
+        return known
+    try:
+        segments = collection._segments_snapshot()
+        if known and known.segments == segments:
+            return known
+        deleted = collection._delta_index.snapshot
+    finally:
+        collection._maintenance_lock.release()
+    return SealedRows(segments, deleted, collection.pk_field, former.sealed if former else None)
 
 
 def _sync_before_manifest(manifest: Any, folder: Path) -> None:
@@ -292,33 +320,3 @@ def _sync_before_manifest(manifest: Any, folder: Path) -> None:
         type(manifest).save(manifest)
 
     manifest.save = save
-
-
-def _serve(path: str) -> str:
-    """Start Lite as pymilvus does, so that a ``MilvusClient`` of the same path shares it."""
-    try:
-        with servers._lock:
-            if path not in servers._servers:
-                servers._servers[path] = start_server_in_thread(path, "127.0.0.1", 0)
-    except DataDirLockedError as error:
-        raise StoreError(
-            f"cannot open {path}: another process holds it, and Milvus Lite allows one at a time. "
-            "Close that process's client, or use a Milvus server"
-        ) from error
-    except OSError as error:
-        raise StoreError(f"cannot open {path}: {error}") from error
-    return f"http://127.0.0.1:{servers._servers[path][2]}"
-
-
-def folder_of(uri: str) -> str:
-    """Resolved, so that two spellings of a path share one database."""
-    path = Path(uri).expanduser()
-    served = {Path(known).resolve(): known for known in list(servers._servers)}
-    if path.resolve() in served:
-        return str(served[path.resolve()])
-    path = path.resolve() if path.resolve().suffix == ".db" else path.absolute()
-    if path.is_file():
-        raise StoreError(f"{path} is a file, and Milvus Lite 3 keeps a folder there; pick another")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise StoreError(f"cannot write to {path}: check that its folder exists and is writable")
-    return str(path)

@@ -38,6 +38,14 @@ def sync_with_folders(path: Path, root: Path) -> None:
         sync(entry)
 
 
+def write_durably(path: Path, text: str) -> None:
+    draft = path.with_suffix(".tmp")
+    draft.write_text(text)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
 def segments(folder: Path, partitions: Mapping[str, Mapping[str, list[str]]]) -> Iterator[Path]:
     """The files of rows and of deletions that a manifest names."""
     for partition, kinds in partitions.items():
@@ -102,7 +110,10 @@ def remove_indexes(folder: Path) -> None:
         path.unlink()
 
 
-def holds_rows(folder: Path) -> bool:
+def is_collection(folder: Path) -> bool:
+    """Also one that has lost its schema, if it holds rows."""
+    if (folder / "schema.json").exists():
+        return True
     return any(folder.glob("partitions/*/data/*")) or bool(_logs(folder))
 
 

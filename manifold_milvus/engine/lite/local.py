@@ -1,122 +1,84 @@
-"""Lite within this process. Messages go straight to it, so none is ever abandoned half done."""
+"""Lite within this process. Its rows are read from its segments, and written without gRPC."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from milvus_lite import __version__
-from pymilvus.grpc_gen import milvus_pb2 as pb
+from milvus_lite.search.filter.exceptions import FilterError
 
-from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array
+from manifold_milvus.engine import codec, messages
+from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import MilvusClient, checked, dial
-from manifold_milvus.engine.lite import nearest
-from manifold_milvus.engine.lite.database import Database, folder_of
-from manifold_milvus.engine.lite.remote import LiteQuirks
+from manifold_milvus.engine.channel import Channel, MilvusClient, checked
+from manifold_milvus.engine.expressions import Expression
+from manifold_milvus.engine.lite import hosting, nearest
+from manifold_milvus.engine.lite.database import Database
 from manifold_milvus.engine.lite.rows import Rows
-from manifold_milvus.engine.model import (
-    Columns,
-    Description,
-    Hits,
-    IndexInfo,
-    Replicas,
-    Scope,
-    VectorQuery,
-)
-from manifold_milvus.engine.site import Site
-from manifold_milvus.errors import StaleError, StoreError
+from manifold_milvus.engine.model import Columns, Description, Hits, IndexInfo, Scope, VectorQuery
+from manifold_milvus.errors import InvalidInputError, StaleError, StoreError
+from manifold_milvus.filters import Filter, Key, one_of, tree
 
 T = TypeVar("T")
 
-_CAPABILITIES = replace(
-    Capabilities.of(f"milvus_lite-{__version__}"), shared=False, scopes_partitions=True
-)
-_READS = ("DescribeCollection", "ShowPartitions", "ListAliases")
-_QUICK_ROWS = 100
-# Lite answers the pings of an idle connection with a complaint on standard error.
-_NO_PINGS = {"grpc.keepalive_time_ms": 2**31 - 1, "grpc.keepalive_permit_without_calls": False}
+_CAPABILITIES = replace(Capabilities.of(f"milvus_lite-{__version__}"), shared=False)
 
 
-@dataclass
-class _Lease:
-    """One client's share in a database, which the copies made by ``using`` have in common."""
-
-    database: Database | None
-    milvus: MilvusClient | None
-    owns_milvus: bool
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-class LiteEngine(LiteQuirks):
-    def __init__(self, lease: _Lease, database: str) -> None:
-        self._lease = lease
-        super().__init__(Site.at(self._files.uri, database), database, _CAPABILITIES)
-
-    @classmethod
-    def at(
-        cls, uri: str, database: str, milvus: MilvusClient | None = None, *, owned: bool = True
-    ) -> Self:
-        return cls(_Lease(Database.acquire(folder_of(uri)), milvus, owned), database)
+class LiteEngine(Engine):
+    def __init__(self, channel: Channel, host: hosting.Host) -> None:
+        super().__init__(channel, _CAPABILITIES)
+        # The copies that ``using`` makes share this list, which closing empties.
+        self._hosts, self._db_name = [host], channel.database
 
     @property
-    def _files(self) -> Database:
-        if self._lease.database is None:
+    def _host(self) -> hosting.Host:
+        if not self._hosts:
             raise StoreError("the client is closed; make a new one")
-        return self._lease.database
+        if not self._hosts[0].is_ours:
+            raise hosting.held_elsewhere(self._hosts[0].path)
+        return self._hosts[0]
+
+    @property
+    def _database(self) -> Database:
+        return self._host.database
 
     @property
     def milvus(self) -> MilvusClient:
-        with self._lease.lock:
-            if self._lease.milvus is None:
-                options = {"db_name": self.database, "grpc_options": _NO_PINGS}
-                self._lease.milvus = dial(self._files.uri, self.timeout, options)
-            return self._lease.milvus
+        self._host.require_serving()
+        return super().milvus
 
     def close(self) -> None:
-        with self._lease.lock:
-            database, self._lease.database = self._lease.database, None
-        if database:
-            if self._lease.milvus and self._lease.owns_milvus:
-                self._lease.milvus.close()
-            database.release()
+        if self._hosts and (host := self._hosts.pop()).is_ours:
+            super().close()
+            hosting.release(host)
 
-    def call(self, verb: str, request: Any) -> Any:
-        files, request.db_name = self._files, self.database
-        name = request.oldName if verb == "RenameCollection" else _subject(request)
+    def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
+        with _file_errors(verb):
+            return super().call(verb, name, request)
 
-        def send() -> Any:
-            return checked(verb, getattr(files.servicer, verb)(request, None))
-
-        with _translated(verb), telemetry.request(verb, name):
-            if verb in _READS:
-                files.index_specs(self.database, name)  # opens it, or says why it cannot
-                return send()
-            if verb == "DropCollection":
-                return files.drop(self.database, name, self.timeout)
-            with files.turn(self.timeout):
-                if verb == "CreateCollection":
-                    files.clear_remains(self.database, name)
-                    reply = send()
-                else:
-                    slow = verb in ("Flush", "DropPartition") or _is_large(request)
-                    with files.changing(self.database, name, self.timeout, slow=slow):
-                        reply = send()
-                if verb not in ("Insert", "Delete", "Flush"):
-                    files.sync_names(self.database, getattr(request, "newName", name))
-                return reply
+    # Collections
 
     def list_collections(self) -> list[str]:
-        return self._files.names(self.database)
+        return self._database.names(self._db_name)
+
+    def describe(self, name: str) -> Description | None:
+        # Through gRPC, an error about its files would lose its type.
+        with _file_errors("DescribeCollection"):
+            if self._database.has(self._db_name, name):
+                self._database.collection(self._db_name, name)
+        return super().describe(name)
+
+    def still_holds(self, described_at: float, *, alias: bool = False) -> bool:
+        return self._host.guard.catalog_changed_at < described_at
 
     def drop(self, name: str) -> None:
         """Even a collection that is too damaged to open."""
-        self.call("DropCollection", pb.DropCollectionRequest(collection_name=name))
-        self.site.forget(name)
+        if name in self.list_collections():
+            self._ask("DropCollection", self.milvus.drop_collection, name)
 
-    def indexes(self, name: str) -> list[IndexInfo]:
+    def indexes(self, name: str, field: str = "") -> list[IndexInfo]:
         """Lite's own answer would count every row."""
         return [
             IndexInfo(
@@ -126,53 +88,102 @@ class LiteEngine(LiteQuirks):
                 params=spec.build_params,
                 name=spec.field_name,
             )
-            for spec in self._files.index_specs(self.database, name)
+            for spec in list(self._database.collection(self._db_name, name)._index_specs.values())
+            if field in ("", spec.field_name)
         ]
 
-    def load(self, name: str, replicas: Replicas | None = None) -> bool:
-        with _translated("LoadCollection"):
-            return self._files.load(self.database, name, self.timeout)
+    def flush(self, name: str, *, wait: bool = True) -> None:
+        super().flush(name, wait=wait)
+        if wait:  # Lite indexes in the background, and until then scans
+            self._database.collection(self._db_name, name)._wait_for_bg()
 
-    def _flush(self, name: str, *, wait: bool) -> None:
-        self.call("Flush", pb.FlushRequest(collection_names=[name]))
-        if wait:
-            self._files.finish_indexes(self.database, name)
+    # Rows
+
+    def resolve(self, collection: Description, filter: Filter) -> Filter:
+        """Lite evaluates what we cannot, and the ids of its rows take that test's place."""
+        key = collection.key.name
+
+        def resolved(test: tree.Test | tree.Native) -> Filter:
+            if not isinstance(test, tree.Native):
+                return test
+            text = Expression(test, collection, self.capabilities).text
+            with self._database.turn(self.timeout):
+                self._rows(collection)
+                try:
+                    found = self._database.collection(self._db_name, collection.name).query(
+                        text, [key]
+                    )
+                except FilterError as error:
+                    name = self.capabilities.name
+                    raise InvalidInputError(f"{name} cannot use the filter: {error}") from None
+            return tree.Member(Key(key), False, tuple(row[key] for row in found))
+
+        return tree.rewritten(filter, resolved)
 
     def revision(self, collection: Description) -> object:
-        return self._files.revision(self.database, collection.address)
+        return self._database.collection(self._db_name, collection.name)._next_seq
 
     def count(self, scope: Scope) -> int:
-        return self._read_rows(
-            "Query", scope, lambda r: sum(int(m.sum()) for _, m in r.within(scope))
-        )
+        return self._read("Query", scope, lambda rows: rows.count(scope))
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
-        return self._read_rows("Query", scope, lambda rows: rows.scan(scope, fields, limit))
+        return self._read("Query", scope, lambda rows: rows.scan(scope, fields, limit))
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        return self._read_rows("Query", scope, lambda rows: rows.lookup(scope, ids, fields))
+        return self._read("Query", scope, lambda rows: rows.lookup(scope, ids, fields))
 
     def search(self, scope: Scope, query: VectorQuery) -> Hits:
-        return self._read_rows("Search", scope, lambda rows: nearest.search(rows, scope, query))
+        return self._read("Search", scope, lambda rows: nearest.search(rows, scope, query))
 
-    def _read_rows(self, verb: str, scope: Scope, read: Callable[[Rows], T]) -> T:
-        with _translated(verb), telemetry.request(verb, scope.collection.address):
-            rows = self._files.rows(self.database, scope.collection.address, self.timeout)
-            if not rows.names >= scope.collection.by_name.keys():
-                raise StaleError("the collection was replaced during the call; try again")
-            return read(rows)
+    def put(
+        self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
+    ) -> None:
+        # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
+        request = messages.write("Insert", collection, columns, partition)
+        self._write("Insert", collection, lambda: request)
+
+    def delete(self, scope: Scope, ids: Array) -> None:
+        collection, key = scope.collection, scope.collection.key.name
+
+        def request() -> Any:
+            chosen = ids
+            if scope != Scope(collection):
+                chosen = self._rows(collection).lookup(scope, ids, ())[key]
+            filter = Expression(one_of(key, chosen.tolist()), collection, self.capabilities)
+            return messages.delete(collection, filter, "")
+
+        if len(ids):
+            self._write("Delete", collection, request)
+
+    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
+        return len(codec.to_json(metadata).encode())
+
+    def _read(self, verb: str, scope: Scope, read: Callable[[Rows], T]) -> T:
+        return self.call(verb, scope.collection.name, lambda: read(self._rows(scope.collection)))
+
+    def _rows(self, collection: Description) -> Rows:
+        rows = self._database.rows(self._db_name, collection.name, self.timeout)
+        _require_same(collection, rows.id)
+        return rows
+
+    def _write(self, verb: str, collection: Description, build: Callable[[], Any]) -> None:
+        def send() -> None:
+            with self._database.turn(self.timeout):
+                _require_same(collection, self._database.id_of(self._db_name, collection.name))
+                request = build()
+                request.db_name = self._db_name
+                checked(self._host.guard.serve(verb, request, None, self.timeout))
+
+        self.call(verb, collection.name, send)
 
 
-def _subject(request: Any) -> str:
-    return str(getattr(request, "collection_name", "") or request.collection_names[0])
-
-
-def _is_large(request: Any) -> bool:
-    return getattr(request, "num_rows", 0) > _QUICK_ROWS or request.ByteSize() > 2**16
+def _require_same(collection: Description, current_id: int) -> None:
+    if collection.id and collection.id != current_id:
+        raise StaleError("the collection was replaced during the call; try again")
 
 
 @contextmanager
-def _translated(verb: str) -> Iterator[None]:
+def _file_errors(verb: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -7,11 +7,12 @@ tables already, so they are read as such, and which rows are alive is worked out
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from manifold_milvus.arrays import Array, norms, positions
@@ -26,12 +27,13 @@ from manifold_milvus.engine.model import (
     objects,
     take,
 )
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.engine.nulls import NULL_PATHS
 from manifold_milvus.filters import tree
-from manifold_milvus.filters.tree import Filter, Key
+from manifold_milvus.filters.tree import Key
 
 _CACHED_MASKS = 16
 _CACHED_KEYS = 8
+_ARROW_ORDERS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 
 
 class Part:
@@ -72,33 +74,29 @@ class Part:
         values = stored.to_pylist()
         if field.name == METADATA:
             values = json.loads(f"[{','.join([text or '{}' for text in values])}]")
+            for row in values:  # written while another process served this folder
+                row.pop(NULL_PATHS, None)
         elif field.type == "JSON":
             values = list(map(_json_value, values))
         elif field.type == "TIMESTAMPTZ":
             values = [value and value.isoformat() for value in values]
         return objects(values)
 
-    def passing(self, filter: Filter, collection: Description) -> Array:
-        """A mask of the rows, dead or alive, that pass."""
-        if isinstance(filter, tree.All | tree.AnyOf):
-            join = np.logical_and if isinstance(filter, tree.All) else np.logical_or
-            masks = (self.passing(part, collection) for part in filter.parts)
-            return reduce(join, masks, np.full(len(self.ids), join.identity, bool))
-        field = collection.by_name.get(filter.key.name)
-        if field is None and not collection.dynamic:
-            raise InvalidInputError(f"the filter names {filter.key.name!r}, which is no field")
-        is_whole = field and field.type == "INT64" and not field.nullable
-        if is_whole and isinstance(filter, tree.Compare) and type(filter.value) is int:
-            stored = self.table[filter.key.name].to_numpy()
-            return np.asarray(tree.OPERATORS[filter.op](stored, filter.value))
+    def mask(self, collection: Description, test: tree.Test) -> Array:
+        """The rows, dead or alive, that pass one test."""
+        field = collection.field_of(test.key)
+        is_whole = field.type == "INT64" and not field.nullable
+        if is_whole and isinstance(test, tree.Compare) and type(test.value) is int:
+            stored = self.table[field.name].to_numpy()
+            return np.asarray(tree.OPERATORS[test.op](stored, test.value))
+        if field.type == "VARCHAR" and not field.nullable and isinstance(test, tree.Compare):
+            return np.asarray(_ARROW_ORDERS[test.op](self.table[field.name], test.value), bool)
 
-        def test() -> Array:
-            keys = [filter.key, *([filter.other] if isinstance(filter, tree.CompareKeys) else [])]
-            values = (self._remembered(key, lambda: self._values(key, collection)) for key in keys)  # noqa: B023
-            return np.fromiter(map(filter.holds, *values), bool, len(self.ids))
+        def values(key: Key) -> Any:
+            return self._remembered(key, partial(collection.values, key, self.column))
 
         # By its text, because to Python a test for 1 equals one for true.
-        return np.asarray(self._remembered(repr(filter), test))
+        return np.asarray(self._remembered(repr(test), partial(tree.mask_of, test, values)))
 
     def directions(self, field: Field) -> Array:
         def scaled() -> Array:
@@ -108,13 +106,6 @@ class Part:
         if (name := f"{field.name} of unit length") not in self._vectors:
             self._vectors[name] = scaled()
         return self._vectors[name]
-
-    def _values(self, key: Key, collection: Description) -> list[Any]:
-        if key.name in collection.by_name:
-            values = self.column(collection.by_name[key.name]).tolist()
-        else:
-            values = [row.get(key.name) for row in self.column(collection.by_name[METADATA])]
-        return list(map(key.within, values) if key.path else values)
 
     def _remembered(self, key: Any, make: Any) -> Any:
         with self._lock:
@@ -159,10 +150,9 @@ class SealedRows:
 class Rows:
     """Sealed rows under the writes that are not yet flushed."""
 
-    def __init__(self, sealed: SealedRows, memtable: Any, key: str) -> None:
-        self.sealed, self.memtable, self._key = sealed, memtable, key
+    def __init__(self, id: int, sealed: SealedRows, memtable: Any, key: str) -> None:
+        self.id, self.sealed, self.memtable, self._key = id, sealed, memtable, key
         recent = Part(memtable.to_arrow_table(), key)
-        self.names = set(recent.table.column_names)
         touched = [*recent.ids.tolist(), *memtable.delete_index_snapshot()]
         self._parts = [(recent, np.ones(len(recent.ids), bool))]
         for part, alive in zip(sealed.parts, sealed.alive, strict=True):
@@ -178,15 +168,19 @@ class Rows:
             parts = [(part, alive & self._lie_in(part, scope.partitions)) for part, alive in parts]
         if scope.filter == tree.EVERYTHING:
             return parts
-        return [
-            (part, alive & part.passing(scope.filter, scope.collection)) for part, alive in parts
-        ]
+        return [(part, alive & self._pass(part, scope)) for part, alive in parts]
+
+    def _pass(self, part: Part, scope: Scope) -> Array:
+        return tree.passing(scope.filter, len(part.ids), partial(part.mask, scope.collection))
 
     def _lie_in(self, part: Part, partitions: tuple[str, ...]) -> Array:
         if part.segment:
             return np.asarray(part.segment.partition in partitions)
         members = self.memtable.to_arrow_table(list(partitions))[self._key].to_numpy()
         return np.isin(part.ids, members)
+
+    def count(self, scope: Scope) -> int:
+        return sum(int(mask.sum()) for _, mask in self.within(scope))
 
     def scan(self, scope: Scope, fields: Sequence[str], limit: int | None) -> Columns:
         chosen = [(part, np.flatnonzero(mask)) for part, mask in self.within(scope)]
@@ -215,5 +209,11 @@ def gather(
 
 
 def _json_value(text: str | None) -> Any:
-    """Lite keeps a JSON field's text value without its quotes."""
-    return json.loads(text) if text and text[0] in "[{" else text
+    """Lite keeps a text without its quotes, and a list or dict as ``json.dumps`` writes it."""
+    if not text or text[0] not in "[{":
+        return text
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    return value if json.dumps(value, ensure_ascii=False) == text else text

@@ -1,0 +1,123 @@
+"""The requests that read and write rows.
+
+Each is what pymilvus sends for the same operation. ``tests/engine/test_messages.py`` pins them to
+its own, and lists the differences with their reasons.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pymilvus.grpc_gen import common_pb2, schema_pb2
+from pymilvus.grpc_gen import milvus_pb2 as pb
+
+from manifold_milvus.engine import codec
+from manifold_milvus.engine.expressions import Expression
+from manifold_milvus.engine.model import Columns, Description, Scope, VectorQuery
+
+
+class Consistency(NamedTuple):
+    """What a read waits for. Without a ``level``, the collection's own applies."""
+
+    level: str | None
+    timestamp: int
+
+
+class Page(NamedTuple):
+    """The first rows by key. Unless it is to be ``full``, a server may give fewer or more."""
+
+    size: int
+    full: bool = False
+
+
+def search(scope: Scope, filter: Expression, query: VectorQuery, consistency: Consistency) -> Any:
+    field = scope.collection.by_name[query.index.field]
+    params = {
+        "topk": query.count,
+        "round_decimal": -1,
+        "ignore_growing": False,
+        **_collection_id(scope.collection),
+        "metric_type": query.index.metric,
+        "anns_field": field.name,
+        "params": codec.to_json({**query.params, "metric_type": query.index.metric}),
+    }
+    return pb.SearchRequest(
+        dsl=filter.text,
+        dsl_type=common_pb2.BoolExprV1,
+        placeholder_group=codec.query_vectors(field, query.vectors),
+        nq=len(query.vectors),
+        output_fields=query.fields,
+        search_params=_pairs(params),
+        **_read(scope, filter, consistency),
+    )
+
+
+def query(
+    scope: Scope,
+    filter: Expression,
+    fields: Sequence[str],
+    consistency: Consistency,
+    page: Page | None = None,
+) -> Any:
+    params = {
+        **_collection_id(scope.collection),
+        **({"limit": page.size, "iterator": True} if page else {}),
+        "ignore_growing": False,
+        "reduce_stop_for_best": page is not None and not page.full,
+    }
+    return pb.QueryRequest(
+        expr=filter.text,
+        output_fields=fields,
+        query_params=_pairs(params),
+        **_read(scope, filter, consistency),
+    )
+
+
+def write(verb: str, collection: Description, rows: Columns, partition: str) -> Any:
+    """``verb`` is Insert or Upsert."""
+    request = getattr(pb, f"{verb}Request")(
+        collection_name=collection.name,
+        partition_name=partition,
+        num_rows=len(rows[collection.key.name]),
+    )
+    codec.write_columns(collection, rows, request.fields_data)
+    return request
+
+
+def as_upsert(insert: Any) -> Any:
+    names = ("collection_name", "partition_name", "num_rows", "fields_data")
+    return pb.UpsertRequest(**{name: getattr(insert, name) for name in names})
+
+
+def delete(collection: Description, filter: Expression, partition: str) -> Any:
+    return pb.DeleteRequest(
+        collection_name=collection.name,
+        partition_name=partition,
+        expr=filter.text,
+        expr_template_values=_templates(filter),
+    )
+
+
+def _read(scope: Scope, filter: Expression, consistency: Consistency) -> dict[str, Any]:
+    return {
+        "collection_name": scope.collection.name,
+        "partition_names": scope.partitions,
+        "expr_template_values": _templates(filter),
+        "use_default_consistency": consistency.level is None,
+        "consistency_level": consistency.level,
+        "guarantee_timestamp": consistency.timestamp,
+    }
+
+
+def _collection_id(collection: Description) -> dict[str, int]:
+    """With it, newer servers refuse a read once the name is another collection's."""
+    return {"collection_id": collection.id} if collection.id else {}
+
+
+def _templates(filter: Expression) -> dict[str, Any]:
+    return {
+        name: schema_pb2.TemplateValue(string_val=text) for name, text in filter.templates.items()
+    }
+
+
+def _pairs(values: Mapping[str, Any]) -> list[dict[str, str]]:
+    return [{"key": key, "value": str(value)} for key, value in values.items()]

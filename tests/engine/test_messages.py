@@ -1,0 +1,232 @@
+"""Each request that we put together ourselves is the one that pymilvus sends.
+
+Both are recorded on their way into gRPC, with their metadata. ``DIFFERENCES`` lists all that may
+differ, beside the spelling of a filter, in which pymilvus does not escape text ids.
+``.ci/frameworks`` runs this again with the oldest pymilvus that is supported.
+"""
+
+import json
+import re
+import uuid
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+from google.protobuf.json_format import MessageToDict
+from pymilvus import DataType, MilvusClient
+
+from manifold_milvus import ManifoldClient
+from manifold_milvus.engine import METADATA, Scope, VectorQuery, objects
+from manifold_milvus.engine import server as server_engine
+from manifold_milvus.filters import Compare, Key, one_of
+
+DIFFERENCES = {
+    "collection_id": "pymilvus sends it only from iterators; it keeps any read to one collection",
+    "schema_timestamp": "each change of a property would make a server refuse the write",
+    "first page: level": "pymilvus's iterator drops the level, and reads at the collection's own",
+    "first page: limit": "it does the work of pymilvus's probe, which asks for one row",
+    "later pages: moment": "where a server names none, pymilvus takes its own clock's time",
+    "later pages: full": "without a moment, only a short page can end a scan while rows arrive",
+}
+LEVELS = ["Strong", "Session", "Bounded", "Eventually"]
+VECTORS = np.random.default_rng(0).normal(size=(30, 4)).astype("f4")
+ROWS = [
+    {"id": 2 * n, "v": vector.tolist(), "name": f"é{n}", "tags": [n, 1], "free": {"x": n}}
+    for n, vector in enumerate(VECTORS)
+]
+
+
+class Recorder:
+    """Stands in for the stub of a ``MilvusClient``."""
+
+    def __init__(self, stub):
+        self.stub, self.requests, self.replies = stub, [], []
+
+    def __getattr__(self, verb):
+        method = getattr(self.stub, verb)
+        if verb not in ("Search", "Query", "Insert", "Upsert", "Delete"):
+            return method
+
+        def send(request, timeout=None, metadata=None, form=method):
+            self.requests.append(as_dict(verb, request, metadata))
+            self.replies.append(form(request, timeout, metadata))
+            return self.replies[-1]
+
+        send.future = lambda *arguments, **options: send(*arguments, **options, form=method.future)
+        return send
+
+
+def as_dict(verb, request, metadata):
+    found = MessageToDict(request, preserving_proto_field_name=True)
+    for pair in found.pop("search_params", []) + found.pop("query_params", []):
+        found[pair["key"]] = json.loads(pair["value"]) if pair["key"] == "params" else pair["value"]
+    headers = dict(metadata)
+    assert headers.pop("client-request-unixmsec").isdecimal()
+    return found | {"verb": verb, "metadata": headers}
+
+
+@contextmanager
+def recorded(milvus):
+    handler = milvus._handler
+    handler._stub = recorder = Recorder(handler._stub)
+    try:
+        yield recorder
+    finally:
+        handler._stub = recorder.stub
+
+
+def without(request, *keys):
+    return {key: value for key, value in request.items() if key not in keys}
+
+
+class Pair:
+    """Our engine and pymilvus, on one connection and one collection."""
+
+    def __init__(self, client, name):
+        self.milvus, self.engine, self.name = client.milvus, client.catalog.engine, name
+        schema = MilvusClient.create_schema(enable_dynamic_field=True)
+        schema.add_field("id", DataType.INT64, is_primary=True)
+        schema.add_field("v", DataType.FLOAT_VECTOR, dim=4)
+        schema.add_field("name", DataType.VARCHAR, max_length=20)
+        schema.add_field("tags", DataType.ARRAY, element_type=DataType.INT64, max_capacity=2)
+        indexes = MilvusClient.prepare_index_params()
+        indexes.add_index("v", "HNSW", metric_type="L2", params={"M": 8, "efConstruction": 32})
+        self.milvus.create_collection(name, schema=schema, index_params=indexes)
+        self.milvus.insert(name, ROWS)
+        self.milvus.query(name, "id == 0", consistency_level="Strong")
+        self.collection = self.engine.describe(name)
+        self.scope = Scope(self.collection, Compare(Key("name"), ">", "a"), ("_default",))
+
+    def compare(self, ours, theirs, *differences):
+        assert DIFFERENCES.keys() >= set(differences)
+        with recorded(self.milvus) as recorder:
+            theirs()
+            ours()
+        expected, sent = recorder.requests
+        assert without(sent, *differences) == without(expected, *differences)
+        return sent
+
+
+@pytest.fixture(params=["server", "v2.5.14", "3.0.5", "milvus_lite-3.2.2"])
+def pair(request, simulated):
+    if request.param != "server":
+        yield Pair(simulated(request.param)[1], "c")
+        return
+    with ManifoldClient(request.getfixturevalue("server_uri")) as client:
+        name = f"test_{uuid.uuid4().hex}"
+        yield Pair(client, name)
+        client.milvus.drop_collection(name)
+
+
+def test_reads(pair):
+    milvus, name, (index,) = pair.milvus, pair.name, pair.engine.indexes(pair.name)
+    query = VectorQuery(index, VECTORS[:3], 5, {"ef": 64}, ["name"])
+    search_params = {"metric_type": "L2", "params": {"ef": 64}}
+    for level in LEVELS:
+        engine = pair.engine.using(None, level)
+        options = {"consistency_level": level, "partition_names": ["_default"]}
+        search = partial(milvus.search, name, VECTORS[:3], 'name > "a"', 5, ["name"], search_params)
+        sent = pair.compare(
+            partial(engine.search, pair.scope, query),
+            partial(search, anns_field="v", **options),
+            "collection_id",
+        )
+        assert sent.get("collection_id", "0") == str(pair.collection.id)
+        whole = Scope(pair.collection, partitions=("_default",))
+        for ids in ([4], [4, 2, 99]):
+            pair.compare(
+                partial(engine.fetch, whole, np.array(ids), ["v"]),
+                partial(milvus.get, name, ids, ["id", "v"], **options),
+                "collection_id",
+            )
+        pair.compare(
+            partial(engine.count, pair.scope),
+            partial(milvus.query, name, 'name > "a"', ["count(*)"], **options),
+            "collection_id",
+        )
+
+
+def test_writes(pair):
+    milvus, engine, name, collection = pair.milvus, pair.engine, pair.name, pair.collection
+    rows = [row | {"id": -row["id"] - 1} for row in ROWS]
+    columns = {
+        key: collection.by_name[key].column([row[key] for row in rows])
+        for key in ("tags", "name", "v", "id")
+    }
+    columns[METADATA] = objects([{"free": row["free"]} for row in rows])
+    # Lite's insert is what replaces a row whole.
+    upsert = milvus.insert if "Lite" in engine.capabilities.name else milvus.upsert
+    for new, theirs in ((True, milvus.insert), (False, upsert)):
+        pair.compare(
+            partial(engine.put, collection, columns, "_default", new=new),
+            partial(theirs, name, rows, partition_name="_default"),
+            "schema_timestamp",
+        )
+    for ids in ([4], [6, 8]):
+        pair.compare(
+            partial(engine.delete, Scope(collection), np.array(ids)),
+            partial(milvus.delete, name, ids),
+        )
+    pair.compare(
+        partial(engine.delete, pair.scope, np.array([10])),
+        partial(
+            milvus.delete, name, filter='(id in [10]) and (name > "a")', partition_name="_default"
+        ),
+    )
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_every_page_of_a_scan(pair, monkeypatch, level):
+    if "Lite" in pair.engine.capabilities.name:
+        pytest.skip("Lite is scanned by one plain query")
+    monkeypatch.setattr(server_engine, "MOST_ROWS", 8)
+    with recorded(pair.milvus) as theirs:
+        options = {"consistency_level": level, "partition_names": ["_default"]}
+        pages = pair.milvus.query_iterator(
+            pair.name, 8, -1, 'name > "a"', ["id", "name"], **options
+        )
+        while pages.next():
+            pass
+    with recorded(pair.milvus) as ours:
+        found = pair.engine.using(None, level).scan(pair.scope, ["name"])
+    assert found["id"].tolist() == [row["id"] for row in ROWS]
+
+    (probe, *expected), moment = theirs.requests, theirs.replies[0].session_ts
+    sent = [request for request in ours.requests if "iterator" in request]
+    our_moment = ours.replies[ours.requests.index(sent[0])].session_ts
+    assert len(sent) > 3
+
+    # "first page: level" and "first page: limit"
+    assert "guarantee_timestamp" not in probe.keys() | sent[0].keys()
+    assert sent[0].get("consistency_level", "Strong") == level
+    levels = ("consistency_level", "use_default_consistency", "guarantee_timestamp")
+    assert without(sent[0], *levels) == without(expected[0], *levels)
+
+    for page in sent[1:]:
+        assert int(page.get("guarantee_timestamp", 0)) == our_moment
+        assert page["expr"].startswith("(id > ")
+        # The level that stands beside ``use_default_consistency`` is never read.
+        varying = ["expr", "guarantee_timestamp", "consistency_level"]
+        if not moment:  # "later pages: moment" and "later pages: full"
+            varying.append("reduce_stop_for_best")
+        assert without(page, *varying) == without(expected[1], *varying)
+    if moment:
+        assert int(expected[1]["guarantee_timestamp"]) == moment
+        last_keys = [
+            [re.search(r"id > (\d+)", page["expr"])[1] for page in side[1:]]
+            for side in (sent, expected)
+        ]
+        assert last_keys[0] == last_keys[1]
+
+
+def test_a_text_that_needs_a_template(simulated):
+    pair, text = Pair(simulated("3.0.5")[1], "c"), "\U00020bb7"
+    query = partial(
+        pair.milvus.query, "c", "name == {v0}", ["count(*)"], consistency_level="Session"
+    )
+    pair.compare(
+        partial(pair.engine.count, Scope(pair.collection, one_of("name", [text]))),
+        partial(query, filter_params={"v0": text}),
+        "collection_id",
+    )
