@@ -41,7 +41,7 @@ services:
 
   # A new volume belongs to root, and Milvus does not run as root.
   volume-owner:
-    image: &milvus milvusdb/milvus:v3.0.5
+    image: &milvus milvusdb/milvus:${MILVUS_VERSION:-v3.0.5}
     user: root
     entrypoint: [chown, "milvus:", /var/lib/milvus]
     volumes: ["milvus:/var/lib/milvus"]
