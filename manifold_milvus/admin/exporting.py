@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import TypedDict
 
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
 from manifold_milvus.formats.source import Chunk, FileError
 from manifold_milvus.importing.inputs import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
+from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 

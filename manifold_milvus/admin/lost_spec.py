@@ -4,10 +4,11 @@ import math
 from functools import partial
 
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.engine import Description, Engine, Scope
+from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice
+from manifold_milvus.schema import Description
 from manifold_milvus.store import codec, creation, format1
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import stored_width

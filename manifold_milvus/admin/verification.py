@@ -7,10 +7,11 @@ import numpy as np
 
 from manifold_milvus.arrays import Array, Id, norms
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import Columns, Scope
+from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedDataError, SpecError, StaleError
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID
+from manifold_milvus.schema import Columns
 from manifold_milvus.store import format1
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection

@@ -17,19 +17,7 @@ from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, our_errors
-from manifold_milvus.engine.model import (
-    MISPLACED_PROPERTY,
-    Columns,
-    Description,
-    Grant,
-    Hits,
-    IndexInfo,
-    Replicas,
-    Scope,
-    VectorQuery,
-    settable,
-    take,
-)
+from manifold_milvus.engine.model import Grant, Hits, Replicas, Scope, VectorQuery, settable
 from manifold_milvus.errors import (
     AccessDeniedError,
     InvalidInputError,
@@ -37,6 +25,7 @@ from manifold_milvus.errors import (
     UnsupportedError,
 )
 from manifold_milvus.filters import Filter
+from manifold_milvus.schema import MISPLACED_PROPERTY, Columns, Description, IndexInfo, take
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -132,7 +121,7 @@ class Engine(ABC):
         }
         if collection.partition_key and collection.partition_count > 1:
             options["num_partitions"] = collection.partition_count
-        if collection.partition_key and self.capabilities.misplaces_upserts:
+        if collection.partition_key and self.capabilities.dialect.misplaces_upserts:
             options["properties"][MISPLACED_PROPERTY] = "true"
         self._ask("CreateCollection", self.milvus.create_collection, collection.name, **options)
 

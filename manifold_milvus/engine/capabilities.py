@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters.spelling import Dialect
 
 _NEWEST = (999,)
 _ORDERED = ("INT8", "INT16", "INT32", "INT64", "FLOAT", "DOUBLE")
@@ -13,7 +14,7 @@ _INVERTED = dict.fromkeys((*_ORDERED, "BOOL", "VARCHAR"), "INVERTED")
 
 @dataclass(frozen=True)
 class Capabilities:
-    name: str
+    dialect: Dialect
     # The index for each type of scalar field. Other types take none.
     scalar_indexes: dict[str, str]
     # None leaves the choice to the engine, which then refuses what it lacks.
@@ -39,15 +40,9 @@ class Capabilities:
     nests_index_params: bool = False
     reserved_keys: tuple[str, ...] = ()
 
-    filter_templates: bool = False
-    filter_patterns: bool = True  # like, beyond prefixes
-    filter_ordered_arithmetic: bool = True
-    filter_json_in: bool = True  # in [...] on a value that may itself be a list
     # Whether an upsert removes the row's copies in other partitions.
     replaces_across_partitions: bool = False
 
-    # Whether an upsert places a row by its id, where a filter on the partition key will not look.
-    misplaces_upserts: bool = False
     # Whether other processes can reach the engine too.
     shared: bool = True
     # How long a collection's description may be relied on. A reindex waits this long
@@ -56,6 +51,10 @@ class Capabilities:
     # Both engines search sealed rows faster, but a server is slowed by many small segments.
     flush_rows: int = 10_000
     flush_seconds: float = 60
+
+    @property
+    def name(self) -> str:
+        return self.dialect.name
 
     def require_renames(self) -> None:
         if not self.renames_safely:
@@ -69,7 +68,7 @@ class Capabilities:
         """By what the engine calls itself. A build without a number is taken for the newest."""
         if version.startswith("milvus_lite"):
             return cls(
-                f"Milvus Lite {version.partition('-')[2]}",
+                Dialect(f"Milvus Lite {version.partition('-')[2]}", json_in=False),
                 _INVERTED,
                 ("FLAT", "HNSW", "HNSW_SQ", "IVF_FLAT", "IVF_SQ8", "AUTOINDEX"),
                 flat_metric="IP",  # its L2 scan allocates queries × rows × dim floats
@@ -78,7 +77,6 @@ class Capabilities:
                 expires_rows=False,
                 nests_index_params=True,
                 reserved_keys=("_seq", "_partition"),
-                filter_json_in=False,
                 replaces_across_partitions=True,
                 lease_seconds=0,
                 flush_rows=1000,
@@ -86,29 +84,31 @@ class Capabilities:
             )
         numbers = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", version)
         release = tuple(int(part or 0) for part in numbers.groups()) if numbers else _NEWEST
-        since_2_4 = release >= (2, 4)
-        server = cls(
-            f"Milvus {version}",
-            _INVERTED | ({"ARRAY": "INVERTED"} if release >= (2, 5) else {})
-            if since_2_4
-            else dict.fromkeys(_ORDERED, "STL_SORT") | {"VARCHAR": "Trie"},
-            refines_autoindex=release >= (2, 6, 10),
-            nullable_fields=release >= (2, 5),
-            removes_properties=release >= (2, 5),
-            mmap=since_2_4,
+        since_2_4, since_2_5 = release >= (2, 4), release >= (2, 5)
+        # A hosted service names no patch release and no plan, and puts its own index under FLAT.
+        is_hosted = bool(re.search("zilliz|cloud", version, re.IGNORECASE))
+        dialect = Dialect(
+            version if is_hosted else f"Milvus {version}",
+            templates=since_2_5,
+            patterns=since_2_4,
+            ordered_arithmetic=since_2_5,
             misplaces_upserts=not since_2_4,
+        )
+        indexes = _INVERTED | {"ARRAY": "INVERTED"} if since_2_5 else _INVERTED
+        server = cls(
+            dialect,
+            indexes if since_2_4 else dict.fromkeys(_ORDERED, "STL_SORT") | {"VARCHAR": "Trie"},
+            refines_autoindex=release >= (2, 6, 10),
+            nullable_fields=since_2_5,
+            removes_properties=since_2_5,
+            mmap=since_2_4,
             grants_follow_renames=release >= (2, 6, 12),
-            filter_templates=release >= (2, 5),
-            filter_patterns=since_2_4,
-            filter_ordered_arithmetic=release >= (2, 5),
             renames_safely=release != (2, 5, 14),  # milvus-io/milvus#43407
         )
-        if not re.search("zilliz|cloud", version, re.IGNORECASE):
+        if not is_hosted:
             return server
-        # A hosted service names no patch release and no plan, and puts its own index under FLAT.
         return replace(
             server,
-            name=version,
             scalar_indexes=dict.fromkeys(server.scalar_indexes, "AUTOINDEX"),
             most_queries=10,
             most_hits=1024,

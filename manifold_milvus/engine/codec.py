@@ -9,9 +9,9 @@ from pymilvus import DataType
 from pymilvus.grpc_gen import common_pb2
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.engine.model import METADATA, Columns, Description, Field
-from manifold_milvus.engine.nulls import NULL_PATHS
 from manifold_milvus.errors import InvalidInputError, StaleError
+from manifold_milvus.filters.nulls import NULL_PATHS
+from manifold_milvus.schema import METADATA, Columns, Description, Field
 
 # The member of a message that holds each type's values.
 _MEMBERS = {

@@ -11,8 +11,9 @@ from pymilvus.grpc_gen import common_pb2, schema_pb2
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
 from manifold_milvus.engine import codec
-from manifold_milvus.engine.expressions import Expression
-from manifold_milvus.engine.model import Columns, Description, Scope, VectorQuery
+from manifold_milvus.engine.model import Scope, VectorQuery
+from manifold_milvus.filters.spelling import Expression
+from manifold_milvus.schema import Columns, Description
 
 
 class Consistency(NamedTuple):

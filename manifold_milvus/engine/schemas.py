@@ -7,7 +7,7 @@ from pymilvus import CollectionSchema, DataType, FieldSchema
 from pymilvus.grpc_gen import common_pb2
 
 from manifold_milvus.engine.codec import to_json
-from manifold_milvus.engine.model import Description, Field, IndexInfo
+from manifold_milvus.schema import Description, Field, IndexInfo
 
 _INDEX_STATUS = ("total_rows", "indexed_rows", "pending_index_rows", "state")
 

@@ -13,29 +13,19 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from manifold_milvus.arrays import Array, spans
-from manifold_milvus.engine import codec, messages, nulls
+from manifold_milvus.engine import codec, messages
 from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, our_errors
-from manifold_milvus.engine.expressions import Expression, beyond_doubles
 from manifold_milvus.engine.messages import Consistency, Page
-from manifold_milvus.engine.model import (
-    MESSAGE_BYTES,
-    METADATA,
-    MOST_ROWS,
-    Columns,
-    Description,
-    Hits,
-    Scope,
-    VectorQuery,
-    joined,
-    objects,
-    take,
-)
+from manifold_milvus.engine.model import MESSAGE_BYTES, MOST_ROWS, Hits, Scope, VectorQuery
 from manifold_milvus.engine.sessions import Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
-from manifold_milvus.filters import Compare, Filter, Key, one_of, tree
+from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
+from manifold_milvus.filters.evaluation import passing
+from manifold_milvus.filters.spelling import Expression, beyond_doubles
 from manifold_milvus.kernels.threads import map_ahead, map_in_threads
+from manifold_milvus.schema import METADATA, Columns, Description, joined, objects, take
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -108,8 +98,8 @@ class ServerEngine(Engine):
             )
         if not count:
             return test
-        rows = self.scan(large, [collection.field_of(test.key).name])
-        return tree.any_of(test, one_of(key, rows[key][collection.passing(test, rows)].tolist()))
+        rows = self.scan(large, [collection.field_of(test.key.name).name])
+        return tree.any_of(test, one_of(key, rows[key][passing(test, collection, rows)].tolist()))
 
     # Writing
 
@@ -295,7 +285,7 @@ class ServerEngine(Engine):
         return Hits.join(map_in_threads(request, parts, _SEARCHES_AT_ONCE))
 
     def _filter(self, scope: Scope) -> Expression:
-        return Expression(scope.filter, scope.collection, self.capabilities)
+        return Expression(scope.filter, scope.collection, self.capabilities.dialect)
 
     def _read(self, verb: str, scope: Scope, build: Callable[[Consistency], Any]) -> Any:
         session = self._session(scope.collection)

@@ -11,10 +11,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from manifold_milvus.arrays import Array
-
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -245,24 +241,6 @@ def rewritten(filter: Filter, rewrite: Callable[[Test | Native], Filter]) -> Fil
     if isinstance(filter, AnyOf):
         return any_of(*(rewritten(part, rewrite) for part in filter.parts))
     return rewrite(filter)
-
-
-def passing(filter: Filter, count: int, evaluate: Callable[[Test], Array]) -> Array:
-    """A mask of ``count`` rows, given a way to get the mask of a single test."""
-    if isinstance(filter, Native):
-        raise TypeError("only an engine evaluates a native test")
-    if not isinstance(filter, All | AnyOf):
-        return evaluate(filter)
-    combine = np.logical_and if isinstance(filter, All) else np.logical_or
-    mask = np.full(count, isinstance(filter, All))
-    for part in filter.parts:
-        combine(mask, passing(part, count, evaluate), out=mask)
-    return mask
-
-
-def mask_of(test: Test, read: Callable[[Key], list[Any]]) -> Array:
-    """Which rows pass a test, given a way to read a key's value in each."""
-    return np.fromiter(map(test.holds, *map(read, keys_of(test))), bool)
 
 
 def conditions_on(filter: Filter, is_wanted: Callable[[str], bool]) -> list[Filter]:

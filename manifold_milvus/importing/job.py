@@ -13,7 +13,6 @@ import numpy as np
 
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import DEFAULT_PARTITION
 from manifold_milvus.errors import (
     CollectionExistsError,
     DuplicateIdError,
@@ -37,6 +36,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, IdType, as_id_type
+from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.service import lifecycle
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint

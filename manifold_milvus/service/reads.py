@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manifold_milvus.arrays import Array, positions, spans
-from manifold_milvus.engine import Columns, Scope, joined, take
+from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
 from manifold_milvus.records.ids import ID, POINT, as_ids
 from manifold_milvus.records.projection import COUNT, Projection
+from manifold_milvus.schema import Columns, joined, take
 from manifold_milvus.search.certified import CertifiedSearch, query_batches
 from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.results import SearchResults

@@ -13,13 +13,14 @@ import numpy as np
 from manifold_milvus import telemetry
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, positions
-from manifold_milvus.engine import Columns, Scope, joined
+from manifold_milvus.engine import Scope
 from manifold_milvus.errors import CollectionError, UnreachableError
 from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.filters.tree import conditions_on
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID
 from manifold_milvus.records.projection import Projection
+from manifold_milvus.schema import Columns, joined
 from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.source import Request
 from manifold_milvus.service import geodesic

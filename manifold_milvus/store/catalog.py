@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from manifold_milvus.engine import Description, Engine, IndexInfo
+from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
     CollectionNotFoundError,
@@ -22,6 +22,7 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
+from manifold_milvus.schema import Description, IndexInfo
 from manifold_milvus.store import creation, format1, spec_storage, swap
 from manifold_milvus.store.attached import AttachedCollection, Attachment
 from manifold_milvus.store.blueprint import Blueprint

@@ -13,17 +13,7 @@ import numpy as np
 from manifold_milvus import filters
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, draw, spans
-from manifold_milvus.engine import (
-    DEFAULT_PARTITION,
-    MESSAGE_BYTES,
-    Columns,
-    Description,
-    Engine,
-    Hits,
-    IndexInfo,
-    Scope,
-    VectorQuery,
-)
+from manifold_milvus.engine import MESSAGE_BYTES, Engine, Hits, Scope, VectorQuery
 from manifold_milvus.errors import (
     AccessDeniedError,
     InvalidInputError,
@@ -32,11 +22,12 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of, tree
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, POINT, RESERVED_PREFIX, id_array
 from manifold_milvus.records.projection import Projection
+from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.certified import ShortlistHistory
 from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
@@ -302,12 +293,14 @@ class Collection:
     def confirmed_ids(self, scope: Scope, among: Array | None = None) -> Array:
         """The ids in a scope, or an error unless our own evaluator agrees with the engine."""
         found, tests = self.description, tree.leaves(scope.filter)
-        fields = list({found.field_of(key).name for test in tests for key in tree.keys_of(test)})
+        fields = list(
+            {found.field_of(key.name).name for test in tests for key in tree.keys_of(test)}
+        )
         if among is None:
             rows = self.engine.scan(scope, fields)
         else:
             rows = self.engine.fetch(scope, among, fields)
-        passing = found.passing(scope.filter, rows)
+        passing = evaluation.passing(scope.filter, found, rows)
         if not passing.all():
             raise StoreError(
                 f"{self.engine.capabilities.name} chose {np.count_nonzero(~passing)} rows that do "

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 
-from manifold_milvus.engine import Description, Engine, IndexInfo, Replicas
+from manifold_milvus.engine import Engine, Replicas
 from manifold_milvus.errors import (
     CollectionError,
     CollectionExistsError,
@@ -15,6 +15,7 @@ from manifold_milvus.errors import (
     UnreachableError,
 )
 from manifold_milvus.records.ids import RESERVED_PREFIX
+from manifold_milvus.schema import Description, IndexInfo
 from manifold_milvus.store import names, spec_storage, swap
 from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.layout import Fields, Layout

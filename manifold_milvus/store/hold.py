@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from manifold_milvus.engine import Description
+from manifold_milvus.schema import Description
 
 HOLD_PROPERTY = "manifold_milvus.reindex"
 

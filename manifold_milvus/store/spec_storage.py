@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from manifold_milvus.arrays import spans
-from manifold_milvus.engine import Description, Engine, Field, IndexInfo, Scope, objects
+from manifold_milvus.engine import Engine, Scope
+from manifold_milvus.schema import Description, Field, IndexInfo, objects
 from manifold_milvus.store.codec import LONGEST_TEXT
 from manifold_milvus.store.names import OWNER_PROPERTY, spec_name
 from manifold_milvus.store.spec import checksum

@@ -4,8 +4,9 @@ The original is renamed away, the twin takes the name, the aliases follow, and t
 dropped. The second rename decides: whoever drops the twin before it has undone the reindex.
 """
 
-from manifold_milvus.engine import Description, Engine
+from manifold_milvus.engine import Engine
 from manifold_milvus.errors import CollectionError, CollectionNotFoundError, RefusedError
+from manifold_milvus.schema import Description
 from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
 from manifold_milvus.store.layout import Fields
 from manifold_milvus.store.names import RETIRED_PREFIX, is_name, retired_name, twin_name

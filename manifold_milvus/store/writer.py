@@ -13,14 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id, positions, spans
-from manifold_milvus.engine import (
-    DEFAULT_PARTITION,
-    LARGEST_VALUE_BYTES,
-    Columns,
-    Scope,
-    objects,
-    requests_for,
-)
+from manifold_milvus.engine import Scope, requests_for
 from manifold_milvus.errors import (
     AccessDeniedError,
     CollectionBusyError,
@@ -40,6 +33,7 @@ from manifold_milvus.progress import progress
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID
 from manifold_milvus.records.metadata import as_metadata
+from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Columns, objects
 from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout

@@ -17,9 +17,10 @@ from google.protobuf.json_format import MessageToDict
 from pymilvus import DataType, MilvusClient
 
 from manifold_milvus import ManifoldClient
-from manifold_milvus.engine import METADATA, Scope, VectorQuery, objects
+from manifold_milvus.engine import Scope, VectorQuery
 from manifold_milvus.engine import server as server_engine
 from manifold_milvus.filters import Compare, Key, one_of
+from manifold_milvus.schema import METADATA, objects
 
 DIFFERENCES = {
     "collection_id": "pymilvus sends it only from iterators; it keeps any read to one collection",

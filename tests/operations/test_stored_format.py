@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from manifold_milvus import ManifoldClient, admin
-from manifold_milvus.engine import Scope, take
+from manifold_milvus.engine import Scope
+from manifold_milvus.schema import take
 from tests import faults
 
 

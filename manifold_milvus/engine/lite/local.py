@@ -13,13 +13,14 @@ from manifold_milvus.engine import codec, messages
 from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, checked
-from manifold_milvus.engine.expressions import Expression
 from manifold_milvus.engine.lite import hosting, nearest
 from manifold_milvus.engine.lite.database import Database
 from manifold_milvus.engine.lite.rows import Rows
-from manifold_milvus.engine.model import Columns, Description, Hits, IndexInfo, Scope, VectorQuery
+from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.errors import InvalidInputError, StaleError, StoreError
 from manifold_milvus.filters import Filter, Key, one_of, tree
+from manifold_milvus.filters.spelling import Expression
+from manifold_milvus.schema import Columns, Description, IndexInfo
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ class LiteEngine(Engine):
         def resolved(test: tree.Test | tree.Native) -> Filter:
             if not isinstance(test, tree.Native):
                 return test
-            text = Expression(test, collection, self.capabilities).text
+            text = Expression(test, collection, self.capabilities.dialect).text
             with self._database.turn(self.timeout):
                 self._rows(collection)
                 try:
@@ -149,7 +150,7 @@ class LiteEngine(Engine):
             chosen = ids
             if scope != Scope(collection):
                 chosen = self._rows(collection).lookup(scope, ids, ())[key]
-            filter = Expression(one_of(key, chosen.tolist()), collection, self.capabilities)
+            filter = Expression(one_of(key, chosen.tolist()), collection, self.capabilities.dialect)
             return messages.delete(collection, filter, "")
 
         if len(ids):

@@ -5,8 +5,9 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine.lite.rows import Part, Rows, gather
-from manifold_milvus.engine.model import Hits, Scope, VectorQuery, take
+from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.errors import StoreError
+from manifold_milvus.schema import take
 
 _METRICS = {"L2": faiss.METRIC_L2, "IP": faiss.METRIC_INNER_PRODUCT}
 _METRICS["COSINE"] = _METRICS["IP"]

@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from manifold_milvus.arrays import spans
-from manifold_milvus.engine.model import Columns, Description, Hits, Scope, VectorQuery, take
+from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.filters import one_of
+from manifold_milvus.schema import Columns, Description, take
 
 T = TypeVar("T")
 

@@ -16,20 +16,20 @@ import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from manifold_milvus.arrays import Array, norms, positions
-from manifold_milvus.engine.model import (
+from manifold_milvus.engine.model import Scope
+from manifold_milvus.filters import evaluation, tree
+from manifold_milvus.filters.nulls import NULL_PATHS
+from manifold_milvus.filters.tree import Key
+from manifold_milvus.schema import (
     METADATA,
     NUMBER_TYPES,
     Columns,
     Description,
     Field,
-    Scope,
     joined,
     objects,
     take,
 )
-from manifold_milvus.engine.nulls import NULL_PATHS
-from manifold_milvus.filters import tree
-from manifold_milvus.filters.tree import Key
 
 _CACHED_MASKS = 16
 _CACHED_KEYS = 8
@@ -84,7 +84,7 @@ class Part:
 
     def mask(self, collection: Description, test: tree.Test) -> Array:
         """The rows, dead or alive, that pass one test."""
-        field = collection.field_of(test.key)
+        field = collection.field_of(test.key.name)
         is_whole = field.type == "INT64" and not field.nullable
         if is_whole and isinstance(test, tree.Compare) and type(test.value) is int:
             stored = self.table[field.name].to_numpy()
@@ -93,10 +93,12 @@ class Part:
             return np.asarray(_ARROW_ORDERS[test.op](self.table[field.name], test.value), bool)
 
         def values(key: Key) -> Any:
-            return self._remembered(key, partial(collection.values, key, self.column))
+            return self._remembered(
+                key, partial(evaluation.values_of, key, collection, self.column)
+            )
 
         # By its text, because to Python a test for 1 equals one for true.
-        return np.asarray(self._remembered(repr(test), partial(tree.mask_of, test, values)))
+        return np.asarray(self._remembered(repr(test), partial(evaluation.mask_of, test, values)))
 
     def directions(self, field: Field) -> Array:
         def scaled() -> Array:
@@ -171,7 +173,9 @@ class Rows:
         return [(part, alive & self._pass(part, scope)) for part, alive in parts]
 
     def _pass(self, part: Part, scope: Scope) -> Array:
-        return tree.passing(scope.filter, len(part.ids), partial(part.mask, scope.collection))
+        return evaluation.combined(
+            scope.filter, len(part.ids), partial(part.mask, scope.collection)
+        )
 
     def _lie_in(self, part: Part, partitions: tuple[str, ...]) -> Array:
         if part.segment:

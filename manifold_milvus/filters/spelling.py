@@ -8,16 +8,15 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from manifold_milvus.engine import nulls
-from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.model import MISPLACED_PROPERTY, NUMBER_TYPES, Description
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import tree
+from manifold_milvus.filters import nulls, tree
 from manifold_milvus.filters.tree import Filter, Key
+from manifold_milvus.schema import MISPLACED_PROPERTY, NUMBER_TYPES, Description
 
 # Every engine reads these escapes, and takes each other character as it is.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
@@ -43,6 +42,19 @@ _MOST_SPELT_LENGTHS = 64
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """What the filters of the engine called ``name`` can say."""
+
+    name: str
+    templates: bool = False
+    patterns: bool = True  # like, beyond prefixes
+    ordered_arithmetic: bool = True
+    json_in: bool = True  # in [...] on a value that may itself be a list
+    # Whether an upsert places a row by its id, where a filter on the partition key will not look.
+    misplaces_upserts: bool = False
+
+
 def beyond_doubles(key: Key) -> Filter:
     """The rows whose number a server would round before it takes a remainder."""
     return tree.any_of(tree.Compare(key, ">", 2**53), tree.Compare(key, "<", -(2**53)))
@@ -51,8 +63,8 @@ def beyond_doubles(key: Key) -> Filter:
 class Expression:
     """``text``, and the values of its templates."""
 
-    def __init__(self, filter: Filter, collection: Description, capabilities: Capabilities) -> None:
-        self._collection, self._capabilities = collection, capabilities
+    def __init__(self, filter: Filter, collection: Description, dialect: Dialect) -> None:
+        self._collection, self._dialect = collection, dialect
         self._never = f"{collection.key.name} in []"
         self.templates: dict[str, str] = {}
         self.text = "" if filter == tree.EVERYTHING else self._spell(filter)
@@ -70,7 +82,7 @@ class Expression:
             case tree.CompareKeys(key, op, other):
                 if not (self._type(key) and self._type(other)):
                     raise InvalidInputError(
-                        f"{self._capabilities.name} compares two keys only if both are declared "
+                        f"{self._dialect.name} compares two keys only if both are declared "
                         f"fields; declare {key.name} and {other.name}, or compare with a value"
                     )
                 return f"{self._name(key)} {op} {self._name(other)}"
@@ -121,14 +133,14 @@ class Expression:
         collection = self._collection
         is_misplaced = MISPLACED_PROPERTY in collection.properties
         if key.name == collection.partition_key and (
-            is_misplaced or self._capabilities.misplaces_upserts
+            is_misplaced or self._dialect.misplaces_upserts
         ):
             return f"not (not ({test}))"
         return test
 
     def _in(self, key: Key, values: list[Any]) -> str:
         is_single = len(values) == 1 and key.name != self._collection.key.name
-        if is_single or not (self._type(key) or self._capabilities.filter_json_in):
+        if is_single or not (self._type(key) or self._dialect.json_in):
             return self._any(f"{self._name(key)} == {_literal(value)}" for value in values)
         return f"{self._name(key)} in {_literal(values)}"
 
@@ -185,9 +197,9 @@ class Expression:
         return self._or_no_list(key, f"not ({test})") if node.negated else test
 
     def _like(self, node: tree.Like) -> str:
-        if not self._capabilities.filter_patterns:
+        if not self._dialect.patterns:
             raise InvalidInputError(
-                f"{self._capabilities.name} matches only prefixes, such as 'ab%', and "
+                f"{self._dialect.name} matches only prefixes, such as 'ab%', and "
                 f"{node.pattern!r} is none; write a plain underscore as \\_"
             )
         if re.search(r"\\(?![%_])", node.pattern):
@@ -241,9 +253,9 @@ class Expression:
         return [] if self._type(key) else [_KIND_TESTS[kind].format(self._name(key))]
 
     def _require_order(self, op: str, subject: str) -> None:
-        if op not in ("==", "!=") and not self._capabilities.filter_ordered_arithmetic:
+        if op not in ("==", "!=") and not self._dialect.ordered_arithmetic:
             raise InvalidInputError(
-                f"{self._capabilities.name} compares {subject} only by == and !=, not by {op}"
+                f"{self._dialect.name} compares {subject} only by == and !=, not by {op}"
             )
 
     def _type(self, key: Key) -> str | None:
@@ -254,7 +266,7 @@ class Expression:
         return found.element if key.path else found.type
 
     def _name(self, key: Key) -> str:
-        field = self._collection.field_of(key)
+        field = self._collection.field_of(key.name)
         is_word = _WORD.fullmatch(key.name) and not _KEYWORD.fullmatch(key.name)
         head, *steps = key.name, *key.path
         if field.name != key.name and not is_word:
@@ -278,21 +290,21 @@ class Expression:
         text = _literal(operand)
         if self._needs_template(text):
             raise InvalidInputError(
-                f"{self._capabilities.name} misreads a character of {text:.80} in this test; "
+                f"{self._dialect.name} misreads a character of {text:.80} in this test; "
                 "compare such text with ==, != or in"
             )
         return text
 
     def _by_spelling(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[str]]:
         """The values that can be written out, and those that need a template."""
-        if not self._capabilities.filter_templates or str not in map(type, values):
+        if not self._dialect.templates or str not in map(type, values):
             return values, ()
         rare = list(filter(self._needs_template, values))
         return [value for value in values if not self._needs_template(value)], rare
 
     def _needs_template(self, value: Any) -> bool:
         is_rare = isinstance(value, str) and _RARE_HAN.search(value) is not None
-        return is_rare and self._capabilities.filter_templates
+        return is_rare and self._dialect.templates
 
     def _all(self, tests: Iterable[str]) -> str:
         always = f"not ({self._never})"

@@ -1,0 +1,46 @@
+"""Which rows pass a filter, by our own evaluator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.filters.tree import All, AnyOf, Filter, Key, Native, Test, keys_of
+from manifold_milvus.schema import Columns, Description, Field
+
+
+def passing(filter: Filter, collection: Description, rows: Columns) -> Array:
+    """A mask of some rows, which hold the fields that the filter names."""
+
+    def values(key: Key) -> list[Any]:
+        return values_of(key, collection, lambda field: rows[field.name])
+
+    return combined(filter, len(rows[collection.key.name]), lambda test: mask_of(test, values))
+
+
+def combined(filter: Filter, count: int, evaluate: Callable[[Test], Array]) -> Array:
+    """A mask of ``count`` rows, given a way to get the mask of a single test."""
+    if isinstance(filter, Native):
+        raise TypeError("only an engine evaluates a native test")
+    if not isinstance(filter, All | AnyOf):
+        return evaluate(filter)
+    combine = np.logical_and if isinstance(filter, All) else np.logical_or
+    mask = np.full(count, isinstance(filter, All))
+    for part in filter.parts:
+        combine(mask, combined(part, count, evaluate), out=mask)
+    return mask
+
+
+def mask_of(test: Test, read: Callable[[Key], list[Any]]) -> Array:
+    """Which rows pass a test, given a way to read a key's value in each."""
+    return np.fromiter(map(test.holds, *map(read, keys_of(test))), bool)
+
+
+def values_of(key: Key, collection: Description, read: Callable[[Field], Array]) -> list[Any]:
+    """A key's value in each row, given a way to read a field's column."""
+    field = collection.field_of(key.name)
+    values = read(field).tolist()
+    if field.name != key.name:
+        values = [row.get(key.name) for row in values]
+    return list(map(key.within, values) if key.path else values)
