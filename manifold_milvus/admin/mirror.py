@@ -40,16 +40,21 @@ class Mirror:
         is_first = not len(self._copied.ids)
         self._twin.delete(removed)
         copies, expected = [written[:0]], [np.empty(0, np.uint64)]
+        stamps = [np.empty(0, np.int64)]
         with progress("copying", len(written)) as advance:
-            for rows in source.pages(WHOLE_ROWS, scope, [PARTITION], written):
+            for rows in source.strongly().pages(WHOLE_ROWS, scope, [PARTITION], written):
                 copies.append(rows[ID])
+                stamps.append(rows[STAMP])
                 expected.append(self._copy(source, rows, new=is_first))
                 advance(len(rows[ID]))
                 self._beat()
-        ids = np.concatenate(copies)
+        ids, found = np.concatenate(copies), np.concatenate(stamps)
         self._check(ids, np.concatenate(expected))
-        # A row that had gone when its turn came is left to the next round.
-        current.stamps[positions(current.ids, written[positions(ids, written) < 0])] = _MISSED
+
+        # A row that had gone, or that came in another version, is left to the next round.
+        is_as_listed = (found == UNKNOWN) | (found == current.stamps[positions(current.ids, ids)])
+        missed = written[positions(ids[is_as_listed], written) < 0]
+        current.stamps[positions(current.ids, missed)] = _MISSED
         self._copied = current
         return len(written) + len(removed)
 

@@ -230,7 +230,7 @@ class _Rebuild:
         running.add(token)
         try:
             self._fill(self._create_twin(spec))
-            swap.swap(engine, old.name, token)
+            swap.swap(engine, old.description, token)
         except BaseException as error:
             try:
                 is_ousted = isinstance(error, RefusedError | StaleError) and self._is_ousted()
@@ -343,4 +343,5 @@ class _Rebuild:
             swap.REPLACES_PROPERTY: old.checksum,
             swap.ORIGIN_PROPERTY: swap.origin(old.description, old.checksum),
         }
-        twin.set_properties(inherited | lineage)
+        # With the hold, the twin takes no write for as long as the original could come back.
+        twin.set_properties(inherited | lineage | self._hold.as_property())

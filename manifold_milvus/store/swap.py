@@ -1,7 +1,8 @@
 """Giving a collection's name to its rebuilt twin, in steps that a kill can interrupt anywhere.
 
 The original is renamed away, the twin takes the name, the aliases follow, and the original is
-dropped. The second rename decides: whoever drops the twin before it has undone the reindex.
+dropped. Writers wait until then. The second rename decides: whoever drops the twin before it has
+undone the reindex.
 """
 
 from manifold_milvus.engine import Engine
@@ -59,10 +60,13 @@ def origin(collection: Description, checksum: str) -> str:
     return properties.get(ORIGIN_PROPERTY) or properties.get(REPLACES_PROPERTY) or checksum
 
 
-def swap(engine: Engine, name: str, token: str) -> None:
-    engine.rename(name, retired_name(name))
+def swap(engine: Engine, original: Description, token: str) -> None:
+    name, retired = original.name, retired_name(original.name)
+    engine.rename(name, retired)
+    if Fields.found_in(locate(engine, retired)) != Fields.found_in(original):
+        raise CollectionError(f"another collection has taken the name {name!r}, and keeps it")
     engine.rename(twin_name(name, token), name)
-    finish(engine, name)
+    release(engine, name, token)
 
 
 def finish(engine: Engine, name: str) -> None:
@@ -87,7 +91,7 @@ def finish(engine: Engine, name: str) -> None:
 
 
 def release(engine: Engine, name: str, token: str) -> None:
-    """End a reindex that has died or failed. Should it live after all, its swap now fails."""
+    """End a reindex, however far it has come. If it still runs elsewhere, its swap now fails."""
     twin = twin_name(name, token)
     try:
         engine.drop(twin)

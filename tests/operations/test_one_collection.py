@@ -9,6 +9,7 @@ import pytest
 
 from manifold_milvus import Euclidean, ManifoldClient, ManifoldMilvusError, admin
 from manifold_milvus.errors import ReplacedError
+from manifold_milvus.store import swap
 from tests import faults
 
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
@@ -178,3 +179,42 @@ def test_a_corrected_clock_has_no_lasting_effect(lite_uri, monkeypatch):
         set_clock(61)
         assert client.count("brief") == 0
         assert len(client.milvus.list_collections()) == 3
+
+
+def test_a_reindex_leaves_a_newcomer_its_name(lite, monkeypatch):
+    lite.create_collection("c", Euclidean(n=3))
+    fill(lite, "c", "blue")
+    real = swap.swap
+
+    def overtaken(*arguments):
+        lite.milvus.rename_collection("c", "former")
+        lite.create_collection("c", Euclidean(n=3))
+        fill(lite, "c", "green")
+        real(*arguments)
+
+    monkeypatch.setattr(swap, "swap", overtaken)
+    with pytest.raises(ManifoldMilvusError, match="taken the name"):
+        admin.reindex(lite, "c")
+    assert lite.count("c", "colour == 'green'") == 30
+    assert sorted(lite.milvus.list_collections()) == ["c", "former"]
+
+
+def test_the_first_write_finishes_a_swap_that_was_killed(lite, monkeypatch):
+    lite.create_collection("c", Euclidean(n=3))
+    fill(lite, "c", "blue")
+    with monkeypatch.context() as patch:
+        patch.setattr(swap, "release", lambda *_: None)
+        admin.reindex(lite, "c")
+    assert len(lite.milvus.list_collections()) == 2
+    lite.delete("c", range(10))
+    lite.milvus.drop_collection("c")
+    assert not lite.has_collection("c")
+
+
+def test_a_wrapped_client_that_changes_its_database_is_refused(lite):
+    lite.create_collection("c", Euclidean(n=3))
+    lite.milvus.create_database("other")
+    lite.milvus.use_database("other")
+    for call in (lite.count, lite.drop_collection):
+        with pytest.raises(ManifoldMilvusError, match="changed its database"):
+            call("c")
