@@ -165,7 +165,7 @@ class Engine(ABC):
             listed = self._ask(
                 "ListAliases", self.milvus.list_aliases, collection.name, db_name=database
             )["aliases"]
-        except UnsupportedError:
+        except (UnsupportedError, AccessDeniedError):  # a description lists them too
             listed = collection.aliases
         # A server may list an alias from its cache after it has moved.
         targets = {alias: self.describe(alias) for alias in listed}

@@ -108,8 +108,8 @@ class Channel:
     def __init__(self, milvus: MilvusClient, *, owned: bool) -> None:
         self.milvus, self._owned = milvus, owned
         self._reviving = threading.Lock()
-        self.address: str = self._handler.server_address
         self.database: str = milvus._config.db_name or "default"
+        self.address: str = self._handler.server_address
 
     def close(self) -> None:
         if self._owned:
@@ -118,6 +118,8 @@ class Channel:
     def require_open(self) -> None:
         if self.milvus._handler is None:
             raise StoreError("the client is closed; make a new one")
+        if (self.milvus._config.db_name or "default") != self.database:
+            raise StoreError("the MilvusClient has changed its database; make a new ManifoldClient")
 
     def revive(self, timeout: float) -> None:
         """pymilvus 2.6 leaves its channel closed when it has failed to connect again."""

@@ -22,7 +22,7 @@ from manifold_milvus.engine.model import MESSAGE_BYTES, MOST_ROWS, Hits, Scope, 
 from manifold_milvus.engine.sessions import Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
-from manifold_milvus.filters.evaluation import passing
+from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
 from manifold_milvus.kernels.threads import map_ahead, map_in_threads
 from manifold_milvus.schema import METADATA, Columns, Description, joined, objects, take
@@ -89,7 +89,7 @@ class ServerEngine(Engine):
 
     def _exact_remainder(self, collection: Description, test: tree.Remainder) -> Filter:
         """A server would round large numbers first, so their rows are tested here."""
-        large, key = Scope(collection, beyond_doubles(test.key)), collection.key.name
+        large = Scope(collection, beyond_doubles(test.key))
         count = self.count(large)
         if count > _MOST_LARGE_NUMBERS:
             raise InvalidInputError(
@@ -99,7 +99,9 @@ class ServerEngine(Engine):
         if not count:
             return test
         rows = self.scan(large, [collection.field_of(test.key.name).name])
-        return tree.any_of(test, one_of(key, rows[key][passing(test, collection, rows)].tolist()))
+        values = values_of(test.key, collection, lambda field: rows[field.name])
+        # By value, so that a row which is rewritten meanwhile cannot pass for what it was.
+        return tree.any_of(test, tree.Member(test.key, False, tuple(filter(test.holds, values))))
 
     # Writing
 

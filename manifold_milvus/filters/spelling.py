@@ -105,7 +105,8 @@ class Expression:
     def _member(self, node: tree.Member) -> str:
         key = node.key
         if not node.negated:
-            return self._in_every_partition(key, self._any(self._equalities(key, node.values)))
+            spell = self._in_every_partition if self._is_misplaced(key) else self._equalities
+            return self._any(spell(key, node.values))
         if self._type(key):
             return self._all([self._present(key), *self._inequalities(key, node.values)])
         cases = []
@@ -128,15 +129,21 @@ class Expression:
         tests = [f"not ({self._in(key, part)})" for part in self._lists(key, plain)]
         return tests + [f"{self._name(key)} != {self._value(text)}" for text in rare]
 
-    def _in_every_partition(self, key: Key, test: str) -> str:
-        """A server narrows a read to the partition of a key, unless the test is under ``not``."""
-        collection = self._collection
-        is_misplaced = MISPLACED_PROPERTY in collection.properties
-        if key.name == collection.partition_key and (
-            is_misplaced or self._dialect.misplaces_upserts
-        ):
-            return f"not (not ({test}))"
-        return test
+    def _is_misplaced(self, key: Key) -> bool:
+        """Whether rows may lie in another partition than their value of this key says."""
+        was_misplacing = MISPLACED_PROPERTY in self._collection.properties
+        is_partition_key = key.name == self._collection.partition_key
+        return is_partition_key and (was_misplacing or self._dialect.misplaces_upserts)
+
+    def _in_every_partition(self, key: Key, values: Sequence[Any]) -> list[str]:
+        """Equalities in forms from which a server cannot tell which partition to read."""
+        plain, rare = self._by_spelling(values)
+        tests = [f"not (not ({self._in(key, part)}))" for part in self._lists(key, plain)]
+        for text in rare:  # a template must not stand under ``not``
+            tests.append(
+                self._all(self._compare(tree.Compare(key, op, text)) for op in (">=", "<="))
+            )
+        return tests
 
     def _in(self, key: Key, values: list[Any]) -> str:
         is_single = len(values) == 1 and key.name != self._collection.key.name

@@ -11,7 +11,6 @@ from manifold_milvus.filters import Filter, all_of, one_of
 from manifold_milvus.records.batch import Batch
 from manifold_milvus.records.ids import ID, as_ids, distinct
 from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
-from manifold_milvus.schema import joined
 from manifold_milvus.service.reports import Deleted, Inserted, Updated, Upserted
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
@@ -58,8 +57,7 @@ def update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
 
 
 def _stored(collection: Collection, ids: Array) -> tuple[Batch, list[str]]:
-    nothing = collection.fetch(ids[:0], WHOLE_ROWS, extra=[PARTITION])
-    rows = joined([nothing, *collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids)])
+    rows = collection.fetch(ids, WHOLE_ROWS, extra=[PARTITION])
     if (missing := positions(rows[ID], ids) < 0).any():
         row = int(missing.argmax())
         raise InvalidInputError(
@@ -76,7 +74,7 @@ def delete(
     partition: str | None,
 ) -> Deleted:
     collection.require_own()
-    condition = collection.parse(filter, params)
+    condition = collection.strongly().parse(filter, params)
     if (ids is None) == (not filter or filter.isspace()):
         raise InvalidInputError("delete needs either ids or a filter, and not both")
     keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from pymilvus import MilvusClient
@@ -272,3 +273,9 @@ def test_an_idle_connection_sends_no_pings(lite):
     options = lite.milvus._handler._grpc_options
     assert not options["grpc.keepalive_permit_without_calls"]
     assert options["grpc.keepalive_time_ms"] > 10**9
+
+
+def test_a_plain_request_with_a_bad_name_is_not_retried(lite):
+    with pytest.raises(grpc.RpcError) as refusal:
+        lite.milvus.drop_collection("a/b", timeout=5)
+    assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED

@@ -16,6 +16,9 @@ from manifold_milvus import (
     admin,
     cli,
 )
+from manifold_milvus.schema import METADATA, MISPLACED_PROPERTY
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.layout import STAMP
 from tests import faults, oracles, proxy
 from tests.oracles import assert_brute_force
 
@@ -325,3 +328,32 @@ def test_a_scan_in_ranges_passes_over_no_id(tmp_path, monkeypatch, version):
         client.insert("c", [POINTS[0]] * len(ids), ids)
         assert [row["id"] for row in client.query("c", output_fields=["id"])] == ids
         assert any("<=" in request.expr for request in server.requests["Query"])
+
+
+def test_an_upgraded_collection_finds_a_tenant_whose_name_needs_a_template(simulated):
+    _, client = simulated("v2.5.10")
+    client.create_collection("c", SPD(n=3), fields={"tenant": str}, partition_key="tenant")
+    client.milvus.alter_collection_properties("c", {MISPLACED_PROPERTY: "true"})
+    client.catalog.forget("c")
+    client.insert("c", POINTS[:30], range(30), {"tenant": ["\U00020bb7", "a", "b"] * 10})
+    assert client.count("c", 'tenant in ["\U00020bb7", "a"]') == 20
+
+
+def test_a_reindex_copies_again_what_a_lagging_replica_gave_it(simulated, monkeypatch):
+    _, client = simulated("2.6.12")
+    fill(client, 30)
+    client.update("c", 3, {"version": ["new"]})
+    real, lags = Collection.fetch, [True]
+
+    def fetch(collection, ids, *arguments, **options):
+        rows = real(collection, ids, *arguments, **options)
+        if collection.name == "c" and collection.hold and lags:
+            lags.pop()
+            rows[METADATA][3] = {"version": "old"}
+            rows[STAMP] = rows[STAMP] - (rows["id"] == 3)
+        return rows
+
+    monkeypatch.setattr(Collection, "fetch", fetch)
+    admin.reindex(client, "c")
+    assert not lags
+    assert client.get("c", 3, ["version"]) == [{"id": 3, "version": "new"}]

@@ -33,7 +33,7 @@ class Guard:
             return self.serve(verb, request, context, context.time_remaining())
         except UnreachableError as error:
             context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, str(error))
-        except (StoreError, OSError) as error:
+        except (StoreError, OSError, ValueError) as error:
             # A code that pymilvus does not retry.
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
 

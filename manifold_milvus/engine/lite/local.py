@@ -39,6 +39,7 @@ class LiteEngine(Engine):
             raise StoreError("the client is closed; make a new one")
         if not self._hosts[0].is_ours:
             raise hosting.held_elsewhere(self._hosts[0].path)
+        self._channel.require_open()
         return self._hosts[0]
 
     @property
