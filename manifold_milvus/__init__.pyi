@@ -2,6 +2,7 @@ from . import descriptors, errors, manifolds
 from .adapters.report import embedding_report
 from .aio import AsyncManifoldClient
 from .client import ManifoldClient
+from .client.warming import warm_up
 from .errors import (
     AccessDeniedError,
     CollectionBusyError,
@@ -40,7 +41,6 @@ from .manifolds import (
 )
 from .search.results import SearchResults
 from .snapshot import Snapshot
-from .warming import warm_up
 
 __version__: str
 __all__ = [

@@ -10,8 +10,8 @@ from threading import Lock
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client.iterators import Page, Pages
 from manifold_milvus.engine import MilvusClient
-from manifold_milvus.service.iterators import Page, Pages
 
 P = ParamSpec("P")
 T = TypeVar("T")

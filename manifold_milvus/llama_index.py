@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, PositiveInt
 
+from manifold_milvus.client.framework import Ranking, StoreCollection
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
-from manifold_milvus.framework import Ranking, StoreCollection
-from manifold_milvus.spectral.report import SpectralReport
+from manifold_milvus.reports import SpectralReport
 
 with needs_extra("llama-index"):
     from llama_index.core import Settings

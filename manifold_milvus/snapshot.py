@@ -14,13 +14,14 @@ from manifold_milvus.arrays import Array, Id, digests, positions
 from manifold_milvus.errors import CollectionError, DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.validation import as_numbers
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import POINT, IdType, as_ids, distinct
-from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
-from manifold_milvus.records.projection import Projection
-from manifold_milvus.search.certified import ShortlistHistory
+from manifold_milvus.reports import SpectralReport
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import POINT, IdType, as_ids, distinct
 from manifold_milvus.search.memory import MemoryRows, index_vectors
+from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
 from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.projection import Projection
+from manifold_milvus.search.proof import ShortlistHistory
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.source import Groups, Request, whole_number
 from manifold_milvus.spectral.building import build_index
@@ -29,7 +30,7 @@ from manifold_milvus.spectral.items import search_items
 from manifold_milvus.spectral.live import LiveIndex
 from manifold_milvus.spectral.memory import MemoryCorpus
 from manifold_milvus.spectral.ranking import Ranker
-from manifold_milvus.spectral.report import SpectralReport, report
+from manifold_milvus.spectral.report import report
 from manifold_milvus.telemetry import observed
 
 

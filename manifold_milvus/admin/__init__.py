@@ -3,9 +3,9 @@
 from manifold_milvus.admin.checking import check
 from manifold_milvus.admin.evaluation import evaluate
 from manifold_milvus.admin.exporting import export_collection
+from manifold_milvus.admin.importing import import_collection, import_files, read_points
 from manifold_milvus.admin.reindexing import abort_reindex, reindex, set_index
 from manifold_milvus.admin.verification import verify
-from manifold_milvus.importing import import_collection, import_files, read_points
 from manifold_milvus.manifolds.choice import ManifoldChoice
 
 __all__ = [

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigvalsh
 
 from manifold_milvus.admin.exporting import export_collection
+from manifold_milvus.admin.importing import import_files
 from manifold_milvus.admin.reindexing import reindex
 from manifold_milvus.admin.verification import verify
 from manifold_milvus.arrays import Array
@@ -24,11 +25,9 @@ from manifold_milvus.errors import (
     ManifoldMilvusError,
     UnreachableError,
 )
-from manifold_milvus.importing import import_files
 from manifold_milvus.manifolds import SPD
 from manifold_milvus.progress import progress
-
-Status = Literal["ok", "failed", "denied", "unavailable", "skipped"]
+from manifold_milvus.reports import CheckLine, CheckReport, Status
 
 _ROWS = 300
 _MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
@@ -46,20 +45,6 @@ _FILTERS = {
     "not json_contains(key, 3)": [0, 1, 2, 3, 4, 6],
     'key like "3%"': [4],
 }
-
-
-class CheckLine(TypedDict):
-    check: str
-    status: Status
-    detail: str
-
-
-class CheckReport(TypedDict):
-    engine: str
-    ok: bool
-    missing_privileges: list[str]
-    checks: list[CheckLine]
-    seconds: float
 
 
 class _WrongAnswerError(Exception):

@@ -2,7 +2,7 @@
 
 import json
 import time
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from manifold_milvus.adapters.embedding import EmbeddingAdapter
 from manifold_milvus.adapters.factors import FactorsAdapter
 from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
 from manifold_milvus.arrays import Array, blocks, draw, norms, positions
-from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client import ManifoldClient, spectral
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.reports import Evaluation, Trial, _Drift
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.source import Groups, whole_number
-from manifold_milvus.service import spectral
 from manifold_milvus.spectral.index import Quality
 from manifold_milvus.spectral.quality import judged_depth, label_numbers, quality, verdict
 from manifold_milvus.spectral.report import gain
@@ -29,35 +29,6 @@ _LABELLED_QUERIES = 200
 _GOOD_RECALL = 0.99
 _WORTH_A_REINDEX = 1.5
 _LARGE_COLLECTION = 200_000
-
-
-class Trial(TypedDict):
-    """One way to search. ``candidates`` is None for the default."""
-
-    candidates: int | None
-    recall: float
-    certified: float
-    geodesics: float
-    ms_per_query: float
-
-
-class _Drift(TypedDict):
-    pole_drift: float
-    vector: str
-    refitted_vector: str
-    sample_geodesics: dict[str, float]
-
-
-class Evaluation(_Drift):
-    """How a collection searches. ``spectral`` says whether its build helps, if it has one."""
-
-    collection: str
-    count: int
-    limit: int
-    queries: int
-    searches: list[Trial]
-    spectral: dict[str, Any] | None
-    recommendation: str
 
 
 def evaluate(

@@ -5,28 +5,20 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypedDict
 
+from manifold_milvus.admin.importing.inputs import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
 from manifold_milvus.formats.source import Chunk, FileError
-from manifold_milvus.importing.inputs import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID
+from manifold_milvus.reports import ExportReport
 from manifold_milvus.schema import DEFAULT_PARTITION
+from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 
 _WRITERS = {".npz": write_npz, ".parquet": write_parquet}
-
-
-class ExportReport(TypedDict):
-    """The file, and how many rows it holds."""
-
-    collection: str
-    file: str
-    count: int
 
 
 def export_collection(

@@ -11,8 +11,8 @@ from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import Scope, requests_for
 from manifold_milvus.errors import InvalidInputError, StoreError
 from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID
 from manifold_milvus.schema import METADATA, Columns, take
+from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION, STAMP
 from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamp

@@ -17,7 +17,7 @@ from manifold_milvus.adapters.fitting import sample_size, usable_vectors
 from manifold_milvus.admin.lost_spec import stand_in_spec
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.arrays import Array
-from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client import ManifoldClient, lifecycle
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
@@ -29,9 +29,8 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
-from manifold_milvus.records.ids import RESERVED_PREFIX
-from manifold_milvus.service import lifecycle
-from manifold_milvus.service.reports import CollectionDescription
+from manifold_milvus.reports import CollectionDescription
+from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection

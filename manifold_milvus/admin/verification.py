@@ -1,7 +1,6 @@
 """Checking that what is stored is what the points say it should be."""
 
 from collections.abc import Iterator
-from typing import Any, TypedDict
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedDataError, SpecError, StaleError
 from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID
+from manifold_milvus.reports import Verification
 from manifold_milvus.schema import Columns
+from manifold_milvus.search.ids import ID
 from manifold_milvus.store import format1
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -20,16 +20,6 @@ from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.spectral import BuildTable, StoredBuild
 
 Damage = tuple[Id, str]
-
-
-class Verification(TypedDict):
-    """``problems`` concern the whole collection, and ``damaged`` names rows by id."""
-
-    collection: str
-    ok: bool
-    checked: int
-    problems: list[str]
-    damaged: list[dict[str, Any]]
 
 
 def verify(client: ManifoldClient, name: str) -> Verification:

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from manifold_milvus import admin
+from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, named_points
+from manifold_milvus.admin.importing.numbering import converted
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, printable, show, show_table
 from manifold_milvus.engine import DEFAULT_TIMEOUT
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
-from manifold_milvus.importing.inputs import Inputs, chosen_descriptor, named_points
-from manifold_milvus.importing.numbering import converted
 from manifold_milvus.manifolds.choice import as_choice
 
 app = Typer()

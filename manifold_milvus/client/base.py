@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from manifold_milvus.engine import Engine, Scope
-from manifold_milvus.records.projection import as_names
+from manifold_milvus.search.projection import as_names
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Collection
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from manifold_milvus.client import attaching, lifecycle
 from manifold_milvus.client.base import Connected
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice
-from manifold_milvus.service import attaching, lifecycle
-from manifold_milvus.service.reports import CollectionDescription
+from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.client import means, reads
 from manifold_milvus.client.base import Connected, scope_of
+from manifold_milvus.client.following import Follower
+from manifold_milvus.client.iterators import Pages, RowPager, checked_limit
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.batch import reusable
-from manifold_milvus.records.projection import Projection, as_names
+from manifold_milvus.search.batch import reusable
+from manifold_milvus.search.projection import Projection, as_names
 from manifold_milvus.search.source import Request, whole_number
-from manifold_milvus.service import means, reads
-from manifold_milvus.service.following import Follower
-from manifold_milvus.service.iterators import Pages, RowPager, checked_limit
 from manifold_milvus.snapshot import Snapshot
 from manifold_milvus.telemetry import observed
 

@@ -6,17 +6,17 @@ from typing import Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
+from manifold_milvus.client import reads, spectral
 from manifold_milvus.client.base import Connected, kept, scope_of
-from manifold_milvus.records.batch import reusable
-from manifold_milvus.records.projection import Projection, as_names
+from manifold_milvus.client.iterators import HitPager, Pages, checked_limit
+from manifold_milvus.client.request import FilterParams, Filters, SearchRequest
+from manifold_milvus.reports import SpectralReport
+from manifold_milvus.search.batch import reusable
+from manifold_milvus.search.projection import Projection, as_names
 from manifold_milvus.search.results import HitPage, SearchResults
 from manifold_milvus.search.source import Request, whole_number
-from manifold_milvus.service import reads, spectral
-from manifold_milvus.service.iterators import HitPager, Pages, checked_limit
-from manifold_milvus.service.request import FilterParams, Filters, SearchRequest
 from manifold_milvus.spectral.index import BuildOptions
 from manifold_milvus.spectral.items import search_items
-from manifold_milvus.spectral.report import SpectralReport
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.telemetry import observed
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from manifold_milvus.client import writes
 from manifold_milvus.client.base import Connected
-from manifold_milvus.records.batch import reusable
-from manifold_milvus.records.metadata import Metadata
-from manifold_milvus.service import writes
-from manifold_milvus.service.reports import Deleted, Inserted, Updated, Upserted
+from manifold_milvus.reports import Deleted, Inserted, Updated, Upserted
+from manifold_milvus.search.batch import reusable
+from manifold_milvus.search.metadata import Metadata
 from manifold_milvus.store.names import check_name
 from manifold_milvus.store.writer import Writer
 from manifold_milvus.telemetry import observed

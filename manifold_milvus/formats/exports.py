@@ -18,7 +18,7 @@ from manifold_milvus.formats.numpy_files import ROWS, SPEC
 from manifold_milvus.formats.parquet import SPEC_KEY
 from manifold_milvus.formats.source import CHUNK_ROWS, Chunk
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.ids import IdType
+from manifold_milvus.search.ids import IdType
 
 # Dates are written as ISO 8601 text, which a declared field reads back.
 _json = json.JSONEncoder(ensure_ascii=False, default=methodcaller("isoformat")).encode

@@ -10,8 +10,8 @@ import numpy as np
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.progress import progress
-from manifold_milvus.search.certified import CertifiedSearch, ShortlistHistory, query_batches
 from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.proof import CertifiedSearch, ShortlistHistory, query_batches
 from manifold_milvus.search.source import PointGroup, Request
 from manifold_milvus.search.vector_index import build_index
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from manifold_milvus.aio import AsyncManifoldClient
+from manifold_milvus.client.warming import warm_up
 from manifold_milvus.errors import (
     CollectionError,
     CollectionNotFoundError,
@@ -22,7 +23,6 @@ from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.search.source import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
-from manifold_milvus.warming import warm_up
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, PackedArray, digests, draw, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.batch import Batch
+from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.memory import MemoryRows
 from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.source import Request

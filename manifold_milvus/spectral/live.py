@@ -13,7 +13,7 @@ from scipy import sparse
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, digests, positions, spans
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
+from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.source import Request
 from manifold_milvus.spectral.graph import closeness

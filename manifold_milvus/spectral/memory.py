@@ -8,7 +8,7 @@ import numpy as np
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, positions
-from manifold_milvus.records.batch import Batch
+from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.memory import MemoryRows
 from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.source import Request

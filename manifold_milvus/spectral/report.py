@@ -1,51 +1,15 @@
 """What a build is, and how far the rows have moved on since."""
 
-from typing import TypedDict
-
 import numpy as np
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.reports import Gain, SpectralReport
 from manifold_milvus.spectral.building import SLOW_EIGENVALUE
 from manifold_milvus.spectral.index import Quality, Settings
 from manifold_milvus.spectral.live import State, View
 from manifold_milvus.spectral.quality import helps, verdict
 
 _STALE = 0.3
-
-
-class Gain(TypedDict):
-    """Plain and spectral search on labelled rows, in percent."""
-
-    label: str
-    plain: dict[str, float]
-    spectral: dict[str, float]
-    gain: float
-    helps: bool
-
-
-class SpectralReport(TypedDict):
-    """A build. ``held_out`` is there if it was given a ``label``."""
-
-    rank: int
-    alpha: float
-    rows: int
-    nodes: int
-    graphs: int
-    components: int
-    neighbours: int
-    query_neighbours: int
-    candidates: int | None
-    partition_by: str | None
-    group_by: str | None
-    pooling: str | None
-    index_type: str
-    eigenvalues: list[float]
-    held_out: Gain | None
-    rows_added: int
-    rows_novel: int
-    rows_removed: int
-    staleness: float
-    summary: str
 
 
 def gain(label: str, plain: Quality, spectral: Quality) -> Gain:

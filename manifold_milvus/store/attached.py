@@ -21,9 +21,9 @@ from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError
 from manifold_milvus.filters import EVERYTHING, Filter, Key
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
-from manifold_milvus.records.ids import ID, RESERVED_PREFIX, as_id_type
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.schema import METADATA, Columns, Description, IndexInfo, take
+from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.fields import Scalar, undeclared
 from manifold_milvus.store.indexes import Index

@@ -8,9 +8,9 @@ from typing import Any, Self
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities, settable
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import RESERVED_PREFIX
-from manifold_milvus.records.projection import as_names
 from manifold_milvus.schema import Description, Field, IndexInfo
+from manifold_milvus.search.ids import RESERVED_PREFIX
+from manifold_milvus.search.projection import as_names
 from manifold_milvus.search.source import whole_number
 from manifold_milvus.store.fields import Scalar, TimeType, declare
 

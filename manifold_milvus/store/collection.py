@@ -24,11 +24,11 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, POINT, RESERVED_PREFIX, id_array
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
-from manifold_milvus.search.certified import ShortlistHistory
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID, POINT, RESERVED_PREFIX, id_array
+from manifold_milvus.search.projection import Projection
+from manifold_milvus.search.proof import ShortlistHistory
 from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
 from manifold_milvus.store.disk_cache import DiskCache

@@ -14,8 +14,8 @@ from manifold_milvus.errors import (
     SpecError,
     UnreachableError,
 )
-from manifold_milvus.records.ids import RESERVED_PREFIX
 from manifold_milvus.schema import Description, IndexInfo
+from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.store import names, spec_storage, swap
 from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.layout import Fields, Layout

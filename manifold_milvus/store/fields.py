@@ -15,9 +15,9 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.engine import declared_field
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import Key
-from manifold_milvus.records.ids import is_unicode
-from manifold_milvus.records.metadata import as_metadata, is_reserved_key
 from manifold_milvus.schema import LARGEST_VALUE_BYTES, NUMBER_TYPES, Field
+from manifold_milvus.search.ids import is_unicode
+from manifold_milvus.search.metadata import as_metadata, is_reserved_key
 from manifold_milvus.store.codec import LONGEST_TEXT
 
 # Milvus has no such types before 2.6, so they are stored as microseconds since 1970.

@@ -6,9 +6,9 @@ from typing import Any
 from manifold_milvus.arrays import Array, Id, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import IdType, as_id_type
-from manifold_milvus.records.metadata import is_reserved_key
 from manifold_milvus.schema import METADATA
+from manifold_milvus.search.ids import IdType, as_id_type
+from manifold_milvus.search.metadata import is_reserved_key
 from manifold_milvus.store import swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.layout import Fields

@@ -16,9 +16,9 @@ from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import AccessDeniedError, StaleError
 from manifold_milvus.filters import Compare, Key, one_of
-from manifold_milvus.records.ids import ID, RESERVED_PREFIX, id_array
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.schema import METADATA, Columns, Description, objects, take
+from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
 from manifold_milvus.store import codec, spec_storage
 from manifold_milvus.store.collection import Collection

@@ -10,8 +10,8 @@ from manifold_milvus.adapters.hashing import HashParams
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.metadata import as_metadata
 from manifold_milvus.schema import IndexInfo
+from manifold_milvus.search.metadata import as_metadata
 from manifold_milvus.search.source import whole_number
 
 # Each build parameter with its default and the range that servers accept.

@@ -12,11 +12,11 @@ from manifold_milvus.arrays import Array, digests, spans
 from manifold_milvus.errors import InvalidInputError, SpecError
 from manifold_milvus.filters import Key
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType
-from manifold_milvus.records.metadata import Checks
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.schema import METADATA, Columns, Description, Field, objects
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType
+from manifold_milvus.search.metadata import Checks
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store import codec
 from manifold_milvus.store.fields import Scalar, undeclared
 from manifold_milvus.store.spec import Spec

@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import RESERVED_PREFIX
+from manifold_milvus.search.ids import RESERVED_PREFIX
 
 RETIRED_PREFIX = f"{RESERVED_PREFIX}retired_"
 # On a hidden collection: the name of the one that it was made for.

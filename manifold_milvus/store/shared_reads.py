@@ -11,8 +11,8 @@ from concurrent.futures import Future
 import numpy as np
 
 from manifold_milvus.arrays import Array, positions
-from manifold_milvus.records.ids import ID
 from manifold_milvus.schema import Columns, take
+from manifold_milvus.search.ids import ID
 
 _GATHERING_SECONDS = 0.01
 _FEW_IDS = 256

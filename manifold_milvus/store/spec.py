@@ -19,8 +19,8 @@ from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import FrozenModel
 from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import SpecError
-from manifold_milvus.records.ids import IdType
 from manifold_milvus.search.calibration import calibrated
+from manifold_milvus.search.ids import IdType
 from manifold_milvus.store.indexes import Index
 
 FORMAT_VERSION = 2

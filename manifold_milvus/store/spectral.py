@@ -20,8 +20,8 @@ from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope, VectorQuery
 from manifold_milvus.errors import DamagedDataError, RefusedError, SpecError, StaleError
 from manifold_milvus.filters import Compare, Key
 from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID
 from manifold_milvus.schema import Description, Field, objects
+from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import as_table
 from manifold_milvus.spectral.index import ARRAYS, VERSION, Settings, SpectralIndex
 from manifold_milvus.store import codec

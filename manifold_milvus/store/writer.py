@@ -30,10 +30,10 @@ from manifold_milvus.errors import (
 from manifold_milvus.filters import Compare, Filter, Key
 from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID
-from manifold_milvus.records.metadata import as_metadata
 from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Columns, objects
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID
+from manifold_milvus.search.metadata import as_metadata
 from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout

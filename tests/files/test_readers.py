@@ -9,10 +9,10 @@ import pytest
 from scipy.io import savemat
 
 from manifold_milvus import SPD, Euclidean, InvalidInputError, Kendall, admin
+from manifold_milvus.admin.importing.inputs import Inputs
 from manifold_milvus.formats import FileError, ReadOptions
 from manifold_milvus.formats.files import FORMATS
 from manifold_milvus.formats.text import open_text
-from manifold_milvus.importing.inputs import Inputs
 from manifold_milvus.manifolds.choice import as_choice
 from tests import oracles
 

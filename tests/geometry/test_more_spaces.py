@@ -32,7 +32,7 @@ from manifold_milvus import (
     recentre,
 )
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.service import means
+from manifold_milvus.client import means
 from manifold_milvus.testing import random_points
 from tests import oracles
 from tests.oracles import assert_brute_force, table

@@ -20,7 +20,7 @@ from manifold_milvus import (
     Sphere,
     admin,
 )
-from manifold_milvus.service import spectral as build
+from manifold_milvus.client import spectral as build
 from manifold_milvus.spectral import scores
 from manifold_milvus.store.spectral import table_in_service
 from tests import faults, oracles

@@ -19,8 +19,8 @@ from manifold_milvus.arrays import Array, Id, draw
 from manifold_milvus.errors import DuplicateIdError
 from manifold_milvus.formats.source import WHOLE
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.ids import ID, LOWEST_GENERATED_ID, IdType
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.search.ids import ID, LOWEST_GENERATED_ID, IdType
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.writer import Writer
 

@@ -13,10 +13,10 @@ from manifold_milvus.arrays import Array, Id, positions, spans
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import StaleError
 from manifold_milvus.filters.tree import Contains, Key, one_of
-from manifold_milvus.records.ids import ID
-from manifold_milvus.records.projection import Projection
 from manifold_milvus.schema import Columns, take
+from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import as_table
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.source import Groups, PointGroup
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import BUCKETS, STAMP

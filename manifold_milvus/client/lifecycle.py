@@ -6,14 +6,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.client import spectral, writes
 from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import CollectionBusyError, InvalidInputError, RefusedError
 from manifold_milvus.filters import one_of
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.ids import as_id_type
+from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.schema import DEFAULT_PARTITION
-from manifold_milvus.service import spectral, writes
-from manifold_milvus.service.reports import CollectionDescription
+from manifold_milvus.search.ids import as_id_type
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY
 from manifold_milvus.store.collection import Collection

@@ -14,13 +14,13 @@ from typing import IO, Any, Self
 import numpy as np
 
 from manifold_milvus import descriptors
+from manifold_milvus.admin.importing.checking import Piece, sound_rows
+from manifold_milvus.admin.importing.companions import Companions
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats import files
 from manifold_milvus.formats.files import File, StrPath
 from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted, listed
-from manifold_milvus.importing.checking import Piece, sound_rows
-from manifold_milvus.importing.companions import Companions
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection

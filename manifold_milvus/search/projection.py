@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import ID, POINT
+from manifold_milvus.search.ids import ID, POINT
 
 COUNT = "count(*)"
 

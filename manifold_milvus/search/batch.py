@@ -9,8 +9,8 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.ids import ID, POINT, IdType, as_ids, distinct, new_ids
-from manifold_milvus.records.metadata import Checks, Metadata, as_metadata
+from manifold_milvus.search.ids import ID, POINT, IdType, as_ids, distinct, new_ids
+from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
 
 
 def reusable(values: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import ID, as_ids
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.search.ids import ID, as_ids
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.source import Request
 from manifold_milvus.store.collection import Collection
 

@@ -2,10 +2,10 @@
 
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.certified import CertifiedSearch
 from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.proof import CertifiedSearch
 from manifold_milvus.search.source import Request
-from manifold_milvus.store.candidates import StoredRows
+from manifold_milvus.store.rows import StoredRows
 
 # Buckets can hold much of the collection, and every member is paired with its query.
 _HASHED_QUERIES = 256

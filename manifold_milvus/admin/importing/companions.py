@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from manifold_milvus.admin.importing.numbering import is_whole
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.layouts import SPECIMEN
 from manifold_milvus.formats.source import (
@@ -16,7 +17,6 @@ from manifold_milvus.formats.source import (
     find_name,
     records,
 )
-from manifold_milvus.importing.numbering import is_whole
 
 
 class Companions:

@@ -10,7 +10,7 @@ from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds.means import as_given, mean_of
 from manifold_milvus.progress import progress
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.source import Groups
 from manifold_milvus.store.collection import Collection
 

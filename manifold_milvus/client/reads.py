@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manifold_milvus.arrays import Array, positions, spans
+from manifold_milvus.client import geodesic, spectral
+from manifold_milvus.client.request import SearchRequest
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
-from manifold_milvus.records.ids import ID, POINT, as_ids
-from manifold_milvus.records.projection import COUNT, Projection
 from manifold_milvus.schema import Columns, joined, take
-from manifold_milvus.search.certified import CertifiedSearch, query_batches
+from manifold_milvus.search.ids import ID, POINT, as_ids
 from manifold_milvus.search.neighbours import Neighbours, as_table
+from manifold_milvus.search.projection import COUNT, Projection
+from manifold_milvus.search.proof import CertifiedSearch, query_batches
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.source import UNLIMITED, Request, whole_number
-from manifold_milvus.service import geodesic, spectral
-from manifold_milvus.service.request import SearchRequest
 from manifold_milvus.spectral.ranking import Ranker
 from manifold_milvus.spectral.scores import METHODS
-from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection, Record
+from manifold_milvus.store.rows import StoredRows
 
 _REPEATS = 3
 # Parts of a batch go at once, so that the server searches for one while we measure for another.

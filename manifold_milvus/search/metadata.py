@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.records.ids import ID, POINT, RESERVED_PREFIX, is_unicode
+from manifold_milvus.search.ids import ID, POINT, RESERVED_PREFIX, is_unicode
 
 LARGEST_METADATA_BYTES = 65_536
 # Columns by name, a DataFrame, or one dict a row.

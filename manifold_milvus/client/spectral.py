@@ -13,28 +13,29 @@ import numpy as np
 from manifold_milvus import telemetry
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, positions
+from manifold_milvus.client import geodesic
+from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import CollectionError, UnreachableError
 from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.filters.tree import conditions_on
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.reports import SpectralReport
 from manifold_milvus.schema import Columns, joined
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.source import Request
-from manifold_milvus.service import geodesic
-from manifold_milvus.service.loading import adapter_for_memory, read_all
 from manifold_milvus.spectral.building import build_index
 from manifold_milvus.spectral.index import BuildOptions, SpectralIndex
 from manifold_milvus.spectral.live import LiveIndex, Stamped
-from manifold_milvus.spectral.report import SpectralReport, report
+from manifold_milvus.spectral.report import report
 from manifold_milvus.store import creation, format1, swap
-from manifold_milvus.store.candidates import StoredRows
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import STAMP
 from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
+from manifold_milvus.store.rows import StoredRows
 from manifold_milvus.store.spectral import (
     BuildTable,
     StoredBuild,

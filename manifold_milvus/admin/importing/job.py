@@ -7,12 +7,22 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
+from manifold_milvus.admin.importing import numbering
+from manifold_milvus.admin.importing.checking import Piece, RowCheck, Rows
+from manifold_milvus.admin.importing.inputs import (
+    DESCRIPTOR_PROPERTY,
+    ID_IN_FILE,
+    LABELS_PROPERTY,
+    Inputs,
+    chosen_descriptor,
+)
+from manifold_milvus.admin.importing.plan import Plan, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
-from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client import ManifoldClient, lifecycle
 from manifold_milvus.errors import (
     CollectionExistsError,
     DuplicateIdError,
@@ -21,23 +31,13 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.formats.files import StrPath, exported_spec, reading
 from manifold_milvus.formats.source import Chunk, ReadOptions
-from manifold_milvus.importing import numbering
-from manifold_milvus.importing.checking import Piece, RowCheck, Rows
-from manifold_milvus.importing.inputs import (
-    DESCRIPTOR_PROPERTY,
-    ID_IN_FILE,
-    LABELS_PROPERTY,
-    Inputs,
-    chosen_descriptor,
-)
-from manifold_milvus.importing.plan import Plan, fit_despite_bad_rows
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, IdType, as_id_type
+from manifold_milvus.reports import ImportReport
 from manifold_milvus.schema import DEFAULT_PARTITION
-from manifold_milvus.service import lifecycle
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID, IdType, as_id_type
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -84,20 +84,6 @@ class Settings:
             self.mmap,
             over,
         )
-
-
-class ImportReport(TypedDict):
-    """``plan`` says what became the points, the ids and the metadata, and what was left out."""
-
-    collection: str
-    manifold: str
-    plan: dict[str, str]
-    created: bool
-    imported: int
-    already_stored: int
-    count: int
-    skipped: list[dict[str, Any]]
-    files_left_out: list[str]
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from manifold_milvus.admin.importing import numbering
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.source import Chunk, rows_per_chunk
-from manifold_milvus.importing import numbering
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import as_ids
-from manifold_milvus.records.metadata import as_metadata
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import as_ids
+from manifold_milvus.search.metadata import as_metadata
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
 

@@ -6,8 +6,8 @@ from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine import Scope
 from manifold_milvus.progress import progress
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.projection import Projection
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store.collection import Collection, Record
 
 

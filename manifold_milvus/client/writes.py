@@ -8,10 +8,10 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import Filter, all_of, one_of
-from manifold_milvus.records.batch import Batch
-from manifold_milvus.records.ids import ID, as_ids, distinct
-from manifold_milvus.records.metadata import Metadata, as_metadata, as_rows
-from manifold_milvus.service.reports import Deleted, Inserted, Updated, Upserted
+from manifold_milvus.reports import Deleted, Inserted, Updated, Upserted
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.ids import ID, as_ids, distinct
+from manifold_milvus.search.metadata import Metadata, as_metadata, as_rows
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.writer import Writer, writing

@@ -8,9 +8,9 @@ import numpy as np
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import positions
+from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import CollectionError
-from manifold_milvus.service.loading import adapter_for_memory, read_all
 from manifold_milvus.snapshot import Changes
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.versions import UNKNOWN, Versions

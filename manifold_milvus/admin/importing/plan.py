@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from manifold_milvus.adapters.fitting import sample_size
+from manifold_milvus.admin.importing.checking import Piece
+from manifold_milvus.admin.importing.numbering import is_whole, next_free
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidPointError
 from manifold_milvus.formats.source import Shape, counts_up, listed
-from manifold_milvus.importing.checking import Piece
-from manifold_milvus.importing.numbering import is_whole, next_free
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.progress import progress
 

@@ -1,1 +1,0 @@
-"""Rows as users pass and receive them. Nothing here does I/O."""

@@ -1,1 +1,0 @@
-"""The client's verbs: search and spectral ranking joined to the store."""
