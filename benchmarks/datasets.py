@@ -80,6 +80,14 @@ def banking77():
     )
 
 
+def questions(name):
+    """Documents, questions, each one's relevant rows, and its best 100 by a hybrid search."""
+    data = np.load(folder() / f"{name}_minilm.npz")
+    pairs, count = data["relevant"], len(data["questions"])
+    relevant = [pairs[pairs[:, 0] == question, 1] for question in range(count)]
+    return data["documents"].astype(float), data["questions"].astype(float), relevant, data["hybrid"]
+
+
 def kitti():
     return np.load(folder() / "kitti_poses.npy")
 

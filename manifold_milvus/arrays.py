@@ -59,6 +59,25 @@ def positions(known: Array, wanted: Array) -> Array:
     return np.where(known[rows] == wanted, rows, -1)
 
 
+def sorted_positions(known: Array, wanted: Array) -> Array:
+    """As ``positions``, where ``known`` is in ascending order."""
+    if not len(known):
+        return np.full(wanted.shape, -1)
+    rows = np.minimum(known.searchsorted(wanted), len(known) - 1)
+    return np.where(known[rows] == wanted, rows, -1)
+
+
+def pair_keys(queries: Array, slots: Array) -> Array:
+    """One integer for each pair of a query and a slot."""
+    return np.asarray((queries << 40) + slots)
+
+
+def ranges(starts: Array, counts: Array) -> Array:
+    """``arange(start, start + count)`` for each start and count, end to end."""
+    offsets = np.cumsum(counts) - counts
+    return np.asarray(np.repeat(starts - offsets, counts) + np.arange(counts.sum()))
+
+
 def digests(rows: Array) -> Array:
     """A 64-bit fingerprint of each row's bytes."""
     sums = b"".join([hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows])

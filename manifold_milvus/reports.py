@@ -13,10 +13,30 @@ class Gain(TypedDict):
     spectral: dict[str, float]
     gain: float
     helps: bool
+    summary: str
+
+
+class Relevance(TypedDict):
+    """Plain and spectral search on judged queries: "ndcg", "recall" and "mrr" in percent.
+
+    ``interval`` has each gain's 95% confidence interval.
+    """
+
+    queries: int
+    limit: int
+    plain: dict[str, float]
+    spectral: dict[str, float]
+    gain: dict[str, float]
+    interval: dict[str, list[float]]
+    helps: bool
+    summary: str
 
 
 class SpectralReport(TypedDict):
-    """A build. ``held_out`` is there if it was given a ``label``."""
+    """A build. ``held_out`` is there if it was tuned on a label, and ``relevance`` if on queries.
+
+    ``rebuilt`` says whether this call made it.
+    """
 
     rank: int
     alpha: float
@@ -33,10 +53,13 @@ class SpectralReport(TypedDict):
     index_type: str
     eigenvalues: list[float]
     held_out: Gain | None
+    relevance: Relevance | None
     rows_added: int
-    rows_novel: int
+    rows_replaced: int
     rows_removed: int
     staleness: float
+    stalest_tenant: int | str | None
+    rebuilt: bool
     summary: str
 
 
@@ -161,7 +184,10 @@ class _Drift(TypedDict):
 
 
 class Evaluation(_Drift):
-    """How a collection searches. ``spectral`` says whether its build helps, if it has one."""
+    """How a collection searches. ``relevance`` is there if it was given judged queries.
+
+    ``spectral`` says whether its build helps, if it has one.
+    """
 
     collection: str
     count: int
@@ -169,4 +195,5 @@ class Evaluation(_Drift):
     queries: int
     searches: list[Trial]
     spectral: dict[str, Any] | None
+    relevance: Relevance | None
     recommendation: str

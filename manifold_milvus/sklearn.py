@@ -22,7 +22,6 @@ from scipy import sparse
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.manifolds import Manifold, Product
@@ -619,5 +618,5 @@ def _connect(uri: str) -> Iterator[ManifoldClient]:
     turn: AbstractContextManager[Any] = nullcontext()
     if str(uri).endswith(".db"):  # one lock object, since a drop can come in the midst of a call
         turn = FileLock(f"{Path(uri).expanduser().absolute()}.lock", is_singleton=True)
-    with turn, ManifoldClient(uri, token=token_from_environment()) as client:
+    with turn, ManifoldClient(uri, token=os.environ.get("MILVUS_TOKEN", "")) as client:
         yield client

@@ -1,36 +1,42 @@
 """Certified search over points that are held in memory."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import Adapter, fit_adapter
-from manifold_milvus.arrays import Array, Id, digests, positions
+from manifold_milvus.adapters.fitting import sample_size
+from manifold_milvus.arrays import Array, Id, positions, sorted_positions
 from manifold_milvus.errors import CollectionError, DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.reports import SpectralReport
-from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import POINT, IdType, as_ids, distinct
-from manifold_milvus.search.memory import MemoryRows, index_vectors
+from manifold_milvus.search import pipeline
+from manifold_milvus.search.batch import Batch, reusable
+from manifold_milvus.search.ids import IdType, as_ids, distinct
+from manifold_milvus.search.memory import MemoryCorpus, index_vectors
 from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
-from manifold_milvus.search.neighbours import Neighbours
-from manifold_milvus.search.projection import Projection
-from manifold_milvus.search.proof import ShortlistHistory
+from manifold_milvus.search.projection import Projection, as_names
+from manifold_milvus.search.request import (
+    UNLIMITED,
+    FilterParams,
+    Filters,
+    RankingName,
+    Request,
+    Wanted,
+    whole_number,
+)
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import Groups, Request, whole_number
-from manifold_milvus.spectral.building import build_index
-from manifold_milvus.spectral.index import BuildOptions
+from manifold_milvus.search.selection import Schema
+from manifold_milvus.spectral.building import BuildRequest
+from manifold_milvus.spectral.index import SpectralIndex
 from manifold_milvus.spectral.items import search_items
-from manifold_milvus.spectral.live import LiveIndex
-from manifold_milvus.spectral.memory import MemoryCorpus
-from manifold_milvus.spectral.ranking import Ranker
-from manifold_milvus.spectral.report import report
+from manifold_milvus.spectral.methods import Build, is_spectral
+from manifold_milvus.spectral.report import Staleness, report
 from manifold_milvus.telemetry import observed
 
 
@@ -42,52 +48,8 @@ class Changes:
     written: Batch
     removed: Array
     declared: Checks = field(default_factory=dict)
-    following: Callable[[], "Changes"] | None = None
-
-
-@dataclass(frozen=True)
-class _Contents:
-    """In order of id, so that ties fall as they do in a collection. A change makes a new one."""
-
-    batch: Batch
-    rows: MemoryRows
-
-    @classmethod
-    def of(cls, adapter: Adapter, new: Batch, kept: tuple[Self, Array] | None = None) -> Self:
-        """New rows beside the marked ones of former contents, which are not encoded again."""
-        former = kept[0].batch.take(np.flatnonzero(kept[1])) if kept else None
-        if kept and former and kept[0].rows.adapter != adapter:
-            adapter.manifold.validate(former.points)
-            new, former = Batch.join([former, new]), None
-        canonical = adapter.manifold.canonical(new.points)
-        vectors = index_vectors(adapter, canonical)
-        if kept and former:
-            new = Batch.join([former, new])
-            canonical = np.concatenate([kept[0].rows.canonical[kept[1]], canonical])
-            vectors = np.concatenate([kept[0].rows.vectors[kept[1]], vectors])
-        order = np.argsort(new.ids, kind="stable")
-        batch = new.take(order)
-        batch.points.flags.writeable = batch.ids.flags.writeable = False
-        canonical = batch.points if canonical is new.points else canonical[order]
-        return cls(batch, MemoryRows(adapter, canonical, vectors[order]))
-
-    @cached_property
-    def row_of(self) -> dict[Id, int]:
-        return {id_: row for row, id_ in enumerate(self.batch.ids.tolist())}
-
-    @cached_property
-    def groups(self) -> dict[str, Array]:
-        return {}
-
-    @cached_property
-    def stamps(self) -> Array:
-        return digests(self.rows.adapter.manifold.pack(self.batch.points))
-
-    def in_groups(self, key: str) -> MemoryRows:
-        if key not in self.groups:
-            values = (row.get(key) for row in self.batch.metadata)
-            self.groups[key] = np.fromiter(map(Groups().number, values), int)
-        return self.rows.in_groups(self.groups[key])
+    schema: Schema = field(default_factory=Schema)
+    following: Callable[..., "Changes"] | None = None
 
 
 class Snapshot:
@@ -98,17 +60,17 @@ class Snapshot:
     """
 
     def __init__(self, start: Changes) -> None:
-        self._contents = _Contents.of(start.adapter, start.written)
+        self._corpus = _corpus_of(start.adapter, start.written, start.schema)
         self._declared, self._following = start.declared, start.following
-        self._history, self._changing = ShortlistHistory(), threading.Lock()
-        self._spectral: LiveIndex | None = None
-        self._caught_up_with: _Contents | None = None
+        self._fitted_rows = len(start.written)
+        self._build: Build | None = None
+        self._changing = threading.Lock()
 
     @classmethod
     def of(
         cls,
         manifold: Manifold,
-        points: ArrayLike,
+        points: ArrayLike = (),
         ids: ArrayLike | None = None,
         metadata: Metadata | None = None,
     ) -> Self:
@@ -118,8 +80,8 @@ class Snapshot:
         ----------
         manifold : Manifold
             The space that the points lie in.
-        points : array_like, shape (n_points, *point_shape)
-            Points of the manifold.
+        points : array_like, shape (n_points, *point_shape), optional
+            Points of the manifold. Without any, the snapshot starts empty.
         ids : array_like of int or str, optional
             By default, the row numbers.
         metadata : dict of columns, DataFrame, or list of dicts, optional
@@ -135,7 +97,7 @@ class Snapshot:
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        adapter, _ = fit_adapter(manifold, points)
+        adapter, _ = fit_adapter(manifold, points if len(manifold.stack(points)) else None)
         stack = adapter.manifold.validate(points)
         keys = np.arange(len(stack)) if ids is None else distinct(as_ids(ids), len(stack))
         return cls(
@@ -144,16 +106,16 @@ class Snapshot:
 
     @property
     def adapter(self) -> Adapter:
-        return self._contents.rows.adapter
+        return self._corpus.adapter
 
     @property
     def ids(self) -> Array:
         """In ascending order, which ``points`` and a search's ``mask`` follow."""
-        return self._contents.batch.ids
+        return self._corpus.batch.ids
 
     @property
     def points(self) -> Any:
-        return self.adapter.manifold.present(self._contents.batch.points)
+        return self.adapter.manifold.present(self._corpus.batch.points)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -183,22 +145,38 @@ class Snapshot:
             If the snapshot holds one of the ids.
         """
         with self._changing:
-            held, manifold = self.ids, self.adapter.manifold
-            id_type: IdType = "str" if held.dtype == object else "int"
-            batch, ids_given = Batch.of(manifold, id_type, data, ids, metadata, self._declared)
-            if not ids_given and id_type == "int" and not self._following:
-                first = int(held.max(initial=-1)) + 1
-                batch = Batch(
-                    batch.points, as_ids(range(first, first + len(batch)), "int"), batch.metadata
-                )
-            for row in np.flatnonzero(positions(held, batch.ids) >= 0).tolist():
+            held, batch = self.ids, self._new_rows(data, ids, metadata)
+            if (taken := sorted_positions(held, batch.ids) >= 0).any():
+                row = int(taken.argmax())
                 raise DuplicateIdError(
                     f"row {row} has the id {batch.ids.tolist()[row]!r}, which the snapshot holds; "
                     "give it another"
                 )
-            everything = np.ones(len(held), bool)
-            self._contents = _Contents.of(self.adapter, batch, (self._contents, everything))
+            adapter, schema = self._adapter_with(batch), self._corpus.selection.schema
+            self._corpus = _corpus_of(adapter, batch, schema, self._corpus, np.arange(len(held)))
             return list(batch.ids.tolist())
+
+    def _new_rows(self, data: Any, ids: Any, metadata: Metadata) -> Batch:
+        held, is_alone = self.ids, self._following is None
+        id_type: IdType | None = "str" if held.dtype == object else "int"
+        if is_alone and not len(held):  # the first rows decide
+            id_type = None
+        batch, are_given = Batch.of(
+            self.adapter.manifold, id_type, data, ids, metadata, self._declared
+        )
+        if are_given or id_type == "str" or not is_alone:
+            return batch
+        first = int(held.max(initial=-1)) + 1
+        return Batch(batch.points, as_ids(range(first, first + len(batch)), "int"), batch.metadata)
+
+    def _adapter_with(self, new: Batch) -> Adapter:
+        """A snapshot that began with few rows is fitted again whenever it has doubled."""
+        manifold, count = self.adapter.manifold, len(self) + len(new)
+        is_well_fitted = self._fitted_rows >= min(sample_size(manifold.point_shape), count / 2)
+        if self._following or is_well_fitted:
+            return self.adapter
+        self._fitted_rows = count
+        return fit_adapter(manifold, np.concatenate([self._corpus.batch.points, new.points]))[0]
 
     def refresh(self) -> dict[str, int]:
         """Fetch the rows that were written since, forget the deleted ones, and count both.
@@ -215,25 +193,32 @@ class Snapshot:
         InvalidInputError
             If the snapshot is of no collection.
         """
+        return self._refresh()
+
+    def _refresh(self, **options: Any) -> dict[str, int]:
         with self._changing:
             if self._following is None:
                 raise InvalidInputError(
                     "this snapshot has no collection to follow; take one with client.snapshot"
                 )
-            changes = self._following()
+            changes, corpus = self._following(**options), self._corpus
             outdated = np.concatenate([changes.written.ids, changes.removed])
-            if changes.adapter.manifold != self.adapter.manifold:
-                self._spectral = None
             if len(outdated) or changes.adapter != self.adapter:
-                kept = positions(outdated, self.ids) < 0
-                self._contents = _Contents.of(
-                    changes.adapter, changes.written, (self._contents, kept)
+                kept = np.flatnonzero(positions(outdated, self.ids) < 0)
+                self._corpus = _corpus_of(
+                    changes.adapter, changes.written, changes.schema, corpus, kept
                 )
+            else:
+                corpus.selection.schema = changes.schema
             self._declared, self._following = changes.declared, changes.following
-            return {"written": len(changes.written), "removed": len(changes.removed)}
+        if self._build and changes.adapter.manifold != corpus.manifold:
+            self.build_spectral()
+        return {"written": len(changes.written), "removed": len(changes.removed)}
 
-    def build_spectral(self, rank: int | None = None, **options: Any) -> SpectralReport:
-        """As ``ManifoldClient.build_spectral``, in memory. Rows that come later are found too.
+    def build_spectral(
+        self, rank: int | EllipsisType | None = ..., **options: Any
+    ) -> SpectralReport:
+        """As ``ManifoldClient.build_spectral``, in memory.
 
         Parameters
         ----------
@@ -252,13 +237,27 @@ class Snapshot:
         InvalidInputError
             If an argument is out of range.
         """
-        contents, checked = self._contents, BuildOptions.checked(rank=rank, **options)
-        index = build_index(self.adapter, contents.batch, contents.stamps, checked)
-        self._spectral = live = LiveIndex(index)
-        return report(live.view, contents.batch.ids)
+        tuning = [reusable(options.pop(name, None)) for name in ("data", "relevant", "if_stale")]
+        request = BuildRequest(options if rank is ... else options | {"rank": rank}, *tuning)
+        corpus, former = self._corpus, self._build.index if self._build else None
+        if former and request.may_keep(former.settings):
+            stale = _staleness(former, corpus)
+            if request.is_fresh(stale.share):
+                return report(former.settings, stale)
+
+        settings = former.settings if former else None
+        self._build = Build(request.build(corpus.adapter, corpus.batch, corpus.digests, settings))
+        return report(self._build.index.settings, Staleness()) | {"rebuilt": True}
 
     @observed
-    def search_items(self, data: Sequence[Any], limit: int = 10) -> SearchResults:
+    def search_items(
+        self,
+        data: Sequence[Any],
+        limit: int = 10,
+        *,
+        filter: str = "",
+        filter_params: Mapping[str, Any] | None = None,
+    ) -> SearchResults:
         """As ``ManifoldClient.search_items``.
 
         Parameters
@@ -267,6 +266,10 @@ class Snapshot:
             A stack of descriptors for each query.
         limit : int, default 10
             How many hits a query.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
 
         Returns
         -------
@@ -280,62 +283,31 @@ class Snapshot:
         CollectionError
             If a spectral ranking is asked for, and there is no build.
         """
-        live, corpus = self._following_build(self._contents)
-        return SearchResults(
-            search_items(live, corpus, data, whole_number("limit", limit)), measure="score"
+        request = Request(
+            Wanted(whole_number("limit", limit)), filter=filter, filter_params=filter_params
         )
-
-    def _following_build(self, contents: _Contents) -> tuple[LiveIndex, MemoryCorpus]:
-        if (live := self._spectral) is None:
-            raise CollectionError("this snapshot has no spectral build; first call build_spectral")
-        tenant_key = live.view.index.settings.options.partition_by
-        corpus = MemoryCorpus(contents.batch, contents.rows, contents.stamps, tenant_key)
-        if self._caught_up_with is not contents:
-            live.keep_only(contents.batch.ids)
-            live.catch_up(corpus, corpus.passing())
-            self._caught_up_with = contents
-        return live, corpus
-
-    def _ranked(
-        self,
-        contents: _Contents,
-        method: str,
-        points: Array,
-        request: Request,
-        own: Array | None,
-        allowed: Array | None,
-    ) -> Neighbours:
-        """With row numbers for ids."""
-        live, corpus = self._following_build(contents)
-        groups: dict[bytes, list[int]] = {}
-        for query in range(len(points)):
-            groups.setdefault(b"" if allowed is None else allowed[query].tobytes(), []).append(
-                query
-            )
-        parts = []
-        for queries in groups.values():
-            masked = corpus if allowed is None else replace(corpus, mask=allowed[queries[0]])
-            left_out = None if own is None else contents.batch.ids[own[queries]]
-            parts.append(Ranker(live, masked, method).rank(points[queries], request, left_out))
-        found = Neighbours.join(parts).take(
-            np.argsort([q for queries in groups.values() for q in queries]).astype(int)
-        )
-        return found.with_ids(contents.batch.ids.searchsorted(found.ids))
+        return search_items(self._corpus, request, data, self._require_build())
 
     @observed
     def search(
         self,
         data: ArrayLike | None = None,
+        filter: Filters = "",
+        limit: int | None = None,
+        output_fields: Sequence[str] | None = None,
         *,
         ids: ArrayLike | Id | None = None,
-        limit: int | None = None,
         offset: int = 0,
         radius: float | None = None,
         candidates: int | None = None,
         group_by_field: str | None = None,
-        rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
+        rerank: RankingName = "geodesic",
         mask: ArrayLike | None = None,
-        output_fields: Sequence[str] | None = None,
+        filter_params: FilterParams = None,
+        partition_names: Sequence[str] | None = None,
+        search_params: Mapping[str, Any] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
     ) -> SearchResults:
         """The nearest rows to each query, as ``ManifoldClient.search``.
 
@@ -343,11 +315,15 @@ class Snapshot:
         ----------
         data : array_like, shape (n_queries, *point_shape), optional
             The queries, or one.
+        filter : str or list of str, optional
+            A Milvus expression over ``id`` and the metadata, or one a query.
+        limit : int, optional
+            How many hits a query. By default, 10.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
         ids : array_like, optional
             Rows as queries, each left out of its own result. ``snapshot.ids`` is a leave-one-out
             test.
-        limit : int, optional
-            How many hits a query. By default, 10.
         offset : int, default 0
             How many to pass over first.
         radius : float, optional
@@ -360,13 +336,21 @@ class Snapshot:
             The last three need ``build_spectral``, and give hits a ``score``.
         mask : array_like of bool, shape (n_rows,) or (n_queries, n_rows), optional
             The rows that may be hits, in the order of ``snapshot.ids``.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
+        filter_params : dict or list of dicts, optional
+            Values for ``{name}`` in the filter, or some for each query.
+        partition_names : list of str, optional
+            Read only these partitions of the collection. By default, all.
+        search_params : dict, optional
+            A snapshot searches as a FLAT index does, which takes none.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            If one is given, the snapshot is first refreshed at that level.
+        timeout : float, optional
+            Seconds to wait for each request of that refresh.
 
         Returns
         -------
         SearchResults
-            A list of hits for each query, with ``ids``, ``distances`` or ``scores``, and
+            A list of hits for each query, with ``ids``, ``distances``, any ``scores``, and
             ``certified``.
 
         Raises
@@ -376,56 +360,114 @@ class Snapshot:
         CollectionError
             If a spectral ranking is asked for, and there is no build.
         """
-        if (data is None) == (ids is None):
-            raise InvalidInputError("pass either query points or the ids of stored rows")
-        request = Request.of(limit, radius, candidates, offset, group_by_field)
-        projection, contents = Projection.of(output_fields, group_by_field), self._contents
-        batch, own = contents.batch, None
-        rows = contents.in_groups(group_by_field) if group_by_field else contents.rows
-        if data is not None:
-            queries = rows.adapter.manifold.prepare_queries(data)
-        else:
-            own = _rows_of(contents, ids)
-            queries = rows.canonical[own]
-        allowed = None if mask is None else _checked_mask(mask, len(queries), len(batch))
-        if is_plain := str(rerank) == "geodesic":
-            found = rows.search(queries, request, self._history, own, allowed).after(request.offset)
-        else:
-            found = self._ranked(contents, str(rerank), queries, request, own, allowed).after(
-                request.offset
-            )
-        entities = [_entity(contents, row, projection) for row in found.ids] if projection else None
-        return SearchResults(
-            found.with_ids(batch.ids[found.ids]), entities, "distance" if is_plain else "score"
+        request = Request(
+            Wanted.of(limit, radius, candidates, offset, group_by_field),
+            Projection.of(output_fields, group_by_field),
+            filter,
+            filter_params,
+            as_names("partition_names", partition_names),
+            search_params,
+            mask,
         )
+        if consistency_level is not None:
+            self._refresh(consistency_level=consistency_level, timeout=timeout)
+        return pipeline.search(self._corpus, request, data, ids, self._ranking("rerank", rerank))
+
+    @observed
+    def rerank(
+        self,
+        data: Any,
+        candidate_ids: Any,
+        by: RankingName = "geodesic",
+        *,
+        limit: int | None = None,
+        filter: str = "",
+        output_fields: Sequence[str] | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+    ) -> SearchResults:
+        """Order candidates that came from elsewhere, as ``ManifoldClient.rerank``.
+
+        Parameters
+        ----------
+        data : array_like, shape (n_queries, *point_shape), or None
+            The queries, or one. ``by="spectral"`` can do without.
+        candidate_ids : list of lists
+            Ids for each query, best first.
+        by : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
+            What to order by. "spectral" starts from the given order.
+        limit : int, optional
+            How many hits a query. By default, all.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        output_fields : list of str, optional
+            Metadata keys, "point", or "*" for everything.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+
+        Returns
+        -------
+        SearchResults
+            Each hit has a ``score`` that falls along the list.
+
+        Raises
+        ------
+        CollectionError
+            If a spectral ranking is asked for, and there is no build.
+        """
+        wanted = Wanted(UNLIMITED if limit is None else whole_number("limit", limit))
+        request = Request(wanted, Projection.of(output_fields), filter, filter_params)
+        return pipeline.rerank(self._corpus, request, data, candidate_ids, self._ranking("by", by))
+
+    def _ranking(self, argument: str, name: str) -> pipeline.Ranking:
+        if is_spectral(argument, name):
+            return self._require_build().rankings[name]
+        return pipeline.GEODESIC
+
+    def _require_build(self) -> Build:
+        if self._build is None:
+            raise CollectionError("this snapshot has no spectral build; first call build_spectral")
+        return self._build
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the rows, and no connection."""
-        return vars(self) | {"_following": None, "_changing": None, "_caught_up_with": None}
+        # A pickle holds the rows, and no connection.
+        return vars(self) | {"_following": None, "_changing": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _changing=threading.Lock())
 
 
-def _rows_of(contents: _Contents, ids: ArrayLike | Id | None) -> Array:
-    try:
-        return np.array([contents.row_of[id_] for id_ in as_ids(ids).tolist()], int)
-    except KeyError as error:
-        raise InvalidInputError(f"the id {error} is not in the snapshot") from None
-
-
-def _checked_mask(mask: ArrayLike, queries: int, rows: int) -> Array:
-    marks = as_numbers(mask, (rows,))
-    if marks.dtype != bool or marks.shape not in ((rows,), (queries, rows)):
-        raise InvalidInputError(
-            f"mask must be booleans of shape ({rows},) or ({queries}, {rows}), in the order of the "
-            f"snapshot's ids, not {marks.dtype} of shape {marks.shape}"
+def _corpus_of(
+    adapter: Adapter,
+    new: Batch,
+    schema: Schema,
+    former: MemoryCorpus | None = None,
+    kept: Array | None = None,
+) -> MemoryCorpus:
+    """New rows beside the ``kept`` ones of a former corpus, which are not encoded again."""
+    if former is None or kept is None or not len(kept):
+        batch, canonical = new, adapter.manifold.canonical(new.points)
+        vectors = index_vectors(adapter, canonical)
+    elif former.adapter != adapter:
+        adapter.manifold.validate(former.batch.points[kept])
+        return _corpus_of(adapter, Batch.join([former.batch.take(kept), new]), schema)
+    else:
+        batch, added = (
+            Batch.join([former.batch.take(kept), new]),
+            adapter.manifold.canonical(new.points),
         )
-    # A shortlist is padded with the slot −1, which must have a place.
-    return np.broadcast_to(marks, (queries, rows)) if rows else np.zeros((queries, 1), bool)
+        canonical = np.concatenate([former.canonical[kept], added])
+        vectors = np.concatenate([former.vectors[kept], index_vectors(adapter, added)])
+
+    order = np.argsort(batch.ids, kind="stable")
+    ordered = batch.take(order)
+    ordered.points.flags.writeable = ordered.ids.flags.writeable = False
+    canonical = ordered.points if canonical is batch.points else canonical[order]
+    return MemoryCorpus(adapter, ordered, canonical, vectors[order], schema)
 
 
-def _entity(contents: _Contents, row: int, projection: Projection) -> dict[str, Any]:
-    batch, present = contents.batch, contents.rows.adapter.manifold.present
-    entity = projection.select(batch.metadata[row])
-    return entity | {POINT: present(batch.points[row])} if projection.point else entity
+def _staleness(index: SpectralIndex, corpus: MemoryCorpus) -> Staleness:
+    ids, key = corpus.batch.ids, index.settings.options.partition_by
+    tenants = [row.get(key) for row in corpus.batch.metadata] if key else None
+    return Staleness.of(
+        index, ids, corpus.digests, tenants, lambda some: corpus.digests[ids.searchsorted(some)]
+    )

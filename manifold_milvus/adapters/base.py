@@ -127,6 +127,21 @@ class Adapter(FrozenModel):
         slots, costs = nearest(probes.vectors, count)
         return Shortlists(slots, costs, costs[:, -1])
 
+    @property
+    def has_true_scores(self) -> bool:
+        """Whether the index's scores are the manifold's own distances, but for rounding."""
+        return False
+
+    def enough_for(self, limit: int) -> int | None:
+        """A length of shortlist that nearly always proves ``limit`` hits, if one is known."""
+        return None
+
+    def known_distances(
+        self, costs: Array, probes: Probes, radius: float, exact: bool
+    ) -> Array | None:
+        """If costs can tell distances: a table of those that they tell, with NaN for the rest."""
+        return None
+
     def costs(self, probes: Probes, stored: Array) -> Array:
         """What an index would report for each query and each of some index vectors."""
         return np.asarray(cdist(probes.vectors, stored, "sqeuclidean"))

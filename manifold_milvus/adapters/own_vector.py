@@ -5,21 +5,36 @@ from typing import Literal
 
 import numpy as np
 
-from manifold_milvus.adapters.base import LARGEST_NORM, Adapter, Nearest, Probes, Shortlists
+from manifold_milvus.adapters.base import (
+    FLOAT32_ROUNDING,
+    LARGEST_NORM,
+    UNDERFLOW,
+    Adapter,
+    Nearest,
+    Probes,
+    Shortlists,
+)
 from manifold_milvus.arrays import Array
 from manifold_milvus.manifolds import Sphere
 from manifold_milvus.manifolds.bounds import chords
+
+# A score stands for a distance only if it gives that to within this, in radians or relatively.
+_TOLERANCE = 1e-5
+# Places beyond the last hit, for near ties. A shortlist of any great length is widened instead.
+_SPARE_PLACES, _LONGEST_FIRST_SHORTLIST = 3, 2**20
 
 
 class OwnVectorAdapter(Adapter):
     """``is_bounded`` says that the index's order follows the distance, and ``is_proved`` that it
     does so whatever rows are stored. ``precision`` is how a query is rounded on its way in.
+    ``is_unquantised`` says that the index compares the stored vectors themselves.
     """
 
     kind: Literal["own"] = "own"
     is_bounded: bool
     is_proved: bool
     precision: float
+    is_unquantised: bool = False
 
     @property
     def name(self) -> str:
@@ -34,6 +49,44 @@ class OwnVectorAdapter(Adapter):
         return lists._replace(
             frontier=np.where(self._bounds(probes.sizes), lists.frontier, -np.inf)
         )
+
+    @property
+    def has_true_scores(self) -> bool:
+        return self.is_proved and self.is_unquantised and not self.precision
+
+    def enough_for(self, limit: int) -> int | None:
+        is_tight = self.is_bounded and not self.precision and limit < _LONGEST_FIRST_SHORTLIST
+        return limit + _SPARE_PLACES + limit // 64 if is_tight else None
+
+    def known_distances(
+        self, costs: Array, probes: Probes, radius: float, exact: bool
+    ) -> Array | None:
+        """A cost tells its distance unless rounding could move it too far, or past another row.
+
+        A sum of D products errs by about √D roundings. A proof allows for the worst, which is D.
+        """
+        if not self.has_true_scores:
+            return None
+        is_angle, norms = isinstance(self.manifold, Sphere), probes.sizes[:, None]
+        costs = np.where(costs < np.inf, costs.astype(float), np.nan)
+        lengths = np.sqrt(costs.clip(0))
+        squares = 2.0 if is_angle else norms**2 + (norms + lengths) ** 2
+        likely = (self.dim + 16) ** 0.5 * FLOAT32_ROUNDING * squares + UNDERFLOW
+        error = 2 * self._slack * squares + UNDERFLOW if exact else likely
+
+        # The last row's rival is outside the shortlist, so it is never clear of it.
+        gaps = np.diff(costs, axis=1, prepend=-np.inf, append=np.nan)
+        gaps[:, 1:-1][np.isnan(costs[:, 1:])] = np.inf
+        is_clear = np.minimum(gaps[:, :-1], gaps[:, 1:]) > 2.01 * error
+        is_clear &= np.abs(costs - (chords(np.array(radius)) if is_angle else radius) ** 2) > error
+        is_clear &= self._bounds(norms)
+        if not is_angle:
+            return np.where(is_clear & (likely < 2 * _TOLERANCE * costs), lengths, np.nan)
+
+        # The cost 2 − 2·cos θ changes by 2·sin θ for each radian. A zero vector scores exactly 0.
+        angles = 2 * np.arcsin((lengths / 2).clip(max=1))
+        is_precise = (likely < 2 * _TOLERANCE * np.sin(angles)) & (costs != 2)
+        return np.where(is_clear & is_precise, angles, np.nan)
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         is_angle = isinstance(self.manifold, Sphere)

@@ -1,31 +1,30 @@
 """Measuring a collection against brute force, on its own rows."""
 
-import json
+import os
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manifold_milvus.adapters import LogMapAdapter, fit_adapter
 from manifold_milvus.adapters.embedding import EmbeddingAdapter
 from manifold_milvus.adapters.factors import FactorsAdapter
 from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
-from manifold_milvus.arrays import Array, blocks, draw, norms, positions
-from manifold_milvus.client import ManifoldClient, spectral
+from manifold_milvus.admin.judged_files import read_judged
+from manifold_milvus.admin.relevance import on_labels, on_queries
+from manifold_milvus.arrays import Array, blocks, norms
+from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
-from manifold_milvus.reports import Evaluation, Trial, _Drift
+from manifold_milvus.reports import Evaluation, Relevance, Trial, _Drift
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID
 from manifold_milvus.search.projection import Projection
-from manifold_milvus.search.source import Groups, whole_number
-from manifold_milvus.spectral.index import Quality
-from manifold_milvus.spectral.quality import judged_depth, label_numbers, quality, verdict
-from manifold_milvus.spectral.report import gain
+from manifold_milvus.search.request import whole_number
+from manifold_milvus.store import builds
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.spectral import table_in_service
 
-_LABELLED_QUERIES = 200
 _GOOD_RECALL = 0.99
 _WORTH_A_REINDEX = 1.5
 _LARGE_COLLECTION = 200_000
@@ -38,6 +37,8 @@ def evaluate(
     limit: int = 10,
     queries: int = 50,
     label: str | None = None,
+    data: ArrayLike | os.PathLike[str] | None = None,
+    relevant: Sequence[Any] | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Measure recall, geodesics and latency against brute force, and recommend.
 
@@ -53,6 +54,10 @@ def evaluate(
         How many random rows to search from, each left out of its own result.
     label : str, optional
         A key of classes, to judge spectral ranking by. By default, the build's own.
+    data : array_like, shape (n_queries, *point_shape), or path, optional
+        Your own queries, to judge spectral ranking by.
+    relevant : list of lists of ids, or path, optional
+        The rows that answer each of those queries. A file is JSON, or CSV with ``query,id``.
 
     Returns
     -------
@@ -62,7 +67,9 @@ def evaluate(
     Raises
     ------
     InvalidInputError
-        If there are fewer than three rows.
+        If there are fewer than three rows, or a relevant id is not stored.
+    CollectionError
+        If spectral ranking is to be judged, and there is no build.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
     own_name = collection.name  # an alias may move meanwhile
@@ -70,8 +77,13 @@ def evaluate(
     if count < 3:
         raise InvalidInputError(f"{name!r} has {count} rows, and an evaluation needs 3 or more")
     limit = min(whole_number("limit", limit), count - 1)
+    has_queries = data is not None or relevant is not None
+    data, relevant = read_judged(collection, data, relevant)
+    relevance = on_queries(client, collection, data, relevant, limit) if has_queries else None
     probes = collection.sample(whole_number("queries", queries))
-    kth = _brute_force(collection, probes, limit)
+    # An index's own scores give distances to float32's precision.
+    slack = 1e-5 if collection.adapter.has_true_scores else 1e-9
+    kth = _brute_force(collection, probes, limit) * (1 + slack)
 
     shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
     searches: list[Trial] = []
@@ -81,10 +93,7 @@ def evaluate(
         results = client.search(own_name, ids=probes.ids, limit=limit, candidates=candidates)
         seconds = time.perf_counter() - start
         # By distance, so that either of two tied rows counts.
-        found = [
-            np.sum(row <= bound * (1 + 1e-9))
-            for row, bound in zip(results.distances, kth, strict=True)
-        ]
+        found = [np.sum(row <= bound) for row, bound in zip(results.distances, kth, strict=True)]
         searches.append(
             {
                 "candidates": candidates,
@@ -101,7 +110,8 @@ def evaluate(
         "queries": len(probes),
         "searches": searches,
         **_drift(collection),
-        "spectral": _spectral_gain(client, collection, label),
+        "spectral": _spectral_verdict(client, collection, label, relevance),
+        "relevance": relevance,
         "recommendation": "",
     }
     report["recommendation"] = _recommend(collection, report)
@@ -126,40 +136,21 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
     return best[:, -1]
 
 
-def _spectral_gain(
-    client: ManifoldClient, collection: Collection, label: str | None
+def _spectral_verdict(
+    client: ManifoldClient, collection: Collection, label: str | None, relevance: Relevance | None
 ) -> dict[str, Any] | None:
-    if label is None and not table_in_service(collection.properties):
+    if relevance and label is None:
+        return {"helps": relevance["helps"], "summary": relevance["summary"]}
+    settings = builds.settings(collection)
+    if label := label or (settings.options.label if settings else None):
+        return dict(on_labels(client, collection, label))
+    if settings is None:
         return None
-    options = spectral.following(collection).view.index.settings.options
-    if (label := label or options.label) is None:
-        return {"helps": None, "summary": "Give a label to learn whether spectral ranking helps."}
-    name, tenant_key = collection.name, options.partition_by
-    rows = client.query(name, output_fields=[label, *filter(None, [tenant_key])])
-    ids, labels = collection.as_ids(row[ID] for row in rows), label_numbers(label, rows)
-    tenants = np.fromiter(map(Groups().number, (row.get(tenant_key or "") for row in rows)), int)
-    asking = np.flatnonzero(labels >= 0)
-    asking, depth = asking[draw(len(asking), _LABELLED_QUERIES)], judged_depth(labels)
-    relevant = np.array(
-        [np.sum((labels == labels[row]) & (tenants == tenants[row])) - 1 for row in asking]
+    summary = (
+        "Whether spectral ranking helps cannot be told from the rows alone; give your own queries "
+        "with their relevant ids."
     )
-    scope: dict[str, Any] = {}
-    if tenant_key:
-        params = [{"tenant": rows[row].get(tenant_key, "")} for row in asking]
-        scope = {
-            "filter": f"$meta[{json.dumps(tenant_key)}] == {{tenant}}",
-            "filter_params": params,
-        }
-
-    def judged(method: Any) -> Quality:
-        results = client.search(name, ids=ids[asking], limit=depth, rerank=method, **scope)
-        table = np.full((len(asking), depth), -1)
-        for line, found in zip(table, results.ids, strict=True):
-            line[: len(found)] = np.append(labels, -1)[positions(ids, found)]
-        return quality(table, labels[asking], relevant, depth)
-
-    plain, ranked = judged("geodesic"), judged("spectral")
-    return {**gain(label, plain, ranked), "summary": verdict(plain, ranked)}
+    return {"helps": None, "summary": summary}
 
 
 def _drift(collection: Collection) -> _Drift:
@@ -186,8 +177,8 @@ def _drift(collection: Collection) -> _Drift:
 def _recommend(collection: Collection, report: Evaluation) -> str:
     *fixed, default = report["searches"]
     costs, advice = report["sample_geodesics"], []
-    if report["spectral"] and report["spectral"]["helps"] is False:
-        advice.append(report["spectral"]["summary"])
+    if verdict := report["relevance"] or report["spectral"]:
+        advice.append(verdict["summary"])
     if collection.is_attached:  # its index is its owner's to change
         if default["recall"] < _GOOD_RECALL:
             advice.append(f"The index finds only {default['recall']:.1%}; raise search_params.")

@@ -17,7 +17,8 @@ from manifold_milvus.adapters.fitting import sample_size, usable_vectors
 from manifold_milvus.admin.lost_spec import stand_in_spec
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.arrays import Array
-from manifold_milvus.client import ManifoldClient, lifecycle
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client.collections import plan_spec
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
@@ -33,6 +34,7 @@ from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
+from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
 from manifold_milvus.store.indexes import Index
@@ -95,7 +97,7 @@ def reindex(
     if vector is None:
         named = old.spec.named_vector
         vector = named if named in usable_vectors(chosen, index.use) else "auto"
-    spec = lifecycle.plan(
+    spec = plan_spec(
         old.engine.capabilities,
         chosen,
         sample.points if len(sample) else None,
@@ -103,8 +105,10 @@ def reindex(
         id_type=old.spec.id_type,
         index=index,
     )
+    _Rebuild(old).run(spec)
     is_same_space = bool(old.layout.text) and spec.adapter.manifold == old.manifold
-    _Rebuild(old, keeps_spectral=is_same_space).run(spec)
+    if table_in_service(old.properties) and not is_same_space:
+        client.build_spectral(old.name)  # the former graph serves until then
     return client.describe_collection(old.name) | {"collection_name": name}
 
 
@@ -141,7 +145,7 @@ def set_index(
     sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
     index = _index(old, index_type, index_params)
     spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
-    _Rebuild(old, keeps_spectral=True).run(spec)
+    _Rebuild(old).run(spec)
     return client.describe_collection(old.name) | {"collection_name": name}
 
 
@@ -217,8 +221,8 @@ def _index(old: Collection, index_type: str | None, params: Mapping[str, Any] | 
 
 
 class _Rebuild:
-    def __init__(self, old: Collection, *, keeps_spectral: bool) -> None:
-        self._old, self._engine, self._keeps_spectral = old, old.engine, keeps_spectral
+    def __init__(self, old: Collection) -> None:
+        self._old, self._engine = old, old.engine
         self._hold, self._beaten_at = Hold(secrets.token_hex(4), old.name), 0.0
         self._twin = names.twin_name(old.name, self._hold.token)
         self._has_twin = False
@@ -332,11 +336,10 @@ class _Rebuild:
         for index in self._blueprint().scalar_indexes(engine.capabilities):
             if index.field not in indexed:
                 engine.create_index(self._twin, index)
-        dropped = (*_NOT_INHERITED, *(() if self._keeps_spectral else (names.SPECTRAL_PROPERTY,)))
         inherited = {
             key: value
             for key, value in old.properties.items()
-            if key not in dropped and twin.properties.get(key) != value
+            if key not in _NOT_INHERITED and twin.properties.get(key) != value
         }
         lineage = {
             swap.REPLACES_PROPERTY: old.checksum,

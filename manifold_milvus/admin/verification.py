@@ -12,12 +12,10 @@ from manifold_milvus.progress import progress
 from manifold_milvus.reports import Verification
 from manifold_milvus.schema import Columns
 from manifold_milvus.search.ids import ID
-from manifold_milvus.store import format1
+from manifold_milvus.store import builds
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import BUCKETS, PARTITION
-from manifold_milvus.store.names import SPECTRAL_PROPERTY
-from manifold_milvus.store.spectral import BuildTable, StoredBuild
 
 Damage = tuple[Id, str]
 
@@ -118,13 +116,8 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
 
 
 def _build_problems(collection: Collection) -> list[str]:
-    if not (text := collection.properties.get(SPECTRAL_PROPERTY)):
-        return []
     try:
-        if format1.is_old_build(text):
-            format1.read_build(collection, text)
-        else:
-            BuildTable(collection.memory.stores.engine, StoredBuild.parse(text)).check()
+        builds.check(collection)
     except (DamagedDataError, StaleError) as error:
         return [str(error)]
     return []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        from manifold_milvus.cli.app import run  # this takes a second, in which Ctrl-C may come
+        from manifold_milvus.cli.app import run  # here, since Ctrl-C may come meanwhile
 
         return run(arguments)
     except KeyboardInterrupt:

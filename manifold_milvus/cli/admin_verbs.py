@@ -2,30 +2,28 @@
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from manifold_milvus import admin
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, show, show_table
-from manifold_milvus.engine import DEFAULT_TIMEOUT
 from manifold_milvus.errors import CollectionError, DamagedDataError, InvalidInputError
-from manifold_milvus.store.swap import locate
 
 app = Typer()
 
 
 @app.command("list")
+@o.with_groups
 def list_(
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    *,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Name the manifold collections. This loads none of them."""
-    with o.connect(uri, database, timeout) as client:
+    with server.open() as client:
         names = client.list_collections()
     if as_json:
         print_json(names)
@@ -34,29 +32,31 @@ def list_(
 
 
 @app.command()
+@o.with_groups
 def describe(
     name: o.Name,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    *,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Show the manifold, vector, index, size and spectral build."""
-    with o.connect(uri, database, timeout) as client:
+    with server.open() as client:
         show(client.describe_collection(name), as_json)
 
 
 @app.command()
+@o.with_groups
 def drop(
     name: o.Name,
+    *,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Delete a collection with its spectral build. Asks first."""
-    with o.connect(uri, database, timeout) as client:
+    from manifold_milvus.store.swap import locate
+
+    with server.open() as client:
         with suppress(DamagedDataError):
             locate(client.catalog.engine, name)
         if not yes:
@@ -68,41 +68,43 @@ def drop(
 
 
 @app.command()
+@o.with_groups
 def attach(
     name: o.Name,
     *,
     vector_field: Annotated[str | None, Option(help="If there are several.")] = None,
     kind: o.Kind = None,
     shape: o.Shape = None,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Make an ordinary collection searchable where it is. Its schema and rows never change."""
     if shape and not kind:
         raise InvalidInputError("--shape needs --manifold")
-    with o.connect(uri, database, timeout) as client:
-        manifold = o.manifold_choice(kind, o.parse_shape(shape))
+    with server.open() as client:
+        manifold = o.Geometry(kind).choice(o.parse_shape(shape))
         show(client.attach(name, vector_field=vector_field, manifold=manifold), as_json)
 
 
 @app.command()
+@o.with_groups
 def detach(
     name: o.Name,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    *,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Remove what attach and build-spectral added to a collection."""
-    with o.connect(uri, database, timeout) as client:
+    from manifold_milvus.store.swap import locate
+
+    with server.open() as client:
         locate(client.catalog.engine, name)
         client.detach(name)
     show({"detached": name}, as_json)
 
 
 @app.command()
+@o.with_groups
 def build_spectral(
     name: o.Name,
     *,
@@ -115,46 +117,66 @@ def build_spectral(
     candidates: Annotated[int | None, Option(help="The most geodesics a row or query.")] = None,
     neighbours: Annotated[int | None, Option(help="Of each node; 10 to 20, by size.")] = None,
     group_by: Annotated[str | None, Option(help="The metadata that names a row's item.")] = None,
-    pooling: Literal["sum", "gmp"] = "gmp",
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    pooling: Annotated[Literal["sum", "gmp"] | None, Option(help="By default, gmp.")] = None,
+    reset: Annotated[
+        list[str] | None, Option(metavar="SETTING", help="Give a setting its default again.")
+    ] = None,
+    if_stale: Annotated[
+        float | None, Option(help="Build only if this share of the rows has changed.")
+    ] = None,
+    judged: o.JudgedFiles,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Build the graph for --rerank spectral. Searches and writes go on meanwhile."""
-    with o.connect(uri, database, timeout) as client:
+    """Build the graph for --rerank spectral. A setting that is left out stays as it was."""
+    from manifold_milvus.admin.judged_files import read_judged
+    from manifold_milvus.spectral.index import BuildOptions
+
+    named = {
+        "rank": rank,
+        "alpha": alpha,
+        "label": label,
+        "partition_by": partition_by,
+        "candidates": candidates,
+        "neighbours": neighbours,
+        "group_by": group_by,
+        "pooling": pooling,
+    }
+    settings: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    for setting in reset or ():
+        key = setting.replace("-", "_")
+        if key in settings or key not in BuildOptions.model_fields:
+            raise InvalidInputError(f"--reset names a setting that is not given, not {setting!r}")
+        settings[key] = None
+    with server.open() as client:
+        data, relevant = read_judged(client.catalog.open(name), judged.data, judged.relevant)
         report = client.build_spectral(
-            name,
-            rank,
-            alpha=alpha,
-            label=label,
-            partition_by=partition_by,
-            candidates=candidates,
-            neighbours=neighbours,
-            group_by=group_by,
-            pooling=pooling,
+            name, data=data, relevant=relevant, if_stale=if_stale, **settings
         )
     show(report, as_json)
 
 
 @app.command()
+@o.with_groups
 def set_index(
     name: o.Name,
+    *,
     index_type: Annotated[
         str, Argument(help="FLAT, LSH, or another that Milvus has.", show_default=False)
     ],
     index_params: o.IndexParams = None,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Change the index. Searches and writes go on meanwhile."""
-    with o.connect(uri, database, timeout) as client:
+    from manifold_milvus import admin
+
+    with server.open() as client:
         show(admin.set_index(client, name, index_type, o.key_values(index_params)), as_json)
 
 
 @app.command()
+@o.with_groups
 def reindex(
     name: o.Name,
     *,
@@ -162,26 +184,21 @@ def reindex(
     vector: o.Vector = None,
     index_type: o.IndexType = None,
     index_params: o.IndexParams = None,
-    kind: o.Kind = None,
-    metric: o.Metric = None,
-    shrinkage: o.Shrinkage = None,
-    reflections: o.Reflections = None,
-    others: o.Settings = None,
+    geometry: o.Geometry,
     shape: o.Shape = None,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Refit the pole and vector from the stored points. Searches and writes go on meanwhile."""
-    options = {"metric": metric, "shrinkage": shrinkage, "reflections": reflections}
-    is_changed = shape or others or any(value is not None for value in options.values())
-    if abort and (is_changed or kind or vector or index_type or index_params):
+    from manifold_milvus import admin
+
+    is_changed = shape or geometry != o.Geometry()
+    if abort and (is_changed or vector or index_type or index_params):
         raise InvalidInputError("--abort changes nothing; leave the other options out")
-    with o.connect(uri, database, timeout) as client:
-        if is_changed and not kind:
-            kind = client.get_manifold(name).kind
-        manifold = o.manifold_choice(kind, o.parse_shape(shape), others, **options)
+    with server.open() as client:
+        if is_changed and not geometry.kind:
+            geometry = replace(geometry, kind=client.get_manifold(name).kind)
+        manifold = geometry.choice(o.parse_shape(shape))
         if abort:
             admin.abort_reindex(client, name)
             report = client.describe_collection(name)
@@ -198,31 +215,35 @@ def reindex(
 
 
 @app.command()
+@o.with_groups
 def verify(
     name: o.Name,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    *,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Recompute every vector, check the spec and the spectral build, and name the damaged rows."""
-    with o.connect(uri, database, timeout) as client:
+    from manifold_milvus import admin
+
+    with server.open() as client:
         report = admin.verify(client, name)
     show(report, as_json)
     if not report["ok"]:
-        rows = [f"{len(report['damaged'])} damaged rows"] * bool(report["damaged"])
+        rows = [f"{len(report['damaged'])} damaged rows"] if report["damaged"] else []
         raise CollectionError("; ".join([*rows, *report["problems"]]))
 
 
 @app.command()
+@o.with_groups
 def check(
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    *,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Test this Milvus in scratch collections, against brute force. It takes about a minute."""
-    with o.connect(uri, database, timeout, may_create=True) as client:
+    from manifold_milvus import admin
+
+    with server.open(may_create=True) as client:
         report = admin.check(client)
     show(report, as_json)
     if not report["ok"]:
@@ -233,25 +254,35 @@ def check(
 
 
 @app.command()
+@o.with_groups
 def evaluate(
     name: o.Name,
     *,
     limit: Annotated[int, Option("--limit", "-k")] = 10,
     queries: int = 50,
     label: Annotated[str | None, Option(help="A field to judge spectral ranking by.")] = None,
+    judged: o.JudgedFiles,
     picture: Annotated[
         Path | None, Option("--plot", help="Save recall against candidates.")
     ] = None,
-    uri: o.Uri = o.DEFAULT_URI,
-    database: o.Database = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Measure recall, geodesics, latency and the pole's drift, and recommend."""
+    from manifold_milvus import admin
+
     if picture:
         from manifold_milvus import plot  # first, so that a missing extra is told at once
-    with o.connect(uri, database, timeout) as client:
-        report = admin.evaluate(client, name, limit=limit, queries=queries, label=label)
+    with server.open() as client:
+        report = admin.evaluate(
+            client,
+            name,
+            limit=limit,
+            queries=queries,
+            label=label,
+            data=judged.data,
+            relevant=judged.relevant,
+        )
     show(report, as_json)
     if picture:
         plot.save(plot.recall(report), picture)

@@ -11,9 +11,8 @@ from typing import Annotated
 
 import typer
 
-from manifold_milvus.cli import admin_verbs, data_verbs, serving
+from manifold_milvus.cli import admin_verbs, data_verbs, options, serving
 from manifold_milvus.cli.output import printable
-from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import ManifoldMilvusError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -40,10 +39,8 @@ def _start(
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
-    # Both log a traceback for each failure that is reported below.
-    for name in [*logging.root.manager.loggerDict, "milvus_lite"]:
-        if name.startswith(("pymilvus", "milvus_lite")):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+    # Lite logs a traceback for each failure that is reported below.
+    logging.getLogger("milvus_lite").setLevel(logging.CRITICAL)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -61,7 +58,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    if secret := token_from_environment():
+    if secret := options.token():
         message = message.replace(secret, "***")
     print(f"error: {printable(re.sub(r'://[^/ ]*@', '://***@', message))}", file=sys.stderr)
     return status

@@ -1,22 +1,67 @@
-"""Options that several verbs share, and their meaning."""
+"""Options that several verbs share, and their meaning.
 
+The command's modules import the library only inside their functions, so that ``--help`` is quick.
+"""
+
+import inspect
 import json
-from collections.abc import Mapping
-from dataclasses import fields, replace
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from manifold_milvus.admin import ManifoldChoice
-from manifold_milvus.client import ManifoldClient
-from manifold_milvus.engine import token_from_environment
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats.source import ReadOptions, Triangle
 
-_FILES, _MANIFOLD, _SCHEMA = "Reading files", "The manifold", "A new collection"
+if TYPE_CHECKING:
+    from manifold_milvus.client import ManifoldClient
+    from manifold_milvus.formats import ReadOptions
+    from manifold_milvus.manifolds.choice import ManifoldChoice
+
+Command = Callable[..., None]
+
+
+def with_groups(command: Command) -> Command:
+    """Let a command take a dataclass of options as one parameter."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            parameters += inspect.signature(groups[parameter.name]).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{own.name: options.pop(own.name) for own in fields(group)})
+        command(**options)
+
+    # Typer reads both of these.
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _of_manifold(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="The manifold", **more)
+
+
+def _of_schema(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="A new collection", **more)
+
+
+def _of_files(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading files")
+
 
 Name = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Uri = Annotated[
     str,
     Option(envvar="MANIFOLD_MILVUS_URI", help="A server's address, or a path that ends in .db."),
@@ -24,7 +69,6 @@ Uri = Annotated[
 Database = Annotated[
     str | None, Option(envvar="MANIFOLD_MILVUS_DATABASE", help="The database, if not the default.")
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Timeout = Annotated[float, Option(min=0.1, help="Seconds to wait for each request.")]
 IndexType = Annotated[
     str | None, Option("--index", help="FLAT, LSH, or another that Milvus has, such as HNSW.")
@@ -35,123 +79,181 @@ IndexParams = Annotated[
 ]
 SkipInvalid = Annotated[bool, Option("--skip-invalid", help="List bad points and go on.")]
 Vector = Annotated[str | None, Option(help="auto, or one of the manifold's, such as log.")]
-
+Shape = Annotated[str | None, _of_manifold("Of one point, such as 68,2, where files do not tell.")]
 Kind = Annotated[
     str | None,
-    Option(
-        "--manifold",
-        help="spd, hpd, correlation, grassmann, stiefel, sphere, kendall, elastic, rotation, pose, "
+    _of_manifold(
+        "spd, hpd, correlation, grassmann, stiefel, sphere, kendall, elastic, rotation, pose, "
         "hyperbolic or euclidean; or, as for a product, JSON with a kind and its fields.",
-        rich_help_panel=_MANIFOLD,
+        "--manifold",
     ),
 ]
-Metric = Annotated[
-    str | None, Option(help="For spd, hpd, grassmann and stiefel.", rich_help_panel=_MANIFOLD)
-]
-Shrinkage = Annotated[
-    float | None, Option(help="For spd, hpd and correlation.", rich_help_panel=_MANIFOLD)
-]
-Reflections = Annotated[
-    bool | None,
-    Option(
-        "--reflections/--no-reflections",
-        help="Shapes equal their mirror images.",
-        rich_help_panel=_MANIFOLD,
-    ),
-]
-Settings = Annotated[
-    list[str] | None,
-    Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Any other argument of the manifold, such as size=true or form=quaternion.",
-        rich_help_panel=_MANIFOLD,
-    ),
-]
-Shape = Annotated[
-    str | None,
-    Option(help="Of one point, such as 68,2, where files do not tell.", rich_help_panel=_MANIFOLD),
-]
-
-Fields = Annotated[
-    list[str] | None,
-    Option(
-        "--field",
-        metavar="NAME=TYPE",
-        help="int, float, bool, str, datetime, date or a list of one, with ? if optional.",
-        rich_help_panel=_SCHEMA,
-    ),
-]
-PartitionKey = Annotated[str | None, Option(help="One of the fields.", rich_help_panel=_SCHEMA)]
-Ttl = Annotated[int | None, Option(help="Seconds for which a row lives.", rich_help_panel=_SCHEMA)]
-Shards = Annotated[int | None, Option(help="On a server.", rich_help_panel=_SCHEMA)]
-Replicas = Annotated[int | None, Option(help="On a cluster.", rich_help_panel=_SCHEMA)]
-Mmap = Annotated[bool, Option("--mmap", help="Map rows from disk.", rich_help_panel=_SCHEMA)]
-
-Key = Annotated[
-    str | None,
-    Option(
-        help="The array, variable, field or sheet that holds the points.", rich_help_panel=_FILES
-    ),
-]
-Columns = Annotated[
-    str | None,
-    Option(
-        help="The columns of coordinates, such as 'a,b,c', 'a..c' or 'f*'.", rich_help_panel=_FILES
-    ),
-]
-IdColumn = Annotated[
-    str | None, Option(help="The column that holds the ids.", rich_help_panel=_FILES)
-]
-Header = Annotated[
-    bool | None,
-    Option("--header/--no-header", help="Whether a table has one.", rich_help_panel=_FILES),
-]
-Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark.", rich_help_panel=_FILES)
-]
-Curves = Annotated[
-    bool,
-    Option(
-        "--curves", help="Append a .tps file's curves to its landmarks.", rich_help_panel=_FILES
-    ),
-]
-Missing = Annotated[
-    float | None, Option(help="The code of a missing landmark.", rich_help_panel=_FILES)
-]
-TriangleOrder = Annotated[
-    Triangle | None,
-    Option("--triangle", help="Each row is this part of a matrix.", rich_help_panel=_FILES),
+Renumber = Annotated[
+    bool, _of_files("Count new ids; the files' own become metadata.", "--renumber")
 ]
 
 
-def _flag(name: str, text: str) -> Any:
-    return Option(name, help=text, rich_help_panel=_FILES)
+@dataclass(frozen=True)
+class Connection:
+    uri: Uri = "http://localhost:19530"
+    database: Database = None
+    timeout: Timeout = 60
+
+    @property
+    def lacks_folder(self) -> bool:
+        return self.uri.endswith(".db") and not Path(self.uri).expanduser().exists()
+
+    @property
+    def client_options(self) -> dict[str, Any]:
+        return {"timeout": self.timeout, "token": token(), "db_name": self.database or ""}
+
+    def open(self, *, may_create: bool = False) -> "ManifoldClient":
+        from manifold_milvus.client import ManifoldClient
+
+        if self.lacks_folder and not may_create:
+            raise InvalidInputError(
+                f"there is no database at {self.uri}; check the path, or import first"
+            )
+        return ManifoldClient(self.uri, **self.client_options)
 
 
-UnitDiagonal = Annotated[bool, _flag("--unit-diagonal", "Put 1 on each matrix's diagonal.")]
-FisherZ = Annotated[bool, _flag("--fisher-z", "Entries are the Fisher z of correlations.")]
-IgnoreLabels = Annotated[bool, _flag("--ignore-labels", "Match coordinates by position.")]
-Renumber = Annotated[bool, _flag("--renumber", "Count new ids; the files' own become metadata.")]
+@dataclass(frozen=True)
+class Geometry:
+    kind: Kind = None
+    metric: Annotated[str | None, _of_manifold("For spd, hpd, grassmann and stiefel.")] = None
+    shrinkage: Annotated[float | None, _of_manifold("For spd, hpd and correlation.")] = None
+    reflections: Annotated[
+        bool | None,
+        _of_manifold("Shapes equal their mirror images.", "--reflections/--no-reflections"),
+    ] = None
+    others: Annotated[
+        list[str] | None,
+        _of_manifold(
+            "Any other argument of the manifold, such as size=true or form=quaternion.",
+            "--set",
+            metavar="KEY=VALUE",
+        ),
+    ] = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        named = {
+            "metric": self.metric,
+            "shrinkage": self.shrinkage,
+            "reflections": self.reflections,
+        }
+        return {name: value for name, value in named.items() if value is not None}
+
+    def choice(self, shape: tuple[int, ...] | None) -> "ManifoldChoice | None":
+        from manifold_milvus.manifolds.choice import ManifoldChoice
+
+        if self.kind is None:
+            if self.arguments or self.others:
+                raise InvalidInputError(f"--{next(iter(self.arguments), 'set')} needs --manifold")
+            return None
+        kind, given = self.kind, (key_values(self.others) or {}) | self.arguments
+        if kind.lstrip().startswith("{"):
+            try:
+                given = json.loads(kind) | given
+            except ValueError as error:
+                raise InvalidInputError(f"--manifold is not valid JSON: {error}") from None
+            kind = str(given.pop("kind", ""))
+        return ManifoldChoice(kind.lower(), given).with_shape(shape or ())
+
+
+@dataclass(frozen=True)
+class NewCollection:
+    id_type: Annotated[Literal["int", "str"] | None, _of_schema("By default, as the ids are.")] = (
+        None
+    )
+    index_type: IndexType = None
+    index_params: IndexParams = None
+    vector: Vector = None
+    fields: Annotated[
+        list[str] | None,
+        _of_schema(
+            "int, float, bool, str, datetime, date or a list of one, with ? if optional.",
+            "--field",
+            metavar="NAME=TYPE",
+        ),
+    ] = None
+    partition_key: Annotated[str | None, _of_schema("One of the fields.")] = None
+    ttl: Annotated[int | None, _of_schema("Seconds for which a row lives.")] = None
+    num_shards: Annotated[int | None, _of_schema("On a server.", "--shards")] = None
+    replica_number: Annotated[int | None, _of_schema("On a cluster.", "--replicas")] = None
+    mmap: Annotated[bool, _of_schema("Map rows from disk.", "--mmap")] = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "index_params": key_values(self.index_params),
+            "vector": self.vector or "auto",
+            "fields": key_values(self.fields),
+        }
+
+
+@dataclass(frozen=True)
+class Reading:
+    """``ReadOptions`` as they are typed."""
+
+    shape: Shape = None
+    key: Annotated[
+        str | None, _of_files("The array, variable, field or sheet that holds the points.")
+    ] = None
+    columns: Annotated[
+        str | None, _of_files("The columns of coordinates, such as 'a,b,c', 'a..c' or 'f*'.")
+    ] = None
+    id_column: Annotated[str | None, _of_files("The column that holds the ids.")] = None
+    header: Annotated[
+        bool | None, _of_files("Whether a table has one.", "--header/--no-header")
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, _of_files("The decimal mark.")] = None
+    curves: Annotated[
+        bool, _of_files("Append a .tps file's curves to its landmarks.", "--curves")
+    ] = False
+    missing: Annotated[float | None, _of_files("The code of a missing landmark.")] = None
+    triangle: Annotated[
+        Literal["upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first"]
+        | None,
+        _of_files("Each row is this part of a matrix."),
+    ] = None
+    unit_diagonal: Annotated[
+        bool, _of_files("Put 1 on each matrix's diagonal.", "--unit-diagonal")
+    ] = False
+    fisher_z: Annotated[
+        bool, _of_files("Entries are the Fisher z of correlations.", "--fisher-z")
+    ] = False
+    ignore_labels: Annotated[
+        bool, _of_files("Match coordinates by position.", "--ignore-labels")
+    ] = False
+
+    def options(self, *, renumber: bool = False) -> "ReadOptions":
+        from manifold_milvus.formats import ReadOptions
+
+        columns = [name.strip() for name in self.columns.split(",")] if self.columns else ()
+        given = ReadOptions(**asdict(self), renumber=renumber)
+        return replace(given, shape=parse_shape(self.shape), columns=columns)
+
+
 Descriptor = Annotated[
     str | None,
-    Option(
-        help="affine-shape or elastic-shape, which the collection remembers; or none.",
-        rich_help_panel=_FILES,
-    ),
+    _of_files("affine-shape or elastic-shape, which the collection remembers; or none."),
 ]
 
-DEFAULT_URI = "http://localhost:19530"
+
+@dataclass(frozen=True)
+class JudgedFiles:
+    data: Annotated[Path | None, Option(help="A file of your own queries.")] = None
+    relevant: Annotated[
+        Path | None,
+        Option(
+            help="Their relevant ids: a JSON list of lists, or a CSV with the columns query,id."
+        ),
+    ] = None
 
 
-def connect(
-    uri: str, database: str | None, timeout: float, *, may_create: bool = False
-) -> ManifoldClient:
-    if uri.endswith(".db") and not may_create and not Path(uri).expanduser().exists():
-        raise InvalidInputError(f"there is no database at {uri}; check the path, or import first")
-    return ManifoldClient(
-        uri, timeout=timeout, token=token_from_environment(), db_name=database or ""
-    )
+def token() -> str:
+    return os.environ.get("MILVUS_TOKEN", "")
 
 
 def parse_shape(text: str | None) -> tuple[int, ...] | None:
@@ -159,28 +261,6 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
     if not all(size.strip().isdecimal() for size in sizes):
         raise InvalidInputError(f"--shape takes sizes such as 68,2, not {text!r}")
     return tuple(map(int, sizes)) or None
-
-
-def manifold_choice(
-    kind: str | None, shape: tuple[int, ...] | None, pairs: list[str] | None = None, **named: Any
-) -> ManifoldChoice | None:
-    given = {name: value for name, value in named.items() if value is not None}
-    if kind is None:
-        if given or pairs:
-            raise InvalidInputError(f"--{next(iter(given), 'set')} needs --manifold")
-        return None
-    given = (key_values(pairs) or {}) | given
-    if kind.lstrip().startswith("{"):
-        given = dict(_json(kind, "--manifold")) | given
-        kind = str(given.pop("kind", ""))
-    return ManifoldChoice(kind.lower(), given).with_shape(shape or ())
-
-
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """From a verb's arguments, which have the names of the options."""
-    chosen = {own.name: given[own.name] for own in fields(ReadOptions) if own.name in given}
-    names = [name.strip() for name in given["columns"].split(",")] if given["columns"] else ()
-    return replace(ReadOptions(**chosen), shape=parse_shape(given["shape"]), columns=names)
 
 
 def key_values(pairs: list[str] | None) -> dict[str, Any] | None:
@@ -195,10 +275,3 @@ def key_values(pairs: list[str] | None) -> dict[str, Any] | None:
         except ValueError:
             values[key] = text
     return values or None
-
-
-def _json(text: str, option: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise InvalidInputError(f"{option} is not valid JSON: {error}") from None

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -33,7 +32,7 @@ def show(report: Mapping[str, Any], as_json: bool) -> None:
         if name not in tables and name != "eigenvalues" and value not in ([], {}, None):
             grid.add_row(
                 Text(name.replace("_", " ")),
-                _cell(value["summary"] if name == "spectral" else value),
+                _cell(value["summary"] if name in ("spectral", "relevance", "held_out") else value),
             )
     _console().print(grid)
     for name, rows in tables.items():
@@ -72,7 +71,9 @@ def _text(value: Any) -> str:
         return ", ".join(
             f"{name}={_text(item)}" for name, item in value.items() if item is not None
         )
-    if isinstance(value, list | np.ndarray):
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list):
         return ", ".join(map(_text, value))
     return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option, Typer
 
 from manifold_milvus.cli import options as o
-from manifold_milvus.engine import token_from_environment
 
 app = Typer()
 
@@ -22,15 +21,16 @@ def serve(
     collections: Annotated[
         list[str] | None, Option("--collection", help="Serve only these.")
     ] = None,
-    uri: o.Uri = o.DEFAULT_URI,
+    uri: o.Uri = o.Connection.uri,
     database: o.Database = None,
     timeout: o.Timeout = 10,
 ) -> None:
     """Search over HTTP. Callers' bearer token is read from MANIFOLD_MILVUS_SERVE_TOKEN."""
     from manifold_milvus.serve import running
 
+    server = o.Connection(uri, database, timeout)
     if uri.endswith(".db"):  # unlike a server, it will not come up later
-        o.connect(uri, database, timeout).close()
+        server.open().close()
     running.run(
         uri,
         host,
@@ -38,9 +38,5 @@ def serve(
         token=os.environ.get(running.TOKEN_VARIABLE),
         allow_writes=allow_writes,
         collections=collections or (),
-        client_options={
-            "timeout": timeout,
-            "token": token_from_environment(),
-            "db_name": database or "",
-        },
+        client_options=server.client_options,
     )

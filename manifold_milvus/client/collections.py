@@ -1,22 +1,26 @@
-"""Verbs on whole collections and partitions."""
+"""Verbs on whole collections."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from manifold_milvus.client import attaching, lifecycle
+from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.client import spectral
 from manifold_milvus.client.base import Connected
+from manifold_milvus.engine import Capabilities
+from manifold_milvus.errors import CollectionBusyError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.choice import ManifoldChoice
 from manifold_milvus.reports import CollectionDescription
+from manifold_milvus.search.ids import as_id_type
 from manifold_milvus.store import creation, swap
-from manifold_milvus.store.blueprint import Blueprint
+from manifold_milvus.store.blueprint import MMAP_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.names import is_name
-from manifold_milvus.store.writer import Writer, writing
+from manifold_milvus.store.layout import stored_width
+from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.writer import writing
 
 
 class CollectionVerbs(Connected):
@@ -88,7 +92,7 @@ class CollectionVerbs(Connected):
         engine = self._engine.using(timeout)
         creation.require_free(engine, collection_name)
         blueprint = Blueprint.declared(fields, partition_key, ttl, num_shards, replica_number, mmap)
-        spec = lifecycle.plan(
+        spec = plan_spec(
             engine.capabilities,
             manifold,
             sample,
@@ -98,67 +102,6 @@ class CollectionVerbs(Connected):
         )
         creation.create(engine, collection_name, spec, blueprint)
         return self.describe_collection(collection_name, timeout=timeout)
-
-    def attach(
-        self,
-        collection_name: str,
-        *,
-        vector_field: str | None = None,
-        manifold: Manifold | ManifoldChoice | str | None = None,
-        timeout: float | None = None,
-    ) -> CollectionDescription:
-        """Make an ordinary collection searchable where it is.
-
-        Its schema and rows are never changed, and its owner goes on writing. Every later client
-        finds it attached.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        vector_field : str, optional
-            Which dense vector is the point, if there are several.
-        manifold : Manifold or str, optional
-            By default "sphere" under COSINE, or under IP among vectors of unit length, and
-            "euclidean" under L2.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        CollectionDescription
-            The collection as it is now.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        InvalidInputError
-            If the vector field or the manifold must be named, or does not suit.
-        """
-        attaching.attach(self._engine.using(timeout), collection_name, vector_field, manifold)
-        self.catalog.forget(collection_name)
-        return self.describe_collection(collection_name, timeout=timeout)
-
-    def detach(self, collection_name: str, timeout: float | None = None) -> None:
-        """Remove all that ``attach`` and ``build_spectral`` added to a collection, if anything.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Raises
-        ------
-        CollectionError
-            If it is a manifold collection, not an attached one.
-        """
-        self.catalog.stores.disk.discard(
-            attaching.detach(self._engine.using(timeout), collection_name)
-        )
-        self.catalog.forget(collection_name)
 
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
         """Whether the name is taken, by a collection of ours or any other.
@@ -214,9 +157,7 @@ class CollectionVerbs(Connected):
         CollectionNotFoundError
             If there is no such collection.
         """
-        return self.catalog.run(
-            collection_name, lambda c: lifecycle.describe(c, collection_name), timeout
-        )
+        return self.catalog.run(collection_name, lambda c: _describe(c, collection_name), timeout)
 
     def get_manifold(self, collection_name: str, timeout: float | None = None) -> Manifold:
         """The collection's manifold, with whatever was fitted on its sample.
@@ -279,106 +220,72 @@ class CollectionVerbs(Connected):
         CollectionExistsError
             If the new name is taken.
         """
-        self.catalog.run(old_name, lambda c: lifecycle.rename(c, old_name, new_name), timeout)
+        self.catalog.run(old_name, lambda c: _rename(c, old_name, new_name), timeout)
         self.catalog.forget(old_name)
 
-    def create_partition(
-        self, collection_name: str, partition_name: str, timeout: float | None = None
-    ) -> None:
-        """Create a partition, unless it exists.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
+def plan_spec(
+    capabilities: Capabilities,
+    manifold: Manifold,
+    sample: ArrayLike | None,
+    *,
+    vector: str,
+    id_type: Any,
+    index: Index,
+) -> Spec:
+    """The spec of a new collection. Cheap checks come before the fit."""
+    if not isinstance(manifold, Manifold):
+        raise InvalidInputError(f"expected a manifold such as SPD(n=5), got {manifold!r:.80}")
+    manifold.to_spec()
+    stored_width(manifold)
+    key = as_id_type(id_type)
+    index.require(capabilities)
+    fitted = fit_adapter(manifold, sample, vector, index.use)
+    return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)
 
-        Raises
-        ------
-        InvalidInputError
-            If the name cannot be used, or the collection has a partition key.
-        """
-        self._write(
-            collection_name, lambda w: lifecycle.create_partition(w, partition_name), timeout
-        )
 
-    def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:
-        """The partitions of a collection.
+def _describe(collection: Collection, name: str) -> CollectionDescription:
+    spec, count = collection.spec, collection.count()
+    manifold = spec.adapter.manifold.to_spec()
+    if manifold.get("shared_range"):
+        manifold["shared_range"] = {"rank": manifold["shared_range"]["basis"]["shape"][1]}
+    found, replicas = collection.description, creation.wanted_replicas(collection.description)
+    return {
+        "collection_name": name,
+        "manifold": manifold,
+        "point_shape": list(spec.adapter.manifold.point_shape),
+        "count": count,
+        "id_type": spec.id_type,
+        "partitions": list(collection.partitions),
+        "fields": {name: str(scalar) for name, scalar in collection.layout.scalars.items()},
+        "partition_key": found.partition_key,
+        "ttl": collection.ttl,
+        "num_shards": found.shards,
+        "replica_number": replicas.number if replicas else 1,
+        "mmap": found.properties.get(MMAP_PROPERTY, "").lower() == "true",
+        "vector": spec.adapter.name,
+        "vector_dim": spec.adapter.dim,
+        "vector_costs": spec.vector_costs,
+        "index_type": collection.index.type,
+        "index_params": collection.index.params,
+        "exact": collection.is_exact,
+        "format": None if collection.is_attached else spec.format,
+        "attached": collection.is_attached,
+        "reindexing": collection.hold is not None,
+        "spectral": spectral.describe(collection),
+    }
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
-        Returns
-        -------
-        list of str
-            Their names, with "_default".
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
-        return self.catalog.run(collection_name, lambda c: list(c.partitions), timeout)
-
-    def has_partition(
-        self, collection_name: str, partition_name: str, timeout: float | None = None
-    ) -> bool:
-        """Whether a collection has this partition.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        bool
-            Whether it does.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
-        return is_name(partition_name) and partition_name in self.list_partitions(
-            collection_name, timeout
-        )
-
-    def drop_partition(
-        self, collection_name: str, partition_name: str, timeout: float | None = None
-    ) -> None:
-        """Drop a partition with its rows.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
-        self._write(collection_name, lambda w: lifecycle.drop_partition(w, partition_name), timeout)
-
-    def _write(self, name: str, work: Callable[[Writer], None], timeout: float | None) -> None:
-        def alone(collection: Collection) -> None:
-            with writing(collection) as writer:
-                work(writer)
-
-        self.catalog.run(name, alone, timeout)
+def _rename(collection: Collection, old_name: str, name: str) -> None:
+    engine = collection.engine
+    collection.require_own()
+    if old_name != collection.name:
+        raise InvalidInputError(f"{old_name!r} is an alias of {collection.name!r}; rename that")
+    creation.require_free(engine, name)
+    with writing(collection) as writer:
+        if writer.collection.hold:
+            raise CollectionBusyError(
+                f"{collection.name!r} is being reindexed; rename it afterwards, or abort that"
+            )
+        swap.finish(engine, collection.name)
+        engine.rename(collection.name, name)

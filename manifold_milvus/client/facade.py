@@ -1,22 +1,37 @@
-"""The client: a thin facade over ``service``."""
+"""The client, which gathers the verbs of the other modules."""
 
 import os
 from typing import Any, Self
 
+from manifold_milvus.client.attaching import AttachingVerbs
 from manifold_milvus.client.collections import CollectionVerbs
+from manifold_milvus.client.means import MeanVerbs
+from manifold_milvus.client.partitions import PartitionVerbs
 from manifold_milvus.client.reading import ReadingVerbs
 from manifold_milvus.client.searching import SearchingVerbs
+from manifold_milvus.client.snapshots import SnapshotVerbs
+from manifold_milvus.client.spectral import SpectralVerbs
 from manifold_milvus.client.writing import WritingVerbs
 from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, connect
-from manifold_milvus.search.source import whole_number
+from manifold_milvus.search.request import whole_number
+from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Stores
 from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
-from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
 
 
-class ManifoldClient(CollectionVerbs, WritingVerbs, SearchingVerbs, ReadingVerbs):
+class ManifoldClient(
+    AttachingVerbs,
+    CollectionVerbs,
+    PartitionVerbs,
+    WritingVerbs,
+    SearchingVerbs,
+    SpectralVerbs,
+    ReadingVerbs,
+    MeanVerbs,
+    SnapshotVerbs,
+):
     """Stores points of a manifold in Milvus, and finds their nearest neighbours.
 
     Threads may share a client. Any verb raises ``StoreError`` if Milvus refuses or cannot be
@@ -30,7 +45,7 @@ class ManifoldClient(CollectionVerbs, WritingVerbs, SearchingVerbs, ReadingVerbs
     timeout : float, optional
         Seconds to wait for each request.
     cache_bytes : int, optional
-        The most that the cache of decoded points holds. It is 256 MiB.
+        The most that the cache of decoded points and fields holds. It is 256 MiB.
     cache_dir : str or path, optional
         Where spectral builds are cached. By default ``MANIFOLD_MILVUS_CACHE``, or else the user's
         cache folder.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import MilvusClient
-from manifold_milvus.store.spectral import table_in_service
+from manifold_milvus.store.build_table import table_in_service
 
 Ranking = Literal["geodesic", "spectral", "fsr", "diffusion"]
 

@@ -5,9 +5,9 @@ from typing import Any, Generic, Self, TypeVar
 
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.search.projection import Record
+from manifold_milvus.search.request import UNLIMITED, whole_number
 from manifold_milvus.search.results import HitPage, SearchResults
-from manifold_milvus.search.source import UNLIMITED, whole_number
-from manifold_milvus.store.collection import Record
 
 Page = TypeVar("Page", bound=list[Any])
 # One distance, computed in two batches, may differ in its last digits.

@@ -7,8 +7,8 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.engine import Scope
 from manifold_milvus.progress import progress
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.projection import Projection
-from manifold_milvus.store.collection import Collection, Record
+from manifold_milvus.search.projection import Projection, Record
+from manifold_milvus.store.collection import Collection
 
 
 def read_all(
@@ -23,12 +23,13 @@ def read_all(
     with progress("reading", len(ids)) as advance:
         for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
             batch = collection.layout.batch(page)
-            rows = slice(count, count := count + len(batch))
+            rows = slice(count, count + len(batch))
             points[rows], found[rows], stamps[rows] = (
                 batch.points,
                 batch.ids,
                 collection.stamps(page),
             )
+            count += len(batch)
             metadata += [projection.select(row) or nothing for row in batch.metadata]
             advance(len(batch))
     return Batch(points[:count], found[:count], metadata), stamps[:count]

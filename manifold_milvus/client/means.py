@@ -1,66 +1,132 @@
 """Means of stored points."""
 
+from collections.abc import Mapping, Sequence
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from manifold_milvus.arrays import Array, blocks
+from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds.means import as_given, mean_of
 from manifold_milvus.progress import progress
+from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.projection import Projection
-from manifold_milvus.search.source import Groups
+from manifold_milvus.search.request import group_key
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.telemetry import observed
 
 _MOST_HELD_BYTES = 2**26
 
 
-def means(collection: Collection, scope: Scope, group_by: str | None) -> dict[Any, Any]:
-    """Each group's mean. Rows are read once; a descent goes over them often, from a spool file."""
-    manifold, groups, ids = collection.manifold, Groups(), collection.ids(scope)
-    form = manifold.prepare(manifold.origin())
-    labels: dict[int, Any] = {}
-    numbers = [np.empty(0, int)]
-    with TemporaryFile() as arrived, TemporaryFile() as gathered:
+class MeanVerbs(Connected):
+    @observed
+    def mean(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        group_by: str | None = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """The Karcher mean of the matching rows, or with ``group_by`` a dict of each group's.
 
-        def room(file: Any, count: int) -> Array:
-            shape = count, *form.shape[1:]
-            if count * form.nbytes <= _MOST_HELD_BYTES:
-                return np.empty(shape, form.dtype)
-            return np.memmap(file, form.dtype, "w+", shape=shape)
+        Memory stays bounded: many points are spooled to a temporary file.
 
-        points, count = room(arrived, len(ids)), 0
-        with progress("reading", len(ids)) as advance:
-            for page in collection.pages(
-                Projection(True, (group_by,) if group_by else ()), scope, ids=ids
-            ):
-                batch = collection.layout.batch(page)
-                values = [row.get(group_by or "") for row in batch.metadata]
-                if odd := [value for value in values if isinstance(value, list | dict)]:
-                    raise InvalidInputError(
-                        f"group_by needs single values, and a row has {odd[0]!r:.60}"
-                    )
-                numbers.append(np.fromiter(map(groups.number, values), int))
-                labels.update(zip(numbers[-1].tolist(), values, strict=True))
-                points[count : (count := count + len(batch))] = manifold.canonical(batch.points)
-                advance(len(batch))
-        of_row = np.concatenate(numbers)
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        group_by : str, optional
+            A metadata key.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        ndarray of shape point_shape, or dict
+            The mean, or one for each value of ``group_by``.
+
+        Raises
+        ------
+        InvalidInputError
+            If no row passes, or the filter cannot be used.
+        """
+        scope, key = scope_of(filter, filter_params, partition_names), group_key(group_by)
+        found = self.catalog.read(
+            collection_name,
+            lambda c: _means(c, scope(c), key),
+            timeout,
+            consistency_level,
+        )
+        if not found and not group_by:
+            raise InvalidInputError("no row passes the filter, and a mean needs at least one")
+        return found if group_by else found[None]
+
+
+def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[Any, Any]:
+    """Each group's mean. Rows are read once, and a descent goes over them many times."""
+    manifold = collection.manifold
+    with TemporaryFile() as as_read, TemporaryFile() as by_group:
+        points, values = _read(collection, scope, group_by, as_read)
+        groups = Groups().numbers(values)
+        labels = dict(zip(groups.tolist(), values, strict=True))
         if len(set(labels.values())) < len(labels):
             raise InvalidInputError(
                 f"{group_by!r} holds both booleans and 0 or 1, which a dict cannot tell apart; "
                 "filter one kind out"
             )
+
         if len(labels) > 1:  # each group's points come to lie side by side
-            order, together = np.argsort(of_row, kind="stable"), room(gathered, count)
-            for block in blocks(count, form.size):
+            order, together = (
+                np.argsort(groups, kind="stable"),
+                _room(by_group, len(points), points),
+            )
+            for block in blocks(len(points), points[0].size):
                 together[block] = points[order[block]]
             points = together
-        ends = np.cumsum([0, *np.bincount(of_row)])
+        parts = np.split(np.asarray(points), np.cumsum(np.bincount(groups))[:-1])
         return {
-            labels[number]: as_given(
-                manifold, mean_of(manifold, np.asarray(points[ends[number] : ends[number + 1]]))
-            )
+            labels[number]: as_given(manifold, mean_of(manifold, parts[number]))
             for number in sorted(labels)
         }
+
+
+def _read(
+    collection: Collection, scope: Scope, key: str | None, spool: IO[bytes]
+) -> tuple[Array, list[Any]]:
+    """The rows' canonical points, and their values of ``key``."""
+    manifold, ids, values = collection.manifold, collection.ids(scope), list[Any]()
+    points = _room(spool, len(ids), manifold.prepare(manifold.origin()))
+    with progress("reading", len(ids)) as advance:
+        for page in collection.pages(Projection(True, (key,) if key else ()), scope, ids=ids):
+            batch, start = collection.layout.batch(page), len(values)
+            values += [row.get(key) if key else None for row in batch.metadata]
+            if odd := [value for value in values[start:] if isinstance(value, list | dict)]:
+                raise InvalidInputError(
+                    f"group_by needs single values, and a row has {odd[0]!r:.60}"
+                )
+            points[start : len(values)] = manifold.canonical(batch.points)
+            advance(len(batch))
+    return points[: len(values)], values
+
+
+def _room(spool: IO[bytes], count: int, like: Array) -> Array:
+    """For ``count`` points: in memory if they are few, and otherwise in a file."""
+    shape = count, *like.shape[1:]
+    if count * like[0].nbytes <= _MOST_HELD_BYTES:
+        return np.empty(shape, like.dtype)
+    return np.memmap(spool, like.dtype, "w+", shape=shape)

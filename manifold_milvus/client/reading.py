@@ -1,19 +1,18 @@
 """Verbs that read rows."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.client import means, reads
 from manifold_milvus.client.base import Connected, scope_of
-from manifold_milvus.client.following import Follower
 from manifold_milvus.client.iterators import Pages, RowPager, checked_limit
+from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.batch import reusable
-from manifold_milvus.search.projection import Projection, as_names
-from manifold_milvus.search.source import Request, whole_number
-from manifold_milvus.snapshot import Snapshot
+from manifold_milvus.search.ids import ID, as_ids
+from manifold_milvus.search.projection import COUNT, Projection, Record, as_names
+from manifold_milvus.search.request import whole_number
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.telemetry import observed
 
 
@@ -120,7 +119,7 @@ class ReadingVerbs(Connected):
         scope = scope_of(filter, filter_params, partition_names)
         return self.catalog.read(
             collection_name,
-            lambda c: reads.query(c, scope(c), ids, fields, offset, limit),
+            lambda c: _query(c, scope(c), ids, fields, offset, limit),
             timeout,
             consistency_level,
         )
@@ -173,20 +172,15 @@ class ReadingVerbs(Connected):
         InvalidInputError
             If the filter or another argument cannot be used.
         """
-        scope, size = (
-            scope_of(filter, filter_params, partition_names),
-            whole_number("batch_size", batch_size),
-        )
-        most, projection = (
-            checked_limit(limit),
-            Projection.of(as_names("output_fields", output_fields) or ["*"]),
-        )
+        scope = scope_of(filter, filter_params, partition_names)
+        size, most = whole_number("batch_size", batch_size), checked_limit(limit)
+        projection = Projection.of(as_names("output_fields", output_fields) or ["*"])
         collection, ids = self.catalog.read(
             collection_name, lambda c: (c, c.ids(scope(c), most)), timeout, consistency_level
         )
 
         def read(page: Array) -> list[dict[str, Any]]:
-            return collection.reopened().run(lambda c: reads.records(c, scope(c), page, projection))
+            return collection.reopened().run(lambda c: _records(c, scope(c), page, projection))
 
         return Pages(RowPager(ids, size, read))
 
@@ -236,104 +230,34 @@ class ReadingVerbs(Connected):
             consistency_level,
         )
 
-    @observed
-    def mean(
-        self,
-        collection_name: str,
-        filter: str = "",
-        *,
-        group_by: str | None = None,
-        filter_params: Mapping[str, Any] | None = None,
-        partition_names: Sequence[str] | None = None,
-        consistency_level: str | None = None,
-        timeout: float | None = None,
-    ) -> Any:
-        """The Karcher mean of the matching rows, or with ``group_by`` a dict of each group's.
 
-        Memory stays bounded: many points are spooled to a temporary file.
+def _query(
+    collection: Collection,
+    scope: Scope,
+    ids: Any,
+    output_fields: Sequence[str],
+    offset: int = 0,
+    limit: int | None = None,
+) -> list[Record]:
+    """Rows in the order of ``ids``, or else in ascending order of id."""
+    start = whole_number("offset", offset, least=0)
+    stop = None if limit is None else start + whole_number("limit", limit, least=0)
+    if COUNT in output_fields:
+        if len(output_fields) > 1 or ids is not None or start or stop is not None:
+            raise InvalidInputError("count(*) takes a filter alone; leave the other arguments out")
+        return [{COUNT: collection.count(scope)}]
+    projection = Projection.of(output_fields or ["*"])
+    if ids is not None:
+        wanted = dict.fromkeys(as_ids(ids, collection.spec.id_type).tolist())
+        return _records(collection, scope, collection.as_ids(wanted), projection)[start:stop]
+    matching = collection.ids(scope, stop)[start:stop]
+    if projection.keys != (ID,) or collection.layout.names(projection):
+        return _records(collection, scope, matching, projection)
+    return [{ID: id_} for id_ in matching.tolist()]
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        group_by : str, optional
-            A metadata key.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
-        Returns
-        -------
-        ndarray of shape point_shape, or dict
-            The mean, or one for each value of ``group_by``.
-
-        Raises
-        ------
-        InvalidInputError
-            If no row passes, or the filter cannot be used.
-        """
-        scope, _ = (
-            scope_of(filter, filter_params, partition_names),
-            Request.of(1, None, None, 0, group_by),
-        )
-        found = self.catalog.read(
-            collection_name,
-            lambda c: means.means(c, scope(c), group_by),
-            timeout,
-            consistency_level,
-        )
-        if not found and not group_by:
-            raise InvalidInputError("no row passes the filter, and a mean needs at least one")
-        return found if group_by else found[None]
-
-    @observed
-    def snapshot(
-        self,
-        collection_name: str,
-        filter: str = "",
-        *,
-        filter_params: Mapping[str, Any] | None = None,
-        partition_names: Sequence[str] | None = None,
-        consistency_level: str | None = None,
-        timeout: float | None = None,
-    ) -> Snapshot:
-        """A copy of the matching rows in memory, with the same certified search.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        Snapshot
-            Its ``refresh`` fetches what has changed since.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
-        """
-        run = partial(
-            self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level
-        )
-        return Snapshot(
-            run(Follower(run, scope_of(filter, filter_params, partition_names)).changes)
-        )
+def _records(
+    collection: Collection, scope: Scope, ids: Array, projection: Projection
+) -> list[Record]:
+    pages = collection.pages(projection, scope, ids=ids)
+    return [record for page in pages for record in collection.records(page, projection)]

@@ -3,7 +3,7 @@
 from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient
-from manifold_milvus.engine.connecting import connect, token_from_environment
+from manifold_milvus.engine.connecting import connect
 from manifold_milvus.engine.model import (
     MESSAGE_BYTES,
     Hits,
@@ -29,5 +29,4 @@ __all__ = [
     "declared_field",
     "requests_for",
     "settable",
-    "token_from_environment",
 ]

@@ -286,10 +286,6 @@ class Engine(ABC):
         """Have the next read see all that any process has written."""
 
     @abstractmethod
-    def revision(self, collection: Description) -> object:
-        """Something that changes with each write of this process, and costs no request."""
-
-    @abstractmethod
     def count(self, scope: Scope) -> int: ...
 
     @abstractmethod

@@ -43,6 +43,11 @@ class Capabilities:
     # Whether an upsert removes the row's copies in other partitions.
     replaces_across_partitions: bool = False
 
+    # How a search is best served. A reply of this size costs less than a second request.
+    small_reply_bytes: int = 2**16
+    searches_at_once: int = 3
+    values_in_a_filter: int = 2048
+
     # Whether other processes can reach the engine too.
     shared: bool = True
     # How long a collection's description may be relied on. A reindex waits this long

@@ -27,10 +27,6 @@ _OPTIONS = (
 )
 
 
-def token_from_environment() -> str:
-    return os.environ.get("MILVUS_TOKEN", "")
-
-
 def connect(target: Any, timeout: float | None = None, **options: Any) -> Engine:
     timeout = checked_timeout(timeout) or DEFAULT_TIMEOUT
     if unknown := options.keys() - set(_OPTIONS):

@@ -136,10 +136,6 @@ class ServerEngine(Engine):
     def expect_unseen_writes(self, collection: Description) -> None:
         self._session(collection).note_undated_write()
 
-    def revision(self, collection: Description) -> object:
-        session = self._session(collection)
-        return session.timestamp, session.undated
-
     def _session(self, collection: Description) -> Session:
         """With the writes of any plain ``MilvusClient`` of this process."""
         session = self._shared.sessions[collection.id or collection.name]

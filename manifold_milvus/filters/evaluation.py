@@ -6,8 +6,47 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.filters.tree import All, AnyOf, Filter, Key, Native, Test, keys_of
+from manifold_milvus.filters.tree import (
+    OPERATORS,
+    All,
+    AnyOf,
+    Compare,
+    Filter,
+    Key,
+    Member,
+    Native,
+    Test,
+    keys_of,
+)
 from manifold_milvus.schema import Columns, Description, Field
+
+
+class Column:
+    """A key's value in each of some rows, ready for many tests."""
+
+    def __init__(self, values: list[Any]) -> None:
+        # To Python, 1 equals true. Lists and dicts each count as distinct.
+        keys = [id(v) if isinstance(v, list | dict) else (type(v), v) for v in values]
+        distinct = dict(zip(keys, values, strict=True))
+        numbers = {key: number for number, key in enumerate(distinct)}
+        self._distinct = list(distinct.values())
+        self._codes = np.fromiter(map(numbers.__getitem__, keys), int, len(keys))
+        # Numbers of one type, which NumPy compares exactly with one of the same.
+        types = set(map(type, self._distinct))
+        self._type = types.pop() if types in ({int}, {float}) else None
+        self._numbers = np.array(values) if self._type else None
+
+    def passing(self, test: Test) -> Array:
+        if self._numbers is not None:
+            if isinstance(test, Compare) and self._is_exact(test.value):
+                return np.asarray(OPERATORS[test.op](self._numbers, test.value))
+            if isinstance(test, Member) and all(map(self._is_exact, test.values)):
+                return np.isin(self._numbers, test.values, invert=test.negated)
+        return np.asarray(mask_of(test, lambda _: self._distinct)[self._codes])
+
+    def _is_exact(self, value: Any) -> bool:
+        is_small_int = type(value) is int and abs(value) < 2**53
+        return type(value) is self._type or is_small_int
 
 
 def passing(filter: Filter, collection: Description, rows: Columns) -> Array:

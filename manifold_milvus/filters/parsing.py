@@ -57,6 +57,23 @@ def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> 
     raise InvalidInputError(f"the filter {text[:200]!r} cannot be used: {problem}")
 
 
+def undeclared(key: Key, value: Any) -> Any:
+    """The binding of a key that is no declared field."""
+    if isinstance(value, date):
+        raise ValueError(f"{key.name} is not declared as a date; compare it with what it holds")
+    return value
+
+
+def refuse_native_tests(filter: Filter) -> None:
+    for test in tree.leaves(filter):
+        if isinstance(test, tree.Native):
+            raise InvalidInputError(
+                f"the filter has a test like {test.form.replace('{}', '…')}, which only an "
+                "attached collection passes on to Milvus; there are comparisons, in, like, "
+                "exists, array_length and the array_contains and json_contains families"
+            )
+
+
 @cache
 def _parser() -> Lark:
     return Lark.open("grammar.lark", rel_to=__file__, parser="lalr")

@@ -1,5 +1,7 @@
 """The compiled steps of a search that NumPy would take dozens of small calls for."""
 
+import math
+
 import numpy as np
 
 from manifold_milvus.arrays import Array
@@ -7,14 +9,24 @@ from manifold_milvus.kernels.jit import kernel
 
 
 @kernel
+def _norm(vectors: Array, row: int, unit: float) -> float:
+    total = 0.0
+    for column in range(vectors.shape[1]):
+        total += (vectors[row, column] / unit) ** 2
+    return math.sqrt(total)
+
+
+@kernel
 def scaled(vectors: Array, unit: float, largest: float) -> tuple[Array, Array]:
     """Float32 vectors in ``unit``s and no longer than ``largest``, and their true norms."""
     result, norms = np.empty(vectors.shape, np.float32), np.empty(len(vectors))
     for row in range(len(vectors)):
-        norms[row] = np.sqrt(np.dot(vectors[row], vectors[row]))
+        norms[row] = _norm(vectors, row, 1.0)
         if not 1e-140 < norms[row] < np.inf:  # the squares have left the range of doubles
-            size = max(np.abs(vectors[row]).max(), 1e-300)
-            norms[row] = size * np.sqrt(np.sum((vectors[row] / size) ** 2))
+            size = 1e-300
+            for column in range(vectors.shape[1]):
+                size = max(size, abs(vectors[row, column]))
+            norms[row] = size * _norm(vectors, row, size)
         divisor = max(unit, norms[row] / largest)
         for column in range(vectors.shape[1]):
             result[row, column] = vectors[row, column] / divisor
@@ -26,35 +38,33 @@ def squared_cutoffs(radii: Array, norms: Array, allowances: tuple[float, ...]) -
     unit, rounding, gap, slack, underflow = allowances
     cutoffs = np.empty(len(radii))
     for row in range(len(radii)):
-        radius = np.hypot(radii[row] + rounding, np.sqrt(gap)) / unit
+        radius = math.hypot(radii[row] + rounding, math.sqrt(gap)) / unit
         cutoff = radius**2 + slack * (2 * norms[row] / unit + radius) ** 2 + underflow
         cutoffs[row] = cutoff if cutoff >= 0 else np.inf  # a radius of NaN bounds nothing
     return cutoffs
 
 
 @kernel
-def wave(
+def within_cutoffs(
     queries: Array, slots: Array, costs: Array, cutoffs: Array, start: int, stop: int
 ) -> tuple[Array, Array, Array, bool]:
     """The entries of some columns of a table that have a slot and lie within their cutoff.
 
-    It gives each one's line in the table, slot and cost, and whether later columns hold more.
+    It gives each one's query, slot and cost, and whether later columns hold more.
     """
     stop = min(stop, slots.shape[1])
     size, count, has_more = len(slots) * max(stop - start, 0), 0, False
-    lines, chosen, prices = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
+    asking, chosen, chosen_costs = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
     for line in range(len(slots)):
         cutoff = cutoffs[queries[line]]
         for column in range(start, stop):
             if slots[line, column] >= 0 and costs[line, column] <= cutoff:
-                lines[count], chosen[count], prices[count] = (
-                    line,
-                    slots[line, column],
-                    costs[line, column],
-                )
+                asking[count] = queries[line]
+                chosen[count] = slots[line, column]
+                chosen_costs[count] = costs[line, column]
                 count += 1
         has_more |= stop < slots.shape[1] and costs[line, stop] <= cutoff
-    return lines[:count], chosen[:count], prices[:count], has_more
+    return asking[:count], chosen[:count], chosen_costs[:count], has_more
 
 
 @kernel
@@ -68,30 +78,55 @@ def merged(
 ) -> tuple[Array, Array, bool]:
     """Sorted tables with the new pairs that lie within their bounds, and whether any distances tie.
 
-    The pairs come in order of query. If none enters, the tables have no columns.
+    If no pair enters, the tables have no columns.
     """
-    added = np.zeros(len(bounds), np.intp)
-    entering = (distances <= bounds[queries]) & (distances < np.inf)
-    for pair in np.flatnonzero(entering):
-        added[queries[pair]] += 1
-    held = held_slots.shape[1]
-    shape = len(bounds), held + added.max() if entering.any() else 0
-    new_slots, new_distances = np.full(shape, -1), np.full(shape, np.inf)
-    if not shape[1]:
-        return new_slots, new_distances, False
-    new_slots[:, :held], new_distances[:, :held] = held_slots, held_distances
-    added[:] = 0
-    for pair in np.flatnonzero(entering):
-        query = queries[pair]
-        new_slots[query, held + added[query]] = slots[pair]
-        new_distances[query, held + added[query]] = distances[pair]
-        added[query] += 1
+    count, held = held_slots.shape
+    lengths, places = np.empty(count, np.intp), np.empty(len(slots), np.intp)
+    for query in range(count):
+        lengths[query] = held
+    width = 0
+    for pair in range(len(slots)):
+        query, places[pair] = queries[pair], -1
+        if distances[pair] <= bounds[query] and distances[pair] < np.inf:
+            places[pair] = lengths[query]
+            lengths[query] += 1
+            width = max(width, lengths[query])
+
+    new_slots, new_distances = np.empty((count, width), np.intp), np.empty((count, width))
+    for query in range(count):
+        for column in range(width):
+            is_held = column < held
+            new_slots[query, column] = held_slots[query, column] if is_held else -1
+            new_distances[query, column] = held_distances[query, column] if is_held else np.inf
+    for pair in range(len(slots)):
+        if places[pair] >= 0:
+            new_slots[queries[pair], places[pair]] = slots[pair]
+            new_distances[queries[pair], places[pair]] = distances[pair]
+
     has_ties = False
-    for query in np.flatnonzero(added):
-        line = new_distances[query, : held + added[query]]
-        order = np.argsort(line, kind="mergesort")
-        new_slots[query, : len(line)] = new_slots[query][order]
-        line[:] = line[order]
-        for place in range(1, len(line)):
-            has_ties |= line[place] == line[place - 1] < np.inf
+    for query in range(count):
+        if lengths[query] > held:
+            has_ties |= _sort_line(new_distances, new_slots, query, lengths[query])
     return new_slots, new_distances, has_ties
+
+
+@kernel
+def _sort_line(distances: Array, slots: Array, line: int, length: int) -> bool:
+    """Sort the start of one line of both tables, and say whether any distances tie.
+
+    Shell's sort suits lines that are nearly sorted, and compiles far sooner than NumPy's.
+    """
+    gap = length
+    while gap > 1:
+        gap = 1 if gap < 32 else gap // 3 + 1
+        for end in range(gap, length):
+            distance, slot, place = distances[line, end], slots[line, end], end
+            while place >= gap and distances[line, place - gap] > distance:
+                distances[line, place] = distances[line, place - gap]
+                slots[line, place] = slots[line, place - gap]
+                place -= gap
+            distances[line, place], slots[line, place] = distance, slot
+    for place in range(1, length):
+        if distances[line, place - 1] == distances[line, place] < np.inf:
+            return True
+    return False

@@ -1,8 +1,9 @@
 """Compiled spectral scores at chosen nodes. Only ``spectral.scores`` imports this.
 
-A query is a row of ``seeds`` with ``weights``, padded with −1. ``graph`` is 𝒲 in CSR form, and its
-nodes lie in runs between ``starts``, one for each tenant. A query's score at a node is its exact
-hops, taken with the three ``gains``, plus φ·(``tails`` ∘ φᵀy).
+A query is a line of ``seeds`` with ``weights``, padded with −1: the vector y. ``indptr``, ``links``
+and ``data`` are 𝒲 in CSR form, and its nodes lie in runs between ``starts``, one for each tenant.
+A node's score is its hops, (g₀I + g₁𝒲 + g₂𝒲²)y with the three ``gains``, plus its tail,
+φ·(``tails`` ∘ φᵀy).
 """
 
 import numpy as np
@@ -13,44 +14,71 @@ from manifold_milvus.kernels.jit import kernel, summing_kernel
 
 
 @kernel
-def _hop(
+def _spread(
     seeds: Array, weights: Array, indptr: Array, links: Array, data: Array, gains: Array, out: Array
 ) -> None:
-    """Add the exact hops to ``out``. With gains of zero, it clears what it would add to."""
-    is_clearing = not gains.any()
-    for place in range(len(seeds)):
-        seed, weight = seeds[place], weights[place]
-        if seed < 0:
-            continue
-        out[seed] = 0 if is_clearing else out[seed] + gains[0] * weight
-        for edge in range(indptr[seed], indptr[seed + 1]):
-            near, share = links[edge], weight * data[edge]
-            out[near] = 0 if is_clearing else out[near] + gains[1] * share
-            for onward in range(indptr[near], indptr[near + 1]):
-                far = links[onward]
-                out[far] = 0 if is_clearing else out[far] + gains[2] * share * data[onward]
+    """Add (g₁I + g₂𝒲)y to ``out``. The last hop is left to the few nodes that are scored."""
+    for place, seed in enumerate(seeds):
+        if seed >= 0:
+            out[seed] += gains[1] * weights[place]
+            for edge in range(indptr[seed], indptr[seed + 1]):
+                out[links[edge]] += gains[2] * weights[place] * data[edge]
 
 
 @kernel
+def _clear(seeds: Array, indptr: Array, links: Array, spread: Array) -> None:
+    for seed in seeds:
+        if seed >= 0:
+            spread[seed] = 0
+            for edge in range(indptr[seed], indptr[seed + 1]):
+                spread[links[edge]] = 0
+
+
+@kernel
+def _hops(
+    node: int,
+    seeds: Array,
+    weights: Array,
+    indptr: Array,
+    links: Array,
+    data: Array,
+    gains: Array,
+    spread: Array,
+) -> float:
+    total = 0.0
+    for place, seed in enumerate(seeds):
+        if seed == node:
+            total += gains[0] * weights[place]
+    for edge in range(indptr[node], indptr[node + 1]):
+        total += data[edge] * spread[links[edge]]
+    return total
+
+
+@summing_kernel
 def _embed(
     seeds: Array, weights: Array, starts: Array, vectors: Array, tails: Array
 ) -> tuple[Array, Array]:
     """The tenants that have seeds, and the query's vector for each."""
-    tenants = np.unique(np.searchsorted(starts, seeds[seeds >= 0], side="right") - 1)
-    sums = np.zeros((len(tenants), vectors.shape[1]), np.float32)
-    for place in np.flatnonzero(seeds >= 0):
-        tenant = np.searchsorted(starts, seeds[place], side="right") - 1
-        row = np.searchsorted(tenants, tenant)
+    tenants, count = np.empty(len(seeds), np.intp), 0
+    sums = np.zeros((len(seeds), vectors.shape[1]), np.float32)
+    for place, seed in enumerate(seeds):
+        if seed < 0:
+            continue
+        tenant, row = np.searchsorted(starts, seed + 1) - 1, 0
+        while row < count and tenants[row] != tenant:
+            row += 1
+        tenants[row], count = tenant, max(count, row + 1)
+        weight = np.float32(weights[place])
         for i in range(vectors.shape[1]):
-            sums[row, i] += weights[place] * tails[tenant, i] * vectors[seeds[place], i]
-    return tenants, sums
+            sums[row, i] += weight * tails[tenant, i] * vectors[seed, i]
+    return tenants[:count], sums
 
 
 @summing_kernel
-def _dot(node: int, tenants: Array, sums: Array, starts: Array, vectors: Array) -> float:
+def _tail(node: int, tenants: Array, sums: Array, starts: Array, vectors: Array) -> float:
     total = np.float32(0)
-    for row in range(len(tenants)):
-        if starts[tenants[row]] <= node < starts[tenants[row] + 1]:
+    for row, tenant in enumerate(tenants):
+        if starts[tenant] <= node < starts[tenant + 1]:
             for i in range(vectors.shape[1]):
                 total += sums[row, i] * vectors[node, i]
     return float(total)
@@ -58,14 +86,6 @@ def _dot(node: int, tenants: Array, sums: Array, starts: Array, vectors: Array) 
 
 @kernel
 def add_hops(
-    seeds: Array, weights: Array, indptr: Array, links: Array, data: Array, gains: Array, out: Array
-) -> None:
-    for query in range(len(seeds)):
-        _hop(seeds[query], weights[query], indptr, links, data, gains, out[query])
-
-
-@kernel
-def scores_at(
     start: int,
     stop: int,
     seeds: Array,
@@ -74,22 +94,35 @@ def scores_at(
     links: Array,
     data: Array,
     gains: Array,
+    nodes: Array,
+    out: Array,
+) -> None:
+    spread = np.zeros(len(indptr) - 1, np.float32)
+    for query in range(start, stop):
+        own, shares = seeds[query], weights[query]
+        _spread(own, shares, indptr, links, data, gains, spread)
+        for column, node in enumerate(nodes[query]):
+            if node >= 0:
+                out[query, column] += _hops(node, own, shares, indptr, links, data, gains, spread)
+        _clear(own, indptr, links, spread)
+
+
+@kernel
+def add_tails(
+    start: int,
+    stop: int,
+    seeds: Array,
+    weights: Array,
     starts: Array,
     vectors: Array,
     tails: Array,
     nodes: Array,
     out: Array,
 ) -> None:
-    hops = np.zeros(len(indptr) - 1, np.float32)
     for query in range(start, stop):
-        _hop(seeds[query], weights[query], indptr, links, data, gains, hops)
         tenants, sums = _embed(seeds[query], weights[query], starts, vectors, tails)
-        for column in range(nodes.shape[1]):
-            node = nodes[query, column]
-            out[query, column] = (
-                0 if node < 0 else hops[node] + _dot(node, tenants, sums, starts, vectors)
-            )
-        _hop(seeds[query], weights[query], indptr, links, data, 0 * gains, hops)
+        for column, node in enumerate(nodes[query]):
+            out[query, column] += _tail(node, tenants, sums, starts, vectors)
 
 
 @kernel
@@ -105,37 +138,43 @@ def climb(
     starts: Array,
     vectors: Array,
     tails: Array,
+    scales: Array,
     costs: Array,
     nodes: Array,
 ) -> None:
-    """The best nodes, as minus their scores, found by scoring the neighbours of the best so far.
+    """The best nodes, with minus their scores, found by scoring the neighbours of the best so far.
 
     Diffusion falls off along every path from the seeds, so the best nodes form a connected set.
     """
     size = len(indptr) - 1
-    hops, seen = np.zeros(size, np.float32), np.zeros(size, np.int32)
-    waiting, prices = np.empty(size, np.int32), np.empty(size, np.float32)
+    spread, seen_by = np.zeros(size, np.float32), np.zeros(size, np.int32)
+    queue, queued_costs = np.empty(size, np.int32), np.empty(size)
     for query in range(start, stop):
-        _hop(seeds[query], weights[query], indptr, links, data, gains, hops)
-        tenants, sums = _embed(seeds[query], weights[query], starts, vectors, tails)
-        best, chosen, count = costs[query], nodes[query], 0
-        best[:], chosen[:] = np.inf, -1
-        place, around = 0, seeds[query][seeds[query] >= 0].astype(links.dtype)
+        own, shares, best = seeds[query], weights[query], costs[query]
+        _spread(own, shares, indptr, links, data, gains, spread)
+        tenants, sums = _embed(own, shares, starts, vectors, tails)
+
+        # The seeds are scored first, and their neighbours always follow.
+        around, are_seeds = own.astype(np.int32), True
+        place = length = 0
         while True:
             for node in around:
-                if seen[node] != query + 1:
-                    seen[node] = query + 1
-                    cost = np.float32(-hops[node] - _dot(node, tenants, sums, starts, vectors))
-                    if cost < best[0] or place == 0:
-                        waiting[count], prices[count] = node, cost if place else -np.inf
-                        count += 1
-                    if cost < best[0]:
-                        replace_worst(best, chosen, float(cost), node)
-            while place < count and prices[place] > best[0]:
+                if node < 0 or seen_by[node] == query + 1:
+                    continue
+                seen_by[node] = query + 1
+                score = _hops(node, own, shares, indptr, links, data, gains, spread)
+                cost = -scales[node] * (score + _tail(node, tenants, sums, starts, vectors))
+                if are_seeds or cost < best[0]:
+                    queue[length], queued_costs[length] = node, -np.inf if are_seeds else cost
+                    length += 1
+                if cost < best[0]:
+                    replace_worst(best, nodes[query], cost, node)
+
+            while place < length and queued_costs[place] > best[0]:  # no longer among the best
                 place += 1
-            if place == count:
+            if place == length:
                 break
-            around = links[indptr[waiting[place]] : indptr[waiting[place] + 1]].copy()
+            around, are_seeds = links[indptr[queue[place]] : indptr[queue[place] + 1]].copy(), False
             place += 1
-        sort_heap(best, chosen)
-        _hop(seeds[query], weights[query], indptr, links, data, 0 * gains, hops)
+        sort_heap(best, nodes[query])
+        _clear(own, indptr, links, spread)

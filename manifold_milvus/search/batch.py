@@ -30,7 +30,7 @@ class Batch:
     def of(
         cls,
         manifold: Manifold,
-        id_type: IdType,
+        id_type: IdType | None,
         data: Any,
         ids: Any,
         metadata: Metadata,
@@ -47,7 +47,10 @@ class Batch:
             ids = ids if row_ids is None else row_ids
         points = manifold.validate(data)
         count = len(points)
-        keys = new_ids(count, id_type) if ids is None else distinct(as_ids(ids, id_type), count)
+        if ids is None:
+            keys = new_ids(count, id_type or "int")
+        else:
+            keys = distinct(as_ids(ids, id_type), count)
         return cls(points, keys, as_metadata(metadata, count, declared)), ids is not None
 
     def __len__(self) -> int:

@@ -6,8 +6,9 @@ import numpy as np
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, draw
-from manifold_milvus.search.memory import MemoryRows
-from manifold_milvus.search.source import DEFAULT_LIMIT, Request
+from manifold_milvus.search.memory import MemoryCorpus, MemoryRows
+from manifold_milvus.search.queries import Queries
+from manifold_milvus.search.request import DEFAULT_LIMIT, Wanted
 
 A = TypeVar("A", bound=Adapter)
 
@@ -21,12 +22,16 @@ def calibrated(adapter: A, points: Array) -> A:
     has_ratio = type(adapter).cutoffs is Adapter.cutoffs
     if len(points) < _FEWEST_POINTS or not has_ratio or adapter.manifold.usual_candidates(1):
         return adapter
-    rows, own = MemoryRows(adapter, points), draw(len(points), _TRIAL_QUERIES)
-    truth = rows.search(points[own], Request(DEFAULT_LIMIT), left_out=own)
+    rows, own = (
+        MemoryRows(MemoryCorpus.of_points(adapter, points)),
+        draw(len(points), _TRIAL_QUERIES),
+    )
+    queries = Queries(rows, points[own], left_out=own)
+    truth = queries.nearest(Wanted(DEFAULT_LIMIT))
     rows.adapter, rows.exact = adapter.replaced(stops_early=True), False
-    found = rows.search(points[own], Request(DEFAULT_LIMIT), left_out=own)
-    if len(found.values) != len(truth.values):
+    found = queries.nearest(Wanted(DEFAULT_LIMIT))
+    if len(found.distances) != len(truth.distances):
         return adapter
-    last = truth.values[np.cumsum(truth.counts) - 1]
-    is_safe = np.mean(found.values <= last[found.queries]) >= _GOOD_RECALL
+    last = truth.distances[np.cumsum(truth.counts) - 1]
+    is_safe = np.mean(found.distances <= last[found.queries]) >= _GOOD_RECALL
     return adapter.replaced(stops_early=bool(is_safe))

@@ -51,6 +51,13 @@ def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
     return id_array(values, id_type)
 
 
+def ids_of_hits(given: Any, key: str) -> Any:
+    """A list of hits as their ids, which pymilvus files under the name of the primary ``key``."""
+    if not isinstance(given, list):
+        return given
+    return [hit.get(key, hit.get(ID)) if hasattr(hit, "get") else hit for hit in given]
+
+
 def _int_id_problem(value: Any) -> str | None:
     if type(value) is not int:
         return "is not an integer; for text ids, create the collection with id_type=str"

@@ -1,84 +1,152 @@
-"""Rows in memory as a source of candidates."""
+"""Rows in memory, as a corpus and as a source of candidates."""
 
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
-from typing import Self
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array, blocks
-from manifold_milvus.progress import progress
-from manifold_milvus.search.neighbours import Neighbours
-from manifold_milvus.search.proof import CertifiedSearch, ShortlistHistory, query_batches
-from manifold_milvus.search.source import PointGroup, Request
-from manifold_milvus.search.vector_index import build_index
+from manifold_milvus.arrays import Array, blocks, digests, sorted_positions
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters import EVERYTHING, Filter
+from manifold_milvus.search.batch import Batch
+from manifold_milvus.search.groups import Groups
+from manifold_milvus.search.history import ShortlistHistory
+from manifold_milvus.search.ids import POINT, as_ids, ids_of_hits
+from manifold_milvus.search.projection import NO_FIELDS, Projection, Record
+from manifold_milvus.search.request import Request
+from manifold_milvus.search.selection import Schema, Selection
+from manifold_milvus.search.source import Part, PointGroup, query_batches
+from manifold_milvus.search.vector_index import MaskedIndex, VectorIndex, build_index
 
 
-class MemoryRows:
-    """A ``RowSource`` whose slots and ids are both row numbers."""
+class MemoryCorpus:
+    """A ``Corpus`` that never changes. Its rows are in order of id, as a collection's ties are."""
 
-    is_remote = False
+    parts_at_once = 1
 
     def __init__(
         self,
         adapter: Adapter,
+        batch: Batch,
         canonical: Array,
         vectors: Array | None = None,
+        schema: Schema | None = None,
         *,
         exact: bool = True,
     ) -> None:
-        self.adapter, self.canonical = adapter, canonical
+        self.adapter, self.manifold = adapter, adapter.manifold
+        self.batch, self.canonical = batch, canonical
         self.vectors = index_vectors(adapter, canonical) if vectors is None else vectors
-        self._index = build_index(self.vectors, adapter.metric, exact=exact)
-        self._groups = np.empty(0, int)
-        self.exact = self._index.exact
+        self.index = build_index(self.vectors, adapter.metric, exact=exact)
+        self.history = ShortlistHistory()
+        self.selection = Selection(batch, schema or Schema())
+        self._groups: dict[str, Array] = {}
+
+    @classmethod
+    def of_points(cls, adapter: Adapter, canonical: Array, *, exact: bool = True) -> Self:
+        """Bare points, whose ids are their row numbers."""
+        batch = Batch(canonical, np.arange(len(canonical)), [{}] * len(canonical))
+        return cls(adapter, batch, canonical, exact=exact)
+
+    @cached_property
+    def digests(self) -> Array:
+        return digests(self.manifold.pack(self.batch.points))
+
+    def groups(self, key: str) -> Array:
+        if key not in self._groups:
+            self._groups[key] = Groups().numbers(row.get(key) for row in self.batch.metadata)
+        return self._groups[key]
+
+    def as_ids(self, given: Any) -> Array:
+        given = ids_of_hits(given, self.selection.schema.key)
+        if not len(self.batch):
+            return as_ids(given)
+        return as_ids(given, "str" if self.batch.ids.dtype == object else "int")
+
+    def points_of(self, ids: Array) -> Array:
+        rows = sorted_positions(self.batch.ids, ids)
+        if (rows < 0).any():
+            raise InvalidInputError(
+                f"the id {ids.tolist()[rows.argmin()]!r} is not in the snapshot"
+            )
+        return np.asarray(self.canonical[rows])
+
+    def parts(self, request: Request, count: int) -> Iterator[Part]:
+        _refuse_search_params(request.search_params)
+        point_size = prod(self.canonical.shape[1:])
+        for queries, condition, mask in self.selection.distinct(request, count):
+            open_rows = partial(self._rows, request.projection, condition, mask)
+            for batch in query_batches(len(queries), point_size):
+                yield Part(queries[batch], open_rows)
+
+    def _rows(self, projection: Projection, condition: Filter, mask: Array | None) -> "MemoryRows":
+        if condition is not EVERYTHING:
+            passing = self.selection.passing(condition)
+            mask = passing if mask is None else passing & mask
+        return MemoryRows(self, mask, projection)
+
+
+class MemoryRows:
+    """A ``RowSource`` of the rows that a ``mask`` marks. Its slots are their row numbers."""
+
+    buckets = None
+    has_stamps = True
+
+    def __init__(
+        self, corpus: MemoryCorpus, mask: Array | None = None, projection: Projection = NO_FIELDS
+    ) -> None:
+        self._corpus, self._mask, self._projection = corpus, mask, projection
+        self.adapter, self.history, self.exact = corpus.adapter, corpus.history, corpus.index.exact
+        self._index: VectorIndex = corpus.index
+        size = len(corpus.canonical)
+        if mask is not None:
+            self._index = MaskedIndex(corpus.index, corpus.vectors, self.adapter.metric, mask)
+            size = int(np.count_nonzero(mask))
         # One more than there are rows shows that a shortlist has run out.
-        self.longest_shortlist = min(len(canonical) + 1, self._index.longest_shortlist)
-
-    def in_groups(self, groups: Array) -> Self:
-        grouped = copy(self)
-        grouped._groups = groups
-        return grouped
-
-    def search(
-        self,
-        queries: Array,
-        request: Request,
-        history: ShortlistHistory | None = None,
-        left_out: Array | None = None,
-        allowed: Array | None = None,
-    ) -> Neighbours:
-        history, parts = history or ShortlistHistory(), []
-        if request.candidates is not None:
-            request = replace(request, candidates=min(request.candidates, self.longest_shortlist))
-        with progress("searching", len(queries), "queries") as advance:
-            for batch in query_batches(len(queries), queries[:1].size):
-                own, mask = (None if side is None else side[batch] for side in (left_out, allowed))
-                search = CertifiedSearch(self.adapter, self, queries[batch], request, own, mask)
-                parts.append(search.run(history))
-                advance(batch.stop - batch.start)
-        return Neighbours.join(parts)
+        self.longest_shortlist = min(size + 1, corpus.index.longest_shortlist)
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)
 
     def scan(self) -> Iterator[Array]:
-        for block in blocks(len(self.canonical), self.canonical[:1].size):
-            yield np.arange(block.start, block.stop)
+        points = self._corpus.canonical
+        slots = np.arange(len(points)) if self._mask is None else np.flatnonzero(self._mask)
+        return (slots[block] for block in blocks(len(slots), points[:1].size))
 
     def prefetch(self, slots: Array) -> None:
         pass
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
-        yield PointGroup(np.arange(len(slots)), self.canonical, slots)
+        yield PointGroup(np.arange(len(slots)), self._corpus.canonical, slots)
 
-    def groups(self, slots: Array) -> Array:
-        return np.asarray(self._groups[slots])
+    def slots(self, ids: Array) -> Array:
+        slots = sorted_positions(self._corpus.batch.ids, ids)
+        if self._mask is not None and len(self._mask):
+            slots[~self._mask[slots]] = -1
+        return slots
 
     def ids(self, slots: Array) -> Array:
-        return slots
+        return np.asarray(self._corpus.batch.ids[slots])
+
+    def exist(self, slots: Array) -> Array:
+        return np.asarray(slots >= 0)
+
+    def groups(self, slots: Array, key: str) -> Array:
+        return np.asarray(self._corpus.groups(key)[slots])
+
+    def entities(self, slots: Array) -> list[Record | None]:
+        batch, projection = self._corpus.batch, self._projection
+        entities = [projection.select(batch.metadata[slot]) for slot in slots.tolist()]
+        if projection.point:
+            for entity, slot in zip(entities, slots, strict=True):
+                entity.setdefault(POINT, self.adapter.manifold.present(batch.points[slot]))
+        return list(entities)
+
+    def have_moved(self, slots: Array, stamps: Array, digests: Array) -> Array:
+        return np.asarray(self._corpus.digests[slots] != digests)
 
 
 def index_vectors(adapter: Adapter, canonical: Array) -> Array:
@@ -86,3 +154,10 @@ def index_vectors(adapter: Adapter, canonical: Array) -> Array:
     for block in blocks(len(canonical), adapter.dim):
         vectors[block] = adapter.index_vectors(canonical[block])
     return vectors
+
+
+def _refuse_search_params(given: Mapping[str, Any] | None) -> None:
+    if given:
+        raise InvalidInputError(
+            f"a snapshot searches exactly, so search_params can hold nothing, not {given!r:.60}"
+        )

@@ -1,21 +1,32 @@
 """The hits of a batch of queries, as arrays."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, ranges
 
 
 class Neighbours(NamedTuple):
-    """The hits of all queries, end to end: ``counts`` says how many each query has."""
+    """The hits of all queries, end to end and best first: ``counts`` says how many each has.
+
+    ``certified`` and ``n_geodesics`` also have an entry for each query, and the rest for each hit.
+    """
 
     ids: Array
-    values: Array
+    distances: Array
     counts: Array
     certified: Array
     n_geodesics: Array
+    scores: Array | None = None
+    entities: Array | None = None
+
+    @classmethod
+    def unmeasured(cls, ids: Array, counts: Array) -> Self:
+        """Hits whose distances are not known."""
+        zeros = np.zeros(len(counts), int)
+        return cls(ids, np.full(len(ids), np.nan), counts, zeros.astype(bool), zeros)
 
     @property
     def queries(self) -> Array:
@@ -25,34 +36,38 @@ class Neighbours(NamedTuple):
     @property
     def ranks(self) -> Array:
         """The place of each hit among its query's, from 0."""
-        starts = np.cumsum(self.counts) - self.counts
-        return np.asarray(np.arange(len(self.ids)) - np.repeat(starts, self.counts))
+        return ranges(np.zeros_like(self.counts), self.counts)
 
-    def with_ids(self, ids: Array) -> Self:
-        return type(self)(ids, *self[1:])
+    def table(self, values: Array, filler: float = -1) -> Array:
+        """A value for each hit, as a table with a line for each query."""
+        return as_table(self.counts, values, filler)
 
     def take(self, queries: Array) -> Self:
         """These queries, in this order."""
-        counts, starts = self.counts[queries], (np.cumsum(self.counts) - self.counts)[queries]
-        hits = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-        return type(self)(
-            self.ids[hits],
-            self.values[hits],
-            counts,
-            self.certified[queries],
-            self.n_geodesics[queries],
+        starts, counts = (np.cumsum(self.counts) - self.counts)[queries], self.counts[queries]
+        return self.hits(ranges(starts, counts), counts)._replace(
+            certified=self.certified[queries], n_geodesics=self.n_geodesics[queries]
         )
 
-    def keep(self, hits: Array) -> Self:
-        """Only the marked hits. A query that loses one is no longer certified."""
-        counts = np.bincount(self.queries[hits], minlength=len(self.counts))
-        certified = self.certified & (counts == self.counts)
-        return type(self)(self.ids[hits], self.values[hits], counts, certified, self.n_geodesics)
+    def keep(self, marks: Array) -> Self:
+        """Only the marked hits."""
+        return self.hits(marks, np.bincount(self.queries[marks], minlength=len(self.counts)))
 
-    def after(self, offset: int) -> Self:
-        """Without each query's first hits."""
-        return (
-            self.keep(self.ranks >= offset)._replace(certified=self.certified) if offset else self
+    def between(self, start: int, stop: int) -> Self:
+        """Each query's hits of these ranks."""
+        if not start and self.counts.max(initial=0) <= stop:
+            return self
+        ranks = self.ranks
+        return self.keep((start <= ranks) & (ranks < stop))
+
+    def hits(self, chosen: Array, counts: Array) -> Self:
+        """The ``chosen`` hits, of which each query has ``counts``."""
+        return self._replace(
+            ids=self.ids[chosen],
+            distances=self.distances[chosen],
+            counts=counts,
+            scores=None if self.scores is None else self.scores[chosen],
+            entities=None if self.entities is None else self.entities[chosen],
         )
 
     @classmethod
@@ -60,25 +75,27 @@ class Neighbours(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         if not parts:
-            return cls(*(np.empty(0, dtype) for dtype in (int, float, int, bool, int)))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+            return cls.unmeasured(np.empty(0, int), np.empty(0, int))._replace(scores=np.empty(0))
+        columns: list[Any] = [
+            None if column[0] is None else np.concatenate(column)
+            for column in zip(*parts, strict=True)
+        ]
+        return cls(*columns)
+
+    @classmethod
+    def in_order(cls, parts: Sequence[tuple[Array, Self]]) -> Self:
+        """All queries, from parts that each name theirs in ascending order."""
+        joined = cls.join([found for _, found in parts])
+        if len(parts) < 2:
+            return joined
+        return joined.take(np.argsort(np.concatenate([queries for queries, _ in parts])))
 
 
-def ranks_within(queries: Array) -> Array:
-    """0, 1, 2, … within each run of a sorted array."""
-    return np.asarray(np.arange(len(queries)) - np.searchsorted(queries, queries))
-
-
-def as_table(queries: Array, values: Array, count: int, filler: float = -1) -> Array:
-    """The values of each of ``count`` queries as a row, padded. ``queries`` is sorted."""
-    ranks = ranks_within(queries)
-    table = np.full((count, ranks.max(initial=-1) + 1), filler, values.dtype)
-    table[queries, ranks] = values
+def as_table(counts: Array, values: Array, filler: float = -1) -> Array:
+    """Runs of ``values`` with these lengths, as the lines of a padded table."""
+    width = int(counts.max(initial=0))
+    if len(values) == len(counts) * width:
+        return values.reshape(len(counts), width)
+    table = np.full((len(counts), width), filler, values.dtype)
+    table[np.arange(width) < counts[:, None]] = values
     return table
-
-
-def sortable(ids: Array) -> Array:
-    """Integers in the order of the ids."""
-    if ids.dtype != object:
-        return ids
-    return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)

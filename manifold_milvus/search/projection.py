@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.ids import ID, POINT
+from manifold_milvus.search.ids import POINT
 
 COUNT = "count(*)"
+
+# A row as users see it.
+Record = dict[str, Any]
 
 
 def as_names(argument: str, given: Any) -> tuple[str, ...]:
@@ -25,7 +28,10 @@ def as_names(argument: str, given: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Projection:
-    """What ``output_fields`` asks for. ``keys`` is None for all metadata."""
+    """What ``output_fields`` asks for. ``keys`` is None for all metadata.
+
+    ``keys`` may hold "id" and "point", since an attached collection can have fields so named.
+    """
 
     point: bool = False
     keys: tuple[str, ...] | None = ()
@@ -38,19 +44,18 @@ class Projection:
         fields += (also,) if also and also not in fields else ()
         if "*" in fields:
             return cls(point=True, keys=None)
-        return cls(POINT in fields, tuple(name for name in fields if name not in (ID, POINT)))
+        return cls(POINT in fields, fields)
 
     def __bool__(self) -> bool:
-        return self.point or self.metadata
-
-    @property
-    def metadata(self) -> bool:
-        return self.keys != ()
+        return self.point or self.keys != ()
 
     def select(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """The wanted keys, as a copy: one row may be a hit of several queries."""
         keys = metadata if self.keys is None else [key for key in self.keys if key in metadata]
         return {key: _copied(metadata[key]) for key in keys}
+
+
+NO_FIELDS = Projection()
 
 
 def _copied(value: Any) -> Any:

@@ -1,262 +1,166 @@
-"""Widen and certify.
+"""Widen and certify, as docs/certified-search.md explains it.
 
-Candidates arrive in order of cost, and their geodesics shrink each query's bound. Once the next
-cost lies beyond the cutoff of that bound, no other row can win.
+Candidates arrive in order of cost. Their geodesics shrink each query's bound, and the bound gives
+a cutoff on the cost. Once a shortlist's frontier lies beyond that cutoff, no other row can win.
 """
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from manifold_milvus.adapters import Adapter
 from manifold_milvus.adapters.base import Probes, Shortlists
-from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.kernels.dispatch import call, compiled
+from manifold_milvus.search.candidates import Candidates
+from manifold_milvus.search.cutoffs import Cutoffs, LikelyCutoffs
 from manifold_milvus.search.neighbours import Neighbours
-from manifold_milvus.search.source import UNLIMITED, Request, RowSource
+from manifold_milvus.search.request import UNLIMITED, Wanted
+from manifold_milvus.search.source import RowSource
 from manifold_milvus.search.top_k import TopK
 
-_BATCH_QUERIES = 4096
 _WIDENING = 4
-_MOST_LIMITS = 64
-_FIRST_RADIUS_SHORTLIST = 32
-_REMEMBERED_PROOFS = 256
-# An early stop waits for this many ratios, and allows for this many standard deviations.
-_FEWEST_RATIOS, _DEVIATIONS = 20, 3
 
 
-def query_batches(count: int, point_size: int) -> Iterator[slice]:
-    """Batches large enough to share round trips, and small enough to keep memory flat."""
-    return blocks(count, max(point_size, BLOCK_NUMBERS // _BATCH_QUERIES))
+class _Pairs(NamedTuple):
+    """Candidates within their queries' cutoffs, and whether later columns hold more."""
+
+    queries: Array
+    slots: Array
+    costs: Array
+    has_more: bool
 
 
-class ShortlistHistory:
-    """How long a shortlist recent proofs needed, so that most queries take one round trip."""
-
-    def __init__(self) -> None:
-        self._needed: dict[int, deque[int]] = {}
-        self._lengths: dict[int, int] = {}
-        self._unsorted = 0
-
-    def first_length(self, limit: int) -> int:
-        if limit == UNLIMITED:
-            return _FIRST_RADIUS_SHORTLIST
-        return self._lengths.get(limit) or limit + limit // 2 + 4
-
-    def record(self, limit: int, needed: list[int]) -> None:
-        if len(self._needed) > _MOST_LIMITS:
-            self._needed, self._lengths = {}, {}
-        waiting = self._needed.setdefault(limit, deque(maxlen=_REMEMBERED_PROOFS))
-        waiting.extend(needed[-_REMEMBERED_PROOFS:])
-        self._unsorted += len(needed)
-        if len(waiting) >= 8 and (limit not in self._lengths or 8 * self._unsorted >= len(waiting)):
-            recent, self._unsorted = sorted(waiting.copy()), 0
-            self._lengths[limit] = max(recent[len(recent) * 19 // 20], limit) + 1
-
-
-class CertifiedSearch:
-    """One batch of canonical ``points``, which are the queries.
-
-    ``left_out`` is a slot for each query to ignore, and ``allowed`` a mask of (queries, slots).
-    """
+class Proof:
+    """The nearest rows to one batch of canonical ``points``."""
 
     def __init__(
-        self,
-        adapter: Adapter,
-        source: RowSource,
-        points: Array,
-        request: Request,
-        left_out: Array | None = None,
-        allowed: Array | None = None,
+        self, rows: RowSource, points: Array, probes: Probes, left_out: Array | None, wanted: Wanted
     ) -> None:
-        self._adapter, self._source, self._request = adapter, source, request
-        self.probes, self._everyone = adapter.probes(points), np.arange(len(points))
-        self._top = TopK(adapter.manifold, points, source, request)
-        self._left_out, self._allowed = left_out, allowed
-        self._cutoffs = np.full(len(points), np.inf)
-        # The queries and slots of each wave of this round, and sorted keys of earlier ones.
-        self._waves: list[tuple[Array, Array]] = []
-        self._measured: Array | None = None
-        self._ratios: Array | None = None
-        self._is_widened = False
+        self._rows, self._adapter, self._probes, self._wanted = rows, rows.adapter, probes, wanted
+        self._candidates = Candidates(rows, left_out)
+        self._best = TopK(rows, points, wanted)
+        self._everyone = np.arange(len(points))
+        self._needed_lengths: list[int] = []
+        self._use(Cutoffs)
 
-    def run(self, history: ShortlistHistory) -> Neighbours:
-        request, source, top = self._request, self._source, self._top
-        spare, longest = self._left_out is not None, source.longest_shortlist
-        if request.radius < np.inf:
-            self._update_cutoffs()
-        if fixed := request.shortlist(longest, self._adapter.manifold):
-            self._require_vectors("candidates=")
-            complete = self._try(self._everyone, min(fixed + spare, longest))
-            return top.neighbours(complete & source.exact)
+    def widened(self) -> Neighbours:
+        """Widen each query's shortlist until it is enough, and scan for any that is left."""
+        rows, best, wanted = self._rows, self._best, self._wanted
+        if self._adapter.stops_early and not rows.exact and wanted.radius == np.inf:
+            self._use(LikelyCutoffs)
 
-        self._is_widened = True
-        if self._adapter.stops_early and not source.exact and request.radius == np.inf:
-            self._ratios = np.zeros((3, len(self._everyone)))
-        # Proofs under a mask or by groups say nothing about the usual ones.
-        is_usual = not request.grouped and self._allowed is None
-        length = (history if is_usual else ShortlistHistory()).first_length(request.limit)
-        length, needed = min(length + spare, longest), list[int]()
-        complete = np.zeros(len(self._everyone), bool)
-        waiting = self._everyone[: len(complete) * (self.probes.gap < np.inf)]
+        settled = np.zeros(len(self._everyone), bool)
+        length = self._adapter.enough_for(wanted.limit) or rows.history.first_length(wanted)
+        waiting = self._everyone if self._probes.gap < np.inf else self._everyone[:0]
         while len(waiting):
-            complete[waiting] = self._try(waiting, length, needed)
-            if length == longest or np.count_nonzero(complete) == len(complete):
+            settled[waiting] = self._try(waiting, length)
+            if settled.all() or length >= rows.longest_shortlist:
                 break
-            # Without a bound no shortlist can prove anything, so those queries go to the scan.
-            waiting = np.flatnonzero(~complete & ~(top.full & (self._cutoffs == np.inf)))
-            length = min(length * _WIDENING, longest)
-            self._close_round()
-        if not source.exact:  # a narrow filter can leave an approximate index short of hits
-            self._scan(np.flatnonzero((self._cutoffs == np.inf) | (~complete & ~top.full)))
-        elif np.count_nonzero(complete) < len(complete):
-            self._scan(np.flatnonzero(~complete))
-        if is_usual:
-            history.record(request.limit, needed)
-        return top.neighbours(np.array([source.exact] * len(complete)))
+            # With all its hits and still no cutoff, a query can prove nothing by any shortlist.
+            has_cutoff = self._cutoffs.values < np.inf
+            waiting = np.flatnonzero(~settled & (has_cutoff | ~best.is_full))
+            self._candidates.next_round(np.flatnonzero(~settled | ~has_cutoff))
+            length *= _WIDENING
+        rows.history.record(wanted, self._needed_lengths)
 
-    def rerank(self, slots: Array) -> Neighbours:
-        """Rank a table of given candidates instead. Nothing is proved."""
-        slots = self._eligible(self._everyone, slots)
-        self._measure(np.nonzero(slots >= 0)[0], slots[slots >= 0])
-        return self._top.neighbours(np.zeros(len(slots), bool))
+        if not rows.exact:  # it is scanned only if it has left a query short of hits
+            settled = (settled | best.is_full) & (self._cutoffs.values < np.inf)
+        if not settled.all():
+            self._scan(np.flatnonzero(~settled))
+        return best.neighbours(np.full(len(settled), rows.exact))
 
-    def hashable_vectors(self) -> Array:
-        self._require_vectors("an LSH index")
-        return self.probes.vectors
+    def among_first(self, length: int) -> Neighbours:
+        """From one shortlist of a fixed length, which may or may not prove the answer."""
+        settled = self._try(self._everyone, length)
+        return self._best.neighbours(settled & self._rows.exact)
 
-    def _require_vectors(self, option: str) -> None:
-        if self.probes.gap == np.inf:
-            raise InvalidInputError(
-                f"these queries have no {self._adapter.name} vector, which {option} needs; "
-                'reindex with vector="projector"'
-            )
-
-    def _try(self, queries: Array, length: int, needed: list[int] | None = None) -> Array:
-        """Work through one shortlist a query, and say for which that was enough."""
+    def _try(self, queries: Array, length: int) -> Array:
+        """Work through one shortlist for each query, and say for which that was enough."""
+        length = min(length + self._candidates.spare, self._rows.longest_shortlist)
         enough = np.empty(len(queries), bool)
         for block in blocks(len(queries), 4 * length):
-            group = queries[block]
-            probes = self.probes if len(group) == len(self._everyone) else self.probes.take(group)
-            lists = self._shortlists(group, probes, length)
-            self._work_through(group, lists)
-            cutoffs = self._cutoffs[group]
-            enough[block] = done = (lists.frontier > cutoffs) | (lists.frontier == np.inf)
-            if needed is not None and lists.costs.shape[1] == length:
-                needed += (lists.costs < cutoffs[:, None]).sum(axis=1)[done].tolist()
+            some = queries[block]
+            probes = self._probes if len(some) == len(self._everyone) else self._probes.take(some)
+            lists = self._candidates.shortlists(some, probes, length)
+            self._work_through(some, probes, lists)
+
+            cutoffs = self._cutoffs.values[some]
+            enough[block] = (lists.frontier > cutoffs) | (lists.frontier == np.inf)
+            if lists.costs.shape[1] == length:
+                needed = (lists.costs < cutoffs[:, None]).sum(axis=1)
+                self._needed_lengths += needed[enough[block]].tolist()
         return enough
 
-    def _shortlists(self, queries: Array, probes: Probes, length: int) -> Shortlists:
-        """A shortlist of fixed length is one of allowed rows, as it is under a filter."""
-        source, size = self._source, length
-        while True:
-            lists = self._adapter.shortlists(source.nearest, probes, size, source.exact)
-            if self._allowed is None or self._is_widened:
-                return lists
-            places = np.cumsum(self._eligible(queries, lists.slots) >= 0, axis=1)
-            if places[:, -1].min() >= length or size >= source.longest_shortlist:
-                break
-            size = min(size * _WIDENING, source.longest_shortlist)
-        frontier = np.where(places > length, lists.costs, lists.frontier[:, None]).min(axis=1)
-        return Shortlists(np.where(places > length, -1, lists.slots), lists.costs, frontier)
+    def _work_through(self, queries: Array, probes: Probes, lists: Shortlists) -> None:
+        """Measure in steps that double, so that each is cut short by the last one's bound."""
+        slots, costs, start = lists.slots, lists.costs, 0
+        stop = self._wanted.limit + self._candidates.spare
+        known = self._adapter.known_distances(costs, probes, self._wanted.radius, self._rows.exact)
+        if known is not None:
+            slots, stop = self._enter_known(queries, slots, known), UNLIMITED
 
-    def _work_through(self, queries: Array, lists: Shortlists) -> None:
-        """Measure in waves that double, so that each is cut by the bound that the last one left."""
-        slots, wave = self._eligible(queries, lists.slots), compiled("bookkeeping").wave
-        start, stop, has_more = 0, self._request.limit + (self._left_out is not None), True
-        while has_more:
-            if start and self._ratios is None and self._source.is_remote:
-                self._source.prefetch(
-                    call(wave, queries, slots, lists.costs, self._cutoffs, start, UNLIMITED)[1]
-                )
-            lines, chosen, costs, has_more = call(
-                wave, queries, slots, lists.costs, self._cutoffs, start, stop
-            )
-            self._measure(queries[lines], chosen, costs)
+        while True:
+            pairs = self._within_cutoffs(queries, slots, costs, start, stop)
+            self._measure(pairs)
+            if not pairs.has_more:
+                return
+            if start == 0 and self._cutoffs.are_proved:  # the rest can now come in one request
+                rest = self._within_cutoffs(queries, slots, costs, stop, UNLIMITED)
+                self._rows.prefetch(rest.slots)
             start, stop = stop, min(2 * stop + 6, UNLIMITED)
 
+    def _enter_known(self, queries: Array, slots: Array, distances: Array) -> Array:
+        """Enter the rows whose distance is not NaN, and return the table without them."""
+        is_known = (slots >= 0) & (distances >= 0)
+        self._best.enter(queries[np.nonzero(is_known)[0]], slots[is_known], distances[is_known])
+        self._cutoffs.update(self._best.bounds)
+        return np.where(is_known, -1, slots)
+
+    def _within_cutoffs(
+        self, queries: Array, slots: Array, costs: Array, start: int, stop: int
+    ) -> _Pairs:
+        kernel = compiled("bookkeeping").within_cutoffs
+        return _Pairs(*call(kernel, queries, slots, costs, self._cutoffs.values, start, stop))
+
+    def _measure(self, pairs: _Pairs) -> None:
+        if len(pairs.slots):
+            distances = self._best.measure(pairs.queries, pairs.slots)
+            self._cutoffs.observe(pairs.queries, pairs.costs, distances)
+            self._cutoffs.update(self._best.bounds)
+
+    def _use(self, kind: type[Cutoffs]) -> None:
+        self._cutoffs = kind(self._adapter, self._probes)
+        if self._wanted.radius < np.inf or self._best.has_hits:
+            self._cutoffs.update(self._best.bounds)
+
+    # The scan, for queries whose proof needs more than the index will return
+
     def _scan(self, queries: Array) -> None:
-        """Read every row, for queries whose proof needs more than the engine will return."""
-        if not len(queries):
-            return
-        self._close_round()
-        self._ratios = None
-        for slots in self._source.scan():
+        self._candidates.next_round(queries)
+        self._use(Cutoffs)
+        for slots in self._rows.scan():
             # Slots come in order of id, so if the first cannot displace a copy, none can.
-            queries = queries[~self._top.outranked(queries, np.full(len(queries), slots[0]))]
+            queries = queries[~self._best.outranks(queries, np.full(len(queries), slots[0]))]
             if not len(queries):
                 return
-            for places, points, rows in self._source.points(slots):
-                self._scan_page(queries, slots[places], points[rows])
+            for places, points, rows in self._rows.points(slots):
+                for some, table, costs in self._costs_of(queries, slots[places], points[rows]):
+                    # The first few settle the ties among copies, which may be very many.
+                    for span in pairwise([0, min(2 * self._wanted.limit, UNLIMITED), UNLIMITED]):
+                        self._measure(self._within_cutoffs(some, table, costs, *span))
 
-    def _scan_page(self, queries: Array, slots: Array, points: Array) -> None:
-        is_bounded = (self._cutoffs[queries] < np.inf).any()
-        vectors = self._adapter.index_vectors(points) if is_bounded else None
+    def _costs_of(
+        self, queries: Array, slots: Array, points: Array
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Blocks of the queries, each with tables of these rows' slots and costs."""
+        has_cutoffs = (self._cutoffs.values[queries] < np.inf).any()
+        vectors = self._adapter.index_vectors(points) if has_cutoffs else None
         for block in blocks(len(queries), 4 * len(slots)):
-            group = queries[block]
-            table = self._eligible(group, np.tile(slots, (len(group), 1)))
-            costs = np.zeros(table.shape)
-            if vectors is not None:
-                costs = self._adapter.costs(self.probes.take(group), vectors)
-            # The first few settle the ties among copies, which may be very many.
-            for span in pairwise([0, min(2 * self._request.limit, len(slots)), len(slots)]):
-                found = call(
-                    compiled("bookkeeping").wave, group, table, costs, self._cutoffs, *span
-                )
-                self._measure(group[found[0]], *found[1:3])
-            self._waves.clear()
-
-    def _measure(self, queries: Array, slots: Array, costs: Array | None = None) -> None:
-        top = self._top
-        if np.count_nonzero(bound := top.bound) < len(bound):
-            hopeful = ~top.outranked(queries, slots)
-            queries, slots, costs = queries[hopeful], slots[hopeful], None
-        if not len(slots):
-            return
-        distances = top.measure(queries, slots)
-        self._waves.append((queries, slots))
-        if self._ratios is not None and costs is not None:
-            known = (distances > 0) & (distances < np.inf)
-            ratios = np.sqrt(costs[known].clip(0)) / distances[known]
-            for power, sums in enumerate(self._ratios):
-                sums += np.bincount(queries[known], ratios**power, len(sums))
-        if top.bound is not bound or self._ratios is not None:
-            self._update_cutoffs()
-
-    def _update_cutoffs(self) -> None:
-        bound = self._top.bound
-        self._cutoffs = self._adapter.cutoffs(bound, self.probes)
-        if self._ratios is not None:
-            # Where nothing can be proved, a row is unlikely to win far above the usual ratio.
-            count, total, squares = self._ratios
-            rows = np.flatnonzero((count >= _FEWEST_RATIOS) & (bound > 0) & (bound < np.inf))
-            mean = total[rows] / count[rows]
-            deviation = np.sqrt((squares[rows] / count[rows] - mean**2).clip(0))
-            likely = ((mean + _DEVIATIONS * deviation) * bound[rows]) ** 2
-            self._cutoffs[rows] = np.minimum(self._cutoffs[rows], likely)
-
-    def _close_round(self) -> None:
-        keys = [_pair_keys(*pairs) for pairs in self._waves]
-        # The sentinel keeps every lookup in range.
-        former = np.array([np.iinfo(np.int64).max]) if self._measured is None else self._measured
-        self._measured, self._waves = np.sort(np.concatenate([former, *keys])), []
-
-    def _eligible(self, queries: Array, slots: Array) -> Array:
-        """A table of slots, with −1 for each that is not to be measured."""
-        if self._left_out is not None:
-            slots = np.where(slots == self._left_out[queries, None], -1, slots)
-        if self._allowed is not None:
-            slots = np.where(self._allowed[queries[:, None], slots], slots, -1)
-        if self._measured is not None:
-            keys = _pair_keys(queries[:, None], slots)
-            slots = np.where(
-                self._measured[np.searchsorted(self._measured, keys)] == keys, -1, slots
-            )
-        return slots
-
-
-def _pair_keys(queries: Array, slots: Array) -> Array:
-    return np.asarray((queries << 40) + slots)
+            some = queries[block]
+            table = self._candidates.eligible(some, np.tile(slots, (len(some), 1)))
+            if vectors is None:
+                yield some, table, np.zeros(table.shape)
+            else:
+                yield some, table, self._adapter.costs(self._probes.take(some), vectors)

@@ -26,30 +26,32 @@ class HitPage(list[Hit]):
 class SearchResults(list[list[Hit]]):
     """A list of hits for each query, best first, in ``MilvusClient``'s shape.
 
-    A hit is ``{"id", "distance", "entity"}``; spectral hits have ``"score"`` for ``"distance"``,
-    and those of ``rerank`` have both.
-    ``ids`` and ``distances`` (or ``scores``) hold one row a query: a 2-D array when all queries
+    A hit is ``{"id", "distance", "entity"}``. Those of a spectral ranking and of ``rerank`` also
+    have a ``"score"``, which falls along the list. There is no distance without a query point.
+    ``ids``, ``distances`` and ``scores`` hold one row a query: a 2-D array when all queries
     have as many hits, and otherwise an array of arrays. ``certified`` says for each query whether
     its answer is proved exact, and ``n_geodesics`` how many distances were computed for it.
     """
 
-    def __init__(
-        self,
-        neighbours: Neighbours,
-        entities: Sequence[dict[str, Any]] | None = None,
-        measure: str = "distance",
-        scores: Array | None = None,
-    ) -> None:
-        self._neighbours, self._measure = neighbours, measure
-        self._columns = {measure: neighbours.values} | ({} if scores is None else {"score": scores})
+    def __init__(self, neighbours: Neighbours, *, has_distances: bool = True) -> None:
+        self._neighbours, self._columns = neighbours, {}
         self.certified: Array = neighbours.certified
         self.n_geodesics: Array = neighbours.n_geodesics
-        ids, values = neighbours.ids.tolist(), neighbours.values.tolist()
-        hits = [{"id": i, measure: v, "entity": {}} for i, v in zip(ids, values, strict=True)]
-        for hit, score in zip(hits, () if scores is None else scores.tolist(), strict=False):
-            hit["score"] = score
-        for hit, entity in zip(hits, entities or (), strict=False):
-            hit["entity"] = entity
+
+        ids = neighbours.ids.tolist()
+        if has_distances:
+            self._columns["distance"] = neighbours.distances
+            pairs = zip(ids, neighbours.distances.tolist(), strict=True)
+            hits = [{"id": id_, "distance": distance, "entity": {}} for id_, distance in pairs]
+        else:
+            hits = [{"id": id_, "entity": {}} for id_ in ids]
+        if neighbours.scores is not None:
+            self._columns["score"] = neighbours.scores
+            for hit, score in zip(hits, neighbours.scores.tolist(), strict=True):
+                hit["score"] = score
+        if neighbours.entities is not None:
+            for hit, entity in zip(hits, neighbours.entities.tolist(), strict=True):
+                hit["entity"] = entity
         super().__init__([hits[start:stop] for start, stop in self._bounds()])
 
     @property
@@ -70,7 +72,7 @@ class SearchResults(list[list[Hit]]):
         Returns
         -------
         pandas.DataFrame
-            With the columns query, rank, id, distance or score, certified, and the output fields.
+            With the columns query, rank, id, distance, any score, certified, and the output fields.
         """
         import pandas as pd
 
@@ -172,7 +174,8 @@ class SearchResults(list[list[Hit]]):
 
     def _values(self, measure: str) -> Array:
         if measure not in self._columns:
-            raise AttributeError(f"these hits have {self._measure}s: use .{self._measure}s")
+            (other,) = self._columns
+            raise AttributeError(f"these hits have only {other}s: use .{other}s")
         return self._rows(self._columns[measure])
 
     def _bounds(self) -> "pairwise[tuple[int, int]]":

@@ -1,94 +1,16 @@
-"""What a search is asked, and what it needs from the place where the rows are."""
+"""What a search needs from the place where the rows are, be that Milvus or memory."""
 
-import json
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
-from manifold_milvus.arrays import Array
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.adapters import Adapter
+from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
 from manifold_milvus.manifolds import Manifold
+from manifold_milvus.search.history import ShortlistHistory
+from manifold_milvus.search.projection import Record
+from manifold_milvus.search.request import Request
 
-DEFAULT_LIMIT = 10
-UNLIMITED = 2**62
-
-
-@dataclass(frozen=True)
-class Request:
-    """The ``limit`` nearest rows within ``radius``, from a fixed shortlist if one is given.
-
-    ``limit`` includes the first ``offset`` rows, which the caller does not want. With ``grouped``
-    only the nearest row of each group counts.
-    """
-
-    limit: int
-    radius: float = math.inf
-    candidates: int | None = None
-    offset: int = 0
-    grouped: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        limit: int | None,
-        radius: float | None,
-        candidates: int | None,
-        offset: int = 0,
-        group_by_field: str | None = None,
-    ) -> Self:
-        if radius is not None and not (isinstance(radius, Real) and radius >= 0):
-            raise InvalidInputError(f"radius must be a distance of 0 or more, not {radius!r}")
-        if group_by_field is not None and (
-            not isinstance(group_by_field, str) or group_by_field in ("id", "point", "*", "")
-        ):
-            raise InvalidInputError(f"group_by_field names a metadata key, not {group_by_field!r}")
-        offset = whole_number("offset", offset, least=0)
-        default = DEFAULT_LIMIT if radius is None else UNLIMITED
-        wanted = min(
-            offset + (default if limit is None else whole_number("limit", limit)), UNLIMITED
-        )
-        if candidates is not None:
-            candidates = whole_number("candidates", candidates)
-            if candidates < wanted and (limit is not None or offset) and wanted < UNLIMITED:
-                added = " with its offset" if offset else ""
-                raise InvalidInputError(
-                    f"candidates={candidates} must be at least limit={wanted}{added}"
-                )
-        reach = math.inf if radius is None else float(radius if radius < 1e300 else math.inf)
-        return cls(wanted, reach, candidates, offset, group_by_field is not None)
-
-    def shortlist(self, longest: int, manifold: Manifold) -> int | None:
-        """Its fixed length, if it has one."""
-        if self.candidates is None:
-            is_plain = self.limit < UNLIMITED and not self.grouped
-            usual = manifold.usual_candidates(self.limit) if is_plain else None
-            return usual if usual and usual <= longest else None
-        if self.candidates > longest:
-            raise InvalidInputError(
-                f"candidates={self.candidates} is above the engine's {longest}; "
-                "leave it out, and the search widens as far as it must"
-            )
-        return self.candidates
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if (type(value) is not int and not isinstance(value, Integral)) or int(value) < least:
-        raise InvalidInputError(f"{name} must be a whole number of {least} or more, not {value!r}")
-    return int(value)
-
-
-class Groups:
-    """Numbers for the values of a field. Missing and None are one group, and 1 is 1.0."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Any, int] = {}
-
-    def number(self, value: Any) -> int:
-        if isinstance(value, list | dict | bool):
-            value = (json.dumps(value, sort_keys=True, default=str),)
-        return self._numbers.setdefault(value, len(self._numbers))
+_LARGEST_BATCH = 4096
 
 
 class PointGroup(NamedTuple):
@@ -100,21 +22,25 @@ class PointGroup(NamedTuple):
 
 
 class RowSource(Protocol):
-    """Rows to search. A slot is a small integer that stands for a row during one search."""
+    """The rows that pass one filter, for one batch of queries.
+
+    A *slot* is a small integer that stands for a row during the batch.
+    """
+
+    adapter: Adapter
+    history: ShortlistHistory
+    # Whether ``nearest`` returns the truly cheapest vectors.
+    exact: bool
+    longest_shortlist: int
+    # Whether a row shows that it was rewritten, without its point being read.
+    has_stamps: bool
 
     @property
-    def exact(self) -> bool:
-        """Whether ``nearest`` returns the truly cheapest vectors."""
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether each fetch of points is a round trip, so that ``prefetch`` pays."""
-
-    @property
-    def longest_shortlist(self) -> int: ...
+    def buckets(self) -> Callable[[Array], Array] | None:
+        """Under LSH: from some vectors to a table of the slots that share a bucket with each."""
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        """Slots and costs, cheapest first, padded with −1 and infinity."""
+        """Tables of slots and costs, cheapest first, padded with −1 and infinity."""
 
     def scan(self) -> Iterator[Array]:
         """Every slot once, in blocks and in order of id."""
@@ -125,7 +51,50 @@ class RowSource(Protocol):
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """The points of these slots, which may repeat. A row that is gone is left out."""
 
-    def groups(self, slots: Array) -> Array:
-        """A number for each slot's group, or −1 for a row that is gone."""
+    def slots(self, ids: Array) -> Array:
+        """A slot for each id, or −1 if it is known to have no row here."""
 
     def ids(self, slots: Array) -> Array: ...
+
+    def exist(self, slots: Array) -> Array:
+        """Which of these slots have a row that passes the filter."""
+
+    def groups(self, slots: Array, key: str) -> Array:
+        """A number for each slot's value of ``key``, or −1 for a row that is gone."""
+
+    def entities(self, slots: Array) -> list[Record | None]:
+        """The request's fields for each slot. None says that the row has changed or gone."""
+
+    def have_moved(self, slots: Array, stamps: Array, digests: Array) -> Array:
+        """Which rows hold another point than when they had these stamps and digests."""
+
+
+class Part(NamedTuple):
+    """Some queries of a call, which share a filter, and a way to get at their rows."""
+
+    queries: Array
+    open_rows: Callable[[], RowSource]
+
+
+class Corpus(Protocol):
+    """A collection or a snapshot, for the length of one call."""
+
+    @property
+    def manifold(self) -> Manifold: ...
+
+    @property
+    def parts_at_once(self) -> int: ...
+
+    def as_ids(self, given: Any) -> Array:
+        """A user's ids, checked. Hits of pymilvus's or ours stand for their ids."""
+
+    def points_of(self, ids: Array) -> Array:
+        """The canonical points of some rows, or an error if one is missing."""
+
+    def parts(self, request: Request, count: int) -> Iterator[Part]:
+        """``count`` queries, in the batches in which they are best searched."""
+
+
+def query_batches(count: int, point_size: int) -> Iterator[slice]:
+    """Batches large enough to share round trips, and small enough to keep memory flat."""
+    return blocks(count, max(point_size, BLOCK_NUMBERS // _LARGEST_BATCH))

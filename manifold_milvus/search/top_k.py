@@ -5,114 +5,121 @@ import numpy as np
 from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.dispatch import call, compiled
-from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.neighbours import Neighbours, sortable
-from manifold_milvus.search.source import Request, RowSource
+from manifold_milvus.search.groups import firsts_of_groups
+from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.request import Wanted
+from manifold_milvus.search.source import RowSource
 
 
 class TopK:
     """Computes geodesics, keeps each query's ``limit`` best, and breaks ties by id.
 
-    ``bound`` is the distance that a row must not exceed to enter a query's result. Tables have a
-    row a query, and are padded with the slot −1 and an infinite distance.
+    ``bounds`` are the distances that a row must not exceed to enter a query's result. Tables have
+    a line for each query, and are padded with the slot −1 and an infinite distance.
     """
 
-    def __init__(
-        self, manifold: Manifold, points: Array, source: RowSource, request: Request
-    ) -> None:
-        self._manifold, self._points, self._source, self._request = (
-            manifold,
-            points,
-            source,
-            request,
-        )
-        count = len(points)
-        self._slots, self._distances = np.empty((count, 0), int), np.empty((count, 0))
-        self._lowest_doubt: Array | None = None
-        self.bound = np.full(count, request.radius)
-        self.n_geodesics = np.zeros(count, int)
+    def __init__(self, rows: RowSource, points: Array, wanted: Wanted) -> None:
+        self._rows, self._points, self._wanted = rows, points, wanted
+        self._slots = np.empty((len(points), 0), int)
+        self._distances = np.empty((len(points), 0))
+        # Where a distance is only an upper bound, the lowest that it might truly be.
+        self._lowest_doubts: Array | None = None
+        self._n_geodesics = np.zeros(len(points), int)
+        self.bounds = np.full(len(points), wanted.radius)
 
     @property
-    def full(self) -> Array:
-        if self._slots.shape[1] < self._request.limit:
-            return np.zeros(len(self.bound), bool)
+    def has_hits(self) -> bool:
+        return self._slots.shape[1] > 0
+
+    @property
+    def is_full(self) -> Array:
+        if self._slots.shape[1] < self._wanted.limit:
+            return np.zeros(len(self.bounds), bool)
         return np.asarray(self._slots[:, -1] >= 0)
 
     def measure(self, queries: Array, slots: Array) -> Array:
-        """Let each slot compete for a place in its query's result, and return the distances."""
-        with telemetry.stage("geodesics"):
+        """Let each slot compete for a place in its query's result, and return the distances.
+
+        A distance is infinite if its row is gone, or could not win.
+        """
+        if self.bounds.all():
             distances = self._geodesics(queries, slots)
-        self._merge(queries, slots, distances)
+        else:
+            hopeful, distances = ~self.outranks(queries, slots), np.full(len(slots), np.inf)
+            distances[hopeful] = self._geodesics(queries[hopeful], slots[hopeful])
+        self.enter(queries, slots, distances)
         return distances
 
-    def outranked(self, queries: Array, slots: Array) -> Array:
-        """Once all hits are copies of the query, only a row with a lower id can displace one."""
-        marks = (self.full & (self.bound == 0))[queries]
-        if marks.any():
-            marks[marks] = self._source.ids(slots[marks]) > self._source.ids(
-                self._slots[queries[marks], -1]
-            )
-        return np.asarray(marks)
-
-    def neighbours(self, complete: Array) -> Neighbours:
-        """The result. ``complete`` marks the queries for which no unmeasured row can win."""
-        if (doubt := self._lowest_doubt) is not None:
-            complete = complete & (
-                (doubt > self.bound) | (doubt == np.inf) | (self.full & (self.bound == 0))
-            )
-        hits = self._slots >= 0
-        ids = self._source.ids(self._slots[hits])
-        return Neighbours(ids, self._distances[hits], hits.sum(axis=1), complete, self.n_geodesics)
-
-    def _geodesics(self, queries: Array, slots: Array) -> Array:
-        """Infinite for a row that is gone."""
-        distances, manifold = np.empty(len(slots)), self._manifold
-        distances.fill(np.inf)
-        for places, points, rows in self._source.points(slots):
-            asking = queries[places]
-            pairs = (self._points, asking, points, rows)
-            distances[places] = found = manifold.pair_distances(*pairs)
-            floors = manifold.proved_floors(*pairs, found)
-            if floors is not found or np.count_nonzero(found >= 0) < len(found):
-                self._note_doubts(asking, floors, found)
-                distances[places[~(found >= 0)]] = np.inf
-            self.n_geodesics += np.bincount(asking, minlength=len(self.bound))
-        return distances
-
-    def _note_doubts(self, queries: Array, floors: Array, found: Array) -> None:
-        if self._lowest_doubt is None:
-            self._lowest_doubt = np.full(len(self.bound), np.inf)
-        floors = np.where(floors >= 0, floors, 0)  # NaN could stand for any distance
-        doubtful = ~((floors >= found) & (found >= 0))
-        np.minimum.at(self._lowest_doubt, queries[doubtful], floors[doubtful])
-
-    def _merge(self, queries: Array, slots: Array, distances: Array) -> None:
-        held = self._slots, self._distances, self.bound
-        slots, distances, has_ties = call(
-            compiled("bookkeeping").merged, *held, queries, slots, distances
-        )
+    def enter(self, queries: Array, slots: Array, distances: Array) -> None:
+        held = self._slots, self._distances, self.bounds
+        merge = compiled("bookkeeping").merged
+        slots, distances, has_ties = call(merge, *held, queries, slots, distances)
         if not slots.shape[1]:
             return
         if has_ties:
             slots, distances = self._in_order(slots, distances)
-        if self._request.grouped:
-            slots, distances = self._in_order(*self._first_of_each_group(slots, distances))
-        width = limit = self._request.limit
-        if slots.shape[1] < limit:  # without a limit, padding would pile up
+        if key := self._wanted.group_by:
+            slots, distances = self._in_order(*self._one_for_each_group(slots, distances, key))
+
+        width = self._wanted.limit
+        if slots.shape[1] >= width:
+            self.bounds = np.minimum(self.bounds, distances[:, width - 1])
+        else:  # without a limit, padding would pile up
             width = int((slots >= 0).sum(axis=1).max())
-        else:
-            self.bound = np.minimum(self.bound, distances[:, limit - 1])
         self._slots, self._distances = slots[:, :width].copy(), distances[:, :width].copy()
 
+    def outranks(self, queries: Array, slots: Array) -> Array:
+        """Once all hits are copies of the query, only a row with a lower id can displace one."""
+        marks = self._has_only_copies[queries]
+        if marks.any():
+            last_ids = self._rows.ids(self._slots[queries[marks], -1])
+            marks[marks] = self._rows.ids(slots[marks]) > last_ids
+        return np.asarray(marks)
+
+    def neighbours(self, settled: Array) -> Neighbours:
+        """With slots for ids. ``settled`` marks the queries for which no other row can win."""
+        if (doubts := self._lowest_doubts) is not None:
+            is_beyond_doubt = (doubts > self.bounds) | (doubts == np.inf) | self._has_only_copies
+            settled = settled & is_beyond_doubt
+        hits = self._slots >= 0
+        counts = hits.sum(axis=1)
+        return Neighbours(
+            self._slots[hits], self._distances[hits], counts, settled, self._n_geodesics
+        )
+
+    @property
+    def _has_only_copies(self) -> Array:
+        return np.asarray(self.is_full & (self.bounds == 0))
+
+    def _geodesics(self, queries: Array, slots: Array) -> Array:
+        manifold, distances = self._rows.adapter.manifold, np.full(len(slots), np.inf)
+        with telemetry.stage("geodesics"):
+            for places, points, rows in self._rows.points(slots):
+                asking = queries[places]
+                pairs = (self._points, asking, points, rows)
+                distances[places] = found = manifold.pair_distances(*pairs)
+                floors = manifold.proved_floors(*pairs, found)
+                if floors is not found or not (found >= 0).all():
+                    self._note_doubts(asking, floors, found)
+                    distances[places[~(found >= 0)]] = np.inf
+                self._n_geodesics += np.bincount(asking, minlength=len(self.bounds))
+        return distances
+
+    def _note_doubts(self, queries: Array, floors: Array, found: Array) -> None:
+        if self._lowest_doubts is None:
+            self._lowest_doubts = np.full(len(self.bounds), np.inf)
+        floors = np.where(floors >= 0, floors, 0)  # NaN could stand for any distance
+        is_sure = (floors >= found) & (found >= 0)
+        np.minimum.at(self._lowest_doubts, queries[~is_sure], floors[~is_sure])
+
     def _in_order(self, slots: Array, distances: Array) -> tuple[Array, Array]:
-        order = np.lexsort((sortable(self._source.ids(slots)), distances))
+        ids = self._rows.ids(slots)
+        if ids.dtype == object:  # lexsort takes only numbers
+            ids = np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
+        order = np.lexsort((ids, distances))
         return np.take_along_axis(slots, order, 1), np.take_along_axis(distances, order, 1)
 
-    def _first_of_each_group(self, slots: Array, distances: Array) -> tuple[Array, Array]:
-        rows, columns = np.nonzero(slots >= 0)
-        groups = self._source.groups(slots[rows, columns])
-        first = np.unique((rows << 40) + groups, return_index=True)[1]
-        first = first[groups[first] >= 0]
-        kept = np.zeros(slots.shape, bool)
-        kept[rows[first], columns[first]] = True
+    def _one_for_each_group(self, slots: Array, distances: Array, key: str) -> tuple[Array, Array]:
+        kept = slots >= 0
+        kept[kept] = firsts_of_groups(np.nonzero(kept)[0], self._rows.groups(slots[kept], key))
         return np.where(kept, slots, -1), np.where(kept, distances, np.inf)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +24,8 @@ _SMALL_SCAN = 2**18
 # How much slower a number is in a row that is read by itself than in a matrix product.
 _SCATTERED = 40
 _FEWEST_QUERIES_A_PRODUCT = 32
+# Below this share of the rows, a scan of the marked ones beats a long shortlist of all.
+_NARROW_MASK = 1 / 8
 
 
 class VectorIndex(Protocol):
@@ -139,6 +142,40 @@ class OutlineScan(Scan):
         return self._select(
             vectors, count, lambda part: factors[part] @ self._columns, self._vectors
         )
+
+
+class MaskedIndex:
+    """The rows of an exact index that a mask marks."""
+
+    exact = True
+    longest_shortlist = sys.maxsize
+
+    def __init__(self, whole: VectorIndex, vectors: Array, metric: str, mask: Array) -> None:
+        self._whole, self._vectors, self._metric, self._mask = whole, vectors, metric, mask
+        self._share = np.count_nonzero(mask) / max(len(mask), 1)
+
+    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
+        if self._share < _NARROW_MASK or len(self._vectors) * _NARROW_MASK < count:
+            return self._by_scan(vectors, count)
+        rows, costs = self._whole.nearest(vectors, int(1.5 * count / self._share) + 8)
+        marked = (rows >= 0) & self._mask[rows]
+        is_enough = marked.sum(axis=1) >= count
+        order = np.argsort(~marked, axis=1, kind="stable")[:, :count]
+        rows, costs = np.take_along_axis(rows, order, 1), np.take_along_axis(costs, order, 1)
+        if not is_enough.all():
+            rows[~is_enough], costs[~is_enough] = self._by_scan(vectors[~is_enough], count)
+        return rows, costs
+
+    def _by_scan(self, vectors: Array, count: int) -> tuple[Array, Array]:
+        marked, scan = self._scan
+        places, costs = scan.nearest(vectors, count)
+        return marked[places], costs
+
+    @cached_property
+    def _scan(self) -> tuple[Array, Scan]:
+        """The marked rows, with a last −1 for the padding to find, and a scan of them alone."""
+        marked = np.flatnonzero(self._mask)
+        return np.append(marked, -1), Scan(self._vectors[marked], self._metric)
 
 
 class GraphIndex:

@@ -20,7 +20,7 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.validation import as_numbers
-from manifold_milvus.search.source import DEFAULT_LIMIT
+from manifold_milvus.search.request import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
 

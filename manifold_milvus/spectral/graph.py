@@ -1,16 +1,15 @@
 """The neighbour graph along which similarity diffuses."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, digests
-from manifold_milvus.search.memory import MemoryRows
+from manifold_milvus.search.memory import MemoryCorpus
 from manifold_milvus.search.neighbours import Neighbours
-from manifold_milvus.search.source import Request
+from manifold_milvus.search.pipeline import neighbours
+from manifold_milvus.search.request import Request, Wanted
 
 # A mutual graph alone leaves many nodes stranded, and each stranded piece uses up one eigenvector.
 _BACKBONE_EDGES = 3
@@ -19,18 +18,6 @@ _BACKBONE_WEIGHT = 0.3
 _SAME_POINT = 1e-5
 # Past this many nodes an exact search for all pairs would dominate the build.
 _MOST_EXACT_NODES = 100_000
-
-
-@dataclass(frozen=True)
-class Nodes:
-    """The distinct points among some rows, each with its nearest others.
-
-    Copies of one point share a node, or their clique would use up an eigenvector.
-    """
-
-    of_row: Array
-    first_rows: Array
-    neighbours: Neighbours
 
 
 def default_neighbours(count: int) -> int:
@@ -47,18 +34,21 @@ def copy_tolerance(adapter: Adapter, points: Array) -> float:
 
 def find_nodes(
     adapter: Adapter, points: Array, k: int, tolerance: float, candidates: int | None
-) -> Nodes:
-    """From canonical points, by their manifold's distance."""
+) -> tuple[Array, Neighbours]:
+    """Each canonical point's node, and each node's ``k`` nearest others.
+
+    Copies of one point share a node, or their clique would use up an eigenvector.
+    """
     _, firsts, of_row = np.unique(digests(points), return_index=True, return_inverse=True)
     firsts, of_row = np.sort(firsts), np.argsort(np.argsort(firsts))[of_row]
     while True:
         exact = len(firsts) <= _MOST_EXACT_NODES
         distinct = points if len(firsts) == len(points) else points[firsts]
-        request = Request(k, candidates=candidates or (None if exact else 3 * k))
-        rows = MemoryRows(adapter, distinct, exact=exact)
-        found = rows.search(distinct, request, left_out=np.arange(len(firsts)))
-        if not (copies := found.values <= tolerance).any():
-            return Nodes(of_row, firsts, found)
+        corpus = MemoryCorpus.of_points(adapter, distinct, exact=exact)
+        wanted = Wanted(k, candidates=candidates or (None if exact else 3 * k))
+        found = neighbours(corpus, Request(wanted), distinct, corpus.batch.ids)
+        if not (copies := found.distances <= tolerance).any():
+            return of_row, found
         _, merged = connected_components(_edges(found, copies), directed=False)
         firsts, of_row = firsts[np.unique(merged, return_index=True)[1]], merged[of_row]
 
@@ -74,13 +64,6 @@ def adjacency(found: Neighbours, k: int, backbone: bool) -> sparse.csr_array:
     degrees = weights.sum(axis=1)
     scale = sparse.diags_array(np.where(degrees > 0, degrees, 1) ** -0.5)
     return (scale @ weights @ scale).tocsr()
-
-
-def reaches(found: Neighbours, k: int) -> Array:
-    """Each node's distance to its k-th neighbour."""
-    reach, within = np.zeros(len(found.counts)), found.ranks < k
-    np.maximum.at(reach, found.queries[within], found.values[within])
-    return reach
 
 
 def closeness(distances: Array) -> Array:

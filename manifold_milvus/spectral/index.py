@@ -1,8 +1,8 @@
 """One build of spectral ranking. It never changes, so it can be saved, mapped and shared.
 
 Diffusion gives x = (1 − α)(I − α𝒲)⁻¹y. With 𝒲 ≈ UΛUᵀ, h(λ) = (1 − α)/(1 − αλ) and φ = U·h(Λ)^½,
-the paper ranks by φ·φᵀy. A low rank blurs the nearest hits, so by default the first two hops are
-exact and the eigenvectors carry the rest:
+the paper ranks by φ·φᵀy. A low rank blurs the nearest hits, so the first two hops can be exact
+while the eigenvectors carry the rest:
 
     x = (1 − α)(I + α𝒲 + α²𝒲²)y + φ(αΛ)³φᵀy
 """
@@ -11,16 +11,17 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from manifold_milvus.arrays import Array, FrozenModel, PackedArray, positions
+from manifold_milvus.arrays import Array, FrozenModel, PackedArray, ranges, sorted_positions
 from manifold_milvus.spectral.pooling import Pooling
 
-VERSION = 2
+VERSION = 3
 MOST_RANK = 4096
 
 # One entry a row, in order of id: its node, what told its point and its version apart at the
@@ -28,7 +29,7 @@ MOST_RANK = 4096
 # tenant's nodes lie between two of ``starts``, and it has a row of ``eigenvalues``.
 ARRAYS = (
     *("ids", "node_of_row", "digests", "stamps", "item_of_row", "item_weights", "items"),
-    *("reach", "indptr", "links", "link_weights", "starts", "eigenvalues", "vectors"),
+    *("indptr", "links", "link_weights", "starts", "eigenvalues", "vectors"),
 )
 
 
@@ -52,11 +53,15 @@ class BuildOptions(FrozenModel):
     @property
     def keys(self) -> tuple[str, ...]:
         """The metadata that a build reads."""
-        return tuple(dict.fromkeys(filter(None, (self.label, self.partition_by, self.group_by))))
+        return tuple(dict.fromkeys(filter(None, (self.label, *self.item_keys))))
+
+    @property
+    def item_keys(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.partition_by, self.group_by)))
 
     def item_of(self, metadata: dict[str, Any]) -> Any:
         """A row's item, if it has one: its name or, where there are tenants, (tenant, name)."""
-        parts = tuple(metadata.get(key) for key in (self.partition_by, self.group_by) if key)
+        parts = tuple(map(metadata.get, self.item_keys))
         if not self.group_by or not set(map(type, parts)) <= {int, str}:
             return None
         return parts if self.partition_by else parts[0]
@@ -89,6 +94,9 @@ class Settings(FrozenModel):
     eigenvalues: PackedArray
     # Of plain and of spectral search, on rows that were held out.
     held_out: tuple[Quality, Quality] | None = None
+    # What a user's judged queries chose, and the ``Relevance`` of that choice.
+    tuned: dict[str, Any] = Field(default_factory=dict)
+    relevance: dict[str, Any] | None = None
 
 
 class RemoteVectors(Protocol):
@@ -124,28 +132,32 @@ class SpectralIndex:
         return sparse.csr_array(structure, (self.settings.nodes,) * 2)
 
     @cached_property
-    def rows_of_nodes(self) -> tuple[Array, Array]:
-        """Row numbers in order of node, and where each node's start."""
-        nodes = self.array("node_of_row")
-        counts = np.bincount(nodes, minlength=self.settings.nodes)
-        return np.argsort(nodes, kind="stable"), np.append(0, np.cumsum(counts))
-
-    @cached_property
-    def tails(self) -> Array:
-        return np.asarray((self.settings.alpha * self.array("eigenvalues")) ** 3, np.float32)
+    def item_numbers(self) -> dict[Any, int]:
+        return {item: number for number, item in enumerate(self.items)}
 
     def rows_of(self, ids: Array) -> Array:
         """Each id's row number, or −1."""
-        if self.ids.dtype == object:
-            return np.fromiter((self._row_of.get(id_, -1) for id_ in ids.tolist()), int, len(ids))
-        if not len(self.ids):
-            return positions(self.ids, ids)
-        rows = self.ids.searchsorted(ids).clip(max=len(self.ids) - 1)
-        return np.where(self.ids[rows] == ids, rows, -1)
+        if self.ids.dtype != object:
+            return sorted_positions(self.ids, ids)
+        return np.fromiter(map(self._row_of.get, ids.tolist(), repeat(-1)), int, len(ids))
+
+    def rows_on(self, nodes: Array) -> tuple[Array, Array]:
+        """For a table of nodes, pairs of a line of it and a row on one of that line's nodes."""
+        order, starts = self._rows_by_node
+        lines, nodes = np.nonzero(nodes >= 0)[0], nodes[nodes >= 0]
+        counts = starts[nodes + 1] - starts[nodes]
+        return np.repeat(lines, counts), order[ranges(starts[nodes], counts)]
 
     @cached_property
     def _row_of(self) -> dict[Any, int]:
         return {id_: row for row, id_ in enumerate(self.ids.tolist())}
+
+    @cached_property
+    def _rows_by_node(self) -> tuple[Array, Array]:
+        """Row numbers in order of node, and where each node's start."""
+        nodes = self.array("node_of_row")
+        order = np.argsort(nodes, kind="stable")
+        return order, nodes[order].searchsorted(np.arange(self.settings.nodes + 1))
 
 
 def transfer(alpha: float, eigenvalues: Array) -> Array:

@@ -4,9 +4,22 @@ from typing import Literal
 
 import numpy as np
 
+from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, norms
 
 Pooling = Literal["sum", "gmp"]
+_PAGE_ROWS = 8192
+
+
+def weights_of_rows(adapter: Adapter, points: Array, item_of_row: Array, pooling: Pooling) -> Array:
+    """``pooling_weights`` for canonical points, in pages that split no item."""
+    weights = np.empty(len(points))
+    page_of_row = (np.cumsum(np.bincount(item_of_row)) // _PAGE_ROWS)[item_of_row]
+    for page in np.unique(page_of_row):
+        rows = np.flatnonzero(page_of_row == page)
+        items = np.unique(item_of_row[rows], return_inverse=True)[1]
+        weights[rows] = pooling_weights(items, adapter.encode_canonical(points[rows]), pooling)
+    return weights
 
 
 def pooling_weights(item_of_row: Array, descriptors: Array, pooling: Pooling) -> Array:

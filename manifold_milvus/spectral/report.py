@@ -1,36 +1,89 @@
 """What a build is, and how far the rows have moved on since."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, cast
+
 import numpy as np
+from scipy import sparse
 
-from manifold_milvus.arrays import Array
-from manifold_milvus.reports import Gain, SpectralReport
-from manifold_milvus.spectral.building import SLOW_EIGENVALUE
-from manifold_milvus.spectral.index import Quality, Settings
-from manifold_milvus.spectral.live import State, View
-from manifold_milvus.spectral.quality import helps, verdict
+from manifold_milvus.arrays import Array, ranges
+from manifold_milvus.reports import Relevance, SpectralReport
+from manifold_milvus.search.groups import Groups
+from manifold_milvus.spectral.builder import SLOW_EIGENVALUE
+from manifold_milvus.spectral.index import Settings, SpectralIndex
+from manifold_milvus.spectral.quality import gain
 
-_STALE = 0.3
-
-
-def gain(label: str, plain: Quality, spectral: Quality) -> Gain:
-    return {
-        "label": label,
-        "plain": plain.model_dump(),
-        "spectral": spectral.model_dump(),
-        "gain": spectral.mean_average_precision - plain.mean_average_precision,
-        "helps": helps(plain, spectral),
-    }
+_WORTH_A_REBUILD = 0.1
+# The rows whose points are compared: about so many in all, and at least so many of each tenant.
+_SAMPLE_ROWS, _SAMPLE_OF_A_TENANT = 1000, 16
 
 
-def report(view: View, ids: Array, index_type: str = "FLAT") -> SpectralReport:
-    """``ids`` are those of the rows as they are now."""
-    settings, rows = view.index.settings, view.rows_of(ids)
-    options, states = settings.options, view.states(rows)
-    in_graph = int(np.sum(states == State.IN_GRAPH))
-    added, removed = len(ids) - in_graph, max(settings.rows - in_graph, 0)
-    novel = int(np.sum((states == State.NOVEL) & (rows >= 0)))
-    staleness = (added + removed) / max(len(ids) + removed, 1)
-    sentences = [_rank_verdict(settings), _staleness_verdict(staleness, added, novel, removed)]
+class Staleness(NamedTuple):
+    """``share`` is that of the tenant that has changed most, if it exceeds that of all rows."""
+
+    added: int = 0
+    replaced: int = 0
+    removed: int = 0
+    share: float = 0.0
+    tenant: Any = None
+
+    @classmethod
+    def of(
+        cls,
+        index: SpectralIndex,
+        ids: Array,
+        stamps: Array,
+        tenants: Sequence[Any] | None,
+        digests_of: Callable[[Array], Array],
+    ) -> Self:
+        """From the rows as they are now. ``digests_of`` reads the points of some ids."""
+        tenant_of = np.zeros(len(ids), int) if tenants is None else Groups().numbers(tenants)
+        count, built = tenant_of.max(initial=0) + 1, index.rows_of(ids)
+        graph_of = index.array("starts").searchsorted(index.array("node_of_row"), "right") - 1
+        owners = _owners(graph_of[built[built >= 0]], tenant_of[built >= 0], index, count)
+        # A row that has changed tenants has left one graph, and is new to another.
+        has_stayed = (built >= 0) & (owners[graph_of[built]] == tenant_of)
+        left = np.delete(graph_of, built[has_stayed])
+
+        rewritten = np.flatnonzero(has_stayed & (stamps != index.array("stamps")[built]))
+        sample = rewritten[_sample(tenant_of[rewritten], count)]
+        differs = digests_of(ids[sample]) != index.array("digests")[built[sample]]
+
+        def per_tenant(numbers: Array, weights: Array | None = None) -> Array:
+            return np.bincount(numbers, weights, count + 1)[:count]
+
+        rates = per_tenant(tenant_of[sample], differs) / per_tenant(tenant_of[sample]).clip(1)
+        replaced = rates * per_tenant(tenant_of[rewritten])
+        added, removed = per_tenant(tenant_of[~has_stayed]), per_tenant(owners[left])
+        shares = (added + replaced + removed) / (per_tenant(tenant_of) + removed).clip(1)
+        overall = (added.sum() + replaced.sum() + len(left)) / max(len(ids) + len(left), 1)
+        worst = None
+        if tenants is not None and shares.any():
+            worst = tenants[int(np.argmax(tenant_of == shares.argmax()))]
+        share = float(max(shares.max(), overall))
+        return cls(int(added.sum()), round(replaced.sum()), len(left), share, worst)
+
+
+def _owners(graphs: Array, tenants: Array, index: SpectralIndex, count: int) -> Array:
+    """The tenant that most of each graph's rows have now, or ``count`` if none is left."""
+    shape = index.settings.graphs, count
+    votes = sparse.csr_array((np.ones(len(graphs)), (graphs, tenants)), shape)
+    return np.where(votes.sum(axis=1) > 0, votes.argmax(axis=1), count)
+
+
+def _sample(tenants: Array, count: int) -> Array:
+    """A repeatable choice of places, with as many for each tenant."""
+    order = np.lexsort((np.random.default_rng(0).random(len(tenants)), tenants))
+    sizes = np.bincount(tenants, minlength=count)
+    most = max(_SAMPLE_ROWS // count, _SAMPLE_OF_A_TENANT)
+    return np.sort(order[ranges(np.cumsum(sizes) - sizes, sizes.clip(max=most))])
+
+
+def report(settings: Settings, stale: Staleness, index_type: str = "FLAT") -> SpectralReport:
+    options, relevance = settings.options, cast(Relevance | None, settings.relevance)
+    held_out = gain(options.label or "", *settings.held_out) if settings.held_out else None
+    sentences = [_rank_verdict(settings), _staleness_verdict(stale)]
+    sentences += [trial["summary"] for trial in (held_out, relevance) if trial]
     return {
         "rank": settings.rank,
         "alpha": settings.alpha,
@@ -46,14 +99,15 @@ def report(view: View, ids: Array, index_type: str = "FLAT") -> SpectralReport:
         "pooling": options.pooling if options.group_by else None,
         "index_type": index_type,
         "eigenvalues": settings.eigenvalues.array.tolist(),
-        "held_out": gain(options.label or "", *settings.held_out) if settings.held_out else None,
-        "rows_added": added,
-        "rows_novel": novel,
-        "rows_removed": removed,
-        "staleness": staleness,
-        "summary": " ".join(
-            sentences + ([verdict(*settings.held_out)] if settings.held_out else [])
-        ),
+        "held_out": held_out,
+        "relevance": relevance,
+        "rows_added": stale.added,
+        "rows_replaced": stale.replaced,
+        "rows_removed": stale.removed,
+        "staleness": stale.share,
+        "stalest_tenant": stale.tenant,
+        "rebuilt": False,
+        "summary": " ".join(sentences),
     }
 
 
@@ -70,11 +124,12 @@ def _rank_verdict(settings: Settings) -> str:
     return f"{graph} The last of {settings.rank} eigenvalues is {last:.3f}: the rank is enough."
 
 
-def _staleness_verdict(staleness: float, added: int, novel: int, removed: int) -> str:
-    if not staleness:
+def _staleness_verdict(stale: Staleness) -> str:
+    if not stale.share:
         return "The build is up to date."
-    advice = "rebuild now" if staleness > _STALE else "no rebuild is needed yet"
+    worst = "" if stale.tenant is None else f", most of all for the tenant {stale.tenant!r}"
+    advice = "rebuild now" if stale.share >= _WORTH_A_REBUILD else "no rebuild is needed yet"
     return (
-        f"Since the build, {added} rows were written ({novel} unlike any in the graph) and "
-        f"{removed} removed, so it is {staleness:.0%} stale: {advice}."
+        f"Since the build, {stale.added} rows were added, {stale.replaced} given another point and "
+        f"{stale.removed} removed, so it is {stale.share:.0%} stale{worst}: {advice}."
     )

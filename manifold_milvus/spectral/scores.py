@@ -1,177 +1,173 @@
-"""The scores of a batch of queries at the nodes: all at once, or only where they are asked for."""
+"""The scores that a batch of queries gives the nodes: at some, or at the best of all.
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from itertools import pairwise
+A query is a line of ``seeds``, which are nodes padded with −1, and of their ``weights`` in y.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
-from manifold_milvus.arrays import Array, positions
+from manifold_milvus.arrays import Array, blocks, sorted_positions
 from manifold_milvus.kernels import dispatch
-from manifold_milvus.spectral.diffusion import diffuse
-from manifold_milvus.spectral.index import SpectralIndex
+from manifold_milvus.search.neighbours import as_table
+from manifold_milvus.spectral.index import SpectralIndex, transfer
 
-METHODS = ("spectral", "fsr", "diffusion")
 # Up to this many numbers in φ, or from this share of the nodes, scoring all costs no more.
 _SMALL_INDEX, _LARGE_SHARE = 2**20, 0.01
 # A wider climb loses fewer nodes that only a lower one leads to.
 _NARROWEST_CLIMB = 24
 
 
-class NodeScores(ABC):
-    """``seeds`` is a table of nodes, padded with −1, and ``weights`` their entries in y."""
-
-    def __init__(self, index: SpectralIndex, seeds: Array, weights: Array, method: str) -> None:
-        alpha, has_hops = index.settings.alpha, method == "spectral"
-        self._index, self._seeds, self._weights = index, seeds, weights
-        self._tails = index.tails if has_hops else np.ones_like(index.tails)
-        gains = has_hops * (1 - alpha) * alpha ** np.arange(3)
-        graph = map(index.array, ("indptr", "links", "link_weights"))
-        self._hops = seeds, weights, *graph, gains
-
-    @abstractmethod
+class Scores(Protocol):
     def at(self, nodes: Array) -> Array:
-        """The scores of a table of nodes, with 0 for the node −1."""
-
-    @abstractmethod
-    def top(self, count: int) -> tuple[Array, Array]:
-        """Tables of the best nodes and their scores, best first, padded with −1 and −∞."""
-
-    def _observations(self) -> sparse.csr_array:
-        queries, columns = np.nonzero(self._seeds >= 0)
-        entries = self._weights[queries, columns], (queries, self._seeds[queries, columns])
-        return sparse.csr_array(entries, (len(self._seeds), self._index.settings.nodes), np.float32)
-
-    def _tenants(self) -> Iterator[tuple[int, int, int]]:
-        """Each that has a seed, with its range of nodes."""
-        starts = self._index.array("starts")
-        for tenant in np.unique(
-            np.searchsorted(starts, self._seeds[self._seeds >= 0], "right") - 1
-        ):
-            yield tenant, int(starts[tenant]), int(starts[tenant + 1])
-
-
-def scores_for(
-    index: SpectralIndex, seeds: Array, weights: Array, method: str, count: int
-) -> NodeScores:
-    """In the cheapest way to come by about ``count`` nodes a query."""
-    if wants_all(index, method, count):
-        return AllScores(index, seeds, weights, method)
-    return (RemoteScores if index.remote else ClimbedScores)(index, seeds, weights, method)
-
-
-def wants_all(index: SpectralIndex, method: str, count: int) -> bool:
-    settings = index.settings
-    if method == "diffusion" or index.remote:
-        return method == "diffusion"
-    is_cheap = (
-        settings.nodes * settings.rank <= _SMALL_INDEX or count > _LARGE_SHARE * settings.nodes
-    )
-    # Without its exact hops, the paper's ranking can peak far from the seeds.
-    return is_cheap or method == "fsr" or settings.options.index_type == "FLAT"
-
-
-class AllScores(NodeScores):
-    def __init__(self, index: SpectralIndex, seeds: Array, weights: Array, method: str) -> None:
-        super().__init__(index, seeds, weights, method)
-        observed = self._observations()
-        self._table = np.zeros(observed.shape, np.float32)
-        if method == "diffusion":
-            self._table[:] = diffuse(index.adjacency, observed, index.settings.alpha)
-            return
-        for tenant, start, stop in self._tenants():
-            vectors = index.array("vectors")[start:stop]
-            embedded = (observed[:, start:stop] @ vectors) * self._tails[tenant]
-            self._table[:, start:stop] = embedded @ vectors.T
-        if method == "spectral":
-            dispatch.call(dispatch.compiled("diffusing").add_hops, *self._hops, out=(self._table,))
-
-    def at(self, nodes: Array) -> Array:
-        return np.where(nodes >= 0, np.take_along_axis(self._table, nodes, 1), 0).astype(float)
+        """For a table of nodes, with 0 for the node −1."""
 
     def top(self, count: int) -> tuple[Array, Array]:
-        shape = len(self._table), min(count, self._table.shape[1])
-        costs, nodes, nothing = np.empty(shape), np.empty(shape, int), np.empty((0, 0), np.float32)
-        kernel, seconds = (
-            dispatch.compiled("scans").cheapest_by_floors,
-            3e-10 * self._table.shape[1],
-        )
-        dispatch.run(
-            kernel, len(nodes), seconds, nothing, nothing, out=(-self._table, costs, nodes)
-        )
+        """Tables of the best nodes and their scores, best first."""
+
+
+class LowPass(NamedTuple):
+    """The filter S·((g₀I + g₁𝒲 + g₂𝒲²) + φ·diag(tails)·φᵀ)·S, where S is diag(``scales``)."""
+
+    gains: Array
+    tails: Array
+    scales: Array
+
+    @classmethod
+    def of_paper(cls, index: SpectralIndex) -> Self:
+        tails = np.ones(index.array("eigenvalues").shape, np.float32)
+        return cls(np.zeros(3), tails, np.ones(index.settings.nodes, np.float32))
+
+    @classmethod
+    def with_hops(cls, index: SpectralIndex, alphas: Sequence[float]) -> Self:
+        """The sum of diffusions with these ``alphas``, each exact for its first two hops."""
+        values = index.array("eigenvalues")
+        gains = sum((1 - alpha) * alpha ** np.arange(3) for alpha in alphas)
+        tails = sum((alpha * values) ** 3 * transfer(alpha, values) for alpha in alphas)
+        tails /= transfer(index.settings.alpha, values)  # which φ holds already
+        return cls.of_paper(index)._replace(gains=np.asarray(gains), tails=np.asarray(tails, "f4"))
+
+
+@dataclass(frozen=True)
+class TableScores:
+    """Every node's score is at hand."""
+
+    table: Array
+
+    def at(self, nodes: Array) -> Array:
+        return np.where(nodes >= 0, np.take_along_axis(self.table, nodes, 1), 0).astype(float)
+
+    def top(self, count: int) -> tuple[Array, Array]:
+        queries, size = self.table.shape
+        costs = np.empty((queries, min(count, size)))
+        nodes, nothing = np.empty(costs.shape, int), np.empty((0, 0), np.float32)
+        kernel, out = dispatch.compiled("scans").cheapest_by_floors, (-self.table, costs, nodes)
+        dispatch.run(kernel, queries, 3e-10 * size, nothing, nothing, out=out)
         return nodes, -costs
 
 
-class ClimbedScores(NodeScores):
+@dataclass(frozen=True)
+class FilteredScores:
+    """A ``LowPass`` applied to y, only where it is asked for."""
+
+    index: SpectralIndex
+    low_pass: LowPass
+    seeds: Array
+    weights: Array
+
     def at(self, nodes: Array) -> Array:
-        scores, kernel = np.empty(nodes.shape), dispatch.compiled("diffusing").scores_at
-        seconds = 1e-5 + 3e-10 * nodes.shape[1] * self._index.settings.rank
-        dispatch.run(kernel, len(nodes), seconds, *self._inputs(), nodes, out=(scores,))
-        return scores
+        index, kernels = self.index, dispatch.compiled("diffusing")
+        scores, count = np.zeros(nodes.shape), len(nodes)
+        seconds = 3e-6 + 3e-10 * nodes.shape[1] * index.settings.rank
+        y = self.seeds, self._scaled_weights
+        dispatch.run(kernels.add_hops, count, seconds, *y, *self._hops, nodes, out=(scores,))
+
+        seeds, wanted, starts = self.seeds, nodes, index.array("starts")
+        if index.remote:  # the rows of φ that are fetched get numbers of their own
+            fetched = np.union1d(seeds[seeds >= 0], nodes[nodes >= 0])
+            seeds, wanted = sorted_positions(fetched, seeds), sorted_positions(fetched, nodes)
+            starts, vectors = fetched.searchsorted(starts), index.remote.at(fetched)
+        else:
+            vectors = index.array("vectors")
+        tail = seeds, y[1], starts, vectors, self.low_pass.tails
+        dispatch.run(kernels.add_tails, count, seconds, *tail, wanted, out=(scores,))
+        return np.asarray(scores * self.low_pass.scales[nodes])
 
     def top(self, count: int) -> tuple[Array, Array]:
-        shape = len(self._seeds), max(count, _NARROWEST_CLIMB)
-        costs, nodes = np.empty(shape), np.empty(shape, int)
-        kernel, seconds = (
-            dispatch.compiled("diffusing").climb,
-            3e-9 * shape[1] * self._index.settings.rank,
-        )
-        dispatch.run(kernel, len(nodes), seconds, *self._inputs(), out=(costs, nodes))
+        settings = self.index.settings
+        if self.index.remote:
+            return self._top_inside_milvus(count)
+        is_small = settings.nodes * settings.rank <= _SMALL_INDEX
+        is_cheap = is_small or count > _LARGE_SHARE * settings.nodes
+        # Without exact hops, the paper's ranking can peak far from the seeds.
+        can_climb = self.low_pass.gains.any() and settings.options.index_type != "FLAT"
+        if can_climb and not is_cheap:
+            return self._top_by_climbing(count)
+        parts = map(self._take, blocks(len(self.seeds), settings.nodes // 4))
+        nodes, scores = zip(*(part._everywhere().top(count) for part in parts), strict=True)
+        return np.vstack(nodes), np.vstack(scores)
+
+    def _everywhere(self) -> TableScores:
+        observed = observations(self.index, self.seeds, self._scaled_weights)
+        table, gains = np.zeros(observed.shape, np.float32), self.low_pass.gains
+        if gains.any():
+            adjacency = self.index.adjacency
+            spread = gains[1] * observed + gains[2] * (observed @ adjacency)
+            table += (gains[0] * observed + spread @ adjacency).toarray()
+        for tenant, start, stop in self._tenants():
+            vectors = self.index.array("vectors")[start:stop]
+            embedded = (observed[:, start:stop] @ vectors) * self.low_pass.tails[tenant]
+            table[:, start:stop] += embedded @ vectors.T
+        return TableScores(table * self.low_pass.scales)
+
+    def _top_by_climbing(self, count: int) -> tuple[Array, Array]:
+        index, shape = self.index, (len(self.seeds), max(count, _NARROWEST_CLIMB))
+        costs, nodes = np.full(shape, np.inf), np.full(shape, -1)
+        tail = index.array("starts"), index.array("vectors"), self.low_pass.tails
+        inputs = self.seeds, self._scaled_weights, *self._hops, *tail, self.low_pass.scales
+        seconds = 3e-9 * shape[1] * index.settings.rank
+        kernel = dispatch.compiled("diffusing").climb
+        dispatch.run(kernel, len(nodes), seconds, *inputs, out=(costs, nodes))
         return nodes[:, :count], -costs[:, :count]
 
-    def _inputs(self) -> tuple[Array, ...]:
-        return *self._hops, self._index.array("starts"), self._vectors(), self._tails
-
-    def _vectors(self) -> Array:
-        return self._index.array("vectors")
-
-
-class RemoteScores(ClimbedScores):
-    """Milvus ranks by dot product. Its best nodes and the seeds' neighbours get their hops here."""
-
-    def __init__(self, index: SpectralIndex, seeds: Array, weights: Array, method: str) -> None:
-        super().__init__(index, seeds, weights, method)
+    def _top_inside_milvus(self, count: int) -> tuple[Array, Array]:
+        """Of the seeds, their neighbours, and the nodes that Milvus finds best by dot product."""
+        index, observed = self.index, observations(self.index, self.seeds, self._scaled_weights)
         assert index.remote
-        self._remote, observed = index.remote, self._observations()
-        self._known, self._rows = np.empty(0, int), np.empty((0, index.settings.rank), np.float32)
-        self._fetch(seeds)
-        self._embedded = []
+        hopeful = observed + observed @ index.adjacency
         for tenant, start, stop in self._tenants():
-            own = (start <= self._known) & (self._known < stop)
-            vectors = (observed[:, self._known[own]] @ self._rows[own]) * self._tails[tenant]
-            self._embedded.append((start, stop, vectors))
-
-    def at(self, nodes: Array) -> Array:
-        scores, rows = super().at(nodes), self._fetch(nodes)
-        for start, stop, vectors in self._embedded:
-            for query, own in enumerate((start <= nodes) & (nodes < stop)):
-                scores[query, own] += self._rows[rows[query, own]] @ vectors[query]
-        return scores
-
-    def top(self, count: int) -> tuple[Array, Array]:
-        observed = self._observations()
-        around = (observed + observed @ self._index.adjacency).tocsr()
-        lists = [self._remote.top(v, 2 * count, start, stop) for start, stop, v in self._embedded]
-        found = [
-            np.unique(
-                [*around.indices[start:stop], *(n for best in lists for n in best[query] if n >= 0)]
-            )
-            for query, (start, stop) in enumerate(pairwise(around.indptr))
-        ]
-        nodes = np.full((len(found), max(count, *map(len, found))), -1)
-        for query, own in enumerate(found):
-            nodes[query, : len(own)] = own
+            seeds = np.unique(self.seeds[(start <= self.seeds) & (self.seeds < stop)])
+            embedded = (observed[:, seeds] @ index.remote.at(seeds)) * self.low_pass.tails[tenant]
+            best = index.remote.top(embedded, 2 * count, start, stop)
+            hopeful += observations(index, best, np.ones(best.shape))
+        nodes = as_table(np.diff(hopeful.indptr), hopeful.indices.astype(int))
+        nodes = np.pad(nodes, ((0, 0), (0, 1)), constant_values=-1)  # so that there is a column
         scores = np.where(nodes >= 0, self.at(nodes), -np.inf)
         order = np.argsort(-scores, axis=1)[:, :count]
         return np.take_along_axis(nodes, order, 1), np.take_along_axis(scores, order, 1)
 
-    def _vectors(self) -> Array:
-        return np.empty((self._index.settings.nodes, 0), np.float32)
+    def _take(self, queries: slice) -> Self:
+        return replace(self, seeds=self.seeds[queries], weights=self.weights[queries])
 
-    def _fetch(self, nodes: Array) -> Array:
-        """Where each node's vector is among those fetched."""
-        if len(new := np.setdiff1d(nodes[nodes >= 0], self._known)):
-            self._known = np.append(self._known, new)
-            self._rows = np.vstack([self._rows, self._remote.at(new)])
-        return positions(self._known, nodes.ravel()).reshape(nodes.shape)
+    @property
+    def _scaled_weights(self) -> Array:
+        return np.asarray(self.weights * self.low_pass.scales[self.seeds])
+
+    @property
+    def _hops(self) -> tuple[Array, ...]:
+        return *map(self.index.array, ("indptr", "links", "link_weights")), self.low_pass.gains
+
+    def _tenants(self) -> Iterator[tuple[int, int, int]]:
+        """Each that has a seed, with its range of nodes."""
+        starts = self.index.array("starts")
+        for tenant in np.unique(starts.searchsorted(self.seeds[self.seeds >= 0], "right") - 1):
+            yield tenant, int(starts[tenant]), int(starts[tenant + 1])
+
+
+def observations(index: SpectralIndex, seeds: Array, weights: Array) -> sparse.csr_array:
+    """Each query's y, as a row."""
+    entries = weights[seeds >= 0], (np.nonzero(seeds >= 0)[0], seeds[seeds >= 0])
+    return sparse.csr_array(entries, (len(seeds), index.settings.nodes), np.float32)

@@ -15,19 +15,20 @@ import numpy as np
 from pydantic import Field as Default
 
 from manifold_milvus.adapters.own_vector import OwnVectorAdapter
-from manifold_milvus.arrays import Array, FrozenModel, norms
+from manifold_milvus.arrays import Array, FrozenModel, Id, norms
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError
 from manifold_milvus.filters import EVERYTHING, Filter, Key
+from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.schema import METADATA, Columns, Description, IndexInfo, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
-from manifold_milvus.search.projection import Projection
-from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.fields import Scalar, undeclared
+from manifold_milvus.search.projection import Projection, Record
+from manifold_milvus.store.collection import Collection, UnstampedCollection
+from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import STAMP, Fields, Layout
+from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.names import ATTACHED_PROPERTY
 from manifold_milvus.store.spec import Spec, checksum
 from manifold_milvus.store.versions import UNKNOWN, Versions
@@ -35,6 +36,7 @@ from manifold_milvus.store.versions import UNKNOWN, Versions
 VERSION = 1
 # The relative rounding of each type of vector that can be attached.
 _ROUNDING = {"FLOAT_VECTOR": 0.0, "FLOAT16_VECTOR": 2.0**-11, "BFLOAT16_VECTOR": 2.0**-8}
+_UNQUANTISED = ("FLAT", "HNSW", "IVF_FLAT")
 _UNIT_SAMPLE, _UNIT_TOLERANCE = 1000, 0.01
 # The column of a field that is called id and is not the key.
 _OTHER_ID = f"{RESERVED_PREFIX}{ID}"
@@ -92,8 +94,10 @@ class Attachment(FrozenModel):
     def index(self, engine: Engine, found: Description) -> IndexInfo:
         return _vector_index(engine, found, self.vector_field)
 
-    def layout(self, found: Description, index: IndexInfo) -> "AttachedLayout":
-        return AttachedLayout.of(found, self, index)
+    def layout(self, engine: Engine, found: Description, index: IndexInfo) -> "AttachedLayout":
+        # A hosted service puts an index of its own under any name.
+        is_unquantised = index.type in _UNQUANTISED and not engine.capabilities.hosted
+        return AttachedLayout.of(found, self, index, is_unquantised)
 
 
 def _vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
@@ -121,7 +125,9 @@ class AttachedLayout(Layout):
     dynamic: bool
 
     @classmethod
-    def of(cls, found: Description, attachment: Attachment, index: IndexInfo) -> Self:
+    def of(
+        cls, found: Description, attachment: Attachment, index: IndexInfo, is_unquantised: bool
+    ) -> Self:
         manifold, text = (
             Manifold.from_spec(attachment.manifold),
             found.properties[ATTACHED_PROPERTY],
@@ -131,6 +137,7 @@ class AttachedLayout(Layout):
             manifold=manifold,
             is_bounded=is_proved or (type(manifold) is Sphere and attachment.unit_length),
             is_proved=is_proved,
+            is_unquantised=is_unquantised,
             precision=_ROUNDING[found.by_name[attachment.vector_field].type],
         )
         spec = Spec(
@@ -164,17 +171,29 @@ class AttachedLayout(Layout):
         scalar = self.scalars.get(key.name)
         return scalar.bound(key, value) if scalar else undeclared(key, value)
 
+    @property
+    def point_names(self) -> list[str]:
+        return [self.vector_field]
+
     def names(self, projection: Projection) -> list[str]:
         keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
-        known = {*self.scalars, self.vector_field}
-        held = {key if key in known else METADATA for key in keys} | (
-            {self.vector_field} if projection.point else set()
-        )
-        return sorted(held - {self.key} - (set() if self.dynamic else {METADATA}))
+        held = {
+            key if key in self.scalars or key == self.vector_field else METADATA for key in keys
+        }
+        if projection.point:
+            held.add(self.vector_field)
+        if not self.dynamic:
+            held.discard(METADATA)
+        return sorted(held - {self.key})
 
     def keyed(self, columns: Columns) -> Columns:
-        other = {_OTHER_ID: columns[ID]} if ID in columns and self.key != ID else {}
-        return columns | other | {ID: columns[self.key]}
+        keyed = columns | {ID: columns[self.key]}
+        if self.key != ID and ID in columns:
+            keyed[_OTHER_ID] = columns[ID]
+        return keyed
+
+    def column_of(self, name: str) -> str:
+        return _OTHER_ID if name == ID != self.key else name
 
     def query_vectors(self, vectors: Array) -> Array:
         return vectors
@@ -182,20 +201,20 @@ class AttachedLayout(Layout):
     def costs(self, queries: Array, scores: Array) -> Array:
         return scores if self.spec.metric == "L2" else np.asarray(2 - 2 * scores)
 
-    def metadata(
-        self, columns: Columns, projection: Projection | None = None
-    ) -> list[dict[str, Any]]:
-        rows = columns[METADATA].tolist() if METADATA in columns else [{} for _ in columns[ID]]
-        wanted = [
-            *self.scalars,
-            *({self.vector_field} & set((projection and projection.keys) or ())),
-        ]
-        for name in wanted:
-            column = columns.get(_OTHER_ID if name == ID != self.key else name)
-            if column is not None and not name == ID == self.key:
-                for row, value in zip(rows, column.tolist(), strict=True):
-                    row[name] = value
-        return list(rows)
+    def _declared_values(
+        self, columns: Columns, projection: Projection | None
+    ) -> dict[str, list[Any]]:
+        names = [name for name in self.scalars if not name == ID == self.key]
+        if projection and projection.keys and self.vector_field in projection.keys:
+            names.append(self.vector_field)
+        present = (name for name in names if self.column_of(name) in columns)
+        return {name: columns[self.column_of(name)].tolist() for name in present}
+
+    def record(self, id_: Id, entity: Record, projection: Projection) -> Record:
+        """Where the owner's own ``id`` is asked for by name, the key goes under its name."""
+        if ID in entity and projection.keys and ID in projection.keys:
+            return {self.key: id_} | entity
+        return super().record(id_, entity, projection)
 
     def packed_points(self, columns: Columns) -> Array:
         return self.manifold.pack(self.points(columns))
@@ -212,8 +231,7 @@ class AttachedLayout(Layout):
         return take(columns, np.delete(np.arange(len(columns[ID])), list(bad)))
 
 
-class AttachedCollection(Collection):
-    stamp_fields = ()  # type: ignore[assignment]
+class AttachedCollection(UnstampedCollection):
     is_attached = True
 
     @property
@@ -253,5 +271,4 @@ class AttachedCollection(Collection):
         scope: Scope | None = None,
         extra: Sequence[str] = (),
     ) -> Columns:
-        columns = self.layout.usable(super().fetch(ids, projection, scope, extra))
-        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}
+        return self.layout.usable(super().fetch(ids, projection, scope, extra))

@@ -11,7 +11,7 @@ from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.schema import Description, Field, IndexInfo
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.search.projection import as_names
-from manifold_milvus.search.source import whole_number
+from manifold_milvus.search.request import whole_number
 from manifold_milvus.store.fields import Scalar, TimeType, declare
 
 TTL_PROPERTY = "collection.ttl.seconds"

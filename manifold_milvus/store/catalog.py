@@ -124,7 +124,7 @@ class Catalog:
 
     def _open(self, engine: Engine, name: str, *, recent: bool) -> Collection:
         started = time.monotonic()
-        found = swap.locate(engine, name)
+        found = self._locate(engine, name)
         own_name = swap.own_name(engine, found, name)
         known = self._opened.get(own_name)
         if known and known.checksum != creation.checksum_of(found):
@@ -143,6 +143,15 @@ class Catalog:
         self._opened[own_name] = self._opened[name] = collection
         return collection
 
+    def _locate(self, engine: Engine, name: str) -> Description:
+        try:
+            return swap.locate(engine, name)
+        except CollectionNotFoundError:
+            # What this client holds of a collection that someone else has dropped goes too.
+            if is_name(name) and (gone := self._opened.pop(name, None)) and gone.name == name:
+                self.stores.disk.discard(creation.helper_prefixes(gone.description))
+            raise
+
     def _read_layout(
         self, engine: Engine, found: Description, known: Collection | None
     ) -> tuple[type[Collection], Layout, IndexInfo]:
@@ -151,7 +160,7 @@ class Catalog:
             index = attachment.index(engine, found)
             if known and is_unchanged and known.vector_index == index:
                 return AttachedCollection, known.layout, index
-            return AttachedCollection, attachment.layout(found, index), index
+            return AttachedCollection, attachment.layout(engine, found, index), index
 
         fields = creation.require_fields(found)
         if known and is_unchanged:

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from manifold_milvus import filters
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array, draw, spans
+from manifold_milvus.arrays import Array, draw, positions, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Hits, Scope, VectorQuery
 from manifold_milvus.errors import (
     AccessDeniedError,
@@ -26,11 +26,12 @@ from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID, POINT, RESERVED_PREFIX, id_array
-from manifold_milvus.search.projection import Projection
-from manifold_milvus.search.proof import ShortlistHistory
+from manifold_milvus.search.history import ShortlistHistory
+from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
+from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
+from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES, LoadedBuild
 from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.hold import Hold
 from manifold_milvus.store.indexes import Index
@@ -39,16 +40,13 @@ from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.shared_reads import SharedReads
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.spectral import DEFAULT_SPECTRAL_BYTES
-from manifold_milvus.store.versions import Versions
+from manifold_milvus.store.versions import UNKNOWN, Versions
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS = 5
 WHOLE_ROWS = Projection(point=True, keys=None)
-
-Record = dict[str, Any]
 
 
 @dataclass
@@ -70,9 +68,7 @@ class Memory:
 
     stores: Stores
     shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
-    # The share of recent candidates whose points were not in the cache.
-    miss_rate: float = 1.0
-    spectral: object = None
+    build: LoadedBuild | None = None
     has_secured_spec: bool = False
     shared_reads: SharedReads = field(default_factory=SharedReads)
     loading: threading.Lock = field(default_factory=threading.Lock)
@@ -97,8 +93,8 @@ class Collection:
     listed_partitions: list[str] = field(default_factory=list)
 
     # The column that a search can ask for to learn its hits' stamps.
-    stamp_fields = (STAMP,)
-    is_attached = False
+    stamp_fields: ClassVar[tuple[str, ...]] = (STAMP,)
+    is_attached: ClassVar[bool] = False
 
     @property
     def spec(self) -> Spec:
@@ -234,13 +230,10 @@ class Collection:
 
     def parse(self, filter: str | None, params: Mapping[str, Any] | None) -> Filter:
         parsed = filters.parse(filter, params, self.layout.bound)
-        for test in tree.leaves(parsed):
-            if isinstance(test, tree.Native) and not self.is_attached:
-                raise InvalidInputError(
-                    f"the filter has a test like {test.form.replace('{}', '…')}, which only an "
-                    "attached collection passes on to Milvus; there are comparisons, in, like, "
-                    "exists, array_length and the array_contains and json_contains families"
-                )
+        if parsed is EVERYTHING:
+            return parsed
+        if not self.is_attached:
+            filters.refuse_native_tests(parsed)
         return self.engine.resolve(self.description, parsed)
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
@@ -312,9 +305,23 @@ class Collection:
         rows = self.engine.scan(scope or self.scope(), [STAMP])
         return Versions(rows[ID], rows[STAMP])
 
+    @property
+    def cache(self) -> PointCache | None:
+        """Where its points and fields can wait for later calls."""
+        points = self.memory.stores.points
+        return points if points.most_bytes else None
+
     def stamps(self, rows: Columns) -> Array:
-        """What changes whenever a row's point does. Without a stamp, the rows hold their points."""
-        return rows[STAMP] if self.stamp_fields else self.layout.digests(rows)
+        """What changes whenever a row's point does."""
+        return rows[STAMP]
+
+    def digests(self, ids: Array) -> Array:
+        """A fingerprint of each id's point, or 0 if it has none."""
+        found, digests = [ids[:0]], [np.empty(0, np.int64)]
+        for rows in self.pages(Projection(point=True), ids=np.unique(ids)):
+            found.append(rows[ID])
+            digests.append(self.layout.digests(rows))
+        return np.append(np.concatenate(digests), 0)[positions(np.concatenate(found), ids)]
 
     def search(
         self,
@@ -322,16 +329,15 @@ class Collection:
         vectors: Array,
         count: int,
         efforts: Mapping[str, float],
-        *,
-        with_points: bool = False,
+        names: Sequence[str] = (),
     ) -> Hits:
-        """The cheapest rows for each of some index vectors, with their stamps."""
+        """The cheapest rows for each of some index vectors, with their stamps and some columns."""
         query = VectorQuery(
             self.vector_index,
             self.layout.query_vectors(vectors),
             count,
             self.index.search_params(count, efforts, self.engine.capabilities),
-            [*self.stamp_fields, *self.layout.names(Projection(point=with_points))],
+            [*self.stamp_fields, *names],
         )
         hits = self.engine.search(scope, query)
         return Hits(hits.counts, hits.scores, self.layout.keyed(hits.columns))
@@ -382,16 +388,8 @@ class Collection:
 
     def records(self, columns: Columns, projection: Projection) -> list[Record]:
         """Rows as users see them."""
-        records: list[Record] = [{ID: id_} for id_ in columns[ID].tolist()]
-        if projection.point:
-            for record, point in zip(records, self.layout.points(columns), strict=True):
-                record[POINT] = self.manifold.present(point)
-        if projection.metadata:
-            for record, metadata in zip(
-                records, self.layout.metadata(columns, projection), strict=True
-            ):
-                record |= projection.select(metadata) | {ID: record[ID]}
-        return records
+        pairs = zip(columns[ID].tolist(), self.layout.entities(columns, projection), strict=True)
+        return [self.layout.record(id_, entity, projection) for id_, entity in pairs]
 
     def sample(self, count: int) -> Batch:
         """A repeatable random choice of rows."""
@@ -422,3 +420,28 @@ class Collection:
             # No other collection has this field, should one have taken the name by now.
             scope = scope.where(filter, Compare(Key(self.layout.fields.points[0]), ">=", ""))
         self.engine.delete(scope, ids)
+
+
+class UnstampedCollection(Collection):
+    """One whose rows have no stamps, so that only its point shows whether a row has changed."""
+
+    stamp_fields = ()
+
+    @property
+    def cache(self) -> None:
+        return None
+
+    def stamps(self, rows: Columns) -> Array:
+        if self.layout.point_names[0] in rows:
+            return self.layout.digests(rows)
+        return np.full(len(rows[ID]), UNKNOWN)
+
+    def fetch(
+        self,
+        ids: Array,
+        projection: Projection,
+        scope: Scope | None = None,
+        extra: Sequence[str] = (),
+    ) -> Columns:
+        columns = super().fetch(ids, projection, scope, extra)
+        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}

@@ -1,11 +1,13 @@
 """Creating and dropping collections, with all that serves them."""
 
 import json
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
 from manifold_milvus.engine import Engine, Replicas
 from manifold_milvus.errors import (
+    AccessDeniedError,
     CollectionError,
     CollectionExistsError,
     DamagedDataError,
@@ -20,6 +22,8 @@ from manifold_milvus.store import names, spec_storage, swap
 from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.spec import Spec, checksum
+
+logger = logging.getLogger(__name__)
 
 # The indexes that a new collection is to have, until it has them and is loaded.
 UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
@@ -156,15 +160,14 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
             require_fields(found)
             if (own := swap.own_name(engine, found, name)) != name:
                 raise InvalidInputError(f"{name!r} is an alias of {own!r}; drop that by its name")
-    doomed = _served_by(engine, name)
+    helpers = _served_by(engine, name)
     # A swap is settled first, or a retired original would take the name back.
     drop_helpers(engine, names.helper_prefix("next", name))
     with suppress(DamagedDataError):
         swap.finish(engine, name)
     engine.drop(name)
-    drop_helpers(engine, doomed)
-    drop_orphans(engine, name)
-    return doomed
+    drop_helpers(engine, helpers)
+    return helpers + drop_orphans(engine, name)
 
 
 def drop_helpers(
@@ -175,22 +178,39 @@ def drop_helpers(
             engine.drop(name)
 
 
-def drop_orphans(engine: Engine, owner: str) -> None:
-    """Drop what was made for a collection of this name and now serves none."""
+def drop_orphans(
+    engine: Engine, owner: str | None = None, in_use: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """Drop the helpers that serve nothing, if they were made for this name or for one that is free.
+
+    It returns their names. Those of another name that is in use may be in the making.
+    ``in_use`` says how the names begin of helpers that need no looking into.
+    """
     everything = engine.list_collections()
     prefixes = names.spec_name(""), names.spectral_prefix("")
-    with suppress(DamagedDataError):  # a collection that cannot be read may be served by any
-        helpers = [engine.describe(name) for name in everything if name.startswith(prefixes)]
-        made = [h.name for h in helpers if h and h.properties.get(names.OWNER_PROPERTY) == owner]
-        others = [name for name in everything if not name.startswith(prefixes)] if made else []
+    try:
+        unknown = [n for n in everything if n.startswith(prefixes) and not n.startswith(in_use)]
+        helpers = filter(None, map(engine.describe, unknown))
+        owners = {found.name: found.properties.get(names.OWNER_PROPERTY) for found in helpers}
+        suspects = [
+            helper
+            for helper, name in owners.items()
+            if name and (name == owner or not (name in everything or swap.find(engine, name)))
+        ]
+        others = [name for name in everything if not name.startswith(prefixes)] if suspects else []
         served = tuple(
             prefix for name in others for prefix in _served_by(engine, name, strict=True)
         )
-        # A collection that was renamed meanwhile has been missed, and may be served by one.
-        if made and engine.list_collections() == everything:
-            for name in made:
-                if not name.startswith(served):
-                    engine.drop(name)
+    except (DamagedDataError, AccessDeniedError) as error:
+        logger.info("no helpers are dropped, as one may serve what cannot be read: %s", error)
+        return ()
+    # A collection that was renamed meanwhile has been missed, and may be served by one.
+    if not suspects or engine.list_collections() != everything:
+        return ()
+    orphans = tuple(name for name in suspects if not name.startswith(served))
+    for name in orphans:
+        engine.drop(name)
+    return orphans
 
 
 def _served_by(engine: Engine, name: str, *, strict: bool = False) -> tuple[str, ...]:

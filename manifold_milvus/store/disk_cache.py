@@ -4,15 +4,17 @@ import logging
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import numpy as np
 from platformdirs import user_cache_path
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, FrozenModel
 from manifold_milvus.store.names import spectral_prefix
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,20 @@ _UNUSED_SECONDS = 14 * 86_400
 Fill = Callable[[Array], None]
 
 
+class ArrayInfo(FrozenModel):
+    shape: tuple[int, ...]
+    dtype: str
+    crc32: int
+
+    @property
+    def bytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def crc32(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
 class DiskCache:
     """A folder for each build, in a folder that only its user can read."""
 
@@ -29,18 +45,21 @@ class DiskCache:
         given = folder or os.environ.get("MANIFOLD_MILVUS_CACHE")
         self._root = Path(given).expanduser() if given else user_cache_path("manifold-milvus")
 
-    def array(self, build: str, name: str, shape: tuple[int, ...], dtype: str, fill: Fill) -> Array:
-        """Mapped from its file, which is made if need be. Without a disk, it is held in memory."""
+    def array(self, build: str, name: str, info: ArrayInfo, fill: Fill) -> Array:
+        """Mapped from its file, which is made anew if it is missing or damaged.
+
+        Without a disk, it is held in memory.
+        """
         path = self._root / build / f"{name}.npy"
-        if 0 not in shape:
-            with suppress(OSError, ValueError, EOFError):
-                return self._mapped(path, shape, dtype)
+        if 0 not in info.shape:
+            with suppress(OSError, ValueError):
+                return self._mapped(path, info)
             try:
-                self._write(path, shape, dtype, fill)
-                return self._mapped(path, shape, dtype)
-            except OSError as error:
+                self._write(path, info, fill)
+                return self._mapped(path, info)
+            except (OSError, ValueError) as error:
                 logger.warning("%s is held in memory, as it cannot be cached: %s", name, error)
-        fill(array := np.empty(shape, dtype))
+        fill(array := np.empty(info.shape, info.dtype))
         return array
 
     def discard(self, prefix: str | tuple[str, ...], keep: str = "") -> None:
@@ -51,23 +70,25 @@ class DiskCache:
                 if folder.name != keep and (folder.name.startswith(prefix) or is_unused):
                     shutil.rmtree(folder, ignore_errors=True)  # Windows keeps what is mapped
 
-    def _mapped(self, path: Path, shape: tuple[int, ...], dtype: str) -> Array:
-        array = np.load(path, mmap_mode="r")
-        if (array.shape, array.dtype) != (shape, np.dtype(dtype)):
+    def _mapped(self, path: Path, info: ArrayInfo) -> Array:
+        # The header is not read, since it might be damaged too. The array ends the file.
+        start = path.stat().st_size - info.bytes
+        array = np.memmap(path, info.dtype, "r", max(start, 0), info.shape)
+        if crc32(array) != info.crc32:
             raise ValueError(f"{path} is damaged")
         with suppress(OSError):
             os.utime(path.parent)
         return np.asarray(array)
 
-    def _write(self, path: Path, shape: tuple[int, ...], dtype: str, fill: Fill) -> None:
+    def _write(self, path: Path, info: ArrayInfo, fill: Fill) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        if shutil.disk_usage(path.parent).free < 1.1 * np.prod(shape) * np.dtype(dtype).itemsize:
+        if shutil.disk_usage(path.parent).free < 1.1 * info.bytes:
             raise OSError("the disk is too full")  # a mapped write would end the process
         with NamedTemporaryFile(dir=path.parent, delete=False) as temporary:
             partial = Path(temporary.name)
         try:
-            fill(array := np.lib.format.open_memmap(partial, "w+", dtype, shape))
+            fill(array := np.lib.format.open_memmap(partial, "w+", info.dtype, info.shape))
             array.flush()
             del array
             partial.replace(path)

@@ -15,6 +15,7 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.engine import declared_field
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import Key
+from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.schema import LARGEST_VALUE_BYTES, NUMBER_TYPES, Field
 from manifold_milvus.search.ids import is_unicode
 from manifold_milvus.search.metadata import as_metadata, is_reserved_key
@@ -75,7 +76,10 @@ class Scalar:
 
     def column(self, values: list[Any]) -> Array:
         """Checked values as they are stored."""
-        return self.field.column(self._each(values, _microseconds))
+        return self.field.column(self.stored(values))
+
+    def stored(self, values: list[Any]) -> list[Any]:
+        return self._each(values, _microseconds)
 
     def values(self, column: Array) -> list[Any]:
         def restored(count: int) -> date:
@@ -147,12 +151,6 @@ class Scalar:
                 raise ValueError(f"{value} is not a finite number of that size")
             return float(NUMBER_TYPES[stored](value))
         raise ValueError(f"{value!r:.60} is a {type(value).__name__}, and the field is a {self}")
-
-
-def undeclared(key: Key, value: Any) -> Any:
-    if isinstance(value, date):
-        raise ValueError(f"{key.name} is not declared as a date; compare it with what it holds")
-    return value
 
 
 def declare(fields: Any) -> list[Scalar]:

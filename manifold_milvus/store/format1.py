@@ -20,8 +20,9 @@ from manifold_milvus.schema import METADATA, Columns, Description, objects, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
+from manifold_milvus.spectral.pooling import weights_of_rows
 from manifold_milvus.store import codec, spec_storage
-from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.collection import Collection, UnstampedCollection
 from manifold_milvus.store.layout import PARTITION, STAMP, Fields
 from manifold_milvus.store.spec import checksum
 from manifold_milvus.store.versions import UNKNOWN, Versions
@@ -61,41 +62,41 @@ def is_old_build(text: str) -> bool:
     return "spectrum" in json.loads(text)
 
 
+def read_settings(text: str) -> Settings:
+    """Of a spectral build."""
+    old = json.loads(text)
+    eigenvalues = PackedArray.model_validate_json(json.dumps(old["spectrum"]["eigenvalues"]))
+    kept = ("neighbours", "query_neighbours", "tolerance", "rows", "nodes", "components")
+    return Settings(
+        version=1,
+        options=BuildOptions(group_by=old["group_by"], pooling=old["pooling"]),
+        rank=eigenvalues.shape[0],
+        alpha=old["spectrum"]["alpha"],
+        eigenvalues=eigenvalues,
+        **{key: old[key] for key in kept},
+    )
+
+
 def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     """A spectral build with its index type. Its table has an entry for each row, with its links.
 
-    Entries of late rows are passed over, as readers place those themselves.
+    The entries of rows that came after the build are passed over.
     """
-    old, engine = json.loads(text), collection.engine
+    old, settings, engine = json.loads(text), read_settings(text), collection.engine
     if (table := engine.describe(old["table"])) is None:
         raise StaleError("the spectral build is gone; run build_spectral")
     scope = Scope(table).where(one_of("state", [0]))
     ids = engine.with_loading(table.name, partial(engine.using(None, "Strong").scan, scope))[ID]
-    rows = engine.fetch(scope, ids, ["vector", "links", "node", "reach", "digest", "item"])
-    eigenvalues = PackedArray.model_validate_json(json.dumps(old["spectrum"]["eigenvalues"]))
-    count, rank = old["nodes"], eigenvalues.shape[0]
+    rows = engine.fetch(scope, ids, ["vector", "links", "node", "digest", "item"])
+
     nodes, first = np.unique(rows["node"], return_index=True)
-    vectors, reach = np.zeros((count, rank), np.float32), np.zeros(count)
-    vectors[nodes], reach[nodes] = rows["vector"][first, :rank], rows["reach"][first]
+    vectors = np.zeros((settings.nodes, settings.rank), np.float32)
+    vectors[nodes] = rows["vector"][first, : settings.rank]
     links, counts = codec.decode_ragged(rows["links"][first].tolist(), _LINK)
-    graph = sparse.csr_array(
-        (links["weight"], (np.repeat(nodes, counts), links["node"])), (count, count)
-    )
+    edges = links["weight"], (np.repeat(nodes, counts), links["node"])
+    graph = sparse.csr_array(edges, (settings.nodes, settings.nodes))
     graph = graph.maximum(graph.T).tocsr()  # one end of an edge is enough, so deleted rows conduct
     items, item_of_row = np.unique(rows["item"], return_inverse=True)
-    options = BuildOptions(nearest_weight=0, group_by=old["group_by"], pooling=old["pooling"])
-    kept = {
-        key: old[key]
-        for key in ("neighbours", "query_neighbours", "tolerance", "rows", "nodes", "components")
-    }
-    settings = Settings(
-        version=1,
-        options=options,
-        rank=rank,
-        alpha=old["spectrum"]["alpha"],
-        eigenvalues=eigenvalues,
-        **kept,
-    )
     arrays = {
         "ids": rows[ID],
         "node_of_row": rows["node"],
@@ -103,22 +104,33 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
         "stamps": rows["digest"],
         "items": pack_values([json.loads(item) for item in items if item]),
         "item_of_row": item_of_row,
-        "item_weights": np.full(len(item_of_row), np.nan),
-        "reach": reach,
+        "item_weights": _item_weights(collection, settings.options, rows[ID], item_of_row),
         "indptr": graph.indptr.astype(np.int64),
         "links": graph.indices.astype(np.int32),
         "link_weights": graph.data.astype(np.float32),
-        "starts": np.array([0, count]),
-        "eigenvalues": eigenvalues.array[None],
+        "starts": np.array([0, settings.nodes]),
+        "eigenvalues": settings.eigenvalues.array[None],
         "vectors": vectors,
     }
     return SpectralIndex(settings, arrays.__getitem__), old["index"]["type"]
 
 
-class Format1Collection(Collection):
-    """Stamps go into the metadata, and only during a reindex, which must know what has changed."""
+def _item_weights(
+    collection: Collection, options: BuildOptions, ids: Array, item_of_row: Array
+) -> Array:
+    """They were not stored, so they are worked out from the rows that are left."""
+    weights = np.zeros(len(ids))
+    if options.group_by:
+        batch = collection.layout.batch(collection.fetch(ids, Projection(point=True)))
+        left, points = positions(ids, batch.ids), collection.manifold.canonical(batch.points)
+        weights[left] = weights_of_rows(
+            collection.adapter, points, item_of_row[left], options.pooling
+        )
+    return weights
 
-    stamp_fields = ()  # type: ignore[assignment]
+
+class Format1Collection(UnstampedCollection):
+    """Stamps go into the metadata, and only during a reindex, which must know what has changed."""
 
     def _everything(self) -> Scope:
         return Scope(self.description, partitions=self.partitions)
@@ -142,7 +154,7 @@ class Format1Collection(Collection):
         columns = super().fetch(ids, projection, scope, extra)
         for row in columns.get(METADATA, ()):
             row.pop(STAMP, None)
-        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}
+        return columns
 
     def prepare_to_write(self) -> None:
         """Copy the spec to where a TTL or a plain delete cannot take it."""

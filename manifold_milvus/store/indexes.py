@@ -12,7 +12,7 @@ from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.schema import IndexInfo
 from manifold_milvus.search.metadata import as_metadata
-from manifold_milvus.search.source import whole_number
+from manifold_milvus.search.request import whole_number
 
 # Each build parameter with its default and the range that servers accept.
 _GRAPH = {"M": (16, 4, 64), "efConstruction": (200, 8, 512)}

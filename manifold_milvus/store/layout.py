@@ -8,17 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, digests, spans
+from manifold_milvus.arrays import Array, Id, digests, spans
 from manifold_milvus.errors import InvalidInputError, SpecError
 from manifold_milvus.filters import Key
+from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import METADATA, Columns, Description, Field, objects
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID, LONGEST_ID_BYTES, RESERVED_PREFIX, IdType
+from manifold_milvus.search.ids import ID, LONGEST_ID_BYTES, POINT, RESERVED_PREFIX, IdType
 from manifold_milvus.search.metadata import Checks
-from manifold_milvus.search.projection import Projection
+from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import codec
-from manifold_milvus.store.fields import Scalar, undeclared
+from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
 
 PARTITION = f"{RESERVED_PREFIX}partition"
@@ -155,8 +156,16 @@ class Layout:
     def names(self, projection: Projection) -> list[str]:
         """The columns that hold what a projection asks for."""
         keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
-        held = dict.fromkeys(key if key in self.scalars else METADATA for key in keys)
-        return [*(self.fields.points if projection.point else ()), *held]
+        held = [key if key in self.scalars else METADATA for key in keys if key not in (ID, POINT)]
+        return list(dict.fromkeys([*self.point_names, *held] if projection.point else held))
+
+    @property
+    def point_names(self) -> list[str]:
+        return self.fields.points
+
+    def column_of(self, name: str) -> str:
+        """What ``keyed`` calls a field's column."""
+        return name
 
     def index_vectors(self, points: Array) -> Array:
         return self.spec.adapter.index_vectors(self.manifold.canonical(points))
@@ -199,11 +208,34 @@ class Layout:
         self, columns: Columns, projection: Projection | None = None
     ) -> list[dict[str, Any]]:
         """One dict a row, of whichever of the users' columns are present."""
-        rows = columns[METADATA].tolist() if METADATA in columns else [{} for _ in columns[ID]]
-        for name in filter(columns.__contains__, self.scalars):
-            for row, value in zip(rows, self.scalars[name].values(columns[name]), strict=True):
+        if METADATA in columns:
+            rows = list(map(dict, columns[METADATA].tolist()))
+        else:
+            rows = [{} for _ in range(len(columns[ID]))]
+        for name, values in self._declared_values(columns, projection).items():
+            for row, value in zip(rows, values, strict=True):
                 row[name] = value
-        return list(rows)
+        return rows
+
+    def _declared_values(
+        self, columns: Columns, projection: Projection | None
+    ) -> dict[str, list[Any]]:
+        present = (name for name in self.scalars if name in columns)
+        return {name: self.scalars[name].values(columns[name]) for name in present}
+
+    def entities(self, columns: Columns, projection: Projection) -> list[Record]:
+        """What a projection asks for of each row. A field called "point" goes before the point."""
+        entities = list(map(projection.select, self.metadata(columns, projection)))
+        if projection.point:
+            for entity, point in zip(entities, self.points(columns), strict=True):
+                entity.setdefault(POINT, self.manifold.present(point))
+        return entities
+
+    def record(self, id_: Id, entity: Record, projection: Projection) -> Record:
+        """A row as ``get`` and ``query`` give it."""
+        entity.pop(ID, None)
+        point = {POINT: entity.pop(POINT)} if POINT in entity else {}
+        return {ID: id_, **point, **entity}
 
     def packed_points(self, columns: Columns) -> Array:
         """One row of doubles each, which is NaN where the stored text is damaged."""

@@ -31,6 +31,7 @@ def watched(uri, name):
         results = [client.search(name, POINTS[100:])]
         traces = {(span.name, span.context.trace_id) for span in spans.get_finished_spans()}
         results.append(client.search(name, POINTS[:5], rerank="spectral"))
+        client.describe_collection(name)
         with suppress(InvalidInputError):
             client.search(name, POINTS[0], "private ==")
     (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics

@@ -16,6 +16,7 @@ from manifold_milvus import (
     admin,
     cli,
 )
+from manifold_milvus.cli.options import Connection
 from manifold_milvus.schema import METADATA, MISPLACED_PROPERTY
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import STAMP
@@ -157,7 +158,7 @@ def test_check_names_each_missing_privilege(simulated, capsys):
 def test_the_token_is_sent_and_never_printed(simulated, monkeypatch, capsys):
     server, _ = simulated("3.0.5")
     monkeypatch.setenv("MILVUS_TOKEN", "user:hunter2")
-    with cli.options.connect(server.uri, None, 5) as client:
+    with Connection(server.uri).open() as client:
         assert client.milvus._config.token == "user:hunter2"
     assert cli.main(["describe", "user:hunter2", "--uri", server.uri]) == 1
     assert "hunter2" not in capsys.readouterr().err

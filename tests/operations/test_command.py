@@ -80,10 +80,10 @@ def test_every_verb(run, uri, name, trials, tmp_path, monkeypatch):
         "logeuclid",
         "--json",
     )
-    assert (rebuilt["exact"], rebuilt["manifold"]["metric"], rebuilt["spectral"]) == (
+    assert (rebuilt["exact"], rebuilt["manifold"]["metric"], rebuilt["spectral"]["rank"]) == (
         True,
         "logeuclid",
-        None,
+        8,
     )
 
     run(uri, "export", name, tmp_path / "out.npz")

@@ -1,6 +1,9 @@
 """Collections that plain pymilvus made, and goes on writing."""
 
 import json
+from copy import deepcopy
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ from manifold_milvus import (
 )
 from tests import oracles, proxy
 from tests.oracles import assert_brute_force
-from tests.spectral.test_client import direct_solve, lifted
+from tests.spectral.test_client import assert_spectral
 
 VECTORS, QUERIES = np.split(np.random.default_rng(0).normal(size=(305, 4)).astype("f4"), [300])
 KEYS = [f'key "{n:03}"' for n in range(300)]
@@ -162,9 +165,11 @@ def test_spectral_ranking_follows_the_owners_writes(client, name):
     client.attach(name)
     client.build_spectral(name, rank=300)
     between = oracles.sphere(VECTORS.astype(float), VECTORS.astype(float))
-    expected = lifted(direct_solve(between, ANGLES), ANGLES)
     found = client.search(name, QUERIES, limit=40, rerank="spectral", output_fields=["title"])
-    np.testing.assert_allclose(found.scores, -np.sort(-expected)[:, :40], atol=1e-5)
+    numbered = deepcopy(found)
+    for hit in chain.from_iterable(numbered):
+        hit["id"] = KEYS.index(hit["id"])
+    assert_spectral(numbered, between, ANGLES, 40)
 
     gone, moved = found.ids[0, [0, 20]].tolist(), found.ids[0, 15]
     milvus.delete(
@@ -180,6 +185,17 @@ def test_spectral_ranking_follows_the_owners_writes(client, name):
 
     hits = milvus.search(name, QUERIES.tolist(), limit=20, consistency_level="Strong")
     assert client.rerank(name, QUERIES, hits, by="spectral")[0][0]["id"] == "new"
+
+
+def test_an_owners_fields_called_id_and_point_can_be_read(client, name):
+    make(client.milvus, name, "L2")
+    client.milvus.upsert(name, [{"pk": "a", "id": 7, "embedding": [9.0] * 4, "point": "north"}])
+    client.attach(name)
+    for source in (partial(client.search, name), client.snapshot(name).search):
+        ((hit,),) = source([[9] * 4], "id == 7", output_fields=["id", "point"])
+        assert (hit["id"], hit["entity"]) == ("a", {"id": 7, "point": "north"})
+    assert client.get(name, "a", ["id", "point"]) == [{"pk": "a", "id": 7, "point": "north"}]
+    assert client.query(name, "id == 7", ["id"]) == [{"pk": "a", "id": 7}]
 
 
 def test_an_inner_product_needs_unit_vectors_or_a_manifold(lite):

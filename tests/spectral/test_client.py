@@ -2,7 +2,7 @@ import os
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, product
 from threading import current_thread
 
 import numpy as np
@@ -20,9 +20,9 @@ from manifold_milvus import (
     Sphere,
     admin,
 )
-from manifold_milvus.client import spectral as build
 from manifold_milvus.spectral import scores
-from manifold_milvus.store.spectral import table_in_service
+from manifold_milvus.store import builds as build
+from manifold_milvus.store.build_table import table_in_service
 from tests import faults, oracles
 from tests.spectral.test_mathematics import dense_adjacency
 
@@ -54,10 +54,42 @@ def direct_solve(between, to_queries):
     return np.linalg.solve(system, 0.01 * observations(to_queries).T).T
 
 
-def lifted(scores, to_queries):
-    """The ten nearest rows gain four times the best score, divided by their rank."""
-    ranks = to_queries.argsort().argsort() + 1
-    return scores + np.where(ranks <= 10, 4 * scores.max(axis=1, keepdims=True) / ranks, 0)
+def spectral_order(between, ranking, known=None):
+    """The manual's rule, on dense matrices: the rows of a ``ranking`` anew, with their scores.
+
+    ``between`` has the distances among the build's rows, which are the ids from 0.
+    """
+    step, size = dense_adjacency(between, 10), len(between)
+    places = [i for i, row in enumerate(ranking) if (row < size if known is None else known[row])]
+    rows, ranks = np.array(ranking)[places], np.array(places) + 1
+    y, hubs = np.zeros(size), step.sum(axis=1)
+    y[rows[ranks <= 30]] = ranks[ranks <= 30] ** -1.75
+    diffused = sum(
+        (1 - a) * np.linalg.solve(np.eye(size) - a * step, y / hubs) for a in (0.9, 0.99)
+    )
+    diffused = (diffused / hubs)[rows]
+    scores = diffused / diffused[ranks <= 30].max()
+    scores /= (1 + np.log(np.where(ranks <= 30, ranks, 100))) ** 2
+
+    by_score = np.argsort(-scores.round(12), kind="stable").tolist()
+    head = [place for place in by_score if ranks[place] <= 30][:10]
+    order = head + [place for place in by_score if place not in head]
+    result = np.array(ranking)
+    result[places] = rows[order]
+    return result, np.minimum.accumulate(scores[order])
+
+
+def assert_spectral(results, between, to_queries, limit):
+    """``to_queries`` is infinite for a row that is not to be found."""
+    for hits, distances in zip(results, to_queries, strict=True):
+        ranking = np.argsort(distances, kind="stable")[: np.isfinite(distances).sum()]
+        ids, scores = spectral_order(between, ranking)
+        np.testing.assert_allclose([hit["score"] for hit in hits], scores[:limit], atol=2e-6)
+        clear = np.abs(np.diff(scores, prepend=9) * np.diff(scores, append=-9))[:limit] > 1e-9
+        assert np.array([hit["id"] for hit in hits])[clear].tolist() == ids[:limit][clear].tolist()
+        for hit in hits:
+            assert hit["distance"] == pytest.approx(distances[hit["id"]], abs=1e-5)
+    assert not results.certified.any()
 
 
 def assert_ranked(results, expected, limit):
@@ -79,34 +111,37 @@ def test_at_full_rank_scores_equal_a_direct_solve(client, name):
     with pytest.raises(CollectionError, match="build_spectral"):
         client.search(name, queries, rerank="spectral")
     assert "rank is full" in client.build_spectral(name)["summary"]
-    expected = direct_solve(oracles.spd(points, points), oracles.spd(queries, points))
-    for method in ("spectral", "fsr", "diffusion"):
-        wanted = (
-            lifted(expected, oracles.spd(queries, points)) if method == "spectral" else expected
-        )
-        for limit in (7, 1000):
-            assert_ranked(client.search(name, queries, limit=limit, rerank=method), wanted, limit)
+    between, distances = oracles.spd(points, points), oracles.spd(queries, points)
+    for limit in (7, 20, 40, 1000):
+        found = client.search(name, queries, limit=limit, rerank="spectral")
+        assert_spectral(found, between, distances, limit)
+        for method in ("fsr", "diffusion"):
+            found = client.search(name, queries, limit=limit, rerank=method)
+            assert_ranked(found, direct_solve(between, distances), limit)
 
 
 def test_at_low_rank_the_index_finds_the_top_of_the_formula(client, name, rng):
     points, queries = np.split(rng.normal(size=(620, 6)), [600])
     client.create_collection(name, Euclidean(n=6), sample=points)
     client.insert(name, points, range(600))
-    client.build_spectral(name, rank=4, nearest_weight=0)
-    step = 0.99 * dense_adjacency(cdist(points, points), 10)
+    client.build_spectral(name, rank=4, nearest_weight=0, alpha=0.8)
+    adjacency, distances = dense_adjacency(cdist(points, points), 10), cdist(queries, points)
+    step, hubs = 0.8 * adjacency, adjacency.sum(axis=1)
     values, vectors = (part[..., -4:] for part in np.linalg.eigh(step))
-    y = observations(cdist(queries, points))
-    hops, low_pass = 0.01 * (y + y @ step + y @ step @ step), y @ vectors * 0.01 / (1 - values)
-    assert_ranked(
-        client.search(name, queries, rerank="spectral"), hops + low_pass * values**3 @ vectors.T, 10
-    )
-    assert_ranked(client.search(name, queries, rerank="fsr"), low_pass @ vectors.T, 10)
+    low_pass = vectors * 0.2 / (1 - values)
+    paper = observations(distances) @ low_pass @ vectors.T
+    assert_ranked(client.search(name, queries, rerank="fsr"), paper, 10)
+
+    ranks = distances.argsort().argsort() + 1.0
+    y = np.where(ranks <= 30, ranks**-1.75, 0) / hubs
+    diffused = 0.2 * (y + y @ step + y @ step @ step) + y @ low_pass * values**3 @ vectors.T
+    seeds = np.where(ranks <= 30, diffused / hubs, -np.inf)
+    expected = seeds / seeds.max(axis=1, keepdims=True)
+    assert_ranked(client.search(name, queries, rerank="spectral"), expected, 10)
 
 
 def test_options_hold_as_in_geodesic_search(uri, name):
-    expected = lifted(
-        direct_solve(cdist(POINTS, POINTS), cdist(QUERIES, POINTS)), cdist(QUERIES, POINTS)
-    )
+    between, distances, rows = cdist(POINTS, POINTS), cdist(QUERIES, POINTS), np.arange(400)
     with ManifoldClient(uri) as client:
         fill(client, name)
         assert client.build_spectral(name, rank=400)["components"] == 2
@@ -115,55 +150,63 @@ def test_options_hold_as_in_geodesic_search(uri, name):
         def search(**options):
             return client.search(name, QUERIES, rerank="spectral", **options)
 
+        def assert_among(marks, found, limit=10):
+            assert_spectral(found, between, np.where(marks, distances, np.inf), limit)
+
         along = search(limit=200, output_fields=["outer"])
         assert [{hit["entity"]["outer"] for hit in hits} for hits in along] == [{0}, {1}] * 3
-        assert list(along[0][0]) == ["id", "score", "entity"]
-        assert (np.diff(along.scores) <= 0).all()
-        with pytest.raises(AttributeError, match="scores"):
-            _ = along.distances
-
-        assert_ranked(
-            search(filter="tenth < 2"), np.where(np.arange(400) % 10 < 2, expected, -np.inf), 10
-        )
-        assert_ranked(search(filter="id < 3"), np.where(np.arange(400) < 3, expected, -np.inf), 10)
-        near = cdist(QUERIES, POINTS).argsort().argsort() < 12
-        assert_ranked(search(candidates=12), np.where(near, expected, -np.inf), 10)
-        others = client.search(name, ids=[5], limit=20, candidates=20, rerank="spectral").ids[0]
-        assert len(others) == 20
+        assert_among(True, along, 200)
+        assert_among(rows % 10 < 2, search(filter="tenth < 2"))
+        assert_among(rows % 10 < 2, search(filter="tenth < 2", limit=35), 35)
+        assert_among(rows < 3, search(filter="id < 3"))
+        assert_among(distances.argsort().argsort() < 12, search(candidates=12))
+        others = client.search(name, ids=[5], limit=50, rerank="spectral").ids[0]
+        assert len(others) == 50
         assert 5 not in others
 
-        deleted = along.ids[:, 8]
+        pages = [search(offset=start, limit=7).ids for start in range(0, 49, 7)]
+        assert np.hstack(pages).tolist() == along.ids[:, :49].tolist()
+        whole = search(limit=400, output_fields=["tenth"])
+        for radius, limit in [(0.1, None), (0.3, 5), (0.8, 40), (1.3, None), (0, None)]:
+            expected = [[hit["id"] for hit in hits if hit["distance"] <= radius] for hits in whole]
+            found = search(radius=radius, limit=limit).ids
+            assert list(map(list, found)) == [ids[:limit] for ids in expected]
+        for hits, grouped in zip(whole, search(group_by_field="tenth", limit=7), strict=True):
+            firsts = {hit["entity"]["tenth"]: hit["id"] for hit in reversed(hits)}
+            expected = [hit["id"] for hit in hits if hit["id"] in firsts.values()]
+            assert [hit["id"] for hit in grouped] == expected[:7]
+
+        deleted = along.ids[:, [8, 40]].ravel()
         client.delete(name, deleted)
-        assert not np.isin(search(limit=30).ids, deleted).any()
-        assert client.describe_collection(name)["spectral"]["rows_removed"] == 6
-        with pytest.raises(InvalidInputError, match="radius"):
-            search(radius=1)
+        assert_among(~np.isin(rows, deleted), search(limit=60), 60)
+        assert client.describe_collection(name)["spectral"]["rows_removed"] == len(set(deleted))
 
 
-def test_late_rows_are_found_at_once(client, name, rng):
+def test_a_row_that_the_build_does_not_know_keeps_its_place(uri, client, name, rng):
     fill(client, name)
-    client.build_spectral(name, rank=32)
-    client.upsert(name, POINTS[1], ids=1, metadata=[{"note": "only the metadata is new"}])
+    client.build_spectral(name, rank=400)
+    client.update(name, range(0, 400, 3), {"note": ["only the metadata is new"] * 134})
     assert client.describe_collection(name)["spectral"]["staleness"] == 0
 
-    client.insert(name, QUERIES, range(400, 406))
-    client.upsert(name, 2 * POINTS[0], ids=0)  # from the inner ring to the outer
-    found = client.search(name, QUERIES, limit=5, rerank="spectral").ids
-    assert all(400 + query in row for query, row in enumerate(found))
-    outer = client.search(name, POINTS[201], limit=204, rerank="spectral").ids[0]
-    assert set(outer) == {0, *range(1, 406, 2)}
+    points = np.vstack([POINTS, rings(60, 2), [4, 0] + 0.3 * rng.normal(size=(40, 2))])
+    points[:400:25] = -1.001 * POINTS[::25]
+    changed = [*range(0, 400, 25), *range(400, 500)]
+    client.upsert(name, points[changed], changed)
+    known = ~np.isin(np.arange(500), changed)
+    with ManifoldClient(uri) as other:
+        for query, limit in product(QUERIES, (10, 90)):
+            found = client.search(name, query, limit=limit, rerank="spectral")
+            ranking = cdist([query], points)[0].argsort()
+            expected, _ = spectral_order(cdist(POINTS, POINTS), ranking, known)
+            assert found.ids[0].tolist() == expected[:limit].tolist()
+            assert (np.diff(found.scores) <= 0).all()
+            assert other.search(name, query, limit=limit, rerank="spectral") == found
+    plain, spectral = (client.search(name, [4, 0], rerank=r).ids for r in ("geodesic", "spectral"))
+    assert spectral.tolist() == plain.tolist()
 
-    cloud = [4, 0] + 0.3 * rng.normal(size=(30, 2))
-    client.insert(name, cloud, range(500, 530))
-    for query in ([4, 0.1], [2.7, 0], POINTS[3]):
-        plain, spectral = (
-            client.search(name, query, limit=436, rerank=r).ids[0].tolist()
-            for r in ("geodesic", "spectral")
-        )
-        assert all(spectral.index(id_) <= plain.index(id_) for id_ in range(500, 530))
     state = client.describe_collection(name)["spectral"]
-    assert (state["rows_added"], state["rows_novel"], state["rows_removed"]) == (37, 30, 1)
-    assert "9% stale" in state["summary"]
+    assert (state["rows_added"], state["rows_replaced"], state["rows_removed"]) == (100, 16, 0)
+    assert "23% stale: rebuild now" in state["summary"]
     assert admin.verify(client, name)["ok"]
 
 
@@ -173,11 +216,11 @@ def test_copies_change_no_score(lite):
     lite.insert(
         "c", np.concatenate([POINTS, POINTS[nearest.repeat(40)]]), [f"{n:03}" for n in range(640)]
     )
-    assert lite.build_spectral("c", rank=400, nearest_weight=0)["nodes"] == 400
-    results = lite.search("c", QUERIES, 'id < "400"', rerank="spectral")
+    assert lite.build_spectral("c", rank=400)["nodes"] == 400
+    results = lite.search("c", QUERIES, 'id < "400"', 40, rerank="spectral")
     for hit in chain.from_iterable(results):
         hit["id"] = int(hit["id"])
-    assert_ranked(results, direct_solve(cdist(POINTS, POINTS), cdist(QUERIES, POINTS)), 10)
+    assert_spectral(results, cdist(POINTS, POINTS), cdist(QUERIES, POINTS), 40)
 
 
 def test_a_rebuild_disturbs_no_one_and_leaves_nothing_behind(uri, client, name, monkeypatch):
@@ -248,19 +291,18 @@ def test_regional_scores_are_pooled_diffusion(client, name, pooling, rng):
     expected = (np.add.reduceat(by_region, [0, 3]).reshape(2, 60, 4) * weights).sum(axis=-1)
     sets = np.split(queries, [3])
     assert_ranked(client.search_items(name, sets, limit=5), expected, 5)
-    assert_ranked(
-        client.search_items(name, sets, "first == true"),
-        np.where(np.arange(60) < 20, expected, -np.inf),
-        10,
-    )
+    passing = np.where(np.arange(240) < 78, cdist(queries, regions), np.inf)
+    by_region = direct_solve(cdist(regions, regions), passing)
+    filtered = (np.add.reduceat(by_region, [0, 3]).reshape(2, 60, 4) * weights).sum(axis=-1)
+    filtered[:, 20:] = -np.inf
+    assert_ranked(client.search_items(name, sets, "first == true"), filtered, 10)
 
     best = int(expected[0].argmax())
     client.delete(name, filter=f"image == {best}")
     client.insert(name, np.concatenate([sets[0]] * 2), metadata={"image": ['new "one"'] * 6})
     found = client.search_items(name, sets[:1], limit=100).ids[0].tolist()
     assert set(found) == {*range(60), 'new "one"'} - {best}
-    if pooling == "sum":  # six copies of the query outweigh any item, unless GMP discounts them
-        assert found[0] == 'new "one"'
+    assert found[0] == 'new "one"'
     client.insert(name, regions[0])
     with pytest.raises(InvalidInputError, match="image=None"):
         client.build_spectral(name, group_by="image")
@@ -272,7 +314,7 @@ def test_each_way_to_rank_finds_the_top_of_a_full_scan(uri, client, name, rng, m
     client.create_collection(name, Euclidean(n=3), sample=points)
     client.insert(name, points, range(1500), {"tenth": np.arange(1500) % 10})
     client.build_spectral(name, rank=64)
-    asked = [{"limit": 12}, {"filter": "tenth < 5"}, {"filter": "id < 9"}]
+    asked = [{"limit": 45}, {"filter": "tenth < 5", "limit": 20}, {"filter": "id < 9"}]
     expected = [client.search(name, queries, rerank="spectral", **options) for options in asked]
     monkeypatch.setattr(scores, "_SMALL_INDEX", 0)
     monkeypatch.setattr(scores, "_LARGE_SHARE", 1)
@@ -290,6 +332,9 @@ def test_a_client_loads_a_build_once_and_notices_a_newer_one(uri, client, name, 
     (path,) = tmp_path.glob("cache/*/vectors.npy")
     written = path.stat().st_mtime_ns
     os.truncate(path.with_name("links.npy"), 200)
+    for damaged in ("node_of_row.npy", "link_weights.npy"):
+        whole = path.with_name(damaged).read_bytes()
+        path.with_name(damaged).write_bytes(whole[:200] + bytes(len(whole) - 200))
     with ManifoldClient(uri, cache_dir=tmp_path / "cache") as reader:
         assert reader.search(name, QUERIES, rerank="spectral") == before
         assert path.stat().st_mtime_ns == written
@@ -302,18 +347,22 @@ def test_a_client_loads_a_build_once_and_notices_a_newer_one(uri, client, name, 
         assert without_disk.search(name, QUERIES, rerank="spectral") == newer
 
 
-def test_a_query_takes_two_requests_and_a_write_none_for_the_build(client, name, monkeypatch):
-    monkeypatch.setattr(build, "_LOOK_SECONDS", 1000)
+def test_a_query_never_looks_for_new_rows_and_a_write_ignores_the_build(client, name):
     fill(client, name)
     client.build_spectral(name)
-    client.search(name, POINTS, rerank="spectral")
-    verbs = []
-    with faults.intercepted(lambda verb, send: verbs.append(verb) or send()):
-        client.search(name, QUERIES[0], output_fields=["outer"], rerank="spectral")
-        client.upsert(name, QUERIES[0], 0)
-    reads = [verb for verb in verbs if not verb.startswith(("Describe", "Show"))]
-    assert reads[:2] == ["Search", "Query"]
-    assert reads[2:] in (["Upsert"], ["Insert"])
+    client.insert(name, 3 * POINTS[:50], range(400, 450))
+    client.search(name, POINTS, output_fields=["outer"], rerank="spectral")
+
+    def requests(call, *arguments, **options):
+        verbs = []
+        with faults.intercepted(lambda verb, send: verbs.append(verb) or send()):
+            call(name, *arguments, **options)
+        return [verb for verb in verbs if not verb.startswith(("Describe", "Show"))]
+
+    options = {"output_fields": ["outer"], "rerank": "spectral"}
+    assert requests(client.search, POINTS[7], **options) == ["Search"]
+    assert requests(client.rerank, None, [[3, 5, 7]], "spectral") == ["Query"]
+    assert requests(client.upsert, QUERIES[0], 0) in (["Upsert"], ["Insert"])
 
 
 def test_each_tenant_ranks_as_if_it_were_alone(client, name):
@@ -322,13 +371,10 @@ def test_each_tenant_ranks_as_if_it_were_alone(client, name):
     client.create_collection(name, Euclidean(n=2), fields={"tenant": str})
     client.insert(name, np.vstack([POINTS, turned]), range(800), tenants)
     assert client.build_spectral(name, 400, partition_by="tenant")["graphs"] == 2
-    alone = lifted(
-        direct_solve(cdist(turned, turned), cdist(QUERIES, turned)), cdist(QUERIES, turned)
-    )
-    expected = np.hstack([np.full(alone.shape, -np.inf), alone])
-    assert_ranked(
-        client.search(name, QUERIES, 'tenant == "b"', 30, rerank="spectral"), expected, 30
-    )
+    found = client.search(name, QUERIES, 'tenant == "b"', 45, rerank="spectral")
+    for hit in chain.from_iterable(found):
+        hit["id"] -= 400
+    assert_spectral(found, cdist(turned, turned), cdist(QUERIES, turned), 45)
     assert client.search(name, QUERIES, rerank="spectral").ids.shape == (6, 10)
 
     client.insert(name, QUERIES, range(800, 806), {"tenant": list("bbbccc")})
@@ -337,6 +383,9 @@ def test_each_tenant_ranks_as_if_it_were_alone(client, name):
         client.search(name, QUERIES, 'tenant == "c"', rerank=r) for r in ("geodesic", "spectral")
     )
     assert ranked.ids.tolist() == plain.ids.tolist()
+    state = client.describe_collection(name)["spectral"]
+    assert (state["staleness"], state["stalest_tenant"]) == (1, "c")
+    assert "'c'" in state["summary"]
 
 
 def test_labels_choose_the_settings_and_tell_whether_it_helps(lite, rng):
@@ -399,10 +448,22 @@ def test_rerank_orders_candidates_from_elsewhere(client, name, rng):
     )
     assert all(hit["entity"] == {"outer": hit["id"] % 2} for hit in by_distance[0])
 
-    by_score = client.rerank(name, QUERIES, given, by="spectral", limit=8, filter="tenth != 3")
-    expected = lifted(direct_solve(cdist(POINTS, POINTS), distances), distances)
-    assert_ranked(by_score, np.where(listed & (np.arange(400) % 10 != 3), expected, -np.inf), 8)
+    options = {"by": "spectral", "limit": 18, "filter": "tenth != 3"}
+    by_score = client.rerank(name, QUERIES, given, **options)
+    for ids, found, values in zip(candidates, by_score.ids, by_score.scores, strict=True):
+        expected = spectral_order(cdist(POINTS, POINTS), ids[ids % 10 != 3])
+        assert found.tolist() == expected[0][:18].tolist()
+        np.testing.assert_allclose(values, expected[1][:18], atol=2e-6)
     np.testing.assert_allclose(by_score.distances, np.take_along_axis(distances, by_score.ids, 1))
+    blind = client.rerank(name, None, given, **options)
+    assert blind.ids.tolist() == by_score.ids.tolist()
+    assert "distance" not in blind[0][0]
+    assert client.snapshot(name).rerank(QUERIES, given).ids.tolist() == by_distance.ids.tolist()
+
+    paper = np.where(listed, direct_solve(cdist(POINTS, POINTS), distances), -np.inf)
+    assert_ranked(client.rerank(name, QUERIES, given, by="fsr"), paper, 30)
+    with pytest.raises(InvalidInputError, match="needs the queries"):
+        client.rerank(name, None, given)
     assert client.rerank(name, QUERIES[0], [], by="spectral") == [[]]
     with pytest.raises(InvalidInputError, match="2 lists of candidates for 6"):
         client.rerank(name, QUERIES, given[:2])
@@ -446,25 +507,36 @@ def test_bad_builds_are_refused(lite):
         lite.search_items("c", [[0, 0]])
 
 
-def test_coil20_reaches_diffusion_and_survives_late_rows(client, name, data):
+def test_coil20_comes_near_diffusion_and_keeps_some_gain_with_late_rows(client, name, data):
     points, labels, queries, query_labels = data.coil20()
 
-    def quality(rerank, step=1):
+    def quality(rerank):
         """mAP and precision at 1, in percent."""
-        ids = client.search(name, queries[::step], limit=len(points), rerank=rerank).ids
-        wanted = query_labels[::step]
-        average = spectral_quality.mean_average_precision(ids, labels, wanted)
-        return average, 100 * np.mean(labels[ids[:, 0]] == wanted)
+        ids = client.search(name, queries, limit=len(points), rerank=rerank).ids
+        average = spectral_quality.mean_average_precision(ids, labels, query_labels)
+        return average, 100 * np.mean(labels[ids[:, 0]] == query_labels)
 
     late = np.random.default_rng(0).random(len(points)) < 0.3
     client.create_collection(name, Sphere(n=128), sample=points)
     client.insert(name, points[~late], np.flatnonzero(~late))
     client.build_spectral(name)
     client.insert(name, points[late], np.flatnonzero(late))
-    live, _ = quality("spectral", step=2)
+    stale, _ = quality("spectral")
     client.build_spectral(name)
-    rebuilt, _ = quality("spectral", step=2)
     plain, diffusion, spectral = map(quality, ("geodesic", "diffusion", "spectral"))
-    assert spectral[0] > diffusion[0] - 1.5 > plain[0] + 15
+    assert spectral[0] > diffusion[0] - 3.5 > plain[0] + 15
     assert spectral[1] > plain[1] - 0.5
-    assert live > 0.95 * rebuilt
+    assert stale > plain[0] + 8
+
+
+def test_questions_gain_over_plain_and_over_hybrid_search(data):
+    documents, questions, relevant, hybrid = data.questions("cranfield")
+    local = Snapshot.of(Sphere(n=384), documents)
+    local.build_spectral()
+
+    def ndcg(ids):
+        return spectral_quality.top_measures(ids, relevant)[0]
+
+    plain, spectral = (local.search(questions, rerank=r).ids for r in ("geodesic", "spectral"))
+    assert ndcg(spectral) > ndcg(plain) + 2.4
+    assert ndcg(local.rerank(None, hybrid, "spectral").ids) > ndcg(hybrid) + 2.4

@@ -1,15 +1,18 @@
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
+from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
+from sklearn.metrics import ndcg_score
 
-from manifold_milvus import Euclidean, Grassmann
+from manifold_milvus import Euclidean, Grassmann, Snapshot
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.vector_index import GraphIndex
 from manifold_milvus.spectral import graph
 from manifold_milvus.spectral.eigen import eigenvalues_above, leading_eigenpairs
 from manifold_milvus.spectral.pooling import pooling_weights
-from manifold_milvus.spectral.ranking import hold_places
+from manifold_milvus.spectral.quality import Judged, relevance
+from manifold_milvus.spectral.ranking import keeping_places
 
 
 def dense_adjacency(distances, k, backbone=0.3):
@@ -22,8 +25,9 @@ def dense_adjacency(distances, k, backbone=0.3):
 
 def graph_of(manifold, points, k, backbone=True):
     adapter, points = fit_adapter(manifold, points)[0], manifold.prepare(points)
-    nodes = graph.find_nodes(adapter, points, k, graph.copy_tolerance(adapter, points), None)
-    return nodes.of_row, graph.adjacency(nodes.neighbours, k, backbone).toarray()
+    tolerance = graph.copy_tolerance(adapter, points)
+    of_row, nearest = graph.find_nodes(adapter, points, k, tolerance, None)
+    return of_row, graph.adjacency(nearest, k, backbone).toarray()
 
 
 @pytest.mark.parametrize("backbone", [True, False])
@@ -64,11 +68,43 @@ def test_generalised_max_pooling_discounts_repeated_regions():
     np.testing.assert_allclose(pooling_weights(items, descriptors, "gmp"), [0.25] * 3 + [0.5] * 2)
 
 
-def test_held_rows_come_no_later_than_their_places():
-    def hits(ids, values):
-        return Neighbours(*map(np.array, (ids, values, [len(ids)], [False], [0])))
+def test_fixed_columns_keep_their_places_and_scores_never_rise():
+    scores = np.array([[1, -np.inf, 3, -np.inf, 2], [-np.inf, 5, 6, 7, 8]])
+    order, along = keeping_places(np.argsort(-scores), scores, scores == -np.inf)
+    assert order.tolist() == [[2, 1, 4, 3, 0], [0, 4, 3, 2, 1]]
+    assert along.tolist() == [[3, 3, 2, 2, 1], [8, 8, 7, 6, 5]]
 
-    ranked, plain = hits([10, 11, 12, 13], [4.0, 3, 2, 1]), hits([7, 99, 13, 8, 10], range(5))
-    held = hold_places(ranked, plain, np.array([False, True, True, False, True]), limit=5)
-    assert held.ids.tolist() == [10, 99, 13, 11, 12]
-    assert held.values.tolist() == [4, 3, 3, 3, 2]
+
+def test_measures_are_those_of_scikit_learn(rng):
+    relevant = [rng.choice(50, size, replace=False) for size in (1, 3, 12, 30)]
+    hits = [rng.permutation(50) for _ in relevant]
+    ndcg, recall, reciprocal_rank = Judged([own[:10] for own in hits], relevant, 10).measures
+    for query, (found, wanted) in enumerate(zip(hits, relevant, strict=True)):
+        right = np.isin(found, wanted)
+        assert ndcg[query] == pytest.approx(100 * ndcg_score([right], [-np.arange(50)], k=10))
+        assert recall[query] == pytest.approx(100 * right[:10].sum() / len(wanted))
+        assert reciprocal_rank[query] == pytest.approx(
+            100 * right[:10].any() / (right.argmax() + 1)
+        )
+
+
+def test_the_interval_is_that_of_a_paired_test(rng):
+    plain, spectral = rng.normal(size=(2, 3, 40))
+    expected = stats.ttest_rel(spectral[0], plain[0]).confidence_interval()
+    assert relevance(plain, spectral, 10)["interval"]["ndcg"] == pytest.approx(list(expected))
+
+
+def test_the_graph_of_a_large_build_is_approximate_and_nearly_right(rng, monkeypatch):
+    """Ten dimensions are too many for a tree, so above 100,000 nodes HNSW finds the neighbours."""
+    points, used = rng.normal(size=(100_500, 10)), []
+    nearest = GraphIndex.nearest
+    monkeypatch.setattr(GraphIndex, "nearest", lambda *a: used.append(1) or nearest(*a))
+    local = Snapshot.of(Euclidean(n=10), points)
+    assert local.build_spectral(rank=2, alpha=0.5, neighbours=5)["nodes"] == len(points)
+    assert used
+
+    some = rng.choice(len(points), 300, replace=False)
+    truth = cKDTree(points).query(points[some], 4)[1][:, 1:]
+    adjacency = local._build.index.adjacency
+    assert np.mean(adjacency[some.repeat(3), truth.ravel()] > 0) > 0.99
+    assert local.search(points[some], limit=15, rerank="spectral").ids.shape == (300, 15)

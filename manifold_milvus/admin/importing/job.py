@@ -22,7 +22,9 @@ from manifold_milvus.admin.importing.inputs import (
 )
 from manifold_milvus.admin.importing.plan import Plan, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
-from manifold_milvus.client import ManifoldClient, lifecycle
+from manifold_milvus.client import ManifoldClient
+from manifold_milvus.client.collections import plan_spec
+from manifold_milvus.client.partitions import create_partition
 from manifold_milvus.errors import (
     CollectionExistsError,
     DuplicateIdError,
@@ -361,7 +363,7 @@ class _Import:
             raise InvalidInputError(f"{error} (the points have shape {shape})") from None
         stored_width(manifold)
         manifold, sample = fit_despite_bad_rows(manifold, plan.samples[shape][1])
-        return lifecycle.plan(
+        return plan_spec(
             capabilities,
             manifold,
             sample if len(sample) else None,
@@ -456,7 +458,7 @@ class _Import:
             fresh = writer.read(lambda current: self._new_rows(current, batch, partitions))
             for partition in dict.fromkeys(partitions):
                 if partition and partition not in writer.collection.partitions:
-                    lifecycle.create_partition(writer, partition)
+                    create_partition(writer, partition)
                 part = batch.take(fresh[partitions[fresh] == partition])
                 if self._settings.upsert:
                     writer.upsert(part, partition or None)

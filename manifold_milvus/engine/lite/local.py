@@ -24,7 +24,13 @@ from manifold_milvus.schema import Columns, Description, IndexInfo
 
 T = TypeVar("T")
 
-_CAPABILITIES = replace(Capabilities.of(f"milvus_lite-{__version__}"), shared=False)
+_CAPABILITIES = replace(
+    Capabilities.of(f"milvus_lite-{__version__}"),
+    shared=False,
+    small_reply_bytes=0,
+    searches_at_once=1,
+    values_in_a_filter=2**62,
+)
 
 
 class LiteEngine(Engine):
@@ -121,9 +127,6 @@ class LiteEngine(Engine):
             return tree.Member(Key(key), False, tuple(row[key] for row in found))
 
         return tree.rewritten(filter, resolved)
-
-    def revision(self, collection: Description) -> object:
-        return self._database.collection(self._db_name, collection.name)._next_seq
 
     def count(self, scope: Scope) -> int:
         return self._read("Query", scope, lambda rows: rows.count(scope))

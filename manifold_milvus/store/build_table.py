@@ -7,11 +7,11 @@ the other arrays as text.
 import json
 import secrets
 import threading
-import zlib
 from binascii import a2b_base64
 from collections.abc import Mapping
 from functools import partial
-from typing import Self
+from math import ceil
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from manifold_milvus.schema import Description, Field, objects
 from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import as_table
 from manifold_milvus.spectral.index import ARRAYS, VERSION, Settings, SpectralIndex
+from manifold_milvus.spectral.methods import Build
 from manifold_milvus.store import codec
-from manifold_milvus.store.disk_cache import DiskCache
+from manifold_milvus.store.disk_cache import ArrayInfo, DiskCache, Fill, crc32
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import id_field, padded_dim
 from manifold_milvus.store.names import OWNER_PROPERTY, SPECTRAL_PROPERTY
@@ -36,12 +37,17 @@ _CHUNKS_A_REQUEST = 128
 _RANDOM_BITS = 32
 
 
-class StoredArray(FrozenModel):
+class LoadedBuild(NamedTuple):
+    """A client's copy of the build whose property is ``text``."""
+
+    text: str
+    build: Build
+    index_type: str
+
+
+class StoredArray(ArrayInfo):
     """``first`` is the id of its first chunk; the others count down from there."""
 
-    shape: tuple[int, ...]
-    dtype: str
-    crc32: int
     first: int
 
 
@@ -59,9 +65,9 @@ class StoredBuild(FrozenModel):
         for name in ARRAYS:
             array = built.array(name)
             arrays[name] = StoredArray(
-                shape=array.shape, dtype=array.dtype.str, crc32=_crc(array), first=first
+                shape=array.shape, dtype=array.dtype.str, crc32=crc32(array), first=first
             )
-            first -= 0 if name == "vectors" else -(-array.nbytes // _CHUNK_BYTES)
+            first -= 0 if name == "vectors" else ceil(array.nbytes / _CHUNK_BYTES)
         return cls(table=table, index=index, settings=built.settings, arrays=arrays)
 
     @classmethod
@@ -130,22 +136,24 @@ class BuildTable:
         self, cache: DiskCache, most_bytes: int, built: SpectralIndex | None = None
     ) -> SpectralIndex:
         """Arrays come from the cache, from the index just ``built``, or from Milvus."""
+        settings = self._build.settings
+        is_large = 4 * self._rank * settings.nodes > most_bytes
+        if built:
+            for name in ARRAYS:
+                if name != "vectors" or not is_large:
+                    fill = partial(np.copyto, src=built.array(name))
+                    self._arrays[name] = self._cached(cache, name, fill)
+        return SpectralIndex(settings, partial(self._array, cache), self if is_large else None)
 
-        def array(name: str) -> Array:
-            if name not in self._arrays:
-                with self._lock:
-                    if name not in self._arrays:
-                        self._arrays[name] = cached(name, partial(self._download, name))
-            return self._arrays[name]
+    def _array(self, cache: DiskCache, name: str) -> Array:
+        if name not in self._arrays:
+            with self._lock:
+                if name not in self._arrays:
+                    self._arrays[name] = self._cached(cache, name, partial(self._download, name))
+        return self._arrays[name]
 
-        def cached(name: str, fill: "partial[None]") -> Array:
-            stored = self._build.arrays[name]
-            return cache.array(self._table.name, name, stored.shape, stored.dtype, fill)
-
-        is_large = 4 * self._rank * self._build.settings.nodes > most_bytes
-        for name in set(ARRAYS) - ({"vectors"} if is_large else set()) if built else ():
-            self._arrays[name] = cached(name, partial(np.copyto, src=built.array(name)))  # type: ignore[union-attr]
-        return SpectralIndex(self._build.settings, array, self if is_large else None)
+    def _cached(self, cache: DiskCache, name: str, fill: Fill) -> Array:
+        return cache.array(self._table.name, name, self._build.arrays[name], fill)
 
     def check(self) -> None:
         """Read all of it, and raise if it is damaged."""
@@ -166,9 +174,7 @@ class BuildTable:
         )
         scope = Scope(self._table).where(Compare(Key(ID), ">=", start), Compare(Key(ID), "<", stop))
         hits = self._engine.search(scope, query)
-        return as_table(
-            np.repeat(np.arange(len(vectors)), hits.counts), hits.columns[ID], len(vectors)
-        )
+        return as_table(hits.counts, hits.columns[ID])
 
     def _download(self, name: str, out: Array) -> None:
         if name == "vectors":
@@ -186,7 +192,7 @@ class BuildTable:
                 )
                 room = data[part.start * _CHUNK_BYTES :][: len(chunk)]
                 room[:] = chunk[: len(room)]
-        if _crc(out) != self._build.arrays[name].crc32:
+        if crc32(out) != self._build.arrays[name].crc32:
             raise _damaged()
 
     def _fetch(self, ids: Array, field: str) -> Array:
@@ -205,8 +211,7 @@ class BuildTable:
 
     def _chunk_ids(self, name: str) -> Array:
         stored = self._build.arrays[name]
-        size = int(np.prod(stored.shape)) * np.dtype(stored.dtype).itemsize
-        return stored.first - np.arange(-(-size // _CHUNK_BYTES))
+        return stored.first - np.arange(ceil(stored.bytes / _CHUNK_BYTES))
 
     def _put(self, ids: Array, vectors: Array, texts: list[str]) -> None:
         columns = {ID: ids, "vector": self._padded(vectors), "text": objects(texts)}
@@ -214,10 +219,6 @@ class BuildTable:
 
     def _padded(self, vectors: Array) -> Array:
         return np.pad(vectors.astype(np.float32), ((0, 0), (0, self._dim - vectors.shape[1])))
-
-
-def _crc(array: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
 def _damaged() -> DamagedDataError:

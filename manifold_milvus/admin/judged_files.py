@@ -1,0 +1,65 @@
+"""Reading a user's own queries, and the ids of their relevant rows, from files."""
+
+import csv
+import json
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, named_points
+from manifold_milvus.admin.importing.numbering import converted
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.formats import ReadOptions
+from manifold_milvus.formats.text import open_text
+from manifold_milvus.manifolds.choice import as_choice
+from manifold_milvus.store.collection import Collection
+
+_FORMS = "a JSON list of lists, a JSON object by query, or a CSV file with the columns query,id"
+
+
+def read_judged(collection: Collection, data: Any, relevant: Any) -> tuple[Any, Any]:
+    """Both as they are, or read if they are paths.
+
+    A file names a query by its id in the file of queries, or else by its number from 0.
+    """
+    manifold, names = collection.manifold, None
+    if isinstance(data, str | os.PathLike):
+        descriptor = chosen_descriptor(collection, None)
+        inputs = Inputs.of([data], as_choice(manifold), ReadOptions(), descriptor, collection)
+        with closing(inputs):
+            data, names = named_points(inputs, manifold, None)
+    if data is None or not isinstance(relevant, str | os.PathLike):
+        return data, relevant
+
+    lists = _read_lists(Path(relevant))
+    if isinstance(lists, dict):
+        queries = [str(name) for name in names or range(len(manifold.stack(data)))]
+        if unknown := lists.keys() - set(queries):
+            raise InvalidInputError(
+                f"{relevant} names the query {min(unknown)!r}, and the queries go from "
+                f"{queries[0]!r} to {queries[-1]!r}"
+            )
+        lists = [lists.get(query, []) for query in queries]
+    if not isinstance(lists, list) or not all(isinstance(ids, list) for ids in lists):
+        raise InvalidInputError(f"{relevant} must be {_FORMS}")
+    return data, [converted(ids, collection.spec.id_type) for ids in lists]
+
+
+def _read_lists(path: Path) -> Any:
+    with open_text(path) as stream:
+        text = stream.read()
+    if path.suffix.lower() == ".json":
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise InvalidInputError(f"{path} is not valid JSON: {error}") from None
+    header, *pairs = [*filter(any, csv.reader(text.splitlines(), skipinitialspace=True))] or [[]]
+    if [name.strip().lower() for name in header] != ["query", "id"]:
+        raise InvalidInputError(f"{path} must be {_FORMS}")
+    lists: dict[str, list[str]] = {}
+    for number, pair in enumerate(pairs):
+        if len(pair) != 2:
+            raise InvalidInputError(f"row {number} of {path} needs one query and one id")
+        lists.setdefault(pair[0].strip(), []).append(pair[1])
+    return lists

@@ -1,0 +1,120 @@
+"""Taking a snapshot of a collection, and fetching its changes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.adapters import Adapter
+from manifold_milvus.arrays import positions
+from manifold_milvus.client.base import Connected, scope_of
+from manifold_milvus.client.loading import adapter_for_memory, read_all
+from manifold_milvus.engine import Scope
+from manifold_milvus.errors import CollectionError
+from manifold_milvus.schema import DEFAULT_PARTITION
+from manifold_milvus.search.selection import Schema
+from manifold_milvus.snapshot import Changes, Snapshot
+from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.fields import Scalar
+from manifold_milvus.store.versions import UNKNOWN, Versions
+from manifold_milvus.telemetry import observed
+
+
+class SnapshotVerbs(Connected):
+    @observed
+    def snapshot(
+        self,
+        collection_name: str,
+        filter: str = "",
+        *,
+        filter_params: Mapping[str, Any] | None = None,
+        partition_names: Sequence[str] | None = None,
+        consistency_level: str | None = None,
+        timeout: float | None = None,
+    ) -> Snapshot:
+        """A copy of the matching rows in memory, with the same certified search.
+
+        Parameters
+        ----------
+        collection_name : str
+            The collection's name, or an alias.
+        filter : str, optional
+            A Milvus expression over ``id`` and the metadata.
+        filter_params : dict, optional
+            Values for ``{name}`` in the filter. Text stays text.
+        partition_names : list of str, optional
+            Read only these partitions. By default, all.
+        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+            "Strong" waits for other processes' writes. By default, "Session".
+        timeout : float, optional
+            Seconds to wait for each request. By default, the client's.
+
+        Returns
+        -------
+        Snapshot
+            Its ``refresh`` fetches what has changed since.
+
+        Raises
+        ------
+        InvalidInputError
+            If the filter or another argument cannot be used.
+        """
+        run = partial(
+            self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level
+        )
+        return Snapshot(
+            run(_Follower(run, scope_of(filter, filter_params, partition_names)).changes)
+        )
+
+
+@dataclass(frozen=True)
+class _Follower:
+    """``run`` does some work on the collection, and ``held`` is what the snapshot has of it."""
+
+    run: Callable[..., Changes]
+    scope_of: Callable[[Collection], Scope]
+    held: Versions | None = None
+    point_shape: tuple[int, ...] = ()
+    checksum: str = ""
+    adapter: Adapter | None = None
+
+    def changes(self, collection: Collection) -> Changes:
+        scope, shape = self.scope_of(collection), collection.manifold.point_shape
+        current = collection.versions(scope)
+        held = self.held or Versions(current.ids[:0], current.stamps[:0])
+        if self.held and (shape, current.ids.dtype) != (self.point_shape, held.ids.dtype):
+            raise CollectionError(
+                f"{collection.name!r} now holds another kind of point or id; take a new snapshot"
+            )
+
+        # A row without a stamp may have changed.
+        changed = np.union1d(current.since(held)[0], current.ids[current.stamps == UNKNOWN])
+        written, _ = read_all(collection, scope, WHOLE_ROWS, changed)
+        vanished = changed[positions(written.ids, changed) < 0]
+        is_present = positions(vanished, current.ids) < 0
+        now = Versions(current.ids[is_present], current.stamps[is_present])
+
+        adapter = self.adapter if self.checksum == collection.checksum else None
+        adapter = adapter or adapter_for_memory(collection, written.points)
+        follower = replace(
+            self, held=now, point_shape=shape, checksum=collection.checksum, adapter=adapter
+        )
+        return Changes(
+            adapter,
+            written,
+            removed=np.asarray(held.ids[positions(now.ids, held.ids) < 0]),
+            declared={} if collection.is_attached else collection.layout.checks,
+            schema=_schema(collection, scope),
+            following=partial(self.run, follower.changes),
+        )
+
+
+def _schema(collection: Collection, scope: Scope) -> Schema:
+    key = collection.description.key
+    names = [name for name in collection.partitions if name != DEFAULT_PARTITION]
+    if scope.partitions and collection.is_attached:  # its owner may have released the others
+        names = [name for name in names if name in scope.partitions]
+    partitions = {name: collection.ids(collection.scope(scope.filter, [name])) for name in names}
+    return Schema(key.name, {key.name: Scalar(key)} | collection.layout.scalars, partitions)

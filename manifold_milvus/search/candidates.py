@@ -1,0 +1,41 @@
+"""Handing each query of a batch its candidates: never its own row, and none twice."""
+
+import numpy as np
+
+from manifold_milvus.adapters.base import Probes, Shortlists
+from manifold_milvus.arrays import Array, pair_keys, sorted_positions
+from manifold_milvus.search.source import RowSource
+
+
+class Candidates:
+    """``left_out`` is a slot for each query, if the queries are rows themselves."""
+
+    def __init__(self, rows: RowSource, left_out: Array | None) -> None:
+        self._rows, self._left_out = rows, left_out
+        # A shortlist needs this many more places, since one may go to the query itself.
+        self.spare = 0 if left_out is None else 1
+        self._this_round: list[tuple[Array, Array]] = []
+        self._earlier_pairs: Array | None = None
+
+    def shortlists(self, queries: Array, probes: Probes, length: int) -> Shortlists:
+        rows = self._rows
+        lists = rows.adapter.shortlists(rows.nearest, probes, length, rows.exact)
+        self._this_round.append((queries, lists.slots))
+        return Shortlists(self.eligible(queries, lists.slots), lists.costs, lists.frontier)
+
+    def eligible(self, queries: Array, slots: Array) -> Array:
+        """A table of slots, with −1 for each that its query is not to have."""
+        if self._left_out is not None:
+            slots = np.where(slots == self._left_out[queries, None], -1, slots)
+        if self._earlier_pairs is not None:
+            places = sorted_positions(self._earlier_pairs, pair_keys(queries[:, None], slots))
+            slots = np.where(places >= 0, -1, slots)
+        return slots
+
+    def next_round(self, waiting: Array) -> None:
+        """Remember what the ``waiting`` queries have been given so far."""
+        pairs = [np.empty(0, int) if self._earlier_pairs is None else self._earlier_pairs]
+        for queries, slots in self._this_round:
+            is_waiting = np.isin(queries, waiting)
+            pairs.append(pair_keys(queries[is_waiting, None], slots[is_waiting]).ravel())
+        self._earlier_pairs, self._this_round = np.sort(np.concatenate(pairs)), []

@@ -1,0 +1,181 @@
+"""The one way from a request to its results, for a collection and for a snapshot.
+
+The corpus splits the queries into parts and opens rows for each. A ranking finds each part's hits
+among those rows, and the rows then give the hits their ids and fields.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from manifold_milvus.arrays import Array, pair_keys, positions, spans
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.kernels.threads import map_in_threads
+from manifold_milvus.progress import progress
+from manifold_milvus.schema import objects
+from manifold_milvus.search.neighbours import Neighbours, as_table
+from manifold_milvus.search.queries import Queries
+from manifold_milvus.search.request import UNLIMITED, Request, Wanted
+from manifold_milvus.search.results import SearchResults
+from manifold_milvus.search.source import Corpus, Part, RowSource
+
+# How often a query is repeated whose hit changed before its fields were read.
+_REPEATS = 3
+
+# From some rows and the numbers of some queries to their hits, with slots for ids.
+Find = Callable[[RowSource, Array], Neighbours]
+
+
+class Ranking(Protocol):
+    """What ``rerank=`` names. Its hits have slots for ids."""
+
+    # Whether ``reorder`` needs the query points.
+    needs_queries: bool
+
+    def most_queries(self, wanted: Wanted) -> int:
+        """How many it takes at a time, within bounded memory."""
+
+    def best(self, queries: Queries, wanted: Wanted) -> Neighbours:
+        """The best of all rows."""
+
+    def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
+        """Candidates that came from elsewhere, in their new order and with scores."""
+
+
+class Geodesic:
+    needs_queries = True
+
+    def most_queries(self, wanted: Wanted) -> int:
+        return UNLIMITED
+
+    def best(self, queries: Queries, wanted: Wanted) -> Neighbours:
+        return queries.nearest(wanted)
+
+    def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
+        id_ranks = np.unique(rows.ids(given.ids), return_inverse=True)[1]
+        found = given.hits(np.lexsort((id_ranks, given.distances, given.queries)), given.counts)
+        return found._replace(scores=-found.distances)
+
+
+GEODESIC = Geodesic()
+
+
+def search(
+    corpus: Corpus, request: Request, data: Any, ids: Any = None, ranking: Ranking = GEODESIC
+) -> SearchResults:
+    """The queries are either the points ``data``, or the rows with ``ids``."""
+    if (data is None) == (ids is None):
+        raise InvalidInputError("pass either query points or the ids of stored rows")
+    if ids is None:
+        points = corpus.manifold.prepare_queries(data)
+    else:
+        ids = corpus.as_ids(ids)
+        points = corpus.points_of(ids)
+    return SearchResults(neighbours(corpus, request, points, ids, ranking))
+
+
+def neighbours(
+    corpus: Corpus,
+    request: Request,
+    points: Array,
+    own_ids: Array | None = None,
+    ranking: Ranking = GEODESIC,
+) -> Neighbours:
+    """As ``search``, from canonical points to arrays. ``own_ids`` has a row to ignore for each."""
+
+    def find(rows: RowSource, queries: Array) -> Neighbours:
+        left_out = None if own_ids is None else rows.slots(own_ids[queries])
+        return ranking.best(Queries(rows, points[queries], left_out), request.wanted)
+
+    return _run(corpus, request, len(points), ranking, find)
+
+
+def rerank(
+    corpus: Corpus, request: Request, data: Any, candidates: Any, ranking: Ranking
+) -> SearchResults:
+    """Order lists of ``candidates``, without those that are not stored or fail the filter."""
+    if data is None and ranking.needs_queries:
+        raise InvalidInputError('this ranking needs the queries; only by="spectral" does without')
+    points = None if data is None else corpus.manifold.prepare_queries(data)
+    lists = _candidate_lists(corpus, candidates)
+    if points is not None and len(lists) != len(points):
+        raise InvalidInputError(
+            f"there are {len(lists)} lists of candidates for {len(points)} queries"
+        )
+
+    def find(rows: RowSource, queries: Array) -> Neighbours:
+        ids = [lists[query] for query in queries]
+        counts = np.fromiter(map(len, ids), int)
+        given = Neighbours.unmeasured(rows.slots(np.concatenate(ids)), counts)
+        given = given.keep(given.ids >= 0)
+        if points is None:
+            return ranking.reorder(given.keep(rows.exist(given.ids)), rows, None)
+        given = _measured(given, Queries(rows, points[queries]))
+        return ranking.reorder(given, rows, points[queries])
+
+    found = _run(corpus, request, len(lists), ranking, find)
+    return SearchResults(found, has_distances=points is not None)
+
+
+def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: Find) -> Neighbours:
+    most = ranking.most_queries(request.wanted)
+    parts = [
+        Part(part.queries[span], part.open_rows)
+        for part in corpus.parts(request, count)
+        for span in spans(len(part.queries), most)
+    ]
+    with progress("searching", count, "queries") as advance:
+
+        def answer(part: Part) -> tuple[Array, Neighbours]:
+            found = _answer(part, request, find, _REPEATS)
+            advance(len(part.queries))
+            return part.queries, found
+
+        return Neighbours.in_order(map_in_threads(answer, parts, corpus.parts_at_once))
+
+
+def _answer(part: Part, request: Request, find: Find, repeats: int) -> Neighbours:
+    """One part's hits, with their ids and fields."""
+    rows, wanted = part.open_rows(), request.wanted
+    found = find(rows, part.queries)
+    if wanted.offset or found.scores is not None:
+        found = found.between(wanted.offset, wanted.limit)
+    slots, found = found.ids, Neighbours(rows.ids(found.ids), *found[1:])
+    if not request.projection:
+        return found
+
+    entities = rows.entities(slots)
+    found = found._replace(entities=objects(entities))
+    if None not in entities:
+        return found
+
+    # A row was rewritten or deleted after it was measured, so its fields belong to no hit.
+    is_lost = np.array([entity is None for entity in entities])
+    has_lost = np.isin(np.arange(len(part.queries)), found.queries[is_lost])
+    if not repeats:
+        return found.keep(~is_lost)._replace(certified=found.certified & ~has_lost)
+    kept, again = np.flatnonzero(~has_lost), np.flatnonzero(has_lost)
+    repeated = _answer(Part(part.queries[again], part.open_rows), request, find, repeats - 1)
+    return Neighbours.in_order([(kept, found.take(kept)), (again, repeated)])
+
+
+def _measured(given: Neighbours, queries: Queries) -> Neighbours:
+    """Those of the given rows that exist, with their distances, and still in the given order."""
+    found = queries.among(as_table(given.counts, given.ids), Wanted(UNLIMITED))
+    places = positions(pair_keys(given.queries, given.ids), pair_keys(found.queries, found.ids))
+    return found.hits(np.argsort(places), found.counts)
+
+
+def _candidate_lists(corpus: Corpus, candidates: Any) -> list[Array]:
+    """From a list of ids or hits for each query, or for one query a flat list."""
+    lists = _as_list(candidates)
+    is_flat = not lists or isinstance(lists[0], str | Mapping) or not np.iterable(lists[0])
+    checked = [corpus.as_ids(_as_list(hits)) for hits in ([lists] if is_flat else lists)]
+    return [ids[np.sort(np.unique(ids, return_index=True)[1])] for ids in checked]
+
+
+def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, str) or not np.iterable(given):
+        raise InvalidInputError(f"candidate_ids is a list of ids for each query, not {given!r:.60}")
+    return list(given)

@@ -1,0 +1,141 @@
+"""A collection's spectral build: loading the one in service, and putting another in its place."""
+
+import logging
+from contextlib import nullcontext
+
+from manifold_milvus.errors import CollectionError, UnreachableError
+from manifold_milvus.spectral.index import Settings, SpectralIndex
+from manifold_milvus.spectral.methods import Build
+from manifold_milvus.store import creation, format1, swap
+from manifold_milvus.store.build_table import (
+    BuildTable,
+    LoadedBuild,
+    StoredBuild,
+    build_number,
+    new_table_name,
+    table_in_service,
+)
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
+from manifold_milvus.store.writer import writing
+
+logger = logging.getLogger(__name__)
+
+
+def find(collection: Collection, built: SpectralIndex | None = None) -> LoadedBuild | None:
+    """The build in service, which a client loads once. ``built`` saves downloading it."""
+    memory, text = collection.memory, collection.properties.get(SPECTRAL_PROPERTY)
+    if not text:
+        return None
+    with memory.loading:
+        if memory.build is None or memory.build.text != text:
+            memory.build = _load(collection, text, built)
+        return memory.build
+
+
+def require(collection: Collection) -> Build:
+    if found := find(collection) or find(collection.reopened()):
+        return found.build
+    raise CollectionError(
+        f"{collection.name!r} has no spectral build; first call build_spectral, or run "
+        f"`manifold-milvus build-spectral {collection.name}`"
+    )
+
+
+def check(collection: Collection) -> None:
+    """Read the whole build, if there is one, and raise if it is damaged."""
+    if not (text := collection.properties.get(SPECTRAL_PROPERTY)):
+        return
+    if format1.is_old_build(text):
+        format1.read_build(collection, text)
+    else:
+        BuildTable(collection.memory.stores.engine, StoredBuild.parse(text)).check()
+
+
+def settings(collection: Collection) -> Settings | None:
+    """Those of the build in service. They can be read even if the rest of it is lost."""
+    if not (text := collection.properties.get(SPECTRAL_PROPERTY)):
+        return None
+    if format1.is_old_build(text):
+        return format1.read_settings(text)
+    return StoredBuild.parse(text).settings
+
+
+def reserve_table(collection: Collection) -> str:
+    """The name for a build that begins now. A count orders builds, as clocks differ and jump."""
+    properties = collection.properties
+    last = int(properties.get(BUILD_NUMBER_PROPERTY) or 0)
+    number = max(last, build_number(table_in_service(properties))) + 1
+    collection.set_properties({BUILD_NUMBER_PROPERTY: str(number)})
+    return new_table_name(spectral_prefix(collection.checksum), number)
+
+
+def store(collection: Collection, table: str, built: SpectralIndex) -> Collection:
+    """Save a build beside the one in service, switch over, and return the collection anew."""
+    engine = collection.engine
+    stored = StoredBuild.of(table, _index_for(built, collection), built)
+    try:
+        BuildTable(engine, stored, collection.name).save(built)
+        _put_in_service(collection.reopened(), stored)
+    except UnreachableError:
+        raise
+    except BaseException:
+        found = swap.find(engine, collection.name)
+        if not found or table_in_service(found.properties) != table:
+            engine.drop(table)
+        raise
+    current = collection.reopened()
+    if table_in_service(current.properties) == table:
+        find(current, built)
+    return current
+
+
+def _load(collection: Collection, text: str, built: SpectralIndex | None) -> LoadedBuild:
+    if format1.is_old_build(text):
+        index, index_type = format1.read_build(collection, text)
+        return LoadedBuild(text, Build(index), index_type)
+    stored, stores = StoredBuild.parse(text), collection.memory.stores
+    index = BuildTable(stores.engine, stored).open(stores.disk, stores.spectral_bytes, built)
+    stores.disk.discard(_family(stored.table), keep=stored.table)
+    return LoadedBuild(text, Build(index), stored.index.type)
+
+
+def _index_for(built: SpectralIndex, collection: Collection) -> Index:
+    usual = "FLAT" if collection.index.type == "FLAT" else "IVF_FLAT"
+    if (built.settings.options.index_type or usual) == "FLAT":
+        return Index.of("FLAT")
+    nodes = built.settings.nodes
+    return Index.of("IVF_FLAT", {"nlist": max(1, min(round(nodes**0.5), nodes // 40))})
+
+
+def _put_in_service(collection: Collection, build: StoredBuild) -> None:
+    """One change of a property switches every client over."""
+    number = build_number(build.table)
+
+    def switch(current: Collection) -> str | None:
+        former = table_in_service(current.reopened().properties)
+        if build_number(former) > number:
+            raise CollectionError(
+                "a build that started later is in service, so this one is dropped"
+            )
+        if current.manifold != collection.manifold:
+            raise CollectionError("the manifold was changed meanwhile; build again")
+        current.set_properties({SPECTRAL_PROPERTY: build.model_dump_json()})
+        return former
+
+    # The writer waits out the swap of a reindex, which would not carry the property over.
+    with nullcontext() if collection.is_attached else writing(collection) as writer:
+        former = writer.change(switch) if writer else switch(collection)
+    if former and former != build.table:
+        creation.drop_helpers(collection.engine, former)
+    # Tables from earlier on are the remains of interrupted builds.
+    creation.drop_helpers(
+        collection.engine, _family(build.table), keep=lambda name: build_number(name) >= number
+    )
+    logger.info("the spectral build of %r is in service", collection.name)
+
+
+def _family(table: str) -> str:
+    """How the names begin of all tables that were built for the same spec."""
+    return table.rpartition("_")[0]

@@ -1,0 +1,63 @@
+"""A collection as the query pipeline sees it."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import ceil, prod
+from typing import Any
+
+from manifold_milvus.arrays import Array, positions, spans
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.search.ids import ID, as_ids, ids_of_hits
+from manifold_milvus.search.projection import Projection
+from manifold_milvus.search.request import Request
+from manifold_milvus.search.source import Part, query_batches
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.rows import StoredRows
+
+# Parts of a batch go at once, so that the server searches for one while we measure for another.
+_PART_QUERIES = 128
+# Small points are measured so quickly that only large parts repay their requests.
+_SMALL_POINT, _PART_OF_SMALL_POINTS = 64, 512
+# Longer lists overlap so much that parts would read the same rows.
+_LONGEST_SPLIT_LIST = 1000
+
+
+class StoredCorpus:
+    def __init__(self, collection: Collection) -> None:
+        self._collection, self.manifold = collection, collection.manifold
+        self.parts_at_once = collection.engine.capabilities.searches_at_once
+
+    def as_ids(self, given: Any) -> Array:
+        collection = self._collection
+        return as_ids(ids_of_hits(given, collection.description.key.name), collection.spec.id_type)
+
+    def points_of(self, ids: Array) -> Array:
+        collection = self._collection
+        stored = collection.fetch(ids, Projection(point=True))
+        if len(stored[ID]) < len(ids):
+            missing = ids.tolist()[positions(stored[ID], ids).argmin()]
+            raise InvalidInputError(f"the id {missing!r} is not in {collection.name!r}")
+        return self.manifold.prepare(collection.layout.points(stored))
+
+    def parts(self, request: Request, count: int) -> Iterator[Part]:
+        collection, candidates = self._collection, request.wanted.candidates
+        if candidates and candidates > (most := collection.engine.capabilities.most_hits):
+            raise InvalidInputError(
+                f"candidates={candidates} is above the engine's {most}; "
+                "leave it out, and the search widens as far as it must"
+            )
+        efforts = collection.index.efforts(request.search_params)
+        for condition, queries in request.conditions(collection.parse, count):
+            scope = collection.scope(condition, request.partitions)
+            open_rows = partial(StoredRows, collection, scope, request.projection, efforts)
+            for batch in query_batches(len(queries), prod(self.manifold.point_shape)):
+                for part in self._split(queries[batch], request.wanted.limit):
+                    yield Part(part, open_rows)
+
+    def _split(self, queries: Array, limit: int) -> list[Array]:
+        if self.parts_at_once == 1 or limit > _LONGEST_SPLIT_LIST:
+            return [queries]
+        is_small = prod(self.manifold.point_shape) <= _SMALL_POINT
+        usual = _PART_OF_SMALL_POINTS if is_small else _PART_QUERIES
+        count = min(ceil(len(queries) / usual), 2 * self.parts_at_once)
+        return [queries[part] for part in spans(len(queries), ceil(len(queries) / count))]
