@@ -85,7 +85,12 @@ def questions(name):
     data = np.load(folder() / f"{name}_minilm.npz")
     pairs, count = data["relevant"], len(data["questions"])
     relevant = [pairs[pairs[:, 0] == question, 1] for question in range(count)]
-    return data["documents"].astype(float), data["questions"].astype(float), relevant, data["hybrid"]
+    return (
+        data["documents"].astype(float),
+        data["questions"].astype(float),
+        relevant,
+        data["hybrid"],
+    )
 
 
 def kitti():

@@ -83,11 +83,17 @@ def settle(milvus, name):
     milvus.load_collection(name)
 
 
+def index_vectors(client, name, points):
+    """What a plain search of one of our collections must be given."""
+    layout = client.catalog.open(name).layout
+    adapter = layout.spec.adapter
+    return layout.query_vectors(adapter.probes(adapter.manifold.prepare(points)).vectors)
+
+
 def floor(client, name, stacks, limit=10, filter=""):
     """pymilvus's own search for rows with their points. The vectors are made beforehand."""
-    layout = client.catalog.open(name).layout
-    adapter, points = layout.spec.adapter, np.concatenate(stacks)
-    vectors = layout.query_vectors(adapter.probes(adapter.manifold.prepare(points)).vectors)
+    layout, points = client.catalog.open(name).layout, np.concatenate(stacks)
+    vectors = index_vectors(client, name, points)
     start_of = {point.tobytes(): row for row, point in enumerate(points)}
 
     def search(queries):

@@ -17,6 +17,15 @@ def mean_average_precision(ids, labels, query_labels):
     return 100 * np.mean((precision * relevant).sum(axis=1) / totals)
 
 
+def top_measures(ids, relevant):
+    """nDCG@10 and mAP@100 in percent, given each query's relevant ids."""
+    right = np.array([np.isin(found[:100], own) for found, own in zip(ids, relevant, strict=True)])
+    totals, discounts = np.array(list(map(len, relevant))), 1 / np.log2(np.arange(2, 12))
+    ndcg = right[:, :10] @ discounts / discounts.cumsum()[totals.clip(max=10) - 1]
+    precision = right.cumsum(axis=1) / np.arange(1, right.shape[1] + 1)
+    return 100 * np.mean([ndcg, (precision * right).sum(axis=1) / totals.clip(max=100)], axis=1)
+
+
 def ranking(local, queries, rerank, **options):
     """In small batches, since each hit of a whole ranking is a dict."""
     batches = np.array_split(queries, 1 + len(queries) * len(local) // 500_000)
@@ -25,104 +34,122 @@ def ranking(local, queries, rerank, **options):
     )
 
 
-def cell(whole, task, ten=None):
-    """mAP of the whole ranking, then precision at 10 and at 1 of a search for ten."""
-    right = task[1][whole[:, :10] if ten is None else ten] == task[3][:, None]
-    average = mean_average_precision(whole, task[1], task[3])
-    return f"{average:.1f} / {100 * right.mean():.1f} / {100 * right[:, 0].mean():.1f}"
-
-
 def held_out(points, labels, count):
     chosen = np.zeros(len(points), bool)
     chosen[np.random.default_rng(0).choice(len(points), count, replace=False)] = True
     return points[~chosen], labels[~chosen], points[chosen], labels[chosen]
 
 
+def labelled(points, labels, queries, query_labels):
+    """Up to 400 queries, for which the rows of their class are relevant."""
+    asked = np.random.default_rng(0).permutation(len(queries))[:400]
+    return (
+        points,
+        queries[asked],
+        [np.flatnonzero(labels == label) for label in query_labels[asked]],
+    )
+
+
 def brodatz():
-    data = datasets.brodatz()
-    return data["train"], data["train_label"], data["test"][::100], data["test_label"][::100]
-
-
-def banking77():
-    points, labels, queries, query_labels = datasets.banking77()
-    return points, labels, queries[::8], query_labels[::8]
+    data, rows = datasets.brodatz(), np.random.default_rng(0).permutation(22_200)[:6000]
+    return labelled(
+        data["train"][rows], data["train_label"][rows], data["test"], data["test_label"]
+    )
 
 
 def ssvep():
-    return held_out(datasets.ssvep()["covs"], datasets.ssvep()["label"], 106)
+    return labelled(*held_out(datasets.ssvep()["covs"], datasets.ssvep()["label"], 106))
 
 
+def one_answer():
+    """Banking77 with one row of each class, among CISI's documents."""
+    points, labels, queries, query_labels = datasets.banking77()
+    firsts, others = np.unique(labels, return_index=True)[1], datasets.questions("cisi")[0]
+    labels = np.append(labels[firsts], np.full(len(others), -1))
+    return labelled(np.vstack([points[firsts], others]), labels, queries, query_labels)
+
+
+QUESTION_SETS = ("cranfield", "cisi")
 TASKS = {
-    "coil20": (Sphere(n=128), datasets.coil20),
-    "banking77": (Sphere(n=384), banking77),
-    "fashion10k": (Sphere(n=128), lambda: datasets.fashion(10_000)),
-    "fashion60k": (Sphere(n=128), lambda: datasets.fashion(60_000, 100)),
+    "cranfield": (Sphere(n=384), lambda: datasets.questions("cranfield")[:3]),
+    "cisi": (Sphere(n=384), lambda: datasets.questions("cisi")[:3]),
+    "coil20": (Sphere(n=128), lambda: labelled(*datasets.coil20())),
+    "banking77": (Sphere(n=384), lambda: labelled(*datasets.banking77())),
     "brodatz": (SPD(n=5), brodatz),
     "ssvep": (SPD(n=24), ssvep),
+    "fashion10k": (Sphere(n=128), lambda: labelled(*datasets.fashion(10_000))),
+    "one-answer": (Sphere(n=384), one_answer),
 }
-METHODS = ["Plain", "Query expansion", "k-reciprocal", "Diffusion", "Spectral", "With label="]
+METHODS = ["Plain", "Query expansion", "k-reciprocal", "Diffusion", "Spectral"]
 
 
-def compare_methods(manifold, task):
-    points, labels, queries, _ = task
-    local = Snapshot.of(manifold, points, metadata={"label": labels})
+def measures(ids, relevant):
+    """With the mAP of the whole ranking."""
+    right = np.array([np.isin(found, own) for found, own in zip(ids, relevant, strict=True)])
+    precision = right.cumsum(axis=1) / np.arange(1, right.shape[1] + 1)
+    whole = 100 * np.mean((precision * right).sum(axis=1) / right.sum(axis=1))
+    return np.append(top_measures(ids, relevant), whole)
 
-    def spectral():
-        ten = local.search(queries, rerank="spectral").ids
-        return cell(ranking(local, queries, "spectral"), task, ten)
 
-    yield cell(manifold.distance(queries[:, None], points).argsort(), task)
+def cells(plain, *others):
+    """The plain figures, and each other method's gains."""
+    gains = (" / ".join(f"{gain:+.1f}" for gain in other - plain) for other in others)
+    return " / ".join(f"{figure:.1f}" for figure in plain), *gains
+
+
+def compare_methods(manifold, points, queries, relevant):
+    local = Snapshot.of(manifold, points)
+    local.build_spectral()
     # The rivals work on directions; covariances give them their log maps.
     sides = points, queries
     if not isinstance(manifold, Sphere):
-        sides = map(local.adapter.encode_canonical, map(manifold.prepare, sides))
+        sides = map(local.adapter.encode, sides)
     units = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]
-    for rival in (rerankers.query_expansion, rerankers.k_reciprocal):
-        yield cell(np.argsort(-rival(*units)), task)
-    rank = local.build_spectral()["rank"]
-    yield cell(ranking(local, queries, "diffusion"), task)
-    yield f"{spectral()}, rank {rank}"
-    if len(points) < 50_000:
-        local.build_spectral(label="label")
-        yield spectral()
+    rankings = [
+        ranking(local, queries, "geodesic"),
+        np.argsort(-rerankers.query_expansion(*units)),
+        np.argsort(-rerankers.k_reciprocal(*units)),
+        ranking(local, queries, "diffusion"),
+        ranking(local, queries, "spectral"),
+    ]
+    return cells(*(measures(ids, relevant) for ids in rankings))
 
 
-def with_late_rows(manifold, task, late, judged):
-    """mAP of plain search, of a build that has not seen the ``late`` rows, and of a rebuild."""
-    points, labels, queries, query_labels = task
-    local = Snapshot.of(manifold, points[~late], np.flatnonzero(~late))
-
-    def figure(method):
-        ids = ranking(local, queries[judged], method)
-        return f"{mean_average_precision(ids, labels, query_labels[judged]):.1f}"
-
+def after_hybrid_search(name):
+    documents, _, relevant, hybrid = datasets.questions(name)
+    local = Snapshot.of(Sphere(n=384), documents)
     local.build_spectral()
-    local.add(points[late], np.flatnonzero(late))
-    figures = [figure("geodesic"), figure("spectral")]
-    local.build_spectral()
-    return *figures, figure("spectral")
+    reranked = local.rerank(None, hybrid, "spectral").ids
+    return name, *cells(top_measures(hybrid, relevant), top_measures(reranked, relevant))
 
 
-def live_rows(manifold, task):
-    labels, query_labels = task[1], task[3]
-    late = np.random.default_rng(0).random(len(labels)) < 0.3
-    yield "A random 30%", *with_late_rows(manifold, task, late, slice(None))
-    unseen = np.array_split(np.unique(labels), 5)[0]
-    figures = with_late_rows(manifold, task, np.isin(labels, unseen), np.isin(query_labels, unseen))
-    yield "The first fifth of the classes, judged on those", *figures
+def with_late_rows(manifold, points, queries, relevant):
+    """The gains of builds that have not seen some of the rows."""
+    figures, draws = [], np.random.default_rng(0).random(len(points))
+    for share in (0, 0.1, 0.3):
+        local = Snapshot.of(manifold, points[draws >= share], np.flatnonzero(draws >= share))
+        local.build_spectral()
+        local.add(points[draws < share], np.flatnonzero(draws < share))
+        figures.append(
+            top_measures(local.search(queries, limit=100, rerank="spectral").ids, relevant)
+        )
+    return cells(top_measures(local.search(queries, limit=100).ids, relevant), *figures)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"of {list(TASKS)}")
-    parser.add_argument("--live", action="store_true", help="rows that come after the build")
+    parser.add_argument("--late", action="store_true", help="rows that come after the build")
     options = parser.parse_args()
-    tasks = ((name, TASKS[name][0], TASKS[name][1]()) for name in options.tasks)
-    if not options.live:
-        lines = ((name, *compare_methods(manifold, task)) for name, manifold, task in tasks)
-        print_table(["mAP / P@10 / P@1", *METHODS], lines)
-    for name, manifold, task in tasks:
-        print_table([f"{name}: late rows", "Plain", "Live", "Rebuilt"], live_rows(manifold, task))
+    tasks = ((name, TASKS[name][0], *TASKS[name][1]()) for name in options.tasks)
+    if options.late:
+        lines = ((name, *with_late_rows(*task)) for name, *task in tasks)
+        print_table(["nDCG@10 / mAP@100", "Plain", "No new rows", "10% new", "30% new"], lines)
+        return
+    lines = ((name, *compare_methods(*task)) for name, *task in tasks)
+    print_table(["nDCG@10 / mAP@100 / mAP", *METHODS], lines)
+    lines = (after_hybrid_search(name) for name in options.tasks if name in QUESTION_SETS)
+    print_table(["nDCG@10 / mAP@100", "Hybrid search", "Spectral"], lines)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,10 @@ ROWS, BATCH, BATCHES, ALONE = 60_000, 1000, 8, 100
 
 def diffusion_seconds(local, queries):
     """Of one query whose neighbours are known already, on the default graph."""
-    nodes = graph.find_nodes(local.adapter, local.adapter.manifold.prepare(local.points), 20, 0, 20)
-    adjacency, near = graph.adjacency(nodes.neighbours, 20, True), local.search(queries)
-    entries = graph.closeness(near.distances).ravel(), nodes.of_row[near.ids.ravel()]
+    points = local.adapter.manifold.prepare(local.points)
+    node_of_row, nearest = graph.find_nodes(local.adapter, points, 20, 0, 20)
+    adjacency, near = graph.adjacency(nearest, 20, True), local.search(queries)
+    entries = graph.closeness(near.distances).ravel(), node_of_row[near.ids.ravel()]
     observed = sparse.csr_array((*entries, 10 * np.arange(len(queries) + 1)), (len(queries), ROWS))
 
     def rank():

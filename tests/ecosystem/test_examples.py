@@ -15,6 +15,7 @@ from tests import oracles
         ("textures", "same neighbours: True"),
         ("embeddings", "spectral: 8"),
         ("eeg", "180 certified"),
+        ("hybrid", "nDCG@10"),
         ("shapes", "Lyra"),
         ("outlines", "bull's-eye"),
         ("custom_manifold", "1 certified"),
