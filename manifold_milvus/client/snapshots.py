@@ -12,7 +12,7 @@ from manifold_milvus.arrays import positions
 from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.engine import Scope
-from manifold_milvus.errors import CollectionError
+from manifold_milvus.errors import AccessDeniedError, CollectionError
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.selection import Schema
 from manifold_milvus.snapshot import Changes, Snapshot
@@ -113,8 +113,12 @@ class _Follower:
 
 def _schema(collection: Collection, scope: Scope) -> Schema:
     key = collection.description.key
-    names = [name for name in collection.partitions if name != DEFAULT_PARTITION]
+    fields = {key.name: Scalar(key)} | collection.layout.scalars
+    try:
+        names = [name for name in collection.partitions if name != DEFAULT_PARTITION]
+    except AccessDeniedError:  # only a search by partition needs this privilege, and it says so
+        return Schema(key.name, fields, partitions=None)
     if scope.partitions and collection.is_attached:  # its owner may have released the others
         names = [name for name in names if name in scope.partitions]
     partitions = {name: collection.ids(collection.scope(scope.filter, [name])) for name in names}
-    return Schema(key.name, {key.name: Scalar(key)} | collection.layout.scalars, partitions)
+    return Schema(key.name, fields, partitions)

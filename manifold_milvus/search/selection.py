@@ -9,7 +9,7 @@ import numpy as np
 
 from manifold_milvus import filters
 from manifold_milvus.arrays import Array, positions
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.errors import AccessDeniedError, InvalidInputError
 from manifold_milvus.filters import Filter, Key, evaluation, tree
 from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds.validation import as_numbers
@@ -31,11 +31,14 @@ class DeclaredField(Protocol):
 
 @dataclass(frozen=True)
 class Schema:
-    """What a collection says of its rows. ``partitions`` has the ids in each but the default."""
+    """What a collection says of its rows. 
+
+    ``partitions`` has the ids in each but the default, or is None if they may not be listed.
+    """
 
     key: str = ID
     fields: Mapping[str, DeclaredField] = field(default_factory=dict)
-    partitions: Mapping[str, Array] = field(default_factory=dict)
+    partitions: Mapping[str, Array] | None = field(default_factory=dict)
 
 
 class Selection:
@@ -94,6 +97,8 @@ class Selection:
         return declared.bound(key, value) if declared else undeclared(key, value)
 
     def _in_partitions(self, names: Sequence[str]) -> Array:
+        if self.schema.partitions is None:
+            raise AccessDeniedError("ShowPartitions")
         homes = np.full(len(self._batch), DEFAULT_PARTITION, object)
         for name, ids in self.schema.partitions.items():
             homes[positions(ids, self._batch.ids) >= 0] = name

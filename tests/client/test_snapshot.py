@@ -66,3 +66,25 @@ def test_a_shortlist_under_a_mask_is_one_of_allowed_rows():
     expected = np.where(mask, oracles.spd(queries, points), np.inf).argsort()[:, :10]
     np.testing.assert_array_equal(found.ids, expected)
     assert found.n_geodesics.max() <= 25
+
+
+def test_it_takes_the_clients_filters_and_partitions(client, name):
+    client.create_collection(name, SPD(n=3))
+    client.create_partition(name, "late")
+    client.insert(name, POINTS[:30], range(30), {"t": range(30)})
+    client.insert(name, POINTS[30:60], range(30, 60), {"t": range(30, 60)}, partition_name="late")
+    local, before = client.snapshot(name), np.linspace(12, 60, len(QUERIES))
+    params = [{"before": moment} for moment in before]
+    found = local.search(QUERIES, "t < {before}", filter_params=params)
+    passing = np.arange(60) < before[:, None]
+    assert_brute_force(found, np.where(passing, DISTANCES[:, :60], np.inf), 10)
+    found = local.search(QUERIES, partition_names=["late"])
+    assert_brute_force(found, np.where(np.arange(60) >= 30, DISTANCES[:, :60], np.inf), 10)
+
+
+def test_it_may_start_empty():
+    local = Snapshot.of(SPD(n=3))
+    assert local.search(QUERIES[0])[0] == []
+    for part in np.array_split(POINTS, 7):
+        local.add(part)
+    assert_brute_force(local.search(QUERIES), DISTANCES, 10)

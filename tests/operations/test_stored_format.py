@@ -38,12 +38,9 @@ def test_a_stored_database_opens_whole(stored):
 
 def assert_ranks_as_a_new_build(client, points):
     """The stored build has the first five rows, and the sixth came after it."""
-    items = [0, 0, 1, 1, 2, 2]
-    fresh = Snapshot.of(
-        client.get_manifold("whole"), points[:5], list("abcde"), {"item": items[:5]}
-    )
+    fresh = client.snapshot("whole", 'id != "f"')
     fresh.build_spectral(group_by="item")
-    fresh.add(points[5], "f", {"item": items[5:]})
+    fresh.add(points[5], "f", {"item": [2]})
     for method in ("spectral", "fsr", "diffusion"):
         found, expected = (
             client.search("whole", points, rerank=method),
@@ -51,7 +48,7 @@ def assert_ranks_as_a_new_build(client, points):
         )
         np.testing.assert_allclose(found.scores, expected.scores, 1e-4)
     found, expected = client.search_items("whole", [points[:2]]), fresh.search_items([points[:2]])
-    np.testing.assert_allclose(found.scores, expected.scores, 0.02)
+    np.testing.assert_allclose(found.scores, expected.scores, 1e-4)
     assert found.ids.tolist() == expected.ids.tolist()
 
 
