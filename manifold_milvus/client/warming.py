@@ -2,8 +2,16 @@
 
 import numpy as np
 
-from manifold_milvus.manifolds import SPD, Elastic, Grassmann, Kendall, Manifold
+from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.arrays import Array
+from manifold_milvus.manifolds import SPD, Elastic, Euclidean, Grassmann, Kendall, Manifold
+from manifold_milvus.search.memory import MemoryCorpus
 from manifold_milvus.snapshot import Snapshot
+from manifold_milvus.spectral.building import BuildRequest
+from manifold_milvus.spectral.scores import load_kernels
+
+# Together they call every kernel that a geodesic search can need.
+_MANIFOLDS = SPD(n=2), Grassmann(n=20, k=2), Kendall(n_landmarks=4), Elastic(n_points=8)
 
 
 def warm_up(*manifolds: Manifold) -> None:
@@ -16,14 +24,19 @@ def warm_up(*manifolds: Manifold) -> None:
     *manifolds
         Those that will be searched.
     """
-    for manifold in manifolds or (
-        SPD(n=2),
-        Grassmann(n=20, k=2),
-        Kendall(n_landmarks=4),
-        Elastic(n_points=8),
-    ):
-        tangents = np.random.default_rng(0).normal(size=(24, manifold.dim)) / (
-            9 * manifold.dim**0.5
-        )
-        points = manifold.exp(manifold.origin(), tangents)
+    for manifold in manifolds or _MANIFOLDS:
+        points = _points(manifold, 24)
         Snapshot.of(manifold, points).search(points, limit=2)
+    if not manifolds:
+        _warm_up_spectral()
+
+
+def _warm_up_spectral() -> None:
+    adapter, _ = fit_adapter(Euclidean(n=2), None)
+    rows = MemoryCorpus.of_points(adapter, _points(adapter.manifold, 24))
+    load_kernels(BuildRequest({}).build(adapter, rows.batch, rows.digests, None))
+
+
+def _points(manifold: Manifold, count: int) -> Array:
+    tangents = np.random.default_rng(0).normal(size=(count, manifold.dim))
+    return manifold.exp(manifold.origin(), tangents / (9 * manifold.dim**0.5))

@@ -171,3 +171,12 @@ def observations(index: SpectralIndex, seeds: Array, weights: Array) -> sparse.c
     """Each query's y, as a row."""
     entries = weights[seeds >= 0], (np.nonzero(seeds >= 0)[0], seeds[seeds >= 0])
     return sparse.csr_array(entries, (len(seeds), index.settings.nodes), np.float32)
+
+
+def load_kernels(index: SpectralIndex) -> None:
+    """Score in every way, also in that which only a large index would choose."""
+    seeds, low_pass = np.zeros((1, 1), int), LowPass.with_hops(index, [index.settings.alpha])
+    scores = FilteredScores(index, low_pass, seeds, np.ones(seeds.shape))
+    scores.at(seeds)
+    scores._everywhere().top(1)
+    scores._top_by_climbing(1)
