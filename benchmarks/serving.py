@@ -3,12 +3,14 @@
 import argparse
 import asyncio
 import json
+import os
 import socket
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from itertools import cycle
 from multiprocessing import get_context
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -29,6 +31,11 @@ def plain(uri, host, port):
         return {"results": list(results), "certified": results.certified.tolist()}
 
     uvicorn.run(app, host=host, port=port, access_log=False)
+
+
+def ours(uri, host, port):
+    with Path(os.devnull).open("w") as access_log, redirect_stdout(access_log):
+        serve.run(uri, host, port)
 
 
 async def call_until(deadline, port, name, queries):
@@ -79,7 +86,7 @@ def compare(engine):
             client.create_collection(name, SPD(n=5), points)
             client.insert(name, points, range(len(points)))
             harness.settle(client.milvus, name)
-        own, peer = (measured(service, uri, name) for service in (serve.run, plain))
+        own, peer = (measured(service, uri, name) for service in (ours, plain))
         with ManifoldClient(uri) as client:
             client.drop_collection(name)
     return engine, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.1f}×"

@@ -115,6 +115,10 @@ class AsyncManifoldClient:
         lanes, self._lanes = self._lanes, {}
         await asyncio.to_thread(self._disconnect, list(lanes.values()))
 
+    async def run(self, read: Callable[[ManifoldClient], T]) -> T:
+        """Call a function with the blocking client, in one of the threads for reads."""
+        return await self._run("read", lambda: read(self._connected()))
+
     def _run(self, lane: Lane, work: Callable[[], T]) -> asyncio.Future[T]:
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(_THREADS_A_LANE, f"manifold-milvus-{lane}")

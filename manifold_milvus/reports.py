@@ -1,6 +1,9 @@
 """What the client and ``admin`` report. Each is a plain dict of JSON types."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
+
+# Before Python 3.12, pydantic describes only this TypedDict in OpenAPI.
+from typing_extensions import TypedDict
 
 from manifold_milvus.arrays import Id
 

@@ -31,16 +31,17 @@ STALENESS = _meter.create_gauge(
 )
 
 
+def _is_stand_in(provider: object) -> bool:
+    """The API has no public way to ask whether a program has set a provider."""
+    return type(provider).__name__.startswith(("Proxy", "_Proxy", "NoOp"))
+
+
+def has_meter_provider() -> bool:
+    return not _is_stand_in(metrics.get_meter_provider())
+
+
 def is_heard() -> bool:
-    """The API has no public way to ask, but its own providers are stand-ins."""
-    providers = trace.get_tracer_provider(), metrics.get_meter_provider()
-    return any(provider is not idle for provider, idle in zip(providers, _IDLE, strict=True))
-
-
-_IDLE = [
-    provider if type(provider).__name__.lstrip("_").startswith(("Proxy", "NoOp")) else None
-    for provider in (trace.get_tracer_provider(), metrics.get_meter_provider())
-]
+    return has_meter_provider() or not _is_stand_in(trace.get_tracer_provider())
 
 
 def stage(name: str, **attributes: str) -> AbstractContextManager[None]:

@@ -21,6 +21,7 @@ def serve(
     collections: Annotated[
         list[str] | None, Option("--collection", help="Serve only these.")
     ] = None,
+    access_log: Annotated[bool, Option(help="A line for each request.")] = True,
     uri: o.Uri = o.Connection.uri,
     database: o.Database = None,
     timeout: o.Timeout = 10,
@@ -35,6 +36,7 @@ def serve(
         uri,
         host,
         port,
+        access_log=access_log,
         token=os.environ.get(running.TOKEN_VARIABLE),
         allow_writes=allow_writes,
         collections=collections or (),

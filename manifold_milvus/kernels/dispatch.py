@@ -7,17 +7,21 @@ is the same in any call. Numba takes a while to import, so that waits for the fi
 import threading
 from functools import cache
 from importlib import import_module
+from math import ceil
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.kernels.threads import map_in_threads, thread_count
 
 # Past this size a group of matrices leaves the cache, and LAPACK's blocked code wins.
 LARGEST_SIZE = 128
 _THREADED_SECONDS = 0.002
+# A running kernel notices neither a deadline nor Ctrl-C.
+_LONGEST_TASK_SECONDS = 0.25
 _compiled_kernels: set[Any] = set()
 _compiling = threading.Lock()
 
@@ -50,8 +54,13 @@ def run(kernel: Any, count: int, seconds: float, *inputs: Any, out: tuple[Array,
     if count * seconds < _THREADED_SECONDS:
         call(kernel, 0, count, *inputs, out=out)
         return
-    tasks = spans(count, -(-count // thread_count()))
-    map_in_threads(lambda task: call(kernel, task.start, task.stop, *inputs, out=out), tasks)
+
+    def work(task: slice) -> None:
+        deadlines.check()
+        call(kernel, task.start, task.stop, *inputs, out=out)
+
+    size = ceil(min(count / thread_count(), _LONGEST_TASK_SECONDS / seconds))
+    map_in_threads(work, spans(count, size))
 
 
 def eigen_seconds(n: int) -> float:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
 from manifold_milvus.errors import InvalidInputError, InvalidPointError, SpecError
 from manifold_milvus.manifolds.descent import descend_to_mean
@@ -470,6 +471,7 @@ def in_blocks(
     distances = np.empty(len(x_rows))
     # Blocks that stay in the cache are several times as fast as larger ones.
     for block in blocks(len(distances), 32 * y[:1].size):
+        deadlines.check()
         distances[block] = distance(x[x_rows[block]], y[y_rows[block]])
     return distances
 

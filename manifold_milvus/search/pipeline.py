@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, pair_keys, positions, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.threads import map_in_threads
@@ -137,6 +138,7 @@ def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: F
 
 def _answer(part: Part, request: Request, find: Find, repeats: int) -> Neighbours:
     """One part's hits, with their ids and fields."""
+    deadlines.check()
     rows, wanted = part.open_rows(), request.wanted
     found = find(rows, part.queries)
     if wanted.offset or found.scores is not None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import Filter
@@ -82,10 +83,11 @@ class Request:
             return
         texts = _one_each("filters", self.filter, count)
         params = _one_each("filter_params", self.filter_params, count)
-        conditions = list(map(parse, texts, params))
-        users = defaultdict(list)
-        for query, condition in enumerate(conditions):
-            users[repr(condition)].append(query)  # to Python, a test for 1 equals one for true
+        conditions, users = [], defaultdict(list)
+        for query, (text, values) in enumerate(zip(texts, params, strict=True)):
+            deadlines.check()
+            conditions.append(parse(text, values))
+            users[repr(conditions[-1])].append(query)  # to Python, a test for 1 equals one for true
         for queries in users.values():
             yield conditions[queries[0]], np.array(queries)
 

@@ -31,7 +31,7 @@ class DeclaredField(Protocol):
 
 @dataclass(frozen=True)
 class Schema:
-    """What a collection says of its rows. 
+    """What a collection says of its rows.
 
     ``partitions`` has the ids in each but the default, or is None if they may not be listed.
     """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from manifold_milvus import telemetry
+from manifold_milvus import deadlines, telemetry
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.search.groups import firsts_of_groups
@@ -95,6 +95,7 @@ class TopK:
         manifold, distances = self._rows.adapter.manifold, np.full(len(slots), np.inf)
         with telemetry.stage("geodesics"):
             for places, points, rows in self._rows.points(slots):
+                deadlines.check()
                 asking = queries[places]
                 pairs = (self._points, asking, points, rows)
                 distances[places] = found = manifold.pair_distances(*pairs)

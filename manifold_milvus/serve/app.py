@@ -8,31 +8,28 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import prometheus_client
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
+from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
-from pydantic_core import to_json
+from fastapi_offline import FastAPIOffline
+from opentelemetry import metrics
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
 
-from manifold_milvus import errors
+from manifold_milvus import reports, telemetry
 from manifold_milvus.aio import AsyncManifoldClient
-from manifold_milvus.serve import bodies
+from manifold_milvus.serve import bodies, replies
 from manifold_milvus.serve.backend import Backend
-from manifold_milvus.serve.guard import Guard
+from manifold_milvus.serve.guard import PAGE_FILES, Guard
+from manifold_milvus.serve.problems import documented, explain_errors
+from manifold_milvus.serve.replies import reply
+from manifold_milvus.serve.routing import TimedRoute
 
 logger = logging.getLogger(__name__)
 
-_READY_SECONDS = 2.0
-# The first that fits.
-_STATUSES = {
-    errors.InvalidInputError: 422,
-    errors.ConvergenceError: 422,
-    errors.CollectionNotFoundError: 404,
-    errors.CollectionBusyError: 503,
-    errors.CollectionError: 409,
-    errors.AccessDeniedError: 403,
-}
+_USUAL_TIMEOUT = 10.0
+_READY_SECONDS = _CLOSING_SECONDS = 2.0
 
 
 def create_app(
@@ -56,110 +53,128 @@ def create_app(
     collections : sequence of str, optional
         The only collections to serve. By default, all.
     client_options : dict, optional
-        For ``ManifoldClient``, such as Milvus's own ``token``.
+        For ``ManifoldClient``, such as Milvus's own ``token``. Its ``timeout``, by default 10 s,
+        is also the longest that a request may take.
 
     Returns
     -------
     fastapi.FastAPI
         It connects and warms up when it starts, and ``/ready`` says when that is done.
     """
-    client = AsyncManifoldClient(uri, **client_options or {})
-    backend = Backend(client, collections)
+    options = dict(client_options or {})
+    timeout = options["timeout"] = options.get("timeout") or _USUAL_TIMEOUT
+    # The second client has threads of its own, so /ready never queues behind searches.
+    client, probe = AsyncManifoldClient(uri, **options), AsyncManifoldClient(uri, **options)
+    backend = Backend(client, collections, timeout)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         warming = asyncio.create_task(backend.warm_up())
         yield
         warming.cancel()
-        await client.close()
+        try:
+            await asyncio.wait_for(asyncio.gather(client.close(), probe.close()), _CLOSING_SECONDS)
+        except TimeoutError:
+            logger.warning("the service ends with calls to Milvus still under way")
 
-    app = FastAPI(
+    if not telemetry.has_meter_provider():
+        metrics.set_meter_provider(MeterProvider(metric_readers=[PrometheusMetricReader()]))
+    app = FastAPIOffline(
         title="manifold-milvus",
         version=version("manifold-milvus"),
         lifespan=lifespan,
         redoc_url=None,
-        # The guard checks the token. This gives the pages their field for it.
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+        static_url=PAGE_FILES,
     )
+    app.state.timeout = timeout
     app.add_middleware(Guard, token=token)
-    app.add_exception_handler(errors.ManifoldMilvusError, _explain)
-    app.add_exception_handler(RequestValidationError, _explain_body)
+    explain_errors(app)
+    # The guard checks the token. This gives the pages their field for it.
+    bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
+    app.include_router(_collection_routes(backend, allow_writes), dependencies=bearer)
+    app.include_router(_metrics_route(), dependencies=bearer)
+    app.include_router(_health_routes(backend, probe))
+    return app
 
-    async def writable() -> None:
+
+def _collection_routes(backend: Backend, allow_writes: bool) -> APIRouter:
+    router = APIRouter(prefix="/collections", route_class=TimedRoute, responses=documented())
+
+    async def require_writable() -> None:
         if not allow_writes:
             raise HTTPException(403, "this service is read-only; start it with --allow-writes")
 
-    @app.post("/collections/{name}/search", response_model=bodies.Results)
-    async def search(name: str, body: bodies.Search) -> Response:
-        """The nearest rows to each query, and whether each answer is proved exact."""
-        return _json(await backend.search(name, body))
+    writable = [Depends(require_writable)]
 
-    @app.post("/collections/{name}/rerank", response_model=bodies.Results)
-    async def rerank(name: str, body: bodies.Rerank) -> Response:
-        """Candidates from elsewhere, by geodesic distance or spectral score."""
-        return _json(await backend.rerank(name, body))
+    @router.get("", response_model=replies.Collections)
+    async def list_collections() -> Response:
+        """The collections that are served."""
+        return reply({"collections": await backend.list_collections()})
 
-    @app.post("/collections/{name}/get")
-    async def get(name: str, body: bodies.Get) -> Response:
-        """The rows that exist, in the order asked."""
-        return _json({"rows": await client.get(backend.served(name), **body.options())})
-
-    @app.post("/collections/{name}/upsert", dependencies=[Depends(writable)])
-    async def upsert(name: str, body: bodies.Upsert) -> Response:
-        """Add rows, or replace them whole."""
-        return _json(await backend.upsert(name, body))
-
-    @app.post("/collections/{name}/delete", dependencies=[Depends(writable)])
-    async def delete(name: str, body: bodies.Delete) -> Response:
-        """Delete by ids or by filter."""
-        return _json(await client.delete(backend.served(name), **body.options()))
-
-    @app.get("/collections/{name}")
+    @router.get("/{name}", response_model=reports.CollectionDescription)
     async def describe(name: str) -> Response:
         """The manifold, index, size and spectral build."""
-        return _json(await client.describe_collection(backend.served(name)))
+        return reply(await backend.describe(name))
 
-    @app.get("/health")
+    @router.post("/{name}/search", response_model=replies.Results)
+    async def search(name: str, body: bodies.Search) -> Response:
+        """The nearest rows to each query, and whether each answer is proved exact."""
+        return reply(await backend.search(name, body))
+
+    @router.post("/{name}/rerank", response_model=replies.Results)
+    async def rerank(name: str, body: bodies.Rerank) -> Response:
+        """Candidates from elsewhere, by geodesic distance or spectral score."""
+        return reply(await backend.rerank(name, body))
+
+    @router.post("/{name}/get", response_model=replies.Rows)
+    async def get(name: str, body: bodies.Get) -> Response:
+        """The rows that exist, in the order asked."""
+        return reply({"rows": await backend.get(name, body)})
+
+    @router.post("/{name}/upsert", response_model=reports.Upserted, dependencies=writable)
+    async def upsert(name: str, body: bodies.Upsert) -> Response:
+        """Add rows, or replace them whole."""
+        return reply(await backend.upsert(name, body))
+
+    @router.post("/{name}/delete", response_model=reports.Deleted, dependencies=writable)
+    async def delete(name: str, body: bodies.Delete) -> Response:
+        """Delete by ids or by filter."""
+        return reply(await backend.delete(name, body))
+
+    return router
+
+
+def _health_routes(backend: Backend, probe: AsyncManifoldClient) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/health", response_model=replies.Status)
     async def health() -> Response:
         """The process lives."""
-        return _json({"status": "ok"})
+        return reply({"status": "ok"})
 
-    @app.get("/ready")
+    @router.get("/ready", response_model=replies.Status, responses=documented(403, 503))
     async def ready() -> Response:
         """It has warmed up, and Milvus answers."""
         if not backend.is_warm:
-            return _json({"detail": "warming up"}, 503)
-        await client.has_collection("ready", timeout=_READY_SECONDS)
-        return _json({"status": "ready"})
+            return reply({"detail": "warming up"}, 503)
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                await probe.has_collection("ready", timeout=_READY_SECONDS)
+        except TimeoutError:
+            return reply({"detail": "Milvus does not answer"}, 503)
+        return reply({"status": "ready"})
 
-    @app.get("/metrics")
-    async def metrics() -> Response:
+    return router
+
+
+def _metrics_route() -> APIRouter:
+    problem = {"application/json": {"schema": replies.Problem.model_json_schema()}}
+    router = APIRouter(responses={401: {"content": problem}, 403: {"content": problem}})
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus_metrics() -> Response:
         """For Prometheus."""
         text = prometheus_client.generate_latest()
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
-    return app
-
-
-async def _explain(_: Request, error: Exception) -> Response:
-    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), None)
-    if status:
-        return _json({"detail": str(error)}, status)
-    logger.error("%s", error)  # it may name Milvus's address, which is no caller's business
-    return _json({"detail": f"Milvus is unavailable ({type(error).__name__}); try again"}, 503)
-
-
-async def _explain_body(_: Request, error: Any) -> Response:
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"][1:2])) or "the body"
-    return _json({"detail": f"{place}: {first['msg']}"}, 422)
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    def listed(array: Any) -> Any:
-        return (
-            np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else array
-        ).tolist()
-
-    text = to_json(value, fallback=listed, inf_nan_mode="null")
-    return Response(text, status, media_type="application/json")
+    return router

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import TTLCache
 
+from manifold_milvus import deadlines
 from manifold_milvus.aio import AsyncManifoldClient
+from manifold_milvus.client import ManifoldClient
 from manifold_milvus.client.warming import warm_up
 from manifold_milvus.errors import (
     CollectionError,
@@ -18,93 +19,146 @@ from manifold_milvus.errors import (
     InvalidInputError,
     StoreError,
 )
-from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.validation import as_numbers
+from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
 from manifold_milvus.search.request import DEFAULT_LIMIT
-from manifold_milvus.serve import bodies
+from manifold_milvus.serve import bodies, decoding, limits
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
+from manifold_milvus.store.build_table import table_in_service
+from manifold_milvus.store.spec import Spec
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
-_MANIFOLD_SECONDS = _RETRY_SECONDS = 1.0
+_SPEC_SECONDS = _RETRY_SECONDS = 1.0
+# A larger request goes alone, so that small ones do not wait for it.
+_MOST_JOINED_QUERIES = 8
 
 
 class Backend:
-    def __init__(self, client: AsyncManifoldClient, collections: Sequence[str]) -> None:
-        self.client, self.is_warm = client, False
-        self._collections, self._batcher = collections, Batcher()
-        self._manifolds: dict[str, tuple[float, Manifold]] = {}
+    def __init__(
+        self, client: AsyncManifoldClient, collections: Sequence[str], timeout: float
+    ) -> None:
+        self.is_warm = False
+        self._client, self._collections, self._timeout = client, collections, timeout
+        self._batcher = Batcher()
+        self._specs = TTLCache[str, Spec](1024, _SPEC_SECONDS)
 
     async def warm_up(self) -> None:
         """Load the kernels, each collection and its spectral build, however long Milvus is away."""
         await asyncio.to_thread(warm_up)
         while not self.is_warm:
             try:
-                for name in self._collections or await self.client.list_collections():
-                    await self._try_out(name)
+                for name in self._collections or await self._client.list_collections():
+                    await self._client.run(partial(_try_out, name))
                 self.is_warm = True
             except StoreError as error:
                 logger.warning("not ready: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def served(self, name: str) -> str:
-        if (self._collections and name not in self._collections) or name.startswith("_mm_"):
-            raise CollectionNotFoundError(f"there is no collection {name!r} here")
-        return name
+    async def list_collections(self) -> list[str]:
+        if not self._collections:
+            return await self._client.list_collections()
+        return [name for name in self._collections if await self._client.has_collection(name)]
+
+    async def describe(self, name: str) -> Any:
+        self._require_served(name)
+        return await self._client.describe_collection(name)
 
     async def search(self, name: str, body: bodies.Search) -> Answer:
-        options = body.options("data")
+        spec, options = await self._spec(name), body.options("data", "ids")
         if body.radius is not None and not body.limit:
-            options["limit"] = min(bodies.MOST_HITS, body.candidates or bodies.MOST_HITS)
-        hits = options.get("limit", DEFAULT_LIMIT) + body.offset
-        most = min(bodies.MOST_QUERIES, bodies.MOST_HITS_IN_ALL // max(hits, body.candidates or 0))
-        search = partial(cast(Any, self.client.search), self.served(name), **options)
-        if body.data is None:
-            _require_few(len(body.ids or ()), most, "queries of this limit")
-            return as_answer(await search())
-        queries, is_stack = await self._points(name, body.data)
-        _require_few(len(queries), most, "queries of this limit")
-        is_shared = isinstance(body.filter, str) and not isinstance(body.filter_params, list)
-        if not (is_stack and is_shared and len(queries)):
-            return as_answer(await search(queries))
-        kind = name, queries.shape[1:], body.model_dump_json(exclude={"data"})
-        return await self._batcher.ask(kind, search, queries, most)
+            options["limit"] = min(limits.MOST_HITS, body.candidates or limits.MOST_HITS)
+        hits = options.get("limit", DEFAULT_LIMIT)
+        most = limits.MOST_HITS_IN_ALL // max(hits + body.offset, body.candidates or 0)
+        points_a_query = hits if _asks_for_points(body.output_fields) else 1
+        most = min(
+            most, limits.MOST_QUERIES, limits.most_points(spec.adapter.manifold) // points_a_query
+        )
+
+        ids = decoding.ids(spec.id_type, body.ids)
+        queries: Any = (
+            None if body.data is None else decoding.points(spec.adapter.manifold, body.data)
+        )
+        count = len(ids or ()) if queries is None else len(queries)
+        limits.require_few(count, most, "queries with this limit and these fields")
+        limits.require_short_filters(body.filter, body.filter_params)
+
+        def search(queries: Any) -> Awaitable[Any]:
+            return self._read(lambda client: client.search(name, queries, ids=ids, **options))
+
+        has_one_filter = isinstance(body.filter, str) and not isinstance(body.filter_params, list)
+        is_small_stack = isinstance(queries, np.ndarray) and 0 < count <= _MOST_JOINED_QUERIES
+        if has_one_filter and is_small_stack and ids is None:
+            # repr tells 1 from true, and infinity from null, where == and JSON do not.
+            kind = name, queries.shape[1:], repr(options)
+            return await self._batcher.ask(kind, search, queries, most)
+        return as_answer(await search(queries))
 
     async def rerank(self, name: str, body: bodies.Rerank) -> Answer:
-        queries, _ = await self._points(name, body.data)
-        _require_few(len(queries), bodies.MOST_QUERIES, "queries")
-        _require_few(sum(map(np.size, body.candidate_ids)), bodies.MOST_HITS_IN_ALL, "candidates")
-        return as_answer(await self.client.rerank(name, queries, **body.options("data")))
+        spec, options = await self._spec(name), body.options("data", "candidate_ids")
+        queries = None if body.data is None else decoding.points(spec.adapter.manifold, body.data)
+        given: list[Any] = body.candidate_ids
+        lists = given if given and isinstance(given[0], list) else [given]
+        limits.require_few(len(lists), limits.MOST_QUERIES, "queries")
+        limits.require_few(sum(map(len, lists)), limits.MOST_HITS_IN_ALL, "candidates")
+        if _asks_for_points(body.output_fields):
+            hits = sum(len(ids[: body.limit]) for ids in lists)
+            limits.require_few(
+                hits, limits.most_points(spec.adapter.manifold), "hits with their points"
+            )
+        ids = decoding.ids(spec.id_type, given)
+        return as_answer(
+            await self._read(lambda client: client.rerank(name, queries, ids, **options))
+        )
+
+    async def get(self, name: str, body: bodies.Get) -> Any:
+        spec = await self._spec(name)
+        if body.output_fields is None or _asks_for_points(body.output_fields):
+            most = limits.most_points(spec.adapter.manifold)
+            limits.require_few(len(body.ids), most, "rows with their points")
+        ids = decoding.ids(spec.id_type, body.ids)
+        return await self._client.get(name, ids, **body.options("ids"))
 
     async def upsert(self, name: str, body: bodies.Upsert) -> Any:
-        is_rows = body.data and isinstance(body.data[0], dict)
-        data = body.data if is_rows else (await self._points(name, body.data))[0]
-        _require_few(len(data), bodies.MOST_ROWS, "rows")
-        return await self.client.upsert(self.served(name), data, **body.options("data"))
+        spec = await self._spec(name)
+        if body.data and isinstance(body.data[0], dict):
+            limits.require_few(len(body.data), limits.MOST_ROWS, "rows")
+            data = [decoding.row(spec.adapter.manifold, spec.id_type, row) for row in body.data]
+        else:
+            data = decoding.points(spec.adapter.manifold, body.data)
+            limits.require_few(len(data), limits.MOST_ROWS, "rows")
+        ids = decoding.ids(spec.id_type, body.ids)
+        return await self._client.upsert(name, data, ids, **body.options("data", "ids"))
 
-    async def _points(self, name: str, data: list[Any]) -> tuple[Any, bool]:
-        """As a stack, if they make one. Anything else is for the client to take or to refuse."""
-        seen_at, manifold = self._manifolds.get(self.served(name), (0, None))
-        if manifold is None or time.monotonic() - seen_at > _MANIFOLD_SECONDS:
-            manifold = await self.client.get_manifold(name)
-            self._manifolds[name] = time.monotonic(), manifold
-        with suppress(InvalidInputError):
-            if np.dtype(manifold.dtype).kind == "c":
-                pairs = as_numbers(data)
-                if pairs.shape[-1 - len(manifold.point_shape) :] == (*manifold.point_shape, 2):
-                    return manifold.stack(pairs @ [1, 1j]), True
-            return manifold.stack(data), True
-        return data, False
+    async def delete(self, name: str, body: bodies.Delete) -> Any:
+        ids = decoding.ids((await self._spec(name)).id_type, body.ids)
+        return await self._client.delete(name, ids, **body.options("ids"))
 
-    async def _try_out(self, name: str) -> None:
-        try:
-            has_build = (await self.client.describe_collection(name))["spectral"]
-            ids = [row["id"] for row in await self.client.query(name, "", ["id"], limit=1)]
-            await self.client.search(name, ids=ids, rerank="spectral" if has_build else "geodesic")
-        except (CollectionError, InvalidInputError) as error:
-            logger.warning("%r is not warmed up: %s", name, error)
+    async def _read(self, work: Callable[[ManifoldClient], T]) -> T:
+        with deadlines.within(self._timeout):
+            return await self._client.run(work)
+
+    async def _spec(self, name: str) -> Spec:
+        self._require_served(name)
+        if (spec := self._specs.get(name)) is None:
+            spec = await self._client.run(lambda client: client.catalog.open(name).spec)
+            self._specs[name] = spec
+        return spec
+
+    def _require_served(self, name: str) -> None:
+        is_listed = not self._collections or name in self._collections
+        if not is_listed or name.startswith(RESERVED_PREFIX):
+            raise CollectionNotFoundError(f"there is no collection {name!r} here")
 
 
-def _require_few(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise InvalidInputError(f"a request may have {most} {what}, not {count}; split it")
+def _asks_for_points(output_fields: list[str] | None) -> bool:
+    return not {POINT, "*"}.isdisjoint(output_fields or ())
+
+
+def _try_out(name: str, client: ManifoldClient) -> None:
+    try:
+        ids = client.catalog.run(name, lambda collection: collection.ids(limit=1))
+        has_build = table_in_service(client.catalog.open(name).properties)
+        client.search(name, ids=ids, rerank="spectral" if has_build else "geodesic")
+    except (CollectionError, InvalidInputError) as error:
+        logger.warning("%r is not warmed up: %s", name, error)

@@ -1,15 +1,12 @@
-"""What callers may send, and how much of it."""
+"""What callers may send."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
-MOST_BODY_BYTES = 16 * 2**20
-MOST_QUERIES = MOST_HITS = 1024
-MOST_ROWS = 10_000
-MOST_HITS_IN_ALL = 100_000
+from manifold_milvus.serve.limits import MOST_HITS, MOST_QUERIES, MOST_ROWS
 
-Id = StrictInt | StrictStr
+Id = Annotated[StrictInt | StrictStr, Field(description="An integer may be sent as text.")]
 Ids = Annotated[list[Id], Field(max_length=MOST_ROWS)]
 Hits = Annotated[int, Field(ge=1, le=MOST_HITS)]
 Points = Annotated[
@@ -29,7 +26,7 @@ class Body(BaseModel):
 class Read(Body):
     output_fields: Annotated[list[str], Field(max_length=256)] | None = None
     partition_names: Annotated[list[str], Field(max_length=256)] | None = None
-    consistency_level: str | None = None
+    consistency_level: Literal["Strong", "Session", "Bounded", "Eventually"] | None = None
 
 
 class Search(Read):
@@ -39,15 +36,15 @@ class Search(Read):
     filter_params: dict[str, Any] | list[dict[str, Any]] | None = None
     limit: Hits | None = Field(None, description=f"10, or with a radius {MOST_HITS}.")
     offset: int = Field(0, ge=0, le=MOST_HITS)
-    radius: float | None = None
-    candidates: int | None = Field(None, le=16_384)
+    radius: float | None = Field(None, ge=0)
+    candidates: int | None = Field(None, ge=1, le=16_384)
     group_by_field: str | None = None
     rerank: Ranking = "geodesic"
     search_params: dict[str, Any] | None = None
 
 
 class Rerank(Read):
-    data: Points
+    data: Points | None = None
     candidate_ids: Annotated[list[Ids] | Ids, Field(max_length=MOST_ROWS)]
     by: Ranking = "geodesic"
     limit: Hits | None = None
@@ -71,15 +68,3 @@ class Delete(Body):
     filter: str = ""
     filter_params: dict[str, Any] | None = None
     partition_name: str | None = None
-
-
-class Hit(BaseModel):
-    id: Id
-    distance: float | None = None
-    score: float | None = None
-    entity: dict[str, Any]
-
-
-class Results(BaseModel):
-    results: list[list[Hit]]
-    certified: list[bool]

@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from manifold_milvus.serve.bodies import MOST_BODY_BYTES
+from manifold_milvus.serve.limits import MOST_BODY_BYTES
 
+PAGE_FILES = "/docs/files"
 _OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json")
 _TOO_LARGE = 413, f"a body may have {MOST_BODY_BYTES // 2**20} MB; send fewer rows at a time"
 
@@ -32,7 +33,8 @@ class Guard:
         async def counted() -> Message:
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > MOST_BODY_BYTES:
+            received += len(message.get("body", b""))
+            if received > MOST_BODY_BYTES:
                 raise HTTPException(*_TOO_LARGE)
             return message
 
@@ -43,7 +45,7 @@ class Guard:
             await self._app(scope, counted, send)
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
-        if scope["path"] in _OPEN_PATHS:
+        if scope["path"] in _OPEN_PATHS or scope["path"].startswith(f"{PAGE_FILES}/"):
             return None
         host = headers.get("host", "")
         if self._token:

@@ -3,18 +3,19 @@
 from typing import Any
 
 import uvicorn
-from opentelemetry import metrics
-from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.sdk.metrics import MeterProvider
 
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.serve.app import create_app
 from manifold_milvus.serve.guard import is_loopback
 
 TOKEN_VARIABLE = "MANIFOLD_MILVUS_SERVE_TOKEN"
+# With the closing of the client, this stays within the 10 s after which Docker kills.
+_GRACE_SECONDS = 5
 
 
-def run(uri: str, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
+def run(
+    uri: str, host: str = "127.0.0.1", port: int = 8000, *, access_log: bool = True, **options: Any
+) -> None:
     """Serve until the process is stopped, with the library's metrics at ``/metrics``.
 
     Parameters
@@ -25,6 +26,8 @@ def run(uri: str, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> 
         The address to listen on.
     port : int, default 8000
         The port to listen on.
+    access_log : bool, default True
+        Whether each request gets a line on standard output.
     **options
         Those of ``create_app``.
 
@@ -38,5 +41,10 @@ def run(uri: str, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> 
             f"{host!r} can be reached by others, so set {TOKEN_VARIABLE} to a secret that they "
             "must send"
         )
-    metrics.set_meter_provider(MeterProvider(metric_readers=[PrometheusMetricReader()]))
-    uvicorn.run(create_app(uri, **options), host=host, port=port, access_log=False)
+    uvicorn.run(
+        create_app(uri, **options),
+        host=host,
+        port=port,
+        access_log=access_log,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )

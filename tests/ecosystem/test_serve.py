@@ -1,16 +1,22 @@
+import json
+import re
+import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from manifold_milvus import HPD, SPD, ManifoldClient, cli
+from manifold_milvus import HPD, SPD, Euclidean, ManifoldClient, cli
 from manifold_milvus.errors import UnreachableError
 from manifold_milvus.serve import create_app
 from manifold_milvus.testing import random_points
@@ -19,6 +25,8 @@ from tests import faults, oracles
 POINTS, QUERIES = np.split(oracles.covariances(72), [40])
 NEAREST = oracles.spd(QUERIES, POINTS).argsort()
 QUERY = {"data": QUERIES[0].tolist()}
+JSON = {"Content-Type": "application/json"}
+SHARED_LIST = {"filter": ["id in {x}"] * 100, "filter_params": {"x": list(range(9000))}}
 
 
 def wait_until_ready(http):
@@ -100,6 +108,9 @@ def test_complex_points_travel_as_pairs(lite, lite_uri):
         ("c/search", {"json": QUERY | {"filter": "label =="}}, 422, "filter"),
         ("c/search", {"json": {"data": [QUERY["data"]] * 1025}}, 422, "1024 queries"),
         ("c/search", {"json": {"ids": [1] * 200, "limit": 1000}}, 422, "100 queries"),
+        ("c/search", {"content": '{"filter": "\\ud800"}', "headers": JSON}, 422, "JSON"),
+        ("c/search", {"content": "[" * 300 + "]" * 300, "headers": JSON}, 422, "JSON"),
+        ("c/search", {"json": {"ids": [1] * 100} | SHARED_LIST}, 422, "characters"),
         ("c/search", {"json": QUERY | {"rerank": "spectral"}}, 409, "no spectral build"),
         ("d/search", {"json": QUERY}, 404, "no collection"),
         ("c/delete", {"json": {"ids": [1]}}, 403, "read-only"),
@@ -165,28 +176,169 @@ def test_concurrent_queries_are_joined_and_each_gets_its_own_answer(http, monkey
     assert max(sizes) > 1
 
 
-def test_the_command_serves_and_counts_for_prometheus(lite_uri):
+def test_the_application_serves_our_metrics_and_its_own_pages(http):
+    http.post("/collections/c/search", json=QUERY)
+    for part in ('certified="true"', "manifold_milvus_geodesics_total", 'stage="milvus"'):
+        assert part in http.get("/metrics").text
+    assert http.get("/collections").json() == {"collections": ["c"]}
+    links = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
+    assert [link[:6] for link in links] == ["/docs/"] * 3
+    assert {http.get(link).status_code for link in links} == {200}
+
+
+def test_large_integers_go_out_as_text_and_come_in_either_way(lite, lite_uri):
+    large = 2**60 + 1
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS[:2], [large, 5], {"times": [[large], [5]]})
+    with serving(lite_uri, allow_writes=True) as http:
+
+        def post(verb, **body):
+            return http.post(f"/collections/c/{verb}", json=body).json()
+
+        rows = [{"id": str(large), "times": [str(large)]}, {"id": 5, "times": [5]}]
+        for id_ in (large, str(large)):
+            assert post("get", ids=[id_, "5"], output_fields=["times"]) == {"rows": rows}
+            assert post("search", ids=[id_])["results"][0][0]["id"] == 5
+            assert post("rerank", **QUERY, candidate_ids=[id_])["results"][0][0]["id"] == str(large)
+        row = {"id": str(large), "point": QUERY["data"]}
+        assert post("upsert", data=[row]) == {"upsert_count": 1, "ids": [str(large)]}
+    assert lite.count("c") == 2
+
+
+def test_options_that_json_writes_alike_do_not_share_a_batch(http, monkeypatch):
+    prepare = SPD.prepare_queries
+
+    def slowly(manifold, points):
+        time.sleep(0.05)
+        return prepare(manifold, points)
+
+    def count_hits(options):
+        body = f'{{"data": {QUERY["data"]}{options}}}'
+        reply = http.post("/collections/c/search", content=body, headers=JSON).json()
+        return len(reply["results"][0]) if "results" in reply else None
+
+    monkeypatch.setattr(SPD, "prepare_queries", slowly)
+    kinds = {"": 10, ', "radius": 1e999': 40, ', "radius": NaN': None}
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(count_hits, [*kinds] * 8)) == [*kinds.values()] * 8
+
+
+def test_rows_that_python_stored_never_give_a_500(lite, lite_uri):
+    lite.create_collection("c", SPD(n=3))
+    notes = [json.loads("[" * 300 + "]" * 300), "x" * 60_000]
+    lite.insert("c", POINTS[:2], [0, 1], {"note": notes})
+    with serving(lite_uri) as http:
+        deep = http.post("/collections/c/get", json={"ids": [0]})
+        body = {"data": [QUERY["data"]] * 1000, "filter": "id == 1", "output_fields": ["note"]}
+        assert http.post("/collections/c/search", json=body).status_code == 200
+        lite.insert("c", POINTS[2], [2], {"note": notes[1:]})
+        large = http.post("/collections/c/search", json=body | {"filter": "id > 0"})
+    assert (deep.status_code, large.status_code) == (422, 422)
+    assert "64 MB" in large.json()["detail"]
+
+
+def test_work_stops_at_the_timeout(lite_uri, monkeypatch):
     fill(lite_uri)
+    measure, calls = SPD.pair_distances, []
+
+    def slowly(*arguments):
+        calls.append(time.sleep(0.1))
+        return measure(*arguments)
+
+    body = {"data": [QUERY["data"]] * 200, "filter": [f"id != {n}" for n in range(200)]}
+    with serving(lite_uri, client_options={"timeout": 1}) as http:
+        monkeypatch.setattr(SPD, "pair_distances", slowly)
+        assert http.post("/collections/c/search", json=body).status_code == 504
+        time.sleep(0.5)
+        made = len(calls)
+        time.sleep(0.5)
+    assert len(calls) == made < 200
+
+
+def test_readiness_does_not_queue_behind_searches(http, monkeypatch):
+    prepare, started, may_end = SPD.prepare_queries, threading.Semaphore(0), threading.Event()
+
+    def stuck(manifold, points):
+        started.release()
+        may_end.wait()
+        return prepare(manifold, points)
+
+    monkeypatch.setattr(SPD, "prepare_queries", stuck)
+    with ThreadPoolExecutor(40) as pool:
+        try:
+            for limit in range(1, 41):
+                pool.submit(http.post, "/collections/c/search", json=QUERY | {"limit": limit})
+            assert all(started.acquire(timeout=30) for _ in range(32))
+            assert [http.get(path).status_code for path in ("/health", "/ready")] == [200, 200]
+        finally:
+            may_end.set()
+
+
+@pytest.fixture
+def command(lite_uri):
+    """The service as a process, over 3,000 rows with generated ids, and its address."""
+    with ManifoldClient(lite_uri) as client:
+        client.create_collection("c", Euclidean(n=2))
+        client.insert("c", np.c_[np.arange(3000.0), np.zeros(3000)], metadata={"n": range(3000)})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "manifold_milvus",
-        "serve",
-        "--uri",
-        lite_uri,
-        f"--port={port}",
-    ]
+    serve = ["serve", "--uri", lite_uri, f"--port={port}", "--allow-writes"]
     with (
-        subprocess.Popen(command) as process,
+        Path(f"{lite_uri}.log").open("w") as log,
+        subprocess.Popen([sys.executable, "-m", "manifold_milvus", *serve], stdout=log) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http,
     ):
         try:
             wait_until_ready(http)
-            assert http.post("/collections/c/search", json=QUERY).json()["certified"] == [True]
-            text = http.get("/metrics").text
+            yield process, http.base_url
         finally:
-            process.terminate()
-    for part in ('certified="true"', "manifold_milvus_geodesics_total", 'stage="milvus"'):
-        assert part in text
+            process.kill()
+
+
+NODE_CLIENT = """
+const post = async (verb, body) => {
+  const request = {method: "POST", headers: {"content-type": "application/json"}};
+  const url = `${process.argv[1]}/collections/c/${verb}`;
+  return (await fetch(url, {...request, body: JSON.stringify(body)})).json();
+};
+const nearest = async () =>
+  (await post("search", {data: [[1500.2, 0]], limit: 1, output_fields: ["n"]})).results[0][0];
+const hit = await nearest();
+const {rows} = await post("get", {ids: [hit.id]});
+await post("delete", {ids: [hit.id]});
+console.log(hit.entity.n, rows[0].n, (await nearest()).entity.n);
+"""
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+def test_javascript_gets_and_deletes_the_row_that_it_found(command):
+    node = ["node", "--input-type=module", "-e", NODE_CLIENT, str(command[1])]
+    assert subprocess.check_output(node, text=True) == "1500 1500 1501\n"
+
+
+def test_the_command_logs_requests_and_ends_beside_a_stalled_upload(command, lite_uri):
+    process, url = command
+    head = "POST /collections/c/search HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n"
+    with socket.create_connection((url.host, url.port)) as upload:
+        upload.sendall(f"{head}Content-Type: application/json\r\n\r\n{{".encode())
+        time.sleep(0.5)
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert '"GET /ready HTTP/1.1" 200' in Path(f"{lite_uri}.log").read_text()
+
+
+def test_schemathesis_finds_the_openapi_document_true(command, tmp_path):
+    settings = 'parameters = { "path.name" = "c" }'
+    (tmp_path / "schemathesis.toml").write_text(settings)
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance"
+    done = subprocess.run(
+        [
+            Path(sys.executable).with_name("schemathesis"),
+            *("run", f"{command[1]}/openapi.json", "--seed=0", "--max-examples=25"),
+            *("--phases=coverage,fuzzing", f"--checks={checks},response_schema_conformance"),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-4000:]

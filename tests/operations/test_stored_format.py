@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manifold_milvus import ManifoldClient, Snapshot, admin
+from manifold_milvus import ManifoldClient, admin
 from manifold_milvus.engine import Scope
 from manifold_milvus.schema import take
 from tests import faults
