@@ -1,0 +1,20 @@
+"""Estimators that take stacks of points. They need the extra ``sklearn``."""
+
+from manifold_milvus.extras import needs_extra
+
+with needs_extra("sklearn"):
+    from manifold_milvus.sklearn.neighbors import (
+        ManifoldKNeighborsClassifier,
+        ManifoldKNeighborsRegressor,
+        ManifoldKNeighborsTransformer,
+        ManifoldNearestNeighbors,
+    )
+    from manifold_milvus.sklearn.recentring import ManifoldRecentre
+
+__all__ = [
+    "ManifoldKNeighborsClassifier",
+    "ManifoldKNeighborsRegressor",
+    "ManifoldKNeighborsTransformer",
+    "ManifoldNearestNeighbors",
+    "ManifoldRecentre",
+]
