@@ -3,15 +3,16 @@
 # mypy: allow-subclassing-any
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from manifold_milvus.client.framework import Ranking, StoreCollection
+from manifold_milvus.client.framework import StoreCollection
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.reports import SpectralReport
+from manifold_milvus.search.request import RankingName
 
 with needs_extra("llama-index"):
     from llama_index.core import Settings
@@ -22,8 +23,9 @@ __all__ = ["ManifoldRerank"]
 
 
 class ManifoldRerank(BaseNodePostprocessor):
-    """Reorders retrieved nodes, by spectral score once that is built.
+    """Reorders retrieved nodes spectrally once there is a build, starting from their order.
 
+    Each node keeps its retriever's score, so a cutoff after this step works as it does without.
     Nodes that are not in the store come last, without a score.
 
     Parameters
@@ -33,21 +35,21 @@ class ManifoldRerank(BaseNodePostprocessor):
     top_n : int, optional
         How many nodes to keep. By default, all.
     by : {"spectral", "geodesic", "fsr", "diffusion"}, optional
-        By default "spectral" if there is a build, and otherwise "geodesic".
+        By default, "spectral". The others embed the query, and pass over the given order.
     embed_model : BaseEmbedding, optional
         For a query that comes without its embedding. By default, that of ``Settings``.
 
     Raises
     ------
     InvalidInputError
-        On use, if there is no query, or the store's metric is no distance between its vectors.
+        On use, if ``by`` needs the query and there is none.
     """
 
     model_config = ConfigDict(extra="forbid")
 
     vector_store: Any = Field(exclude=True)
     top_n: PositiveInt | None = None
-    by: Ranking | None = None
+    by: RankingName | None = None
     embed_model: Any = Field(default=None, exclude=True)
 
     @classmethod
@@ -66,27 +68,29 @@ class ManifoldRerank(BaseNodePostprocessor):
         -------
         SpectralReport
         """
-        return self._collection.client().build_spectral(self._collection.name, **options)
+        return self._collection.build_spectral(**options)
 
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        if query_bundle is None:
-            raise InvalidInputError(
-                "ManifoldRerank needs the query; pass query_str or query_bundle"
-            )
-        if not nodes:
-            return []
-        vector, collection = query_bundle.embedding, self._collection
-        if vector is None:
-            model = self.embed_model or Settings.embed_model
-            vector = model.get_agg_embedding_from_queries(query_bundle.embedding_strs)
-        by_id = {found.node.node_id: found.node for found in nodes}
-        (hits,) = collection.client().rerank(
-            collection.name, [vector], [list(by_id)], collection.ranking(self.by)
-        )
-        ranked = [NodeWithScore(node=by_id.pop(hit["id"]), score=hit["score"]) for hit in hits]
-        return [*ranked, *(NodeWithScore(node=node) for node in by_id.values())][: self.top_n]
+        by = self.by or "spectral"
+        if not nodes or not self._collection.can_rank(by):
+            return nodes[: self.top_n]
+        by_id: dict[Any, NodeWithScore] = {}
+        for found in nodes:
+            by_id.setdefault(found.node.node_id, found)
+        ids = self._collection.reordered(list(by_id), by, partial(self._embed, query_bundle))
+        ranked = [by_id.pop(id_) for id_ in ids]
+        strangers = [NodeWithScore(node=found.node) for found in by_id.values()]
+        return (ranked + strangers)[: self.top_n]
+
+    def _embed(self, query: QueryBundle | None) -> Any:
+        if query is None:
+            raise InvalidInputError(f"by={self.by!r} needs the query; pass query_str")
+        if query.embedding is not None:
+            return query.embedding
+        model = self.embed_model or Settings.embed_model
+        return model.get_agg_embedding_from_queries(query.embedding_strs)
 
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None

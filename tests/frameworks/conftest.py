@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 collect_ignore = [
     file
@@ -21,3 +22,29 @@ def embed(text):
     ring, step = text.split()
     angle, height = 2 * np.pi * float(step) / 100, 0.6 * (ring == "outer")
     return (np.array([np.cos(angle), np.sin(angle), height]) / np.hypot(1, height)).tolist()
+
+
+class Cranfield:
+    """The data has no texts, so "d7" stands for a document and "q7" for a question."""
+
+    def __init__(self, data):
+        documents, questions, self._relevant, _ = data.questions("cranfield")
+        self._vectors = {"d": documents, "q": questions}
+        self.texts = [f"d{row}" for row in range(len(documents))]
+
+    def embed(self, text):
+        vector = self._vectors[text[0]][int(text[1:])]
+        return (vector / np.linalg.norm(vector)).tolist()
+
+    def ndcg(self, retrieve):
+        """At ten, in percent, of a function from a question to texts."""
+        discounts, values = 1 / np.log2(np.arange(2, 12)), []
+        for question, rows in enumerate(self._relevant):
+            is_relevant = [int(text[1:]) in rows for text in retrieve(f"q{question}")]
+            values.append(discounts @ is_relevant / discounts[: len(rows)].sum())
+        return 100 * np.mean(values)
+
+
+@pytest.fixture
+def cranfield(data):
+    return Cranfield(data)

@@ -1,8 +1,9 @@
 import asyncio
+import time
 
 import pytest
 from langchain_core.embeddings import Embeddings
-from langchain_milvus import Milvus
+from langchain_milvus import BM25BuiltInFunction, Milvus
 from langchain_tests.integration_tests import RetrieversIntegrationTests
 
 from manifold_milvus import InvalidInputError
@@ -10,18 +11,21 @@ from manifold_milvus.langchain import ManifoldRetriever
 from tests.frameworks.conftest import TEXTS, embed
 
 
-class Rings(Embeddings):
+class Model(Embeddings):
+    def __init__(self, embed=embed):
+        self.embed = embed
+
     def embed_documents(self, texts):
-        return list(map(embed, texts))
+        return list(map(self.embed, texts))
 
     def embed_query(self, text):
-        return embed(text)
+        return self.embed(text)
 
 
 @pytest.fixture
 def store(uri, name):
     index = {"index_type": "FLAT", "metric_type": "L2"}
-    found = Milvus(Rings(), name, connection_args={"uri": uri}, index_params=index)
+    found = Milvus(Model(), name, connection_args={"uri": uri}, index_params=index)
     assert ManifoldRetriever(vectorstore=found).invoke("inner 0") == []
     found.add_texts(TEXTS, [{"odd": n % 2} for n in range(200)], ids=[f"d{n}" for n in range(200)])
     return found
@@ -40,9 +44,9 @@ class TestStandard(RetrieversIntegrationTests):
 
 
 def test_it_gives_the_stores_documents_and_with_a_build_follows_the_ring(store):
-    retriever = ManifoldRetriever(vectorstore=store, k=60)
+    retriever = ManifoldRetriever(vectorstore=store, k=40)
     plain = retriever.invoke("inner 3.2")
-    assert plain == store.similarity_search("inner 3.2", 60)
+    assert plain == store.similarity_search("inner 3.2", 40)
     assert {document.page_content[:5] for document in plain} == {"inner", "outer"}
     retriever.build_spectral()
     store.delete(["d4"])
@@ -50,7 +54,7 @@ def test_it_gives_the_stores_documents_and_with_a_build_follows_the_ring(store):
     ranked = asyncio.run(retriever.ainvoke("inner 3.2"))
     assert {document.page_content[:5] for document in ranked} == {"inner"}
     keys = [document.metadata["pk"] for document in ranked]
-    assert (keys[0], "d4" in keys) == ("late", False)
+    assert (keys[1], "d4" in keys) == ("late", False)  # its place in the store's own ranking
 
 
 def test_a_calls_filter_cannot_widen_the_retrievers(store):
@@ -59,6 +63,79 @@ def test_a_calls_filter_cannot_widen_the_retrievers(store):
     )
     found = retriever.invoke("inner 3.2", filter='pk in ["d2", "d7"] or odd == 0')
     assert [document.page_content for document in found] == ["inner 7"]
-    for attempt in ({"filter": "odd == 0) or (odd == 0"}, {"filter_params": {"odd": 0}}):
+    for attempt in (
+        {"filter": "odd == 0) or (odd == 0"},
+        {"expr": "odd == 0) or (odd == 0"},
+        {"filter_params": {"odd": 0}},
+    ):
         with pytest.raises(InvalidInputError):
             retriever.invoke("inner 3.2", **attempt)
+
+
+@pytest.mark.parametrize("metadata_field", [None, "all"])
+def test_the_stores_options_and_metadata_work(uri, name, metadata_field):
+    index = {"index_type": "HNSW", "metric_type": "L2", "params": {"M": 8, "efConstruction": 64}}
+    options = {"auto_id": True, "index_params": index, "metadata_field": metadata_field}
+    store = Milvus(Model(), name, connection_args={"uri": uri}, **options)
+    store.add_texts(TEXTS, [{"point": text[:5]} for text in TEXTS])
+    store.client.flush(name)
+    threshold = {"search_type": "similarity_score_threshold"}
+    threshold["search_kwargs"] = {"score_threshold": 0.998}
+    retriever = ManifoldRetriever(vectorstore=store, k=9, **threshold)
+    retriever.build_spectral()
+    expected = store.as_retriever(**threshold).invoke("inner 3.2", k=9)
+    assert len(expected) == 3
+    assert sorted(retriever.invoke("inner 3.2"), key=str) == sorted(expected, key=str)
+
+    expr = 'all["point"] == "outer"' if metadata_field else 'point == "outer"'
+    found = ManifoldRetriever(vectorstore=store).invoke("inner 3.2", expr=expr)
+    assert [document.metadata["point"] for document in found] == ["outer"] * 4
+
+
+def test_a_hybrid_store_keeps_what_only_bm25_finds(lite_uri):
+    store = Milvus(
+        Model(lambda text: embed(text.removesuffix(" zebra"))),
+        connection_args={"uri": lite_uri},
+        builtin_function=BM25BuiltInFunction(),
+        vector_field=["dense", "sparse"],
+        index_params=[
+            {"index_type": "FLAT", "metric_type": "L2"},
+            {"index_type": "SPARSE_INVERTED_INDEX", "metric_type": "BM25"},
+        ],
+        auto_id=True,
+    )
+    store.add_texts([*TEXTS, "outer 50 zebra"])
+    retriever = ManifoldRetriever(vectorstore=store, k=10, search_kwargs={"ranker_type": "rrf"})
+    question = "inner 3.2 zebra"
+    assert retriever.invoke(question) == store.similarity_search(question, 10, ranker_type="rrf")
+    retriever.build_spectral()
+    assert "outer 50 zebra" in [document.page_content for document in retriever.invoke(question)]
+
+
+def test_it_outlasts_a_new_ingest_and_says_once_that_there_is_no_build(store, uri, name, caplog):
+    retriever = ManifoldRetriever(vectorstore=store, k=40, filter="odd >= 0")
+    retriever.build_spectral()
+    assert retriever.invoke("inner 3.2") != store.similarity_search("inner 3.2", 40)
+    caplog.clear()
+    again = Milvus(Model(), name, connection_args={"uri": uri}, drop_old=True)
+    again.add_texts(TEXTS, [{"odd": 0}] * 200, ids=[f"e{n}" for n in range(200)])
+    time.sleep(0.5)  # a server's description is trusted for a moment
+    for _ in range(2):
+        assert retriever.invoke("inner 3.2") == store.similarity_search("inner 3.2", 40)
+    assert caplog.text.count("until build_spectral") == 1
+    retriever.build_spectral()
+    assert {document.page_content[:5] for document in retriever.invoke("inner 3.2")} == {"inner"}
+
+
+def test_cranfields_top_ten_improves(lite_uri, cranfield):
+    index = {"index_type": "FLAT", "metric_type": "L2"}
+    options = {"connection_args": {"uri": lite_uri}, "auto_id": True, "index_params": index}
+    store = Milvus(Model(cranfield.embed), **options)
+    store.add_texts(cranfield.texts)
+    retriever = ManifoldRetriever(vectorstore=store, k=10)
+    retriever.build_spectral()
+    plain, ours = (
+        cranfield.ndcg(lambda text, one=one: [found.page_content for found in one.invoke(text)])
+        for one in (store.as_retriever(search_kwargs={"k": 10}), retriever)
+    )
+    assert ours > plain + 2
