@@ -63,6 +63,7 @@ class Snapshot:
         self._corpus = _corpus_of(start.adapter, start.written, start.schema)
         self._declared, self._following = start.declared, start.following
         self._fitted_rows = len(start.written)
+        self._is_in_given_order = bool(np.array_equal(self.ids, start.written.ids))
         self._build: Build | None = None
         self._changing = threading.Lock()
 
@@ -154,6 +155,7 @@ class Snapshot:
                 )
             adapter, schema = self._adapter_with(batch), self._corpus.selection.schema
             self._corpus = _corpus_of(adapter, batch, schema, self._corpus, np.arange(len(held)))
+            self._is_in_given_order &= np.array_equal(self.ids[len(held) :], batch.ids)
             return list(batch.ids.tolist())
 
     def _new_rows(self, data: Any, ids: Any, metadata: Metadata) -> Batch:
@@ -335,7 +337,8 @@ class Snapshot:
         rerank : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
             The last three need ``build_spectral``, and give hits a ``score``.
         mask : array_like of bool, shape (n_rows,) or (n_queries, n_rows), optional
-            The rows that may be hits, in the order of ``snapshot.ids``.
+            The rows that may be hits, in the order of ``snapshot.ids``. It is refused if they
+            were given in another order.
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
         partition_names : list of str, optional
@@ -360,6 +363,11 @@ class Snapshot:
         CollectionError
             If a spectral ranking is asked for, and there is no build.
         """
+        if mask is not None and not self._is_in_given_order:
+            raise InvalidInputError(
+                "the snapshot has sorted its rows by id, so this mask could follow either order; "
+                'pass filter="id in {ids}" with filter_params, or give the rows in order of id'
+            )
         request = Request(
             Wanted.of(limit, radius, candidates, offset, group_by_field),
             Projection.of(output_fields, group_by_field),

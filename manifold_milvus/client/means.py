@@ -15,7 +15,9 @@ from manifold_milvus.progress import progress
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import group_key
+from manifold_milvus.search.source import require_group_key
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.corpus import StoredCorpus
 from manifold_milvus.telemetry import observed
 
 _MOST_HELD_BYTES = 2**26
@@ -82,6 +84,8 @@ def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[A
     manifold = collection.manifold
     with TemporaryFile() as as_read, TemporaryFile() as by_group:
         points, values = _read(collection, scope, group_by, as_read)
+        if group_by and set(values) == {None}:
+            require_group_key(StoredCorpus(collection), group_by)
         groups = Groups().numbers(values)
         labels = dict(zip(groups.tolist(), values, strict=True))
         if len(set(labels.values())) < len(labels):

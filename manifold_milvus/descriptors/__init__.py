@@ -6,6 +6,7 @@ from manifold_milvus.descriptors.outlines import elastic_outline, elastic_shape
 from manifold_milvus.descriptors.regions import random_windows, region_covariances, texture_features
 from manifold_milvus.descriptors.signals import arma_subspace, signal_covariances
 from manifold_milvus.descriptors.subspaces import affine_shape, image_set_subspace
+from manifold_milvus.descriptors.tensors import floor_eigenvalues
 
 __all__ = [
     "affine_shape",
@@ -13,6 +14,7 @@ __all__ = [
     "correlation_matrices",
     "elastic_outline",
     "elastic_shape",
+    "floor_eigenvalues",
     "histogram_to_sphere",
     "image_set_subspace",
     "random_windows",

@@ -31,6 +31,7 @@ _CLAIMS = (
     "pair_distances",
     "prepare_queries",
     "proved_floors",
+    "recentred",
     "rounding",
     "search_radius",
     "search_radius_at",
@@ -287,9 +288,9 @@ class Manifold(FrozenModel):
         maps = self.canonical_log, self.canonical_exp
         return descend_to_mean(*maps, start, points, weights, tolerance, steps)
 
-    def translations(self) -> "Manifold":
-        """The manifold on the same points whose geodesic reflections ``recentre`` moves them by."""
-        return self
+    def recentred(self, points: Array, mean: Array) -> Array:
+        """Canonical points, moved as their ``mean`` moves to the origin, in the user's form."""
+        return self.from_canonical(translated(self, points, mean))
 
     def _map(self, name: str) -> Callable[..., Array]:
         method = getattr(type(self), name)
@@ -463,6 +464,16 @@ def _honour_overrides(cls: type[Manifold]) -> None:
         cls._native = getattr(cls, "_native", cls)
     for name in outdated:
         setattr(cls, name, vars(Manifold)[name])
+
+
+def translated(manifold: Manifold, points: Array, mean: Array) -> Array:
+    """Canonical points, reflected halfway from ``mean`` to the origin, and then at the origin."""
+    log, exp = manifold.canonical_log, manifold.canonical_exp
+    origin = manifold.prepare(manifold.origin())[0]
+    halfway = exp(origin, log(origin, mean[None]) / 2)[0]
+    for centre in (halfway, origin):
+        points = exp(centre, -log(centre, points))
+    return points
 
 
 def in_blocks(

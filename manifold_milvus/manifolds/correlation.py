@@ -78,6 +78,10 @@ class Correlation(Flat):
             logs[:, identity] -= excess
         raise ConvergenceError("no correlation matrix was found for a logarithm; raise shrinkage")
 
+    def recentred(self, points: Array, mean: Array) -> Array:
+        """Shrinkage stays in, as for ``SPD``."""
+        return Correlation(n=self.n).from_canonical(points - mean)
+
     def pack(self, points: Array) -> Array:
         return self._covariances.pack(points)
 

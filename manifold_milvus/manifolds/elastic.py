@@ -93,7 +93,7 @@ class Elastic(Manifold):
         tolerance = max(tolerance, _MEAN_TOLERANCE)
         return descend_to_mean(log, exp, start, points, weights, tolerance, steps)
 
-    def translations(self) -> Manifold:
+    def recentred(self, points: Array, mean: Array) -> Array:
         raise InvalidInputError("no motion of Elastic keeps outlines closed, so none is recentred")
 
     def vector_names(self) -> tuple[str, ...]:

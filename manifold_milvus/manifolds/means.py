@@ -100,8 +100,11 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
 def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -> Any:
     """Move each group of points, such as a subject's, so that its mean is the origin.
 
-    On ``SPD`` this is M^−½·X·M^−½, as pyRiemann's ``TLCenter``. In general it is the translation
-    along the geodesic from the mean, which keeps all distances within a group on symmetric spaces.
+    On ``SPD`` with the default metric this is M^−½·X·M^−½, as pyRiemann's ``TLCenter``. Rotations
+    and poses are expressed in the frame of their mean. In general it is the translation along the
+    geodesic from the mean, which keeps all distances within a group on symmetric spaces.
+
+    With ``shrinkage``, the matrices come back shrunk, so search them without it.
 
     Parameters
     ----------
@@ -122,11 +125,12 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
     InvalidPointError
         If a point is not on the manifold. ``index`` is the first bad row.
     """
+    manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
-    moved = np.empty_like(canonical)
+    moved: Array = np.empty((len(canonical), *manifold.point_shape), manifold.dtype)
     for rows in group_rows(groups, len(canonical)).values():
-        moved[rows] = moved_to_origin(manifold, canonical[rows], mean_of(manifold, canonical[rows]))
-    return manifold.present(manifold.from_canonical(moved))
+        moved[rows] = manifold.recentred(canonical[rows], mean_of(manifold, canonical[rows]))
+    return manifold.present(moved)
 
 
 def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
@@ -182,21 +186,6 @@ def mean_of(
 def as_given(manifold: Manifold, canonical: Array) -> Any:
     """One canonical point in the user's form."""
     return manifold.present(manifold.from_canonical(canonical[None])[0])
-
-
-def moved_to_origin(manifold: Manifold, canonical: Array, mean: Array) -> Array:
-    """Reflected through the point halfway to the origin, and then through the origin."""
-    space = manifold.translations()
-    log, exp = space.canonical_log, space.canonical_exp
-    if space is not manifold:
-        canonical, mean = (
-            space.prepare(manifold.from_canonical(side)) for side in (canonical, mean[None])
-        )
-        mean = mean[0]
-    origin = space.prepare(space.origin())[0]
-    for centre in (exp(origin, log(origin, mean[None]) / 2)[0], origin):
-        canonical = exp(centre, -log(centre, canonical))
-    return canonical if space is manifold else manifold.prepare(space.from_canonical(canonical))
 
 
 def group_rows(groups: ArrayLike | None, count: int) -> dict[Any, list[int]]:

@@ -122,9 +122,9 @@ class Product(Manifold):
         means = [f.canonical_mean(part, weights, tolerance, steps)[None] for f, part in parts]
         return np.asarray(_joined(means)[0])
 
-    def translations(self) -> Manifold:
-        factors = tuple(factor.translations() for factor in self.factors)
-        return self if factors == self.factors else Product(factors=factors, weights=self.weights)
+    def recentred(self, points: Array, mean: Array) -> Array:
+        parts = zip(self.factors, self.parts(points), self.parts(mean[None]), strict=True)
+        return self._joined_points([factor.recentred(own, at[0]) for factor, own, at in parts])
 
     def vector_names(self) -> tuple[str, ...]:
         return ("factors",)
@@ -160,11 +160,10 @@ class Product(Manifold):
         return self._joined_points(self._each(lambda f, part: f.unpack(part), _split(rows, forms)))
 
     def stack(self, points: Any) -> Array:
-        count, is_rows = len(self.factors), isinstance(points, list) and len(points) > 0
-        if isinstance(points, tuple) and len(points) == count:
-            if not self.is_stacked or np.shape(points[0])[1:] == self.factors[0].point_shape:
-                return self._by_factor(points)
-        elif is_rows and not self.is_stacked and not np.isscalar(points[0]):
+        if self._is_by_factor(points):
+            return self._by_factor(points)
+        is_list = isinstance(points, list) and len(points) > 0
+        if is_list and not self.is_stacked and not np.isscalar(points[0]):
             return self._by_row(points)
         return super().stack(points)
 
@@ -178,6 +177,16 @@ class Product(Manifold):
         """Each factor's canonical points."""
         return _split(canonical, self._canonical_forms)
 
+    def _is_by_factor(self, points: Any) -> bool:
+        """Whether this has, or may have, a point or a stack for each factor."""
+        if not isinstance(points, tuple | list) or len(points) != len(self.factors):
+            return False
+        if not self.is_stacked:
+            return isinstance(points, tuple)
+        # JSON's nested lists are always points.
+        is_sequence_of_arrays = isinstance(points, tuple) or isinstance(points[0], np.ndarray)
+        return is_sequence_of_arrays and np.shape(points[0])[1:] == self.factors[0].point_shape
+
     def _by_factor(self, parts: Any) -> Array:
         stacks = self._each(lambda factor, part: factor.stack(part), parts)
         if len(counts := {len(stack) for stack in stacks}) > 1:
@@ -186,7 +195,7 @@ class Product(Manifold):
             )
         if self.is_stacked and counts == {len(stacks)} and len(stacks) > 1:
             raise InvalidInputError(
-                f"this tuple may hold {len(stacks)} points or as many factors; pass one array of "
+                f"this list may hold {len(stacks)} points or as many factors; pass one array of "
                 f"shape (N, {', '.join(map(str, self.point_shape))})"
             )
         return self._joined_points(stacks)

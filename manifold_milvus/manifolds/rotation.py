@@ -1,6 +1,6 @@
 """Rotations and rigid poses in three dimensions. Canonical rotations are unit quaternions."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +11,7 @@ from manifold_milvus.kernels.symmetric import adjoint
 from manifold_milvus.manifolds.base import Manifold, on_canonical
 from manifold_milvus.manifolds.bounds import chords
 from manifold_milvus.manifolds.sphere import unit_vectors
-from manifold_milvus.manifolds.validation import refuse
+from manifold_milvus.manifolds.validation import as_numbers, refuse
 
 # Matrices that were printed with three or four digits stay within this.
 _PRINTED = 5e-3
@@ -20,7 +20,8 @@ _PRINTED = 5e-3
 class Rotation(Manifold):
     """Rotations as (3, 3) matrices or, with ``form="quaternion"``, as SciPy's (x, y, z, w).
 
-    The distance is the angle of the rotation from one to the other, so q equals −q.
+    The distance is the angle of the rotation from one to the other, so q equals −q. SciPy's
+    ``Rotation`` objects are taken too.
 
     Parameters
     ----------
@@ -71,6 +72,13 @@ class Rotation(Manifold):
     def stretch(self, vector: str) -> float:
         return 1.0
 
+    def recentred(self, points: Array, mean: Array) -> Array:
+        return self.from_canonical(_seen_from(mean, points))
+
+    def stack(self, points: Any) -> Array:
+        method = "as_matrix" if self.form == "matrix" else "as_quat"
+        return super().stack(_from_scipy(points, method))
+
     def check(self, points: Array, rounding: float) -> None:
         if self.form == "matrix":
             _check_matrices(points)
@@ -86,6 +94,8 @@ class Rotation(Manifold):
 
 class Pose(Manifold):
     """Rigid poses as (3, 4) matrices [R | t], with d² = (rotation_weight·angle)² + ‖Δt‖².
+
+    It also takes (4, 4) matrices, and SciPy's ``RigidTransform`` objects.
 
     Parameters
     ----------
@@ -135,6 +145,21 @@ class Pose(Manifold):
     def stretch(self, vector: str) -> float:
         return 1.0
 
+    def recentred(self, points: Array, mean: Array) -> Array:
+        positions = (points[:, 4:] - mean[4:]) @ _matrices(mean[None, :4])[0]
+        return self.from_canonical(np.hstack([_seen_from(mean[:4], points[:, :4]), positions]))
+
+    def stack(self, points: Any) -> Array:
+        matrices = as_numbers(_from_scipy(points, "as_matrix"), self.point_shape)
+        if matrices.shape[-2:] == (4, 4):
+            last_rows = matrices[..., 3, :].reshape(-1, 4)
+            refuse(
+                ~(np.abs(last_rows - [0, 0, 0, 1]) <= _PRINTED).all(axis=1),
+                "does not end in the row 0 0 0 1; if the position is in that row, transpose it",
+            )
+            matrices = matrices[..., :3, :]
+        return super().stack(matrices)
+
     def check(self, points: Array, rounding: float) -> None:
         _check_matrices(points[:, :, :3])
 
@@ -143,6 +168,19 @@ class Pose(Manifold):
 
     def from_canonical(self, points: Array) -> Array:
         return np.dstack([_matrices(points[:, :4]), points[:, 4:]])
+
+
+def _from_scipy(points: Any, method: str) -> Any:
+    """One of SciPy's objects, or a list of them, as what their ``method`` gives."""
+    if hasattr(points, method):
+        return getattr(points, method)()
+    if isinstance(points, list | tuple):
+        return [getattr(one, method)() if hasattr(one, method) else one for one in points]
+    return points
+
+
+def _seen_from(frame: Array, quaternions: Array) -> Array:
+    return np.asarray((_rotations(frame).inv() * _rotations(quaternions)).as_quat())
 
 
 def _check_matrices(matrices: Array) -> None:

@@ -16,7 +16,7 @@ from manifold_milvus.kernels.symmetric import (
     symmetrize,
     to_triangle,
 )
-from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical
+from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical, translated
 from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.spd_metrics import METRICS, MatrixMetric
 from manifold_milvus.manifolds.spd_range import SharedRange
@@ -101,11 +101,15 @@ class SPD(Manifold):
             start = formulas.from_matrices(np.asarray(total)[None])[0]
         return descend_to_mean(formulas.log, formulas.exp, start, points, weights, tolerance, steps)
 
-    def translations(self) -> Manifold:
-        """Straight lines would leave the cone, so those metrics whiten too, as in pyRiemann."""
-        if self._formulas.takes_singular:
-            return self.replaced(metric="riemann")
-        return self
+    def recentred(self, points: Array, mean: Array) -> Array:
+        """Shrinkage stays in, since without it the moved matrices may be indefinite."""
+        # Straight lines would leave the cone, so those metrics whiten too.
+        metric = "riemann" if self._formulas.takes_singular else self.metric
+        family = HPD if self.dtype is np.complex128 else SPD
+        plain, to_matrices = family(n=self.rank, metric=metric), self._formulas.to_matrices
+        centre = plain.prepare(to_matrices(mean[None]))[0]
+        moved = translated(plain, plain.prepare(to_matrices(points)), centre)
+        return self._expanded(plain.from_canonical(moved))
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         if self._formulas.vector != "log":
@@ -194,9 +198,14 @@ class SPD(Manifold):
             return f"has variances below {1 / LARGEST_ENTRY:g}; rescale the data"
         if _lacks_diagonal(matrix):
             return _NO_DIAGONAL
-        remedy = "set shrinkage, such as shrinkage=0.05, or mend that row"
-        if self.shrinkage:
+        if values[-1] <= 0:
+            remedy = "drop that row"
+        elif _is_indefinite(matrix):
+            remedy = "pass the matrices through descriptors.floor_eigenvalues"
+        elif self.shrinkage:
             remedy = f"raise shrinkage above {self.shrinkage:g}, or mend that row"
+        else:
+            remedy = "set shrinkage, such as shrinkage=0.05, or mend that row"
         return (
             f"is not positive definite beyond rounding: its smallest eigenvalue is "
             f"{values[0]:.3g} and its largest {values[-1]:.3g}; {remedy}"
@@ -209,9 +218,12 @@ class SPD(Manifold):
         return self._restored(self._formulas.to_matrices(points))
 
     def _restored(self, matrices: Array) -> Array:
-        if self.shared_range:
-            matrices = self.shared_range.expand(matrices, keep_units=self.metric != "riemann")
-        return np.asarray(matrices / self._shrinking())
+        return np.asarray(self._expanded(matrices) / self._shrinking())
+
+    def _expanded(self, matrices: Array) -> Array:
+        if not self.shared_range:
+            return matrices
+        return self.shared_range.expand(matrices, keep_units=self.metric != "riemann")
 
     def pack(self, points: Array) -> Array:
         return to_triangle(symmetrize(points), off_diagonal=1)
@@ -238,6 +250,14 @@ class SPD(Manifold):
 
 def _lacks_diagonal(matrix: Array) -> bool:
     return bool(matrix.any() and np.abs(diagonals(matrix)).max() <= 1e-12 * np.abs(matrix).max())
+
+
+def _is_indefinite(matrix: Array) -> bool:
+    """More than merely singular, in any units of its channels."""
+    variances = diagonals(matrix)
+    scales = np.sqrt(np.where(variances > 0, variances, np.inf))
+    smallest = np.linalg.eigvalsh(matrix / np.outer(scales, scales))[0]
+    return bool(smallest < -10 * SLOPPINESS or matrix[variances <= 0].any())
 
 
 def _blanks(n: int) -> dict[str, Array]:

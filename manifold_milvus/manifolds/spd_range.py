@@ -12,10 +12,14 @@ from manifold_milvus.kernels.symmetric import adjoint, diagonals, symmetrize
 _NEGLIGIBLE = 1e-5
 # A null space is a cliff in the spectrum. A spectrum that merely decays has none.
 _CLIFF = 1e3
+_ROUNDING = 1e-9
 
 
 class SharedRange(FrozenModel):
-    """An orthonormal ``basis`` of the range after each channel is divided by its ``scale``."""
+    """An orthonormal ``basis`` of the range after each channel is divided by its ``scale``.
+
+    A channel that was flat in the sample has no scale. It gets 1, and no part in the basis.
+    """
 
     scale: PackedArray
     basis: PackedArray
@@ -33,7 +37,8 @@ class SharedRange(FrozenModel):
         for nullity in range(1, len(values)):
             noise = max(np.abs(values[:nullity]).max(), np.finfo(float).eps)
             if noise < _NEGLIGIBLE and values[nullity] > _CLIFF * noise:
-                yield cls(scale=PackedArray.of(scale), basis=PackedArray.of(vectors[:, nullity:]))
+                basis = vectors[:, nullity:] * (variances > 0)[:, None]
+                yield cls(scale=PackedArray.of(scale), basis=PackedArray.of(basis))
 
     @property
     def rank(self) -> int:
@@ -44,7 +49,9 @@ class SharedRange(FrozenModel):
         scale, basis = self.scale.array, self.basis.array
         scaled = matrices / np.outer(scale, scale)
         outside = scaled - basis @ (adjoint(basis) @ scaled)
-        return np.asarray(norms(outside, (-2, -1)) > _NEGLIGIBLE * norms(scaled, (-2, -1)))
+        has_left = norms(outside, (-2, -1)) > _NEGLIGIBLE * norms(scaled, (-2, -1))
+        # Without a scale, no variance of a flat channel can be called negligible.
+        return np.asarray(has_left | matrices[:, self._is_flat].any(axis=(-2, -1)))
 
     def reduce(self, matrices: Array, *, keep_units: bool) -> Array:
         into, _ = self._maps(keep_units)
@@ -57,7 +64,12 @@ class SharedRange(FrozenModel):
     def _maps(self, keep_units: bool) -> tuple[Array, Array]:
         """Any basis suits the affine-invariant metric. The others need an orthonormal one."""
         scale, basis = self.scale.array[:, None], self.basis.array
+        is_live = ~self._is_flat[:, None]
         if keep_units:
-            orthonormal = np.linalg.qr(basis * scale).Q
+            orthonormal = np.linalg.qr(basis * scale).Q * is_live
             return orthonormal, orthonormal
-        return basis / scale, basis * scale
+        return is_live * basis / scale, is_live * basis * scale
+
+    @property
+    def _is_flat(self) -> Array:
+        return np.asarray(norms(self.basis.array) < _ROUNDING)

@@ -44,6 +44,8 @@ class Batch:
                     "rows carry their own ids and metadata; pass them only once"
                 )
             data, row_ids, metadata = _split_rows(rows)
+            if all(getattr(point, "shape", None) == manifold.point_shape for point in data):
+                data = np.stack(data)  # as a list, they might pass for a product's factors
             ids = ids if row_ids is None else row_ids
         points = manifold.validate(data)
         count = len(points)

@@ -74,6 +74,10 @@ class MemoryCorpus:
             )
         return np.asarray(self.canonical[rows])
 
+    def has_key(self, key: str) -> bool:
+        is_declared = key in self.selection.schema.fields
+        return is_declared or any(row.get(key) is not None for row in self.batch.metadata)
+
     def parts(self, request: Request, count: int) -> Iterator[Part]:
         _refuse_search_params(request.search_params)
         point_size = prod(self.canonical.shape[1:])

@@ -19,7 +19,7 @@ from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import UNLIMITED, Request, Wanted
 from manifold_milvus.search.results import SearchResults
-from manifold_milvus.search.source import Corpus, Part, RowSource
+from manifold_milvus.search.source import Corpus, Part, RowSource, require_group_key
 
 # How often a query is repeated whose hit changed before its fields were read.
 _REPEATS = 3
@@ -73,7 +73,12 @@ def search(
     else:
         ids = corpus.as_ids(ids)
         points = corpus.points_of(ids)
-    return SearchResults(neighbours(corpus, request, points, ids, ranking))
+    results = SearchResults(neighbours(corpus, request, points, ids, ranking))
+    if key := request.wanted.group_by:
+        groups = [hit["entity"].get(key) for hits in results for hit in hits]
+        if groups and all(group is None for group in groups):
+            require_group_key(corpus, key)
+    return results
 
 
 def neighbours(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.history import ShortlistHistory
 from manifold_milvus.search.projection import Record
@@ -91,8 +92,16 @@ class Corpus(Protocol):
     def points_of(self, ids: Array) -> Array:
         """The canonical points of some rows, or an error if one is missing."""
 
+    def has_key(self, key: str) -> bool:
+        """Whether a field of this name is declared, or any row has a value for it."""
+
     def parts(self, request: Request, count: int) -> Iterator[Part]:
         """``count`` queries, in the batches in which they are best searched."""
+
+
+def require_group_key(corpus: Corpus, key: str) -> None:
+    if not corpus.has_key(key):
+        raise InvalidInputError(f"no row has the key {key!r} to group by; check its spelling")
 
 
 def query_batches(count: int, point_size: int) -> Iterator[slice]:

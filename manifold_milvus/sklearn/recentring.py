@@ -3,34 +3,41 @@
 # scikit-learn ships no annotations.
 # mypy: allow-subclassing-any
 
-from typing import Any, Self
+import warnings
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import (
-    OneToOneFeatureMixin,
-    TransformerMixin,
-)
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin
+from manifold_milvus.manifolds.means import group_rows, mean_of
 from manifold_milvus.sklearn.base import OnManifold
+
+_NO_GROUPS = (
+    "ManifoldRecentre was fitted with groups, and these points have none, so they are moved by the "
+    "mean of all fitted points; pass groups=, in a pipeline with enable_metadata_routing=True"
+)
 
 
 class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
-    """``recentre`` as a step of a pipeline, as pyRiemann's ``TLCenter``.
+    """``recentre`` as a step of a pipeline.
 
-    A group that ``fit`` saw is moved by its fitted mean, and any other by its own. After a fit with
-    ``groups``, points that come without any are taken for one new group, such as a new subject.
+    A group that ``fit`` or ``partial_fit`` saw is moved by the mean that they found, whatever batch
+    its points come in. Any other group is moved by the mean of its points in the batch. Under
+    scikit-learn's metadata routing, it asks for ``groups`` by itself.
 
     Parameters
     ----------
     manifold : Manifold or str, default "spd"
         A manifold, or a kind such as "spd" whose sizes come from the data.
     """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__partial_fit: ClassVar = {"groups": True}
+    __metadata_request__transform: ClassVar = {"groups": True}
 
     def __init__(self, manifold: Manifold | str = "spd") -> None:
         self.manifold = manifold
@@ -44,8 +51,8 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
             Points of the manifold.
         y : None, optional
             Not used.
-        groups : array_like, shape (n_points,), optional
-            Each point's group, such as its subject. By default, all are one.
+        groups : array_like, shape (n_samples,), optional
+            Each point's group, such as its subject.
 
         Returns
         -------
@@ -57,21 +64,49 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        self._fit_manifold(points := self._validated(X, reset=True))
-        canonical = self.manifold_.prepare(points)
-        members = group_rows(groups, len(canonical)).items()
-        self._means = {group: mean_of(self.manifold_, canonical[rows]) for group, rows in members}
-        return self
+        points = self._validated(X, reset=True)
+        self._fit_manifold(points)
+        self._members: dict[Any, Array] = {}
+        self._means: dict[Any, Array] = {}
+        return self._register(self.manifold_.prepare(points), groups)
 
-    def transform(self, X: ArrayLike, groups: ArrayLike | None = None) -> Array:
+    def partial_fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
+        """Register new groups from calibration trials, or add such trials to known groups.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : None, optional
+            Not used.
+        groups : array_like, shape (n_samples,), optional
+            Each point's group, such as its subject, or one group for all.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        if not hasattr(self, "manifold_"):
+            return self.fit(X, y, groups)
+        if groups is None and None not in self._members:
+            raise InvalidInputError("fit had groups, so say with groups= whose points these are")
+        return self._register(self._canonical(X), groups)
+
+    def transform(self, X: ArrayLike, groups: Any = None) -> Array:
         """Move each group's mean to the origin.
 
         Parameters
         ----------
         X : array_like, shape (n_samples, *point_shape)
             Points of the manifold.
-        groups : array_like, shape (n_points,), optional
-            Each point's group, such as its subject. By default, all are one.
+        groups : array_like, shape (n_samples,), optional
+            Each point's group, such as its subject, or one group for all.
 
         Returns
         -------
@@ -82,22 +117,35 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
         ------
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
-        InvalidInputError
-            If a new group has only one point.
         """
-        check_is_fitted(self)
-        manifold = self.manifold_
-        canonical = manifold.prepare(self._validated(X, reset=False))
-        moved = np.empty_like(canonical)
-        for group, rows in group_rows(groups, len(canonical)).items():
-            if (mean := self._means.get(group)) is None and len(rows) == 1:
+        points, manifold = self._canonical(X), self.manifold_
+        moved: Array = np.empty((len(points), *manifold.point_shape), manifold.dtype)
+        for group, rows in _rows_by_group(groups, len(points)).items():
+            if group in self._means:
+                mean = self._means[group]
+            elif group is None:
+                warnings.warn(_NO_GROUPS, stacklevel=2)
+                mean = mean_of(manifold, np.concatenate(list(self._members.values())))
+            elif len(rows) > 1:
+                mean = mean_of(manifold, points[rows])
+            else:
                 raise InvalidInputError(
                     f"row {rows[0]} is alone in a group that fit did not see, so it would become "
-                    "the origin; pass its group, or more of that group's points"
+                    "the origin; first pass some of that group's points to partial_fit"
                 )
-            mean = mean_of(manifold, canonical[rows]) if mean is None else mean
-            moved[rows] = moved_to_origin(manifold, canonical[rows], mean)
-        return manifold.from_canonical(moved)
+            moved[rows] = manifold.recentred(points[rows], mean)
+        return moved
 
     def fit_transform(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Array:
         return self.fit(X, y, groups).transform(X, groups)
+
+    def _register(self, points: Array, groups: Any) -> Self:
+        for group, rows in _rows_by_group(groups, len(points)).items():
+            members = np.concatenate([self._members.get(group, points[:0]), points[rows]])
+            self._members[group], self._means[group] = members, mean_of(self.manifold_, members)
+        return self
+
+
+def _rows_by_group(groups: Any, count: int) -> dict[Any, list[int]]:
+    each: Any = [groups] * count if np.isscalar(groups) else groups
+    return group_rows(each, count)

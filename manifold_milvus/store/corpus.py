@@ -7,6 +7,8 @@ from typing import Any
 
 from manifold_milvus.arrays import Array, positions, spans
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.filters.tree import Key, Present
+from manifold_milvus.schema import METADATA
 from manifold_milvus.search.ids import ID, as_ids, ids_of_hits
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import Request
@@ -38,6 +40,12 @@ class StoredCorpus:
             missing = ids.tolist()[positions(stored[ID], ids).argmin()]
             raise InvalidInputError(f"the id {missing!r} is not in {collection.name!r}")
         return self.manifold.prepare(collection.layout.points(stored))
+
+    def has_key(self, key: str) -> bool:
+        collection, fields = self._collection, self._collection.description.by_name
+        if key in fields or METADATA not in fields:
+            return key in fields
+        return len(collection.ids(collection.scope(Present(Key(key), False)), limit=1)) > 0
 
     def parts(self, request: Request, count: int) -> Iterator[Part]:
         collection, candidates = self._collection, request.wanted.candidates

@@ -1,0 +1,56 @@
+"""Symmetric matrices that noise has left indefinite, such as diffusion tensors."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.descriptors.inputs import finite_items
+from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.kernels.symmetric import asymmetries, compose, diagonals, symmetrize
+from manifold_milvus.manifolds.validation import SLOPPINESS, refuse
+
+
+def floor_eigenvalues(matrices: ArrayLike, floor: float = 1e-3) -> Array:
+    """Raise each eigenvalue to at least ``floor`` times the matrix's largest.
+
+    A matrix that needs no change gets none, and a correlation matrix keeps its unit diagonal.
+
+    Parameters
+    ----------
+    matrices : array_like, shape (..., n, n)
+        Symmetric or Hermitian.
+    floor : float, default 0.001
+        Above 0, and at most 1.
+
+    Returns
+    -------
+    ndarray, shape (..., n, n)
+        Points of ``SPD``, ``HPD`` or ``Correlation``.
+
+    Raises
+    ------
+    InvalidInputError
+        If a matrix is not symmetric, or has no positive eigenvalue.
+
+    Examples
+    --------
+    >>> floor_eigenvalues(np.diag([2.0, -1.0]), floor=0.1).diagonal()
+    array([2. , 0.2])
+    """
+    given = finite_items(matrices, ("n", "n"), complex_ok=True)
+    if given.shape[-1] != given.shape[-2]:
+        raise InvalidInputError(f"expected square matrices, got shape {given.shape}")
+    if not 0 < floor <= 1:
+        raise InvalidInputError(f"floor is a share above 0 and up to 1, not {floor!r}")
+    stack = given.reshape(-1, *given.shape[-2:])
+    refuse(asymmetries(stack) > SLOPPINESS, "is not symmetric; pass (X + X.T) / 2")
+    values, vectors = np.linalg.eigh(symmetrize(stack))
+    refuse(values[:, -1] <= 0, "has no positive eigenvalue; drop it")
+
+    lowest = floor * values[:, -1:]
+    mended = symmetrize(compose(vectors, np.maximum(values, lowest)))
+    is_correlation = (np.abs(diagonals(stack) - 1) <= SLOPPINESS).all(axis=1)
+    scales = np.sqrt(diagonals(mended[is_correlation]))
+    mended[is_correlation] /= scales[:, :, None] * scales[:, None]
+    needs_it = (values < lowest).any(axis=1)
+    return np.where(needs_it[:, None, None], mended, stack).reshape(given.shape)
