@@ -1,5 +1,7 @@
 """For each EEG trial, find the most alike trials of other subjects, and let them vote.
 
+Then compare that with two baselines across subjects, with and without recentring.
+
 Give a .npz file with `covs`, `label` and `subject`. Without one, the trials are simulated.
 """
 
@@ -7,8 +9,16 @@ import sys
 import tempfile
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
+from sklearn.pipeline import make_pipeline
 
-from manifold_milvus import SPD, ManifoldClient, descriptors
+from manifold_milvus import SPD, ManifoldClient, descriptors, recentre
+from manifold_milvus.sklearn import (
+    ManifoldKNeighborsClassifier,
+    ManifoldNearestMean,
+    ManifoldTangentSpace,
+)
 
 
 def simulated_trials():
@@ -21,6 +31,21 @@ def simulated_trials():
     volts = 1e-5 * mixing[subject] @ sources
     volts -= volts.mean(axis=1, keepdims=True)  # an average reference makes every matrix singular
     return {"covs": descriptors.signal_covariances(volts), "label": label, "subject": subject}
+
+
+def compare(covs, label, subject):
+    models = {
+        "nearest neighbours": ManifoldKNeighborsClassifier(),
+        "nearest mean": ManifoldNearestMean(),
+        "tangent space": make_pipeline(ManifoldTangentSpace(), LogisticRegression(max_iter=1000)),
+    }
+    recentred = recentre(SPD(n=covs.shape[1]), covs, groups=subject)
+    for name, model in models.items():
+        plain, moved = (
+            cross_val_score(model, points, label, groups=subject, cv=LeaveOneGroupOut()).mean()
+            for points in (covs, recentred)
+        )
+        print(f"{name:>18}: {plain:.0%}, and after recentring {moved:.0%}")
 
 
 def main():
@@ -43,6 +68,7 @@ def main():
     print(
         f"Other subjects vote for the right class in {np.mean(votes == label):.0%} of the trials."
     )
+    compare(covs, label, subject)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-from manifold_milvus import Elastic, ManifoldClient, descriptors
+from manifold_milvus import Elastic, ManifoldClient, descriptors, plot
 
 SHOWN = 20
+MANIFOLD = Elastic(n_points=64, reflections=True)
 
 
 def simulated(classes=4, members=20):
@@ -23,15 +24,16 @@ def simulated(classes=4, members=20):
     return np.stack([leaves.real, leaves.imag], axis=-1), labels
 
 
-def draw(queries, rankings, outlines, labels, path):
+def draw(queries, rankings, points, labels, path):
     """For each query, the first hits of both rankings. Shapes of another class are red."""
-    lines = [(query, name, ids[query]) for query in queries for name, ids in rankings.items()]
-    figure, grid = plt.subplots(len(lines), SHOWN, figsize=(12, len(lines) * 0.65))
-    for axes, (query, name, ids) in zip(grid, lines, strict=True):
-        for ax, id_ in zip(axes, ids, strict=False):
-            ax.fill(*outlines[id_].T, color="0.2" if labels[id_] == labels[query] else "red")
-            ax.set(aspect="equal", frame_on=False, xticks=[], yticks=[])
-        axes[0].set_ylabel(name, fontsize=7)
+    lines = [
+        (query, name, ids[query, :SHOWN]) for query in queries for name, ids in rankings.items()
+    ]
+    figure, axes = plt.subplots(len(lines), figsize=(12, 0.8 * len(lines)), layout="constrained")
+    for ax, (query, name, ids) in zip(axes, lines, strict=True):
+        captions = [name] + [""] * (SHOWN - 1)
+        wrong = labels[ids] != labels[query]
+        plot.hits(MANIFOLD, points[query], points[ids], captions, wrong, ax)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
@@ -45,7 +47,7 @@ def main():
     outlines, labels = (data["outlines"], data["label"]) if data else simulated()
     points, rankings, found = descriptors.elastic_shape(outlines), {}, {}
     with tempfile.TemporaryDirectory() as folder, ManifoldClient(f"{folder}/shapes.db") as client:
-        client.create_collection("shapes", Elastic(n_points=64, reflections=True), points)
+        client.create_collection("shapes", MANIFOLD, points)
         client.insert("shapes", points, ids=range(len(points)))
         client.build_spectral("shapes", candidates=200)
         for name, rerank in (("elastic", "geodesic"), ("spectral", "spectral")):
@@ -54,7 +56,7 @@ def main():
             print(f"{name:>8}: a bull's-eye score of {found[name].mean():.1%}")
     by_gain = np.argsort(found["elastic"] - found["spectral"], kind="stable")
     queries = by_gain[np.sort(np.unique(labels[by_gain], return_index=True)[1])[:4]]
-    draw(queries, rankings, outlines, labels, options.picture)
+    draw(queries, rankings, points, labels, options.picture)
     print(f"The four classes that gain most are in {options.picture}.")
 
 

@@ -1,10 +1,11 @@
 """Recognise a constellation from its stars, whatever its position, size and rotation."""
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from manifold_milvus import Kendall, ManifoldClient
+from manifold_milvus import Kendall, ManifoldClient, plot
 
 # Rough sketches of five stars each, in the order in which they are joined.
 SKETCHES = {
@@ -30,8 +31,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ManifoldClient(f"{folder}/shapes.db") as client:
         client.create_collection("sky", Kendall(n_landmarks=5), sample=stored)
         client.insert("sky", stored, ids=range(len(stored)), metadata={"name": names})
-        results = client.search("sky", queries, limit=1, output_fields=["name"])
-    print(results.to_dataframe().assign(truth=truths).to_string(index=False))
+        results = client.search("sky", queries, limit=6, output_fields=["name"])
+    nearest = results.to_dataframe().groupby("query").head(1)
+    print(nearest.assign(truth=truths).to_string(index=False))
+    Path("output").mkdir(exist_ok=True)
+    picture = plot.hits(Kendall(n_landmarks=5), queries[0], stored[results.ids[0]])
+    plot.save(picture, "output/shapes.png")
 
 
 if __name__ == "__main__":

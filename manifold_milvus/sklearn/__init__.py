@@ -3,6 +3,7 @@
 from manifold_milvus.extras import needs_extra
 
 with needs_extra("sklearn"):
+    from manifold_milvus.sklearn.means import ManifoldNearestMean, ManifoldTangentSpace
     from manifold_milvus.sklearn.neighbors import (
         ManifoldKNeighborsClassifier,
         ManifoldKNeighborsRegressor,
@@ -15,6 +16,8 @@ __all__ = [
     "ManifoldKNeighborsClassifier",
     "ManifoldKNeighborsRegressor",
     "ManifoldKNeighborsTransformer",
+    "ManifoldNearestMean",
     "ManifoldNearestNeighbors",
     "ManifoldRecentre",
+    "ManifoldTangentSpace",
 ]

@@ -3,27 +3,48 @@
 # scikit-learn ships no annotations.
 # mypy: allow-subclassing-any
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import (
     BaseEstimator,
 )
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.manifolds import Manifold, Product
-from manifold_milvus.manifolds.choice import as_choice
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
+
+_NESTED = "manifold__"
+# These take tuples, or SciPy's objects, which scikit-learn's checks do not know.
+_KINDS_WITH_OWN_FORMS = "product", "pose", "rotation"
 
 
 class OnManifold(BaseEstimator):
-    manifold: Manifold | str
+    manifold: Manifold | ManifoldChoice | str
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With ``deep``, the manifold's arguments too, as in ``manifold__metric``."""
+        params = dict(super().get_params(deep))
+        if deep and isinstance(self.manifold, Manifold):
+            params |= {_NESTED + name: value for name, value in self.manifold}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """A manifold never changes, so ``manifold__metric`` and the like replace it."""
+        nested = [name for name in params if name.startswith(_NESTED)]
+        changes = {name.removeprefix(_NESTED): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if changes:
+            self.manifold = _changed(self.manifold, changes)
+        return self
 
     def _validated(self, X: Any, *y: Any, reset: bool, **checks: Any) -> Any:
-        if isinstance(self.manifold, Product):
-            X = self.manifold.stack(X)
-        if len(as_choice(self.manifold).axes) == 1:
+        choice = as_choice(self.manifold)
+        if choice.kind in _KINDS_WITH_OWN_FORMS:
+            X = choice.sized(()).stack(X)
+        if len(choice.axes) == 1:
             return validate_data(self, X, *y, reset=reset, dtype=[np.float64, np.float32], **checks)
         # The manifold checks matrices itself, names the bad row, and may take complex ones.
         if not y:
@@ -37,3 +58,18 @@ class OnManifold(BaseEstimator):
         if not isinstance(manifold, Manifold):
             manifold = as_choice(manifold).sized(points.shape[1:])
         self.manifold_ = manifold.fit(points)
+
+    def _canonical(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.manifold_.prepare(self._validated(X, reset=False))
+
+
+def _changed(
+    manifold: Manifold | ManifoldChoice | str, changes: dict[str, Any]
+) -> Manifold | ManifoldChoice:
+    if isinstance(manifold, Manifold):
+        return type(manifold).checked(
+            **ManifoldChoice(manifold.kind, changes).over(manifold).fields
+        )
+    choice = as_choice(manifold)
+    return ManifoldChoice(choice.kind, choice.fields | changes)

@@ -106,14 +106,15 @@ class _Neighbors(OnManifold):
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
+        distances, rows = self.kneighbors(X, n_neighbors)
+        return self._graph(distances, rows, mode)
+
+    def _graph(self, distances: Array, rows: Array, mode: str) -> sparse.csr_matrix:
         if mode not in ("connectivity", "distance"):
             raise InvalidInputError(f'mode must be "connectivity" or "distance", not {mode!r}')
-        distances, rows = self.kneighbors(X, n_neighbors)
-        values = distances if mode == "distance" else np.ones(distances.shape)
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return sparse.csr_matrix(
-            (values.ravel(), rows.ravel(), starts), (len(rows), self.n_samples_fit_)
-        )
+        starts, columns = np.cumsum([0, *map(len, rows)]), np.concatenate([[], *rows]).astype(int)
+        values = np.concatenate([[], *distances]) if mode == "distance" else np.ones(len(columns))
+        return sparse.csr_matrix((values, columns, starts), (len(rows), self.n_samples_fit_))
 
     def drop(self) -> None:
         """Remove the collection that ``fit`` made, which other estimators with equal data share."""
@@ -207,6 +208,33 @@ class ManifoldNearestNeighbors(_Neighbors):
             np.fromiter(iter(side), object) for side in (results.distances, results.ids)
         )
         return (distances, rows) if return_distance else rows
+
+    def radius_neighbors_graph(
+        self, X: ArrayLike | None = None, radius: float = 1.0, mode: str = "connectivity"
+    ) -> sparse.csr_matrix:
+        """A sparse (queries, fitted points) matrix of the neighbours within a radius.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        radius : float, default 1.0
+            A geodesic distance.
+        mode : {"connectivity", "distance"}, default "connectivity"
+            Ones, or distances.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
+            The graph.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        distances, rows = self.radius_neighbors(X, radius)
+        return self._graph(distances, rows, mode)
 
 
 class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Neighbors):

@@ -5,14 +5,17 @@ import sys
 
 import numpy as np
 import pytest
-from pyriemann.classification import KNearestNeighbor
+from pyriemann.classification import MDM, KNearestNeighbor
 from pyriemann.estimation import Covariances
+from pyriemann.tangentspace import TangentSpace
 from pyriemann.transfer import TLCenter, encode_domains
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, Isomap
 from sklearn.model_selection import (
     GridSearchCV,
+    GroupKFold,
     LeaveOneGroupOut,
     cross_val_predict,
     cross_val_score,
@@ -21,15 +24,19 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from manifold_milvus import SPD, Euclidean, InvalidInputError, ManifoldClient, Product
+from manifold_milvus import SPD, Euclidean, InvalidInputError, ManifoldClient, Product, recentre
 from manifold_milvus.sklearn import (
     ManifoldKNeighborsClassifier,
     ManifoldKNeighborsRegressor,
     ManifoldKNeighborsTransformer,
+    ManifoldNearestMean,
     ManifoldNearestNeighbors,
     ManifoldRecentre,
+    ManifoldTangentSpace,
 )
+from manifold_milvus.testing import random_points
 from tests import oracles
+from tests.geometry.test_laws import MANIFOLDS
 
 POINTS, QUERIES = np.split(oracles.covariances(90), [80])
 LABELS = np.array(list("abc"))[np.arange(80) % 3]
@@ -41,6 +48,8 @@ LABELS = np.array(list("abc"))[np.arange(80) % 3]
         ManifoldKNeighborsRegressor("euclidean"),
         ManifoldNearestNeighbors("euclidean"),
         ManifoldRecentre("euclidean"),
+        ManifoldTangentSpace("euclidean"),
+        ManifoldNearestMean("euclidean"),
         ManifoldKNeighborsTransformer("euclidean"),
     ]
 )
@@ -77,9 +86,63 @@ def test_recentring_equals_pyriemanns_for_seen_and_new_groups():
         ours.transform(QUERIES, ["a"] * 10), peer.transform(QUERIES), 0, 1e-6
     )
     alone = peer.fit_transform(*encode_domains(QUERIES, np.zeros(10, int), ["a"] * 10))
-    np.testing.assert_allclose(ours.transform(QUERIES), alone, atol=1e-6)
+    np.testing.assert_allclose(ours.transform(QUERIES, ["new"] * 10), alone, atol=1e-6)
     with pytest.raises(InvalidInputError, match="alone in a group"):
-        ours.transform(QUERIES[:1])
+        ours.transform(QUERIES[:1], ["new"])
+
+    ours.partial_fit(QUERIES[:4], groups=["new"] * 4).partial_fit(QUERIES[4:], groups="new")
+    one_by_one = [ours.transform(point[None], ["new"])[0] for point in QUERIES]
+    np.testing.assert_allclose(one_by_one, alone, atol=1e-6)
+    with pytest.warns(UserWarning, match="pass groups="):
+        first, whole = ours.transform(QUERIES[:1]), ours.transform(QUERIES)
+    np.testing.assert_allclose(first, whole[:1])
+
+
+def test_routing_recentres_each_held_out_subject_apart(rng):
+    subjects, labels = np.arange(80) // 20, np.arange(80) % 2
+    points = POINTS * (100.0**subjects * (1 + 3 * labels))[:, None, None]
+    model, folds = make_pipeline(ManifoldRecentre(), ManifoldNearestMean()), GroupKFold(2)
+    with config_context(enable_metadata_routing=True):
+        scores = cross_val_score(model, points, labels, cv=folds, params={"groups": subjects})
+    moved = recentre(SPD(n=3), points, subjects)
+    expected = cross_val_score(MDM(), moved, labels, groups=subjects, cv=folds)
+    np.testing.assert_array_equal(scores, expected)
+    assert scores.min() > 0.8
+
+
+def test_the_baselines_equal_pyriemanns():
+    ours, peer = ManifoldTangentSpace().fit(POINTS), TangentSpace().fit(POINTS)
+    np.testing.assert_allclose(ours.transform(QUERIES), peer.transform(QUERIES), atol=1e-6)
+    ours, peer = ManifoldNearestMean().fit(POINTS, LABELS), MDM().fit(POINTS, LABELS)
+    np.testing.assert_allclose(ours.predict_proba(QUERIES), peer.predict_proba(QUERIES), atol=1e-6)
+    np.testing.assert_array_equal(ours.predict(QUERIES), peer.predict(QUERIES))
+
+
+@pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
+def test_the_baselines_work_on_every_manifold(manifold):
+    points = manifold.validate(random_points(manifold, 6, 0.3))
+    tangents = ManifoldTangentSpace(manifold).fit(points)
+    back = manifold.validate(tangents.inverse_transform(tangents.transform(points)))
+    assert manifold.distance(points, back).max() < 1e-6
+    nearest = ManifoldNearestMean(manifold).fit(points, range(6))
+    assert nearest.predict(points).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("manifold", ["spd", SPD(n=3)])
+def test_a_grid_reaches_the_manifolds_arguments(manifold):
+    metrics = ["riemann", "logeuclid", "euclid"]
+    grid = GridSearchCV(ManifoldNearestMean(manifold), {"manifold__metric": metrics}, cv=2)
+    expected = GridSearchCV(MDM(), {"metric": metrics}, cv=2).fit(POINTS, LABELS).cv_results_
+    scores = grid.fit(POINTS, LABELS).cv_results_["mean_test_score"]
+    np.testing.assert_array_equal(scores, expected["mean_test_score"])
+
+
+def test_the_radius_graph():
+    distances = oracles.spd(QUERIES, POINTS)
+    fitted = ManifoldNearestNeighbors().fit(POINTS)
+    graph = fitted.radius_neighbors_graph(QUERIES, 1.2, mode="distance").toarray()
+    np.testing.assert_allclose(graph, np.where(distances <= 1.2, distances, 0))
+    assert 0 < fitted.radius_neighbors_graph(QUERIES, 1.2).sum() == np.sum(distances <= 1.2)
 
 
 def test_estimators_take_the_tuples_of_a_product(rng):

@@ -1,0 +1,210 @@
+"""The two baselines that rest on means: the tangent space, and the nearest class mean."""
+
+# scikit-learn ships no annotations.
+# mypy: allow-subclassing-any
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds.means import as_given, mean_of
+from manifold_milvus.sklearn.base import OnManifold
+
+
+class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnManifold):
+    """Points to their log maps at the mean ``reference_``, as pyRiemann's ``TangentSpace``.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    """
+
+    def __init__(self, manifold: Manifold | str = "spd") -> None:
+        self.manifold = manifold
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Find the mean.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : None, optional
+            Not used.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        points = self._validated(X, reset=True)
+        self._fit_manifold(points)
+        manifold = self.manifold_
+        self.reference_ = as_given(manifold, mean_of(manifold, manifold.prepare(points)))
+        self._pole = manifold.prepare(self.reference_)[0]
+        self._n_features_out = self.manifold_.dim
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Map points into the tangent space.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, dim)
+            Vectors in orthonormal coordinates.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        points = self._canonical(X)
+        return self.manifold_.canonical_log(self._pole, points)
+
+    def inverse_transform(self, X: ArrayLike) -> Any:
+        """Map vectors back onto the manifold.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, dim)
+            Tangent vectors.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, *point_shape)
+            The points.
+
+        Raises
+        ------
+        InvalidInputError
+            If the vectors have another length.
+        """
+        check_is_fitted(self)
+        return self.manifold_.exp(self.reference_, X)
+
+
+class ManifoldNearestMean(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, OnManifold
+):
+    """The class whose mean is nearest, as pyRiemann's ``MDM``. ``means_`` follows ``classes_``.
+
+    Parameters
+    ----------
+    manifold : Manifold or str, default "spd"
+        A manifold, or a kind such as "spd" whose sizes come from the data.
+    """
+
+    def __init__(self, manifold: Manifold | str = "spd") -> None:
+        self.manifold = manifold
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Find each class's mean.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+        y : array_like, shape (n_samples,)
+            The classes.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        points, labels = self._validated(X, y, reset=True)
+        check_classification_targets(labels)
+        self._fit_manifold(points)
+        self.classes_ = np.unique(labels)
+        manifold, canonical = self.manifold_, self.manifold_.prepare(points)
+        self._means = np.stack([mean_of(manifold, canonical[labels == c]) for c in self.classes_])
+        self.means_ = manifold.present(manifold.from_canonical(self._means))
+        self._n_features_out = len(self.classes_)
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Measure the distance to each class's mean.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, n_classes)
+            In the order of ``classes_``.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        points = self._canonical(X)
+        rows, means = np.indices((len(points), len(self._means))).reshape(2, -1)
+        distances = self.manifold_.pair_distances(points, rows, self._means, means)
+        return distances.reshape(len(points), len(self._means))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Weigh the classes by exp(−d²).
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples, n_classes)
+            Shares, in the order of ``classes_``.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        return np.asarray(softmax(-(np.asarray(self.transform(X)) ** 2), axis=1))
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Name the class of the nearest mean.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, *point_shape)
+            Points of the manifold.
+
+        Returns
+        -------
+        ndarray, shape (n_samples,)
+            The classes.
+
+        Raises
+        ------
+        InvalidPointError
+            If a point is not on the manifold. ``index`` is the first bad row.
+        """
+        nearest = np.asarray(self.transform(X)).argmin(axis=1)
+        return np.asarray(self.classes_[nearest])
