@@ -226,6 +226,18 @@ class Reading:
     ignore_labels: Annotated[
         bool, _of_files("Match coordinates by position.", "--ignore-labels")
     ] = False
+    separator: Annotated[
+        Literal[",", ";", "|", "tab", "space"] | None, _of_files("What separates a table's cells.")
+    ] = None
+    quaternion: Annotated[
+        Literal["xyzw", "wxyz", "xyzw-first", "wxyz-first"] | None,
+        _of_files("The order of an unnamed quaternion; -first if the position follows it."),
+    ] = None
+    euler: Annotated[
+        str | None, _of_files("The order of roll (x), pitch (y) and yaw (z), as SciPy writes it.")
+    ] = None
+    degrees: Annotated[bool, _of_files("Euler angles are in degrees.", "--degrees")] = False
+    unscaled: Annotated[bool, _of_files("Do not apply a .tps file's SCALE.", "--unscaled")] = False
 
     def options(self, *, renumber: bool = False) -> "ReadOptions":
         from manifold_milvus.formats import ReadOptions

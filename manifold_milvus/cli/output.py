@@ -46,9 +46,24 @@ def show_table(
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in names:
         table.add_column(_cell(name), overflow="fold")
-    for row in rows:
-        table.add_row(*(_cell(row.get(name)) for name in names))
+    columns = [_told_apart([row.get(name) for row in rows]) for name in names]
+    for cells in zip(*columns, strict=True):
+        table.add_row(*map(_cell, cells))
     _console().print(table if rows else empty)
+
+
+def _told_apart(values: list[Any]) -> list[Any]:
+    """Fractions as text, with as many digits as it takes for different ones to look different."""
+    numbers = {value for value in values if isinstance(value, float)}
+    digits = next(
+        (n for n in range(6, 17) if len({f"{x:.{n}g}" for x in numbers}) == len(numbers)), 17
+    )
+    return [_fraction(value, digits) if isinstance(value, float) else value for value in values]
+
+
+def _fraction(value: float, digits: int = 6) -> str:
+    """A large number, such as a time in seconds, is given whole."""
+    return repr(value) if abs(value) >= 1e5 else f"{value:.{digits}g}"
 
 
 def printable(text: str) -> str:
@@ -75,7 +90,7 @@ def _text(value: Any) -> str:
         value = value.tolist()
     if isinstance(value, list):
         return ", ".join(map(_text, value))
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return "-" if value is None else _fraction(value) if isinstance(value, float) else str(value)
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
+from manifold_milvus.formats.poses import pose_columns
 from manifold_milvus.formats.source import (
     FileError,
     Wanted,
@@ -20,7 +21,7 @@ from manifold_milvus.formats.source import (
 from manifold_milvus.formats.table import NUMERIC, Kind
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
-_LANDMARK = re.compile(r"([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")
+_LANDMARK = re.compile(r"(?:\D*[\W_])?([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")
 _NAMED_LANDMARK = re.compile(r"(.+)[\W_]([xyz])")
 _TENSOR = re.compile(r"[a-z]?_?([xyz])([xyz])")
 _LABELS = re.compile(
@@ -54,7 +55,8 @@ class Roles:
         names = [self.names[column] for column in self.coordinates]
         if self.wanted.has_landmarks and all(map(_NAMED_LANDMARK.fullmatch, map(str.lower, names))):
             return list(dict.fromkeys(name[:-2] for name in names))
-        return names if self.wanted.rank == 1 and not self.packed else None
+        is_vector = self.wanted.rank == 1 and not self.wanted.has_rotations
+        return names if is_vector and not self.packed else None
 
     def points(self, path: Path, values: Array) -> Array:
         return from_rows(path, values, self.wanted) if values.ndim == 2 else values
@@ -67,7 +69,9 @@ def assign_roles(
     id_column = names.index(key) if key else row_names
     folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
     packed = [names[column] for column in folded if kinds[column] == "vector"]
-    if wanted.columns:
+    if wanted.has_rotations and not (packed or wanted.key):
+        columns = _of_rotations(path, names, folded, kinds, wanted)
+    elif wanted.columns:
         columns = selected(path, folded, wanted.columns)
     elif packed or wanted.key:
         columns = [names.index(points_name(path, list(filter(None, packed)), packed, wanted))]
@@ -105,6 +109,26 @@ def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -
     if len(set(named)) < len(named):
         raise FileError(path, f"has two columns named {max(named, key=named.count)!r}; rename one")
     return {names[column]: column for column in columns if names[column]}
+
+
+def _of_rotations(
+    path: Path, given: Sequence[str], names: dict[int, str], kinds: Sequence[Kind], wanted: Wanted
+) -> list[int]:
+    """By their names. Columns go by position only if they have none, or the user has listed them."""
+    if wanted.columns:
+        chosen = selected(path, names, wanted.columns)
+        return pose_columns(path, {c: names[c] for c in chosen}, wanted) or chosen
+    if named := pose_columns(path, {c: n for c, n in names.items() if kinds[c] in NUMERIC}, wanted):
+        return named
+    columns = _coordinates(path, given, names, kinds, wanted)
+    has_quaternion = len(columns) in (4, 7) and row_shape(len(columns), wanted)
+    if has_quaternion and not all(names[column].isdecimal() for column in columns):
+        raise FileError(
+            path,
+            f"has the columns {listed([given[c] for c in columns])}, which name no quaternion; if "
+            f"they end in its x, y, z and w, pass {choices('--columns', [_spelt(given, columns)])}",
+        )
+    return columns
 
 
 def _coordinates(
@@ -155,16 +179,18 @@ def _spelt(names: Sequence[str], columns: list[int]) -> str:
 def _arranged(
     names: dict[int, str], columns: list[int], wanted: Wanted
 ) -> tuple[list[int], Wanted]:
-    """In the order that their names give: x1, y1, x2, …; Dxx, Dxy, …; a quaternion's w last."""
+    """In the order that their names give: x1, y1, x2, …; Dxx, Dxy, …."""
     own = [names[column] for column in columns]
-    if wanted.family in ("pose", "rotation") and len(own) == 7 and re.search(r"w\b", own[3]):
-        return [*columns[:3], *columns[4:], columns[3]], wanted
     if wanted.family == "square" and all(entries := list(map(_TENSOR.fullmatch, own))):
         places = {tuple(sorted(e.groups())): c for e, c in zip(entries, columns, strict=True) if e}
         if len(places) == len(columns):
             return [places[place] for place in sorted(places)], replace(wanted, triangle="upper")
     marks = []
-    if wanted.rank == 2 and all(entries := list(map(_LANDMARK.fullmatch, own))):
+    if (
+        wanted.rank == 2
+        and not wanted.has_rotations
+        and all(entries := list(map(_LANDMARK.fullmatch, own)))
+    ):
         marks = [(int(e[2] or e[3]), e[1] or e[4]) for e in entries if e]
     elif wanted.has_landmarks and all(entries := list(map(_NAMED_LANDMARK.fullmatch, own))):
         stems = list(dict.fromkeys(e[1] for e in entries if e))

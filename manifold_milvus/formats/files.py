@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 
 from manifold_milvus.errors import InvalidInputError, ManifoldMilvusError
-from manifold_milvus.formats import containers, json_files, landmarks, layouts, numpy_files, parquet
+from manifold_milvus.formats import (
+    containers,
+    json_files,
+    landmarks,
+    layouts,
+    numpy_files,
+    parquet,
+    pose_files,
+)
 from manifold_milvus.formats.columns import metadata_columns
 from manifold_milvus.formats.points import completed
 from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted
@@ -31,14 +39,17 @@ class Format(NamedTuple):
 
 def _read_txt(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     with open_text(path) as stream:
-        is_morphologika = re.search(r"(?im)^\s*\[individuals\]", stream.read(2**16))
-    return (landmarks.read_morphologika if is_morphologika else layouts.read_text_table)(
-        path, wanted
-    )
+        head = stream.read(2**16)
+    if re.search(r"(?im)^\s*\[individuals\]", head):
+        return landmarks.read_morphologika(path, wanted)
+    if pose_files.COLMAP_HEADER in head.upper():
+        return pose_files.read_colmap(path, wanted)
+    return layouts.read_text_table(path, wanted)
 
 
 _NAMED = "key", "id_column"
 _TABLE = *_NAMED, "columns", "header", "decimal"
+_TEXT = *_TABLE, "separator"
 FORMATS = {
     suffix: form
     for suffixes, form in {
@@ -49,18 +60,19 @@ FORMATS = {
         ".h5 .hdf5": Format(containers.read_hdf5, _NAMED, is_text=False),
         ".nii .nii.gz": Format(containers.read_nifti, (), is_text=False),
         ".parquet": Format(parquet.read_parquet, (*_NAMED, "columns"), is_text=False),
-        ".csv .tsv .vec .emb": Format(layouts.read_text_table, _TABLE),
-        ".txt": Format(_read_txt, _TABLE),
+        ".csv .tsv .vec .emb .tum": Format(layouts.read_text_table, _TEXT),
+        ".txt": Format(_read_txt, _TEXT),
         ".xlsx": Format(layouts.read_sheet, _TABLE),
         ".mrk.json .json .jsonl .ndjson": Format(json_files.read_json, _NAMED),
+        ".g2o": Format(pose_files.read_g2o),
         ".pts": Format(landmarks.read_pts),
-        ".tps": Format(landmarks.read_tps, ("id_column", "curves")),
+        ".tps": Format(landmarks.read_tps, ("id_column", "curves", "unscaled")),
         ".nts": Format(landmarks.read_nts),
         ".fcsv": Format(landmarks.read_fcsv),
     }.items()
     for suffix in suffixes.split()
 }
-_NOTES = re.compile(r"(read_?me|licen[cs]e|notes?|changes|changelog)\b", re.IGNORECASE)
+_NOTES = re.compile(r"(read_?me|licen[cs]e|notes?|changes|changelog)\.txt", re.IGNORECASE)
 
 
 class File(NamedTuple):
@@ -79,7 +91,7 @@ class File(NamedTuple):
 
 
 def find_files(
-    paths: Sequence[StrPath], wanted: Wanted, companions: Sequence[Path] = ()
+    paths: Sequence[StrPath], companions: Sequence[Path] = ()
 ) -> tuple[list[File], list[str]]:
     """The files of points, and the other visible files of their folders but for ``companions``."""
     found, left_out = list[File](), list[str]()
@@ -99,8 +111,7 @@ def find_files(
             file for own in inside if (file := _file(own, path if path.is_dir() else path.parent))
         ]
         if path.is_dir():
-            is_mixed = len({file.format for file in files}) > 1
-            files = [file for file in files if not _is_note(file, wanted, is_mixed)]
+            files = [file for file in files if not _NOTES.fullmatch(file.path.name)]
         if not files:
             raise FileError(path, f"has no points under a known suffix: {' '.join(FORMATS)}")
         found += files
@@ -116,24 +127,12 @@ def _file(path: Path, folder: Path) -> File | None:
     return File(path, name[: -len(suffix)], FORMATS[suffix]) if suffix else None
 
 
-def _is_note(file: File, wanted: Wanted, is_mixed: bool) -> bool:
-    """Text that holds no points is a note, if it is named so or lies beside other formats."""
-    if file.path.suffix.lower() not in (".txt", ".json") or not (
-        is_mixed or _NOTES.match(file.path.name)
-    ):
-        return False
-    try:
-        next(file.chunks(wanted), None)
-    except FileError as error:
-        return "`--" not in str(error) or bool(_NOTES.match(file.path.name))
-    return False
-
-
 def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[str] = ()) -> None:
     heeded = {"shape", "ignore_labels", "renumber", *others}
     heeded.update(*(file.format.options for file in files))
     heeded.update(["triangle", "unit_diagonal", "fisher_z"] * (wanted.family == "square"))
     heeded.update(["missing"] * wanted.has_landmarks)
+    heeded.update(["quaternion", "euler"] * wanted.has_rotations, ["degrees"] * bool(wanted.euler))
     for option in fields(ReadOptions):
         value = getattr(wanted, option.name)
         if option.name not in heeded and value != option.default and value != []:
@@ -156,7 +155,11 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
             return {name: parquet.plain_values(found[name]) for name in found.column_names}
         options = replace(options, header=True, key=None)
         is_sheet = path.suffix.lower() == ".xlsx"
-        rows = sheet_rows(path, options)[0] if is_sheet else text_rows(path, of_labels=True)[0]
+        rows = (
+            sheet_rows(path, options)[0]
+            if is_sheet
+            else text_rows(path, options, of_labels=True)[0]
+        )
         table = Table(path, rows, options)
         names, body = table.names or [], list(table.rows())
         if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):

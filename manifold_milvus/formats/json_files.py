@@ -12,6 +12,7 @@ import numpy as np
 from manifold_milvus.formats import source
 from manifold_milvus.formats.landmarks import read_markups, stacked
 from manifold_milvus.formats.points import from_rows
+from manifold_milvus.formats.poses import with_pose
 from manifold_milvus.formats.source import Chunk, FileError, Wanted
 from manifold_milvus.formats.text import open_text
 
@@ -47,6 +48,8 @@ def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chun
     rows: Iterator[dict[str, Any]] = (
         row if isinstance(row, dict) else {"point": row} for row in values
     )
+    if wanted.family in ("pose", "rotation") and not wanted.key:
+        rows = (with_pose(path, row, wanted) for row in rows)
     if (first := next(rows, None)) is None:
         raise FileError(path, "is empty")
     lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]
@@ -74,8 +77,8 @@ def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chun
 
 
 def _is_content(line: str) -> bool:
-    """Not empty, a comment or a code fence."""
-    return line.lstrip()[:1] not in "`#/"
+    """Neither empty nor a comment."""
+    return line.lstrip()[:1] not in "#/"
 
 
 def _has_numbers(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
-from manifold_milvus.formats.points import with_missing_named
+from manifold_milvus.formats.points import missing_codes, with_missing_named
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up, records
 from manifold_milvus.formats.text import open_text
 
@@ -93,7 +93,7 @@ class _Specimen:
 
 
 def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
-    """Coordinates stay as digitised. SCALE, IMAGE and other fields become metadata."""
+    """SCALE, IMAGE and other fields become metadata. Where size counts, SCALE is applied too."""
     specimens = _parse_tps(path)
     shapes = [_shape(path, s.landmarks + s.curves * wanted.curves) for s in specimens]
     if 2 * sum(map(bool, shapes)) <= len(shapes):
@@ -118,14 +118,29 @@ def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
         problems=problems,
         single=len(points) == 1,
         local_ids=named and names[0] == "0" and counts_up(names),  # as tpsDig numbers them
-        points_from="the landmarks" + " and curves" * wanted.curves + ", unscaled",
+        points_from="the landmarks" + " and curves" * wanted.curves,
         ids_from=f"the lines {key.upper()}=",
         left_out=["the curves"] * (not wanted.curves and any(s.curves for s in specimens)),
     )
-    chunk = with_missing_named(chunk, [-1] if wanted.missing is None else [])
+    chunk = with_missing_named(chunk, missing_codes(wanted, -1))
+    if wanted.keeps_size and not wanted.unscaled and "scale" in keys:
+        chunk = _scaled(path, chunk, specimens)
     yield replace(
         chunk, problems={n: f"(line {specimens[n].line}) {p}" for n, p in chunk.problems.items()}
     )
+
+
+def _scaled(path: Path, chunk: Chunk, specimens: list[_Specimen]) -> Chunk:
+    scales = [specimen.fields.get("scale") for specimen in specimens]
+    for specimen, scale in zip(specimens, scales, strict=True):
+        if not (isinstance(scale, float) and scale > 0):
+            raise FileError(
+                path,
+                f"has no SCALE= for the specimen on line {specimen.line}, and has it for others; "
+                "add it, or to apply none, pass `--unscaled`",
+            )
+    points = chunk.points * np.array(scales)[:, None, None]
+    return replace(chunk, points=points, points_from=f"{chunk.points_from}, times SCALE")
 
 
 def _parse_tps(path: Path) -> list[_Specimen]:

@@ -16,17 +16,25 @@ from manifold_milvus.formats.landmarks import RAS_TO_LPS, stacked
 from manifold_milvus.formats.points import row_shape
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, counts_up, records
 from manifold_milvus.formats.table import NUMERIC, Table
-from manifold_milvus.formats.text import Row, sheet_rows, text_rows
+from manifold_milvus.formats.text import (
+    Row,
+    is_bare_vector,
+    open_text,
+    separator_choices,
+    sheet_rows,
+    text_rows,
+)
 
 SPECIMEN = re.compile(
     r"(specimen|individual|shape|sample|subject|participant)[\W_]?(id|name)?|ids?|name"
 )
 _LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
-_TUM = ["timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw"]
+_ENDS_IN_A_FRACTION = re.compile(r".*[\s,;|]-?\d*\.\d+(e-?\d+)?")
+_WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d{0,14})\.0+")
 
 
 def read_text_table(path: Path, wanted: Wanted) -> Iterator[Chunk]:
-    rows, spaced = text_rows(path)
+    rows, spaced = text_rows(path, wanted)
     return _read(Table(path, rows, wanted, spaced), wanted)
 
 
@@ -56,9 +64,16 @@ def _point_rows(table: Table, wanted: Wanted) -> Iterator[Chunk]:
         raise FileError(path, f"has numbers in column {nameless[0]}, which has no name; add one")
     if table.names and not names[0]:  # as R and pandas write row names
         row_names = None if counts_up(first) or not any(first) else 0
-    elif table.has_words or (not table.names and kinds[0] == "text" and _differ(first)):
+    elif (
+        table.has_words
+        or (not table.names and kinds[0] == "text" and _differ(first))
+        or (kinds[1:] == ["vector"] and is_bare_vector(table.head[0].cells[1]) and _differ(first))
+    ):
         row_names = 0
+    _require_one_reading(table, names, wanted)
     roles = assign_roles(path, names, kinds, wanted, row_names)
+    if roles.id is not None and not wanted.separator and path.suffix.lower() != ".xlsx":
+        _require_plain_ids(table, roles.id)
     others = [column for column in roles.others if names[column] or kinds[column] != "empty"]
     kept = metadata_columns(path, names, [c for c in others if table.names or kinds[c] != "empty"])
     prefix, size = "" if table.names else "column_", 0
@@ -83,10 +98,33 @@ def _point_rows(table: Table, wanted: Wanted) -> Iterator[Chunk]:
         )
 
 
+def _require_one_reading(table: Table, names: list[str], wanted: Wanted) -> None:
+    """Without brackets, a cell of several numbers is no surer a point than a run of columns."""
+    bare = [
+        name for name, cell in zip(names, table.head[0].cells, strict=True) if is_bare_vector(cell)
+    ]
+    real = [name for name, kind in zip(names, table.kinds, strict=True) if kind == "real"]
+    if bare and len(real) > 1 and not (wanted.columns or wanted.key):
+        options = choices("--columns", [*bare, ",".join(real)])
+        raise FileError(table.path, f"may have its coordinates in several ways; pass {options}")
+
+
+def _require_plain_ids(table: Table, column: int) -> None:
+    ids = table.cells(table.head, column)
+    if all(map(_ENDS_IN_A_FRACTION.fullmatch, ids)):
+        with open_text(table.path) as stream:
+            line = next(islice(stream, table.head[0].line - 1, None))
+        raise FileError(
+            table.path,
+            f"has ids such as {ids[0][:40]!r}, which seem to hold a coordinate; say what separates "
+            f"its cells with {separator_choices(line)}",
+        )
+
+
 def _numbered_names(table: Table, wanted: Wanted) -> list[str]:
     """They count from 1. A column of whole numbers at either end may be no coordinate."""
     if wanted.family in ("pose", "rotation") and table.width == 8:
-        return _TUM
+        return ["timestamp", *"2345678"]  # as in TUM's files
     numeric, kinds = table.numeric, table.kinds
     is_open = wanted.rank == 1 and not (wanted.columns or wanted.id_column or table.has_words)
     odd = [column for column in numeric if kinds[column] != "real"]
@@ -114,7 +152,10 @@ def _ids(table: Table, block: Sequence[Row], column: int) -> list[str]:
         if not cells[column] or (not table.names and "\n" in cells[column]):
             cause = "an unmatched quote" if cells[column] else "no id"
             raise FileError(table.path, f"line {line} has {cause}; mend or remove the line")
-    return table.cells(block, column)
+    cells = table.cells(block, column)
+    if all(map(_WHOLE_FLOAT.fullmatch, table.cells(table.head, column))):  # as data frames write
+        return [cell.partition(".")[0] if _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells]
+    return cells
 
 
 def _all_rows(table: Table) -> list[Row]:
@@ -128,6 +169,9 @@ def _blocks(table: Table, wanted: Wanted) -> Chunk | None:
     numbered = names or [str(column + 1) for column in range(table.width)]
     has_row_names = table.kinds[0] == "text" or bool(names and (not names[0] or first[0] in names))
     columns = [column for column in table.numeric if column or not has_row_names]
+    label_column = 0 if has_row_names else None
+    if wanted.family == "square" and (labelled := _labelled_columns(table)):
+        label_column, columns = labelled
     if wanted.columns:
         columns = selected(path, dict(enumerate(map(str.casefold, numbered))), wanted.columns)
     elif wanted.has_landmarks and len(columns) > 2 and len(first) > 2 and counts_up(first):
@@ -163,17 +207,18 @@ def _blocks(table: Table, wanted: Wanted) -> Chunk | None:
     matrices = [table.numbers(run, columns) for run in runs]
     if wanted.family == "square" and not is_split and _are_flat_matrices(matrices[0], wanted):
         return None
-    labels = table.cells(runs[0], 0) if has_row_names else None
+    labels = None if label_column is None else table.cells(runs[0], label_column)
     if wanted.family == "square" and names:
         labels = [names[column] for column in columns]
-    if labels and has_row_names and len(set(labels)) == len(labels) and wanted.family != "outlines":
-        for number, own in enumerate(table.cells(run, 0) for run in runs):
+    are_distinct = labels and len(set(labels)) == len(labels) and wanted.family != "outlines"
+    if labels and are_distinct and label_column is not None:
+        for number, own in enumerate(table.cells(run, label_column) for run in runs):
             if sorted(own) == sorted(labels):
                 order, matrix = [own.index(label) for label in labels], matrices[number]
                 is_both = wanted.family == "square" and not names
                 matrices[number] = matrix[np.ix_(order, order)] if is_both else matrix[order]
     points, problems = stacked(path, matrices, outlines=wanted.family == "outlines")
-    unused = [c for c in range(has_row_names, table.width) if c not in columns]
+    unused = [c for c in range(table.width) if c not in (*columns, label_column)]
     return Chunk(
         points,
         problems=problems,
@@ -184,6 +229,17 @@ def _blocks(table: Table, wanted: Wanted) -> Chunk | None:
             f"the column {numbered[c] or c + 1}" for c in unused if table.kinds[c] != "empty"
         ],
     )
+
+
+def _labelled_columns(table: Table) -> tuple[int, list[int]] | None:
+    """The column that names a matrix's rows as its header names the columns, and those columns."""
+    names = table.names or []
+    for column in range(len(names)):
+        labels = set(table.cells(table.head, column))
+        if table.kinds[column] == "text" and len(labels) > 1 and labels <= set(names) - {""}:
+            named = [c for c, name in enumerate(names) if name and c != column]
+            return column, [c for c in named if names[c] in labels or c in table.numeric]
+    return None
 
 
 def _runs(rows: list[Row]) -> list[list[Row]]:

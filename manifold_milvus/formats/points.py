@@ -9,8 +9,8 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors import correlation_matrices
-from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, choices
-from manifold_milvus.manifolds import Rotation
+from manifold_milvus.formats import poses
+from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, choices, listed
 
 _MISSING_CODES = (9999, -9999, -999, 99999, -99999)
 
@@ -21,6 +21,8 @@ def row_shape(width: int, wanted: Wanted) -> Shape | None:
         n = math.isqrt(2 * width)
         shape = (n + wanted.triangle.endswith("no-diagonal"),) * 2
         return shape if n * (n + 1) == 2 * width and wanted.fits(shape) else None
+    if wanted.euler:
+        return wanted.shape if width in (3, 6) else None
     if wanted.family in ("pose", "rotation") and width in (7, 12, 16):
         return 3, 4
     found = wanted.shape or ((math.isqrt(width),) * 2 if wanted.family == "square" else (width,))
@@ -28,16 +30,14 @@ def row_shape(width: int, wanted: Wanted) -> Shape | None:
 
 
 def from_rows(path: Path, rows: Array, wanted: Wanted) -> Array:
-    """Seven numbers of a pose are a position and a quaternion (x, y, z, w)."""
     if (shape := row_shape(rows.shape[1], wanted)) is None:
         raise no_points(path, f"has {rows.shape[1]} numbers a row", rows.shape[1], wanted)
     if wanted.triangle:
         return _from_triangles(rows, shape[0], wanted.triangle)
+    if wanted.euler:
+        return poses.from_angles(path, rows, wanted)
     if wanted.family in ("pose", "rotation") and rows.shape[1] == 7:
-        sound = np.isfinite(rows).all(axis=1) & rows[:, 3:].any(axis=1)
-        turns = np.full((len(rows), 3, 3), np.nan)
-        turns[sound] = Rotation().from_canonical(rows[sound, 3:])
-        return np.dstack([turns, rows[:, :3]])
+        return poses.from_quaternions(path, rows, wanted)
     return rows.reshape(len(rows), *((4, 4) if rows.shape[1] > math.prod(shape) else shape))
 
 
@@ -51,6 +51,8 @@ def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
             advice = f"; if each is a triangle, row by row, pass {choices('--triangle', usable)}"
     elif wanted.family == "rotation" and width == 4:
         advice = "; for quaternions, pass `--set form=quaternion`"
+    elif wanted.family == "pose":
+        advice = "; a pose is a position and a quaternion, or a 3 × 4 or 4 × 4 matrix"
     elif wanted.rank == 2 and not wanted.shape:
         shapes = [f"{width // n},{n}" for n in (2, 3) if width % n == 0 and width > n * n]
         advice = (
@@ -60,16 +62,21 @@ def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
 
 
 def completed(chunk: Chunk, wanted: Wanted) -> Chunk:
-    if chunk.points.ndim != 3 or chunk.partitions is not None:  # an export's are whole already
+    if chunk.partitions is not None:  # an export's are whole already
+        return chunk
+    if wanted.has_rotations:
+        return poses.completed_rotations(chunk, wanted)
+    if chunk.points.ndim != 3:
         return chunk
     if wanted.has_landmarks:
-        codes = _MISSING_CODES if wanted.missing is None else [wanted.missing]
-        return with_missing_named(chunk, codes)
+        return with_missing_named(chunk, missing_codes(wanted))
     if wanted.family == "square" and chunk.points.shape[1] == chunk.points.shape[2]:
         return _whole_matrices(chunk, wanted)
-    if wanted.family in ("pose", "rotation") and chunk.points.shape[2] == 4:
-        return _poses(chunk, wanted)
     return chunk
+
+
+def missing_codes(wanted: Wanted, *of_the_format: float) -> Sequence[float]:
+    return (*_MISSING_CODES, *of_the_format) if wanted.missing is None else [wanted.missing]
 
 
 def with_missing_named(chunk: Chunk, codes: Sequence[float]) -> Chunk:
@@ -119,15 +126,9 @@ def _whole_matrices(chunk: Chunk, wanted: Wanted) -> Chunk:
                 f"has {diagonals[row, 0]:.0f} all over its diagonal; for correlations pass "
                 "`--unit-diagonal`, and for their Fisher z `--fisher-z`"
             )
+    is_absent: Array = np.all(np.isnan(points) | np.eye(len(lower), dtype=bool), axis=2)
+    for row in np.flatnonzero(is_absent.any(axis=1) & ~is_absent.all(axis=1)).tolist():
+        names = chunk.labels or [str(place + 1) for place in range(len(lower))]
+        absent = listed([names[place] for place in np.flatnonzero(is_absent[row]).tolist()])
+        problems[row] = f"is missing the region {absent}; leave it out of every matrix"
     return replace(chunk, points=points, problems=problems, points_from=account)
-
-
-def _poses(chunk: Chunk, wanted: Wanted) -> Chunk:
-    points, problems = chunk.points, dict(chunk.problems)
-    if points.shape[1] == 4:
-        for row in np.flatnonzero(np.abs(points[:, 3] - [0, 0, 0, 1]).max(axis=1) > 1e-6).tolist():
-            problems[row] = "does not end in the row 0 0 0 1; write the matrix row by row"
-    if wanted.family == "pose":
-        return replace(chunk, points=points[:, :3], problems=problems)
-    left_out = (*chunk.left_out, "the positions")
-    return replace(chunk, points=points[:, :3, :3], problems=problems, left_out=left_out)

@@ -17,10 +17,12 @@ LARGEST_LOADED_BYTES = 4 * 2**30
 LARGEST_TEXT_BYTES = 256 * 2**20
 LARGEST_POINT_NUMBERS = 2**19
 # An integer as a program writes it. With a leading zero it is a code, and stays text.
-WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}")
 
 Shape = tuple[int, ...]
 Triangle = Literal["upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first"]
+Quaternion = Literal["xyzw", "wxyz", "xyzw-first", "wxyz-first"]
+Family = Literal["square", "landmarks", "outlines", "pose", "rotation", "quaternion", "other"]
 
 
 class FileError(InvalidInputError):
@@ -50,6 +52,11 @@ class ReadOptions:
     fisher_z: bool = False
     ignore_labels: bool = False
     renumber: bool = False
+    separator: Literal[",", ";", "|", "tab", "space"] | None = None
+    quaternion: Quaternion | None = None
+    euler: str | None = None
+    degrees: bool = False
+    unscaled: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,12 @@ class Wanted(ReadOptions):
     """The options, with what the manifold says about a point. Outlines may differ in length."""
 
     rank: int = 2
-    family: Literal["square", "landmarks", "outlines", "pose", "rotation", "other"] = "other"
+    family: Family = "other"
+    keeps_size: bool = False
+
+    @property
+    def has_rotations(self) -> bool:
+        return self.family in ("pose", "rotation", "quaternion")
 
     @property
     def has_landmarks(self) -> bool:

@@ -68,6 +68,9 @@ class Table:
                 continue
             elif extra < 0 or not any(row.cells[width:]):
                 yield Row(row.line, (row.cells + [""] * -extra)[:width])
+            elif self.names and _is_side_note(row.cells[width:]):
+                self.left_out = list(dict.fromkeys([*self.left_out, "the notes beside the table"]))
+                yield Row(row.line, row.cells[:width])
             elif self.spaced and not self.names and not is_number(row.cells[extra]):
                 yield Row(row.line, [" ".join(row.cells[: extra + 1]), *row.cells[extra + 1 :]])
             else:
@@ -107,7 +110,7 @@ class Table:
                     return np.array(json.loads(cell), float)
             except ValueError:
                 pass
-            numbers = re.sub(r"^(array|tensor)|, *dtype=.*|[\[\](){},;]", " ", cell).split()
+            numbers = re.sub(r"^(array|tensor)|, *dtype=.*|[\[\](){},;|]", " ", cell).split()
             if "..." in numbers:
                 raise FileError(self.path, f"line {line} has a vector cut short by '...'")
             return np.array([self._number(number, line, ".") for number in numbers])
@@ -211,6 +214,11 @@ class Table:
                 self.path, f"line {line} may be a header or data; pass `--header` or `--no-header`"
             )
         return has_row_names and not is_number(first[0])
+
+
+def _is_side_note(cells: list[str]) -> bool:
+    """Words that an empty cell keeps apart from the table, with whatever follows them."""
+    return not cells[0] and not is_number(next(filter(None, cells)))
 
 
 def _fills(header: list[str], row: Row) -> bool:

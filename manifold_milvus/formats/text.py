@@ -1,23 +1,28 @@
 """Text and spreadsheets as rows of cells."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import cache
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import chardet
+import clevercsv
 
 from manifold_milvus.formats.source import FileError, ReadOptions, choices, find_name
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
-_HEAD_BYTES, _HEAD_LINES = 2**22, 50
+_HEAD_BYTES, _SNIFFED_CHARACTERS, _LONGEST_CELL = 2**22, 2**14, 2**24
+SEPARATORS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
+_DIGITS = r"\d+([.,]\d+|\.)?|[.,]\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+(,\d+)?"
 _NUMBER = re.compile(
-    r"[+−-]?((\d+([.,]\d+)*\.?|[.,]\d+)(e[+−-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
+    rf"[+−-]?(({_DIGITS})(e[+−-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
 _VECTOR = re.compile(r"(array\(|tensor\()?[\[({][\s\[]*[+-]?[\d.].*[\])}]", re.DOTALL)
+_BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _WORD = re.compile(r"[^ \t\n]+")
 
 
@@ -34,7 +39,14 @@ def is_number(cell: str) -> bool:
 
 
 def is_vector(cell: str) -> bool:
-    return _VECTOR.fullmatch(cell) is not None and not re.search("[b-df-mo-z]{2}", cell[6:-16])
+    is_bracketed = _VECTOR.fullmatch(cell) and not re.search("[b-df-mo-z]{2}", cell[6:-16])
+    return bool(is_bracketed) or is_bare_vector(cell)
+
+
+def is_bare_vector(cell: str) -> bool:
+    """Fractions with no brackets around them. Whole numbers alone may be tags, or a telephone's."""
+    parts = _BETWEEN_NUMBERS.split(cell, 4)[:4]
+    return "." in cell and len(parts) > 1 and all(map(is_number, parts)) and not is_number(cell)
 
 
 def open_text(path: Path) -> TextIO:
@@ -45,25 +57,36 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=(found["encoding"] or "ascii").replace("ascii", "utf-8"))
 
 
-def text_rows(path: Path, *, of_labels: bool = False) -> tuple[Rows, bool]:
+def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, bool]:
     """The rows that are not empty, and whether spaces separate their cells."""
     with open_text(path) as stream:
-        head = stream.readlines(_HEAD_BYTES)
-    head = head[: _HEAD_LINES if all(line.count('"') % 2 == 0 for line in head[:50]) else 2000]
-    # Between spaces, a quote is a word like any other, unless R has quoted every name.
-    is_from_r = all(line.count('"') % 2 == 0 for line in head) and '"' in "".join(head[:1])
-    # The first wins a tie. Labels hold spaces far more often than they are separated by them.
-    dialects = [*((mark, True) for mark in "\t;|,"), ("\t", False), (" ", is_from_r)]
-    dialect = max(dialects[: 4 if of_labels else None], key=lambda d: _plausibility(head, *d))
+        head = "".join(stream.readlines(_SNIFFED_CHARACTERS))[: 4 * _SNIFFED_CHARACTERS]
+    # Labels hold spaces far more often than they are separated by them.
+    marks = [mark for mark in SEPARATORS.values() if mark != " " or not of_labels]
+    if options.separator and not of_labels:
+        marks = [SEPARATORS[options.separator]]
+    elif path.suffix.lower() == ".tsv" and "\t" in head:
+        marks = ["\t"]
+    dialect = clevercsv.Detector().detect(head, marks)
+    if dialect is None:
+        raise FileError(path, f"has no clear separator; pass {separator_choices(head)}")
+    separator = dialect.delimiter or ("\t" if marks[1:] else marks[0])
+    # Between spaces or tabs, a quote is often a word like any other.
+    quoted = dialect.quotechar == '"' or not separator.isspace()
 
     def rows() -> Iterator[Row]:
         with open_text(path) as stream:
-            for row in _split(stream, *dialect):
-                if "\n" in "".join(row.cells) and _swallows_rows(row.cells, dialect[0]):
+            for row in _split(stream, separator, quoted):
+                if "\n" in "".join(row.cells) and _swallows_rows(row.cells, separator):
                     raise FileError(path, f"line {row.line} has an unmatched quote; mend it")
                 yield row
 
-    return rows, dialect[0] == " "
+    return rows, separator == " "
+
+
+def separator_choices(text: str) -> str:
+    present = [name for name, mark in SEPARATORS.items() if mark in text]
+    return choices("--separator", present or SEPARATORS)
 
 
 def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
@@ -106,15 +129,14 @@ def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Row]:
             # Not str.split alone, to which a no-break space is no word.
             words = text.split() if text.isascii() else _WORD.findall(text)
             cells = words if separator == " " else list(map(str.strip, text.split(separator)))
-            if any(cells) and cells != ["```"]:
+            if any(cells):
                 yield Row(line, cells)
         return
-    csv.field_size_limit(max(csv.field_size_limit(), 2**24))
     if separator == " ":
         lines = (" ".join(text.split()) for text in lines)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    reader, line = _own_csv().reader(lines, delimiter=separator, skipinitialspace=True), 1
     for found in reader:
-        if any(cells := list(map(str.strip, found))) and not cells[0].startswith("```"):
+        if any(cells := list(map(str.strip, found))):
             yield Row(line, cells)
         line = reader.line_num + 1
 
@@ -128,14 +150,11 @@ def _swallows_rows(cells: list[str], separator: str) -> bool:
     )
 
 
-def _plausibility(head: list[str], separator: str, quoted: bool) -> tuple[bool, int]:
-    """Whether a dialect gives a regular table, and how little of it is left as words."""
-    rows: list[Row] = []
-    with suppress(csv.Error):
-        rows.extend(_split(head, separator, quoted))
-    width = usual_width(rows)
-    regular = [cells for _, cells in rows if len(cells) == width]
-    cells = [cell for row in regular for cell in row]
-    in_vectors = sum(len(cell) + 3 for cell in cells if is_vector(cell))
-    numbers = in_vectors + sum(len(cell) + 1 for cell in cells if is_number(cell))
-    return (width > 1 or in_vectors > 0) and (numbers > 0 or 2 * len(regular) > len(rows)), numbers
+@cache
+def _own_csv() -> Any:
+    """A second instance of Python's parser, since the limit on a cell is the whole module's."""
+    spec: Any = find_spec("_csv")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(_LONGEST_CELL)
+    return module

@@ -69,7 +69,6 @@ SAVED_AS = {
     "excel hint": lambda text: "sep=;\n" + semicolons(text),
     "capitals": str.upper,
     "typeset minus": lambda text: text.replace(",-", ",−"),
-    "fenced": lambda text: f"```\n{text}```\n",
 }
 LAYOUTS = {
     "matrix": ("spd", rows(MATRICES[0]), MATRICES[:1]),

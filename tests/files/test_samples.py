@@ -206,7 +206,7 @@ def test_slicers_two_coordinate_systems_agree(tmp_path):
 def test_json_in_either_layout_and_a_workbook_with_notes(tmp_path):
     rows = [{"id": n, "v": [n, "0.5"], "tags": ["a"]} for n in range(3)]
     lines = "".join(json.dumps(row) + "\n" for row in rows)
-    for text in (json.dumps(rows), json.dumps(rows, indent=1), f"```\n{lines}```"):
+    for text in (json.dumps(rows), json.dumps(rows, indent=1), f"# made in May\n{lines}"):
         (tmp_path / "a.jsonl").write_text(text)
         assert read(tmp_path / "a.jsonl", "euclidean")[0].tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
     book = openpyxl.load_workbook(SAMPLES / "vectors.xlsx")

@@ -18,6 +18,8 @@ from manifold_milvus.formats.source import (
     records,
 )
 
+_HEADER_HINT = "; its first line is taken for a header, so add one if it has none"
+
 
 class Companions:
     """The table is joined by id if both sides have ids, and otherwise by order."""
@@ -62,9 +64,9 @@ class Companions:
         if names and not self._keys and not self._is_by_order:
             self._find_keys(names)
         if self._keys and names:
-            for name in (name for name in names if str(name) not in self._row_of):
-                raise FileError(path, f"has no row for the id {name!r}; add one")
             for name in names:
+                if str(name) not in self._row_of:
+                    raise FileError(path, f"has no row for the id {name!r}; add one")
                 if (other := self._joined_to.setdefault(str(name), file_name)) != file_name:
                     raise FileError(
                         path,
@@ -75,7 +77,7 @@ class Companions:
         elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
             raise FileError(path, "cannot be joined by id, as the specimens' ids repeat or lack")
         else:
-            added, self._is_by_order = _part_of(path, self._rows, part), True
+            added, self._is_by_order = _part_of(path, self._rows, part, _HEADER_HINT), True
             if self._keys:
                 chunk = replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
             elif chunk.ids:
@@ -98,7 +100,7 @@ class Companions:
             raise FileError(self.paths[-1], f"has {self._count} rows for {count} points")
 
 
-def _part_of(path: Path, values: list[Any], part: slice) -> list[Any]:
+def _part_of(path: Path, values: list[Any], part: slice, hint: str = "") -> list[Any]:
     if len(values) < part.stop:
-        raise FileError(path, f"has {len(values)} rows, fewer than there are points")
+        raise FileError(path, f"has {len(values)} rows, fewer than there are points{hint}")
     return values[part]

@@ -70,7 +70,7 @@ class Inputs:
             _wanted(choice, options, descriptor),
             Companions(ids, metadata, options),
         )
-        found, left_out = files.find_files(paths, wanted, companions.paths)
+        found, left_out = files.find_files(paths, companions.paths)
         files.refuse_idle_options(found, wanted, ["id_column", "decimal"] * bool(metadata))
         if companions.id_column:  # then the points need no column of that name
             wanted = (
@@ -138,10 +138,14 @@ def _wanted(choice: ManifoldChoice, options: ReadOptions, descriptor: str | None
         return Wanted(**vars(options), family=_FAMILIES[descriptor])
     axes, family = choice.axes, _FAMILIES.get(choice.kind, "other")
     sizes = tuple(choice.fields.get(axis) if isinstance(axis, str) else axis for axis in axes)
-    if axes == ("n", "n") or (choice.kind, axes) == ("rotation", (3, 3)):
-        family = "square" if choice.kind != "rotation" else "rotation"
+    if axes == ("n", "n"):
+        family = "square"
+    elif choice.kind == "rotation":
+        family = "rotation" if axes == (3, 3) else "quaternion"
     shape: Any = options.shape or (None if None in sizes else sizes)
-    return Wanted(**vars(options) | {"shape": shape}, rank=len(axes), family=family)
+    keeps_size = bool(choice.fields.get("size"))
+    given = vars(options) | {"shape": shape}
+    return Wanted(**given, rank=len(axes), family=family, keeps_size=keeps_size)
 
 
 def _aligned(path: Path, chunk: Chunk, labels: Sequence[str], *, both_axes: bool) -> Chunk:

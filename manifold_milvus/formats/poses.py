@@ -1,0 +1,196 @@
+"""Poses and rotations in files: found by their names, and checked by their geometry."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from manifold_milvus.arrays import Array, norms
+from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, find_name, listed
+
+# A quaternion that was printed with two digits stays within this of unit length.
+_PRINTED = 0.02
+_UNIT = re.compile(r"\s*[\[(].*[\])]$")
+_AXIS_LAST = re.compile(r"(?P<stem>.*?)[\W_]?(?P<axis>[xyzw\d])")
+_AXIS_FIRST = re.compile(r"(?P<axis>[xyzw])[\W_]?(?P<stem>.+)")
+_POSITION = re.compile(r"|[tp]([\W_].*)?|(.*[\W_])?(pos(ition)?|trans(lation)?|loc(ation)?)")
+_QUATERNION = re.compile(r"q|(.*[\W_])?(quat(ernion)?|rot(ation)?|ori(entation)?)")
+_ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
+
+
+def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int] | None:
+    """The position's columns and then the rotation's, if their names say which they are."""
+    vectors = _named_vectors(names)
+    turn = _euler_columns(path, names, wanted) or _quaternion_columns(path, names, vectors, wanted)
+    if not turn:
+        return None
+    positions = [
+        [axes[axis] for axis in "xyz"]
+        for stem, axes in vectors.items()
+        if axes.keys() == set("xyz") and _POSITION.fullmatch(stem)
+    ]
+    if wanted.family == "quaternion" or (wanted.family == "rotation" and len(positions) != 1):
+        return turn
+    positions = positions or [[a[axis] for axis in "xyz"] for a in _triples(vectors, wanted)]
+    if len(positions) == 1:
+        return turn + positions[0] if _comes_first(wanted) else positions[0] + turn
+    found = positions or [[a[x] for x in "xyz"] for a in vectors.values() if a.keys() == set("xyz")]
+    spelt = (",".join(names[column] for column in own + turn) for own in found)
+    remedy = f"pass {choices('--columns', spelt)}" if found else "name its columns x, y and z"
+    raise FileError(path, f"does not say which columns hold the position; {remedy}")
+
+
+def _triples(vectors: Mapping[str, dict[str, int]], wanted: Wanted) -> list[dict[str, int]]:
+    """Among the columns that the user has chosen, any x, y and z are the position."""
+    return [axes for axes in vectors.values() if axes.keys() == set("xyz") and wanted.columns]
+
+
+def _named_vectors(names: Mapping[int, str]) -> dict[str, dict[str, int]]:
+    """Columns such as q_x, q_y, … or xRot, yRot, …, by their stem and then their axis."""
+    vectors = defaultdict[str, dict[str, int]](dict)
+    for column, name in names.items():
+        plain = _UNIT.sub("", name)
+        if match := _AXIS_LAST.fullmatch(plain) or _AXIS_FIRST.fullmatch(plain):
+            vectors[match["stem"]][match["axis"]] = column
+    return vectors
+
+
+def _quaternion_columns(
+    path: Path, names: Mapping[int, str], vectors: Mapping[str, dict[str, int]], wanted: Wanted
+) -> list[int]:
+    lettered = [[a[x] for x in "xyzw"] for a in vectors.values() if a.keys() == set("xyzw")]
+    numbered = [
+        [axes[digit] for digit in sorted(axes)]
+        for stem, axes in vectors.items()
+        if axes.keys() in (set("0123"), set("1234")) and _QUATERNION.fullmatch(stem)
+    ]
+    found = lettered or numbered
+    if len(found) > 1:
+        first_names = listed([names[columns[0]] for columns in found])
+        raise FileError(path, f"has quaternions at {first_names}; choose one with --columns")
+    if lettered and wanted.quaternion:
+        raise FileError(path, "names its quaternion's parts; leave --quaternion out")
+    if numbered and not lettered:
+        _require_order(path, wanted)
+    return found[0] if found else []
+
+
+def _euler_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int]:
+    """In the order of ``wanted.euler``. A quaternion beside them goes first."""
+    angles = {
+        axis: column
+        for column, name in names.items()
+        for axis, angle in _ANGLES.items()
+        if angle in re.split(r"[\W_]", name)
+    }
+    has_quaternion = any(len(axes) == 4 for axes in _named_vectors(names).values())
+    if not wanted.euler and (len(angles) < 3 or has_quaternion):
+        return []
+    if not wanted.euler:
+        raise FileError(
+            path,
+            "has Euler angles, whose order it does not say; for turns about the fixed x, y and z, "
+            "as in ROS, pass `--euler xyz`, and about the moving ones `--euler XYZ`",
+        )
+    if sorted(wanted.euler) not in (list("xyz"), list("XYZ")) or len(angles) < 3:
+        raise FileError(path, "--euler takes an order such as xyz, and columns roll, pitch and yaw")
+    return [angles[axis] for axis in wanted.euler.lower()]
+
+
+def _require_order(path: Path, wanted: Wanted) -> None:
+    if not wanted.quaternion:
+        options = choices("--quaternion", ["wxyz", "xyzw"])
+        raise FileError(path, f"does not say where its quaternion's scalar is; pass {options}")
+
+
+def _comes_first(wanted: Wanted) -> bool:
+    return (wanted.quaternion or "").endswith("first")
+
+
+def _scalar_last(quaternions: Array, wanted: Wanted) -> Array:
+    is_first = (wanted.quaternion or "").startswith("w")
+    return np.roll(quaternions, -1, axis=-1) if is_first else quaternions
+
+
+def _is_unit(quaternions: Array) -> Array:
+    return np.asarray(np.abs(norms(quaternions) - 1) <= _PRINTED)
+
+
+def from_quaternions(path: Path, rows: Array, wanted: Wanted) -> Array:
+    """[R | t] from rows of seven numbers."""
+    ends = rows[:, :4], rows[:, 3:]
+    quaternions, other = ends if _comes_first(wanted) else ends[::-1]
+    if _is_unit(other).mean() > max(0.5, _is_unit(quaternions).mean()):
+        orders = ["xyzw", "wxyz"] if _comes_first(wanted) else ["xyzw-first", "wxyz-first"]
+        raise FileError(
+            path,
+            "has numbers that are not of unit length where the quaternion belongs, and such "
+            f"numbers at the other end; pass {choices('--quaternion', orders)}",
+        )
+    positions = rows[:, 4:] if _comes_first(wanted) else rows[:, :3]
+    return np.dstack([rotation_matrices(_scalar_last(quaternions, wanted)), positions])
+
+
+def rotation_matrices(quaternions: Array) -> Array:
+    """One that is far from unit length keeps its scale, so that it is refused as no rotation."""
+    lengths = norms(quaternions.astype(float))
+    usable = np.isfinite(lengths) & (lengths > 0)
+    matrices = np.tile(np.eye(3), (len(quaternions), 1, 1))
+    if usable.any():
+        matrices[usable] = Rotation.from_quat(quaternions[usable]).as_matrix()
+    return np.asarray(matrices * np.where(_is_unit(quaternions), 1, lengths)[:, None, None])
+
+
+def from_angles(path: Path, rows: Array, wanted: Wanted) -> Array:
+    """From rows that end in three Euler angles, after a position if one is wanted."""
+    angles, usable = rows[:, -3:], np.asarray(np.isfinite(rows).all(axis=1))
+    if not wanted.degrees and (np.abs(angles) > 2.001 * np.pi).any():
+        raise FileError(path, "has angles beyond 2π; if they are degrees, pass `--degrees`")
+    turns = Rotation.from_euler(wanted.euler, np.nan_to_num(angles), wanted.degrees)
+    if wanted.family == "quaternion":
+        return np.where(usable[:, None], turns.as_quat(), np.nan)
+    matrices = np.where(usable[:, None, None], turns.as_matrix(), np.nan)
+    return np.dstack([matrices, rows[:, :3]]) if rows.shape[1] == 6 else matrices
+
+
+def with_pose(path: Path, record: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
+    """A JSON record, with a rotation and a position that stand side by side joined as its point."""
+    turn_key = find_name(record, "rotation", "orientation", "quaternion", "R", "q")
+    place_key = find_name(record, "position", "translation", "t")
+    if not (turn_key and place_key) or find_name(record, "point", "points"):
+        return record
+    rest = dict(record)
+    turn, place = rest.pop(turn_key), rest.pop(place_key)
+    if isinstance(place, dict):
+        place = [place[axis] for axis in "xyz"]
+    if isinstance(turn, dict):
+        turn = rotation_matrices(np.array([[turn[axis] for axis in "xyzw"]], float))
+    elif np.shape(turn) == (4,):
+        _require_order(path, wanted)
+        turn = rotation_matrices(_scalar_last(np.array([turn], float), wanted))
+    is_pose = np.size(turn) == 9 and np.size(place) == 3
+    point = np.c_[np.reshape(turn, (3, 3)), np.ravel(place)].tolist() if is_pose else []
+    return rest | {"point": point}
+
+
+def completed_rotations(chunk: Chunk, wanted: Wanted) -> Chunk:
+    points, problems = chunk.points, dict(chunk.problems)
+    if wanted.family == "quaternion" and points.shape[1:] == (4,):
+        for row in np.flatnonzero(np.abs(norms(points) - 1) > _PRINTED).tolist():
+            problems[row] = "is not of unit length; check which numbers are the quaternion"
+        return replace(chunk, points=_scalar_last(points, wanted), problems=problems)
+    if points.shape[1:] not in ((3, 4), (4, 4)):
+        return chunk
+
+    if points.shape[1] == 4:
+        for row in np.flatnonzero(np.abs(points[:, 3] - [0, 0, 0, 1]).max(axis=1) > 1e-6).tolist():
+            problems[row] = "does not end in the row 0 0 0 1; write the matrix row by row"
+    if wanted.family == "pose":
+        return replace(chunk, points=points[:, :3], problems=problems)
+    left_out = (*chunk.left_out, "the positions")
+    return replace(chunk, points=points[:, :3, :3], problems=problems, left_out=left_out)
