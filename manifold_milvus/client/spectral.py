@@ -214,7 +214,7 @@ def _build(collection: Collection, request: BuildRequest) -> SpectralReport:
     # A build is the one call that comes on a schedule, so it clears up after dropped collections.
     own = creation.helper_prefixes(collection.description)
     collection.memory.stores.disk.discard(creation.drop_orphans(collection.engine, in_use=own))
-    if former and request.may_keep(former):
+    if former and request.may_keep(former) and builds.is_stored(collection):
         found = describe(latest)
         if found and request.is_fresh(found["staleness"]):
             return found

@@ -114,7 +114,7 @@ def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -
 def _of_rotations(
     path: Path, given: Sequence[str], names: dict[int, str], kinds: Sequence[Kind], wanted: Wanted
 ) -> list[int]:
-    """By their names. Columns go by position only if they have none, or the user has listed them."""
+    """By their names. Columns go by position only if they have none, or the user lists them."""
     if wanted.columns:
         chosen = selected(path, names, wanted.columns)
         return pose_columns(path, {c: names[c] for c in chosen}, wanted) or chosen

@@ -65,10 +65,15 @@ class Staleness(NamedTuple):
 
 
 def _owners(graphs: Array, tenants: Array, index: SpectralIndex, count: int) -> Array:
-    """The tenant that most of each graph's rows have now, or ``count`` if none is left."""
+    """The tenant that most of each graph's rows have now, or ``count`` if none is left.
+
+    Of tenants that were merged, only the larger keeps its graph.
+    """
     shape = index.settings.graphs, count
     votes = sparse.csr_array((np.ones(len(graphs)), (graphs, tenants)), shape)
-    return np.where(votes.sum(axis=1) > 0, votes.argmax(axis=1), count)
+    owners = votes.argmax(axis=1)
+    is_main_graph = votes.argmax(axis=0)[owners] == np.arange(len(owners))
+    return np.where((votes.sum(axis=1) > 0) & is_main_graph, owners, count)
 
 
 def _sample(tenants: Array, count: int) -> Array:

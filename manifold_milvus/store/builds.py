@@ -17,7 +17,12 @@ from manifold_milvus.store.build_table import (
 )
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
+from manifold_milvus.store.names import (
+    BUILD_NUMBER_PROPERTY,
+    OWNER_PROPERTY,
+    SPECTRAL_PROPERTY,
+    spectral_prefix,
+)
 from manifold_milvus.store.writer import writing
 
 logger = logging.getLogger(__name__)
@@ -127,13 +132,31 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
     # The writer waits out the swap of a reindex, which would not carry the property over.
     with nullcontext() if collection.is_attached else writing(collection) as writer:
         former = writer.change(switch) if writer else switch(collection)
-    if former and former != build.table:
-        creation.drop_helpers(collection.engine, former)
-    # Tables from earlier on are the remains of interrupted builds.
-    creation.drop_helpers(
-        collection.engine, _family(build.table), keep=lambda name: build_number(name) >= number
-    )
+
+    def is_needed(table: str) -> bool:
+        is_later = _family(table) == _family(build.table) and build_number(table) >= number
+        return is_later or _serves_another(collection, table)
+
+    # Besides the former one, earlier tables are the remains of interrupted builds.
+    families = _family(build.table), former or build.table
+    creation.drop_helpers(collection.engine, families, keep=is_needed)
     logger.info("the spectral build of %r is in service", collection.name)
+
+
+def _serves_another(collection: Collection, table: str) -> bool:
+    """A collection that was made with another's properties starts out with that one's build."""
+    found = collection.engine.describe(table)
+    owner_name = found.properties.get(OWNER_PROPERTY) if found else None
+    if not owner_name or owner_name == collection.name:
+        return False
+    owner = collection.engine.describe(owner_name)
+    return owner is not None and table_in_service(owner.properties) == table
+
+
+def is_stored(collection: Collection) -> bool:
+    """Whether the table of the build in service is still there."""
+    table = table_in_service(collection.properties)
+    return table is not None and collection.engine.describe(table) is not None
 
 
 def _family(table: str) -> str:

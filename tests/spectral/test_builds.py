@@ -172,3 +172,31 @@ def test_the_build_and_cache_of_a_dropped_collection_go_with_the_next_build(lite
         assert len(client.milvus.list_collections()) == 4
         assert len(list(tmp_path.glob("cache/*"))) == 2
         assert admin.verify(client, "moved")["ok"]
+
+
+def test_merged_tenants_are_stale(lite):
+    fill(lite, "c")
+    lite.build_spectral("c", partition_by="outer")
+    moved = np.flatnonzero(OUTER == 0).tolist()
+    lite.update("c", moved, {"outer": [1] * len(moved)})
+    assert lite.describe_collection("c")["spectral"]["staleness"] >= 0.5
+
+
+def test_a_scheduled_rebuild_replaces_a_build_that_is_gone(lite):
+    fill(lite, "c")
+    lite.build_spectral("c")
+    (table,) = set(lite.milvus.list_collections()) - {"c"}
+    lite.milvus.drop_collection(table)
+    assert lite.build_spectral("c", if_stale=0.1)["rebuilt"]
+
+
+def test_a_copy_with_the_originals_properties_leaves_its_build_alone(lite):
+    make(lite.milvus, "original", "L2")
+    make(lite.milvus, "copy", "L2")
+    lite.attach("original")
+    lite.build_spectral("original")
+    properties = lite.milvus.describe_collection("original")["properties"]
+    lite.milvus.alter_collection_properties("copy", properties)
+    lite.build_spectral("copy")
+    assert admin.verify(lite, "original")["ok"]
+    assert admin.verify(lite, "copy")["ok"]
