@@ -15,6 +15,7 @@ plugins:
             # The arguments of a pydantic model are its fields, which no signature lists.
             docstring_options: { warn_unknown_params: false }
             docstring_section_style: list
+            filters: ["!^_"]
             heading_level: 3
             members_order: source
             separate_signature: true

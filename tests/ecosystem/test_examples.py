@@ -16,6 +16,7 @@ from tests import oracles
         ("embeddings", "spectral: 8"),
         ("eeg", "180 certified"),
         ("hybrid", "nDCG@10"),
+        ("proof", "prove the 5 nearest"),
         ("shapes", "Lyra"),
         ("outlines", "bull's-eye"),
         ("custom_manifold", "1 certified"),
@@ -27,7 +28,7 @@ def test_examples_run(example, expected, tmp_path, pytestconfig):
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
     assert (tmp_path / "output" / f"{example}.png").exists() == (
-        example in ("textures", "embeddings", "outlines", "shapes")
+        example in ("textures", "embeddings", "outlines", "shapes", "proof")
     )
 
 
