@@ -106,19 +106,25 @@ def _require_one_reading(table: Table, names: list[str], wanted: Wanted) -> None
     real = [name for name, kind in zip(names, table.kinds, strict=True) if kind == "real"]
     if bare and len(real) > 1 and not (wanted.columns or wanted.key):
         options = choices("--columns", [*bare, ",".join(real)])
+        if not table.names and table.path.suffix.lower() != ".xlsx" and not wanted.separator:
+            # The separator that was found may have cut a vector in two.
+            options = _separators_of_first_row(table)
         raise FileError(table.path, f"may have its coordinates in several ways; pass {options}")
 
 
 def _require_plain_ids(table: Table, column: int) -> None:
     ids = table.cells(table.head, column)
     if all(map(_ENDS_IN_A_FRACTION.fullmatch, ids)):
-        with open_text(table.path) as stream:
-            line = next(islice(stream, table.head[0].line - 1, None))
         raise FileError(
             table.path,
             f"has ids such as {ids[0][:40]!r}, which seem to hold a coordinate; say what separates "
-            f"its cells with {separator_choices(line)}",
+            f"its cells with {_separators_of_first_row(table)}",
         )
+
+
+def _separators_of_first_row(table: Table) -> str:
+    with open_text(table.path) as stream:
+        return separator_choices(next(islice(stream, table.head[0].line - 1, None)))
 
 
 def _numbered_names(table: Table, wanted: Wanted) -> list[str]:

@@ -40,7 +40,8 @@ def is_number(cell: str) -> bool:
 
 def is_vector(cell: str) -> bool:
     is_bracketed = _VECTOR.fullmatch(cell) and not re.search("[b-df-mo-z]{2}", cell[6:-16])
-    return bool(is_bracketed) or is_bare_vector(cell)
+    is_accountants_minus = cell[:1] == "(" and is_number(cell[1:-1])
+    return bool(is_bracketed and not is_accountants_minus) or is_bare_vector(cell)
 
 
 def is_bare_vector(cell: str) -> bool:
@@ -60,7 +61,8 @@ def open_text(path: Path) -> TextIO:
 def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, bool]:
     """The rows that are not empty, and whether spaces separate their cells."""
     with open_text(path) as stream:
-        head = "".join(stream.readlines(_SNIFFED_CHARACTERS))[: 4 * _SNIFFED_CHARACTERS]
+        lines = filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS))
+    head = "".join(lines)[: 4 * _SNIFFED_CHARACTERS]
     # Labels hold spaces far more often than they are separated by them.
     marks = [mark for mark in SEPARATORS.values() if mark != " " or not of_labels]
     if options.separator and not of_labels:

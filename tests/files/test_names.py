@@ -185,3 +185,16 @@ def test_a_long_cell_changes_no_setting_of_the_process(tmp_path, rng):
     (tmp_path / "a.csv").write_text(f'id,v\na,"{vector.tolist()}"\nb,"{vector.tolist()}"\n')
     np.testing.assert_array_equal(read(tmp_path, "sphere")[0], [vector] * 2)
     assert csv.field_size_limit() == limit == 131_072
+
+
+@pytest.mark.parametrize("above", ["   \n", "Exported,today\nBy,hand\n\n"])
+def test_lines_above_a_table_never_cost_a_coordinate(tmp_path, above):
+    path = tmp_path / "a.csv"
+    path.write_text(above + (SAMPLES / "vectors_bars_in_cell.csv").read_text())
+    try:
+        points = read(path, "sphere")[0]
+    except FileError as error:
+        points = read(path, "sphere", separator=";" if "`--separator ';'`" in str(error) else "|")[
+            0
+        ]
+    np.testing.assert_allclose(points, VECTORS, atol=1e-4)
