@@ -1,4 +1,4 @@
-"""Keeping a twin equal to a collection that is being written, and checking it row for row."""
+"""Keeping a copy equal to a collection that is being written, and checking it row for row."""
 
 import hashlib
 import json
@@ -22,23 +22,23 @@ _MISSED = -1
 
 
 class Mirror:
-    """``beat`` is called after each step, as a sign of life."""
+    """``heartbeat`` is called after each step, as a sign of life."""
 
-    def __init__(self, twin: Collection, beat: Callable[[], None]) -> None:
-        self._twin, self._beat = twin, beat
-        self._copied = Versions(twin.as_ids(()), np.empty(0, np.int64))
-        self._carried = [ID, PARTITION, METADATA, *twin.layout.scalars]
+    def __init__(self, target: Collection, heartbeat: Callable[[], None]) -> None:
+        self._target, self._heartbeat = target, heartbeat
+        self._copied = Versions(target.as_ids(()), np.empty(0, np.int64))
+        self._carried = [ID, PARTITION, METADATA, *target.layout.scalars]
         # Without its TTL, so that a row which expires meanwhile is still accounted for.
-        self._everything = Scope(twin.description)
+        self._everything = Scope(target.description)
 
     def follow(self, source: Collection, scope: Scope | None = None) -> int:
         """Copy and check what has changed since the last call, and say how many rows that was."""
         scope = scope or source.scope()
         current = source.strongly().versions(scope)
-        self._beat()
+        self._heartbeat()
         written, removed = current.since(self._copied)
         is_first = not len(self._copied.ids)
-        self._twin.delete(removed)
+        self._target.delete(removed)
         copies, expected = [written[:0]], [np.empty(0, np.uint64)]
         stamps = [np.empty(0, np.int64)]
         with progress("copying", len(written)) as advance:
@@ -47,7 +47,7 @@ class Mirror:
                 stamps.append(rows[STAMP])
                 expected.append(self._copy(source, rows, new=is_first))
                 advance(len(rows[ID]))
-                self._beat()
+                self._heartbeat()
         ids, found = np.concatenate(copies), np.concatenate(stamps)
         self._check(ids, np.concatenate(expected))
 
@@ -66,7 +66,7 @@ class Mirror:
             ids, stamps = self._copied
             counted = source.count(scope)
             is_whole = counted == len(ids) or counted == source.count_among(ids, scope)
-            is_copied = _MISSED not in stamps and self._twin.count(self._everything) == len(ids)
+            is_copied = _MISSED not in stamps and self._target.count(self._everything) == len(ids)
             if is_whole and is_copied:
                 return
         raise StoreError(
@@ -75,32 +75,36 @@ class Mirror:
         )
 
     def _copy(self, source: Collection, rows: Columns, *, new: bool) -> Array:
-        twin, points = self._twin, source.layout.points(rows)
-        for row, problem in twin.manifold.problems(points).items():
+        target, points = self._target, source.layout.points(rows)
+        if problems := target.manifold.problems(points):
+            row, problem = min(problems.items())
             raise InvalidInputError(f"the stored point of id {rows[ID].tolist()[row]!r} {problem}")
         # A row keeps its stamp, and with it its age.
-        columns = {name: rows[name] for name in self._carried} | twin.layout.point_columns(points)
+        columns = {name: rows[name] for name in self._carried} | target.layout.point_columns(points)
         columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, new_stamp(), rows[STAMP])
         digests, lengths = self._digests(points, rows)
-        for part in requests_for(lengths + twin.layout.point_bytes + 4 * twin.layout.vector_dim):
-            twin.put(take(columns, part), new=new)
-        twin.backlog.rows += len(points)
-        capabilities = twin.engine.capabilities
-        if twin.backlog.is_due(capabilities) and not capabilities.flush_seconds:
-            twin.flush(wait=False)
+        for part in requests_for(
+            lengths + target.layout.point_bytes + 4 * target.layout.vector_dim
+        ):
+            target.put(take(columns, part), new=new)
+        target.backlog.rows += len(points)
+        capabilities = target.engine.capabilities
+        if target.backlog.is_due(capabilities) and not capabilities.flush_seconds:
+            target.flush(wait=False)
         return digests
 
     def _check(self, ids: Array, expected: Array) -> None:
-        twin, found = self._twin, [expected[:0]]
+        target, found = self._target, [expected[:0]]
         with progress("checking the copy", len(ids)) as advance:
-            for rows in checkable_pages(twin, ids, self._everything):
-                for id_, problem in row_damage(twin, rows):
+            for rows in checkable_pages(target, ids, self._everything):
+                if damage := next(row_damage(target, rows), None):
+                    id_, problem = damage
                     raise StoreError(
                         f"in the copy, id {id_!r} {problem}. The original is unchanged"
                     )
-                found.append(self._digests(twin.layout.points(rows), rows)[0])
+                found.append(self._digests(target.layout.points(rows), rows)[0])
                 advance(len(rows[ID]))
-                self._beat()
+                self._heartbeat()
         if not np.array_equal(np.concatenate(found), expected):
             raise StoreError("the copy differs from the original, which is unchanged; try again")
 
@@ -110,7 +114,7 @@ class Mirror:
         texts = [_canonical_json(row).encode() for row in values]
         hashes = (
             hashlib.blake2b(packed.tobytes() + text, digest_size=8).digest()
-            for packed, text in zip(self._twin.manifold.pack(points), texts, strict=True)
+            for packed, text in zip(self._target.manifold.pack(points), texts, strict=True)
         )
         return np.frombuffer(b"".join(hashes), np.uint64), np.fromiter(map(len, texts), int)
 

@@ -1,6 +1,6 @@
 """Rebuilding a collection from its raw points, and swapping the result in under the same name.
 
-Readers and writers go on while a twin is filled and checked. Writers then wait while the last
+Readers and writers go on while a copy is filled and checked. Writers then wait while the last
 changes are copied and two renames swap the pair. The original is dropped last, so a kill at any
 point loses nothing.
 """
@@ -36,8 +36,8 @@ from manifold_milvus.store import catalog, creation, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
 from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY
 
@@ -45,9 +45,9 @@ logger = logging.getLogger(__name__)
 
 # Writers wait for the last round, so rounds go on until one is this short or no longer shrinks.
 _FEW_CHANGES = 2000
-_BEAT_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
 _OUSTED = "another reindex, or an abort, took over; this one changed nothing"
-_NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, HOLD_PROPERTY, creation.UNFINISHED_PROPERTY)
+_NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, LOCK_PROPERTY, creation.UNFINISHED_PROPERTY)
 
 
 def reindex(
@@ -92,7 +92,8 @@ def reindex(
     chosen = _changed(old.manifold, manifold)
     index = _index(old, index_type, index_params)
     sample = old.strongly().sample(sample_size(chosen.point_shape))
-    for row, problem in _sample_problems(chosen, sample.points).items():
+    if problems := _sample_problems(chosen, sample.points):
+        row, problem = min(problems.items())
         raise InvalidInputError(f"the stored point of id {sample.ids.tolist()[row]!r} {problem}")
     if vector is None:
         named = old.spec.named_vector
@@ -174,8 +175,8 @@ def _clear_earlier(engine: Engine, name: str) -> str:
     own = swap.own_name(engine, found, name)
     creation.drop_helpers(engine, names.helper_prefix("next", own))
     swap.finish(engine, own)
-    if hold := Hold.on(swap.locate(engine, own)):
-        swap.release(engine, own, hold.token)
+    if lock := ReindexLock.on(swap.locate(engine, own)):
+        swap.release(engine, own, lock.token)
     creation.drop_orphans(engine, own)
     return own
 
@@ -223,16 +224,16 @@ def _index(old: Collection, index_type: str | None, params: Mapping[str, Any] | 
 class _Rebuild:
     def __init__(self, old: Collection) -> None:
         self._old, self._engine = old, old.engine
-        self._hold, self._beaten_at = Hold(secrets.token_hex(4), old.name), 0.0
-        self._twin = names.twin_name(old.name, self._hold.token)
-        self._has_twin = False
+        self._lock, self._last_heartbeat = ReindexLock(secrets.token_hex(4), old.name), 0.0
+        self._copy = names.copy_name(old.name, self._lock.token)
+        self._has_copy = False
 
     def run(self, spec: Spec) -> None:
-        engine, old, token = self._engine, self._old, self._hold.token
+        engine, old, token = self._engine, self._old, self._lock.token
         running = old.memory.stores.process.reindexes
         running.add(token)
         try:
-            self._fill(self._create_twin(spec))
+            self._fill(self._create_copy(spec))
             swap.swap(engine, old.description, token)
         except BaseException as error:
             try:
@@ -253,13 +254,13 @@ class _Rebuild:
         logger.info("%r is reindexed", old.name)
 
     def _is_ousted(self) -> bool:
-        """Whether someone else has dropped the twin."""
-        if not self._has_twin or self._engine.describe(self._twin):
+        """Whether someone else has dropped the copy."""
+        if not self._has_copy or self._engine.describe(self._copy):
             return False
         current = swap.find(self._engine, self._old.name)
         return not (current and swap.replaces(current, self._old.description))
 
-    def _create_twin(self, spec: Spec) -> Collection:
+    def _create_copy(self, spec: Spec) -> Collection:
         engine, old = self._engine, self._old
         vectors = [field.name for field in old.description.fields if field.is_vector]
         for name in (*old.description.functions, *vectors):
@@ -269,50 +270,50 @@ class _Rebuild:
                 )
         engine.grants(old.name)  # so that a missing privilege stops it before the work
         replicas = engine.replicas(old.name)
-        creation.create(engine, self._twin, spec, self._blueprint(), replicas, owner=old.name)
-        self._has_twin = True
-        return catalog.Catalog(engine).open(self._twin)
+        creation.create(engine, self._copy, spec, self._blueprint(), replicas, owner=old.name)
+        self._has_copy = True
+        return catalog.Catalog(engine).open(self._copy)
 
     def _blueprint(self) -> Blueprint:
-        """The original's, without indexes on fields whose names the twin does not share."""
+        """The original's, without indexes on fields whose names the copy does not share."""
         blueprint, points = self._old.blueprint, self._old.layout.fields.points
         kept = tuple(index for index in blueprint.indexes or () if index.field not in points)
         return blueprint.model_copy(update={"indexes": kept})
 
-    def _fill(self, twin: Collection) -> None:
-        mirror = Mirror(twin, self._beat)
-        self._announce(self._hold)
+    def _fill(self, copy: Collection) -> None:
+        mirror = Mirror(copy, self._heartbeat)
+        self._announce(self._lock)
         changes = mirror.follow(self._old)
-        twin.flush()
+        copy.flush()
         self._match_partitions()
         while changes > _FEW_CHANGES:
             changes, before = mirror.follow(self._old), changes
             if changes > 0.8 * before:
                 break
-        self._announce(self._hold._replace(frozen=True))
+        self._announce(self._lock._replace(frozen=True))
         mirror.finish(self._old)
-        self._hand_over(twin)
+        self._hand_over(copy)
         self._look()
 
-    def _announce(self, hold: Hold) -> None:
-        if hold.frozen:
+    def _announce(self, lock: ReindexLock) -> None:
+        if lock.frozen:
             self._look()
-        self._hold = hold
-        self._old.set_properties(hold.as_property())
+        self._lock = lock
+        self._old.set_properties(lock.as_property())
         time.sleep(self._engine.capabilities.lease_seconds)
         self._look()
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         """Show waiting writers that this reindex lives."""
-        if self._hold.frozen and time.monotonic() - self._beaten_at > _BEAT_SECONDS:
+        if self._lock.frozen and time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._look()
-            self._hold = self._hold._replace(beat=self._hold.beat + 1)
-            self._old.set_properties(self._hold.as_property())
-            self._beaten_at = time.monotonic()
+            self._lock = self._lock._replace(heartbeat=self._lock.heartbeat + 1)
+            self._old.set_properties(self._lock.as_property())
+            self._last_heartbeat = time.monotonic()
 
     def _look(self) -> None:
         current = self._old.reopened()
-        if current.hold != self._hold or current.checksum != self._old.checksum:
+        if current.lock != self._lock or current.checksum != self._old.checksum:
             raise CollectionBusyError(_OUSTED)
         if current.description.fields != self._old.description.fields:
             raise CollectionBusyError("the schema changed meanwhile; run the reindex again")
@@ -320,30 +321,30 @@ class _Rebuild:
 
     def _match_partitions(self) -> None:
         if not self._old.description.partition_key:
-            wanted, present = set(self._old.partitions), set(self._engine.partitions(self._twin))
+            wanted, present = set(self._old.partitions), set(self._engine.partitions(self._copy))
             for partition in wanted - present:
-                self._engine.create_partition(self._twin, partition)
+                self._engine.create_partition(self._copy, partition)
             for partition in present - wanted:
-                self._engine.drop_partition(self._twin, partition)
+                self._engine.drop_partition(self._copy, partition)
 
-    def _hand_over(self, twin: Collection) -> None:
-        """Give the twin all else that the original has by now."""
+    def _hand_over(self, copy: Collection) -> None:
+        """Give the copy all else that the original has by now."""
         engine, old = self._engine, self._old
         self._match_partitions()
         for grant in engine.grants(old.name):
-            engine.grant(self._twin, grant)
-        indexed = {index.field for index in engine.indexes(self._twin)}
+            engine.grant(self._copy, grant)
+        indexed = {index.field for index in engine.indexes(self._copy)}
         for index in self._blueprint().scalar_indexes(engine.capabilities):
             if index.field not in indexed:
-                engine.create_index(self._twin, index)
+                engine.create_index(self._copy, index)
         inherited = {
             key: value
             for key, value in old.properties.items()
-            if key not in _NOT_INHERITED and twin.properties.get(key) != value
+            if key not in _NOT_INHERITED and copy.properties.get(key) != value
         }
         lineage = {
             swap.REPLACES_PROPERTY: old.checksum,
             swap.ORIGIN_PROPERTY: swap.origin(old.description, old.checksum),
         }
-        # With the hold, the twin takes no write for as long as the original could come back.
-        twin.set_properties(inherited | lineage | self._hold.as_property())
+        # With the lock, the copy takes no write for as long as the original could come back.
+        copy.set_properties(inherited | lineage | self._lock.as_property())

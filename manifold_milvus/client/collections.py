@@ -271,7 +271,7 @@ def _describe(collection: Collection, name: str) -> CollectionDescription:
         "exact": collection.is_exact,
         "format": None if collection.is_attached else spec.format,
         "attached": collection.is_attached,
-        "reindexing": collection.hold is not None,
+        "reindexing": collection.lock is not None,
         "spectral": spectral.describe(collection),
     }
 
@@ -283,7 +283,7 @@ def _rename(collection: Collection, old_name: str, name: str) -> None:
         raise InvalidInputError(f"{old_name!r} is an alias of {collection.name!r}; rename that")
     creation.require_free(engine, name)
     with writing(collection) as writer:
-        if writer.collection.hold:
+        if writer.collection.lock:
             raise CollectionBusyError(
                 f"{collection.name!r} is being reindexed; rename it afterwards, or abort that"
             )

@@ -33,9 +33,9 @@ from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES, LoadedBuild
 from manifold_milvus.store.disk_cache import DiskCache
-from manifold_milvus.store.hold import Hold
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
+from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.point_cache import PointCache
 from manifold_milvus.store.shared_reads import SharedReads
@@ -117,8 +117,8 @@ class Collection:
         return self.description.properties
 
     @property
-    def hold(self) -> Hold | None:
-        return Hold.on(self.description)
+    def lock(self) -> ReindexLock | None:
+        return ReindexLock.on(self.description)
 
     @property
     def is_recent(self) -> bool:

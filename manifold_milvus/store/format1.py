@@ -139,7 +139,7 @@ class Format1Collection(UnstampedCollection):
         scope = scope or self.scope()
         ids = self.ids(scope)
         stamps = np.full(len(ids) + 1, UNKNOWN)
-        if self.hold:
+        if self.lock:
             rows = self.engine.scan(scope.where(Compare(Key(STAMP), ">", UNKNOWN)), [METADATA])
             stamps[positions(ids, rows[ID])] = [row[STAMP] for row in rows[METADATA]]
         return Versions(ids, stamps[:-1])
@@ -172,7 +172,7 @@ class Format1Collection(UnstampedCollection):
     def put(self, columns: Columns, *, new: bool = False) -> None:
         columns = dict(columns)
         stamps = columns.pop(STAMP).tolist()
-        if self.hold:
+        if self.lock:
             pairs = zip(columns[METADATA], stamps, strict=True)
             columns[METADATA] = objects([row | {STAMP: stamp} for row, stamp in pairs])
         may_double = not new and len(self.partitions) > 1

@@ -35,11 +35,11 @@ def helper_prefix(role: str, name: str) -> str:
 
 
 def retired_name(name: str) -> str:
-    """Where a collection waits, still readable, while its rebuilt twin takes its name."""
+    """Where a collection waits, still readable, while its rebuilt copy takes its name."""
     return helper_prefix("retired", name)
 
 
-def twin_name(name: str, token: str) -> str:
+def copy_name(name: str, token: str) -> str:
     return f"{helper_prefix('next', name)}_{token}"
 
 

@@ -1,20 +1,20 @@
-"""Giving a collection's name to its rebuilt twin, in steps that a kill can interrupt anywhere.
+"""Giving a collection's name to its rebuilt copy, in steps that a kill can interrupt anywhere.
 
-The original is renamed away, the twin takes the name, the aliases follow, and the original is
-dropped. Writers wait until then. The second rename decides: whoever drops the twin before it has
+The original is renamed away, the copy takes the name, the aliases follow, and the original is
+dropped. Writers wait until then. The second rename decides: whoever drops the copy before it has
 undone the reindex.
 """
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import CollectionError, CollectionNotFoundError, RefusedError
 from manifold_milvus.schema import Description
-from manifold_milvus.store.hold import HOLD_PROPERTY, Hold
 from manifold_milvus.store.layout import Fields
-from manifold_milvus.store.names import RETIRED_PREFIX, is_name, retired_name, twin_name
+from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
+from manifold_milvus.store.names import RETIRED_PREFIX, copy_name, is_name, retired_name
 
-# On the twin: the checksum of the collection that it replaces.
+# On the copy: the checksum of the collection that it replaces.
 REPLACES_PROPERTY = "manifold_milvus.replaces"
-# Also on the twin: the checksum of the first collection in its line of reindexes.
+# Also on the copy: the checksum of the first collection in its line of reindexes.
 ORIGIN_PROPERTY = "manifold_milvus.origin"
 
 
@@ -22,7 +22,7 @@ def find(engine: Engine, name: str) -> Description | None:
     """The collection that serves a name or alias, at whichever step a swap is."""
     if not is_name(name):
         return None
-    # The third look covers a swap that ends between the first two.
+    # Asking for the name again covers a swap that ends in between.
     places = map(engine.describe, (name, retired_name(name), name))
     found = next(filter(None, places), None)
     if found and found.name.startswith(RETIRED_PREFIX):
@@ -45,8 +45,8 @@ def own_name(engine: Engine, found: Description, asked: str = "") -> str:
     """The name that a collection has, or had before a swap retired it."""
     if not found.name.startswith(RETIRED_PREFIX):
         return found.name
-    hold = Hold.on(found)
-    guesses = [hold.name] if hold and hold.name else [asked, *engine.list_collections()]
+    lock = ReindexLock.on(found)
+    guesses = [lock.name] if lock and lock.name else [asked, *engine.list_collections()]
     return next((name for name in guesses if retired_name(name) == found.name), found.name)
 
 
@@ -65,7 +65,7 @@ def swap(engine: Engine, original: Description, token: str) -> None:
     engine.rename(name, retired)
     if Fields.found_in(locate(engine, retired)) != Fields.found_in(original):
         raise CollectionError(f"another collection has taken the name {name!r}, and keeps it")
-    engine.rename(twin_name(name, token), name)
+    engine.rename(copy_name(name, token), name)
     release(engine, name, token)
 
 
@@ -92,13 +92,13 @@ def finish(engine: Engine, name: str) -> None:
 
 def release(engine: Engine, name: str, token: str) -> None:
     """End a reindex, however far it has come. If it still runs elsewhere, its swap now fails."""
-    twin = twin_name(name, token)
+    copy = copy_name(name, token)
     try:
-        engine.drop(twin)
+        engine.drop(copy)
     except RefusedError:
-        if engine.describe(twin):
+        if engine.describe(copy):
             raise
     finish(engine, name)
     current = engine.describe(name)
-    if current and (hold := Hold.on(current)) and hold.token == token:
-        engine.set_properties(current, {HOLD_PROPERTY: ""})
+    if current and (lock := ReindexLock.on(current)) and lock.token == token:
+        engine.set_properties(current, {LOCK_PROPERTY: ""})

@@ -1,7 +1,7 @@
 """Writes that never lose, overwrite by accident, or double a row, even beside a reindex.
 
 A reindex announces each of its phases and then waits out the lease. So a write that ends within
-the lease of its view needs no further check. Any other looks again, and is repeated if it must be.
+the lease of its view needs no further check. Any other checks the collection, and may be repeated.
 """
 
 import time
@@ -163,11 +163,11 @@ class Writer:
         if not self.collection.is_recent:
             self.collection = self.collection.reopened()
         started = changed_at = time.monotonic()
-        while (hold := self.collection.hold) and hold.frozen:
-            is_ours = hold.token in self._process.reindexes
+        while (lock := self.collection.lock) and lock.frozen:
+            is_ours = lock.token in self._process.reindexes
             is_silent = time.monotonic() - changed_at > PATIENCE_SECONDS
             if not is_ours and (is_silent or not engine.capabilities.shared):
-                swap.release(engine, self.collection.name, hold.token)
+                swap.release(engine, self.collection.name, lock.token)
             elif time.monotonic() - started > max(engine.timeout, 2 * PATIENCE_SECONDS):
                 raise CollectionBusyError(
                     f"a reindex has held the collection for {time.monotonic() - started:.0f} s; "
@@ -175,7 +175,7 @@ class Writer:
                 )
             time.sleep(0.02)
             self.collection = self.collection.reopened()
-            if self.collection.hold != hold:
+            if self.collection.lock != lock:
                 changed_at = time.monotonic()
             elif not is_ours and (is_silent or not engine.capabilities.shared):
                 raise CollectionBusyError(
@@ -228,9 +228,9 @@ def writing(
 
 def _phase(collection: Collection) -> tuple[Any, ...]:
     """While a copy is under way, a row's stamp tells it of a write, which needs no repeat."""
-    hold = collection.hold
-    is_felt = hold and (hold.frozen or not collection.stamp_fields)
-    return collection.checksum, (hold.token, hold.frozen) if hold and is_felt else None
+    lock = collection.lock
+    is_felt = lock and (lock.frozen or not collection.stamp_fields)
+    return collection.checksum, (lock.token, lock.frozen) if lock and is_felt else None
 
 
 def _columns(layout: Layout, batch: Batch) -> Columns:

@@ -348,7 +348,7 @@ def test_a_reindex_copies_again_what_a_lagging_replica_gave_it(simulated, monkey
 
     def fetch(collection, ids, *arguments, **options):
         rows = real(collection, ids, *arguments, **options)
-        if collection.name == "c" and collection.hold and lags:
+        if collection.name == "c" and collection.lock and lags:
             lags.pop()
             rows[METADATA][3] = {"version": "old"}
             rows[STAMP] = rows[STAMP] - (rows["id"] == 3)
