@@ -106,10 +106,16 @@ class SPD(Manifold):
         # Straight lines would leave the cone, so those metrics whiten too.
         metric = "riemann" if self._formulas.takes_singular else self.metric
         family = HPD if self.dtype is np.complex128 else SPD
-        plain, to_matrices = family(n=self.rank, metric=metric), self._formulas.to_matrices
-        centre = plain.prepare(to_matrices(mean[None]))[0]
-        moved = translated(plain, plain.prepare(to_matrices(points)), centre)
-        return self._expanded(plain.from_canonical(moved))
+        plain = family(n=self.rank, metric=metric)
+        matrices, shared = (
+            self._formulas.to_matrices(np.concatenate([mean[None], points])),
+            self.shared_range,
+        )
+        if shared:  # only in an orthonormal basis does the sample's own scale drop out
+            matrices = shared.reduce(self._expanded(matrices), keep_units=True)
+        canonical = plain.prepare(matrices)
+        moved = plain.from_canonical(translated(plain, canonical[1:], canonical[0]))
+        return shared.expand(moved, keep_units=True) if shared else moved
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         if self._formulas.vector != "log":

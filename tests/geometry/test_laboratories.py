@@ -113,3 +113,10 @@ def test_a_group_key_that_no_row_has_is_refused(client, name):
             search(points[0], group_by_field="runs")
     with pytest.raises(InvalidInputError, match="no row has the key 'runs'"):
         client.mean(name, group_by="runs")
+
+
+@pytest.mark.parametrize("gain", [1e-12, 100])
+def test_recentring_whitens_beside_a_flat_channel(gain):
+    live, padding = oracles.covariances(12), ((0, 0), (0, 1), (0, 1))
+    moved = recentre(SPD(n=4), gain * np.pad(live, padding))
+    np.testing.assert_allclose(moved, np.pad(recentre(SPD(n=3), live), padding), atol=1e-9)
