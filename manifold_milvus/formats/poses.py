@@ -27,6 +27,7 @@ def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[i
     """The position's columns and then the rotation's, if their names say which they are."""
     vectors = _named_vectors(names)
     turn = _euler_columns(path, names, wanted) or _quaternion_columns(path, names, vectors, wanted)
+    turn = turn or _matrix_columns(names)
     if not turn:
         return None
     positions = [
@@ -37,6 +38,8 @@ def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[i
     if wanted.family == "quaternion" or (wanted.family == "rotation" and len(positions) != 1):
         return turn
     positions = positions or [[a[axis] for axis in "xyz"] for a in _triples(vectors, wanted)]
+    if len(positions) == 1 and len(turn) == 9:
+        return list(np.c_[np.reshape(turn, (3, 3)), positions[0]].ravel().tolist())
     if len(positions) == 1:
         return turn + positions[0] if _comes_first(wanted) else positions[0] + turn
     found = positions or [[a[x] for x in "xyz"] for a in vectors.values() if a.keys() == set("xyz")]
@@ -83,13 +86,11 @@ def _quaternion_columns(
 def _euler_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int]:
     """In the order of ``wanted.euler``. A quaternion beside them goes first."""
     angles = {
-        axis: column
-        for column, name in names.items()
+        axis: [c for c, name in names.items() if _is_angle(angle, name)]
         for axis, angle in _ANGLES.items()
-        if angle in re.split(r"[\W_]", name)
     }
     has_quaternion = any(len(axes) == 4 for axes in _named_vectors(names).values())
-    if not wanted.euler and (len(angles) < 3 or has_quaternion):
+    if not wanted.euler and (not all(angles.values()) or has_quaternion):
         return []
     if not wanted.euler:
         raise FileError(
@@ -97,9 +98,26 @@ def _euler_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list
             "has Euler angles, whose order it does not say; for turns about the fixed x, y and z, "
             "as in ROS, pass `--euler xyz`, and about the moving ones `--euler XYZ`",
         )
-    if sorted(wanted.euler) not in (list("xyz"), list("XYZ")) or len(angles) < 3:
+    if sorted(wanted.euler) not in (list("xyz"), list("XYZ")) or not all(angles.values()):
         raise FileError(path, "--euler takes an order such as xyz, and columns roll, pitch and yaw")
-    return [angles[axis] for axis in wanted.euler.lower()]
+    columns = [column for axis in wanted.euler.lower() for column in angles[axis]]
+    if len(columns) > 3:
+        found = listed([names[column] for column in columns])
+        raise FileError(path, f"has the angles {found}; choose three with --columns")
+    if not wanted.degrees and "deg" in names[columns[0]]:
+        raise FileError(path, "has its angles in degrees; pass `--degrees`")
+    return columns
+
+
+def _is_angle(angle: str, name: str) -> bool:
+    """Such as "roll", "imu.roll [deg]" or "roll_rad", but not "roll_rate"."""
+    return re.fullmatch(rf"(.*[\W_])?{angle}([\W_](deg|rad)\w*)?", _UNIT.sub("", name)) is not None
+
+
+def _matrix_columns(names: Mapping[int, str]) -> list[int]:
+    """Columns r11 to r33, or r00 to r22, row by row."""
+    columns = [column for column, name in names.items() if re.fullmatch(r"r_?\d_?\d", name)]
+    return sorted(columns, key=names.__getitem__) if len(columns) == 9 else []
 
 
 def _require_order(path: Path, wanted: Wanted) -> None:

@@ -26,6 +26,7 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII),
 }
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_UNIT = re.compile(r"[\[(]\D*[\])]")
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 
 # A code is made of digits, but is text, such as 007. A stray word makes no column text.
@@ -192,7 +193,9 @@ class Table:
 
     def _uncommented(self, cells: list[str]) -> list[str]:
         is_comment = self.spaced and cells[0] == "#" and len(cells) != self.width
-        return (cells[1:] or cells) if is_comment else cells
+        if not is_comment:
+            return cells
+        return [cell for cell in cells[1:] if not _UNIT.fullmatch(cell)] or cells
 
     def _is_header(self, line: int, first: list[str], body: list[list[str]]) -> bool:
         if self._options.header is not None or self.has_words:

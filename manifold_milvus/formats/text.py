@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     rf"[+−-]?(({_DIGITS})(e[+−-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
 _VECTOR = re.compile(r"(array\(|tensor\()?[\[({][\s\[]*[+-]?[\d.].*[\])}]", re.DOTALL)
+_BRACKETED = re.compile(r"[\[({][-+\d\s.,;e\[\]]+[\])}]")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _WORD = re.compile(r"[^ \t\n]+")
 
@@ -63,18 +64,18 @@ def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
     with open_text(path) as stream:
         lines = filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS))
     head = "".join(lines)[: 4 * _SNIFFED_CHARACTERS]
-    # Labels hold spaces far more often than they are separated by them.
-    marks = [mark for mark in SEPARATORS.values() if mark != " " or not of_labels]
-    if options.separator and not of_labels:
-        marks = [SEPARATORS[options.separator]]
-    elif path.suffix.lower() == ".tsv" and "\t" in head:
-        marks = ["\t"]
+    # What stands within brackets is one cell, whatever separates its numbers.
+    head = _BRACKETED.sub("0", head)
+    marks = _possible_separators(path, head, options, of_labels)
     dialect = clevercsv.Detector().detect(head, marks)
     if dialect is None:
         raise FileError(path, f"has no clear separator; pass {separator_choices(head)}")
     separator = dialect.delimiter or ("\t" if marks[1:] else marks[0])
-    # Between spaces or tabs, a quote is often a word like any other.
-    quoted = dialect.quotechar == '"' or not separator.isspace()
+    # Between spaces a quote is a word like any other, unless R has quoted every name.
+    if separator == " ":
+        quoted = dialect.quotechar == '"' and '"' in head.partition("\n")[0]
+    else:
+        quoted = separator != "\t" or dialect.quotechar == '"' or '"' not in head
 
     def rows() -> Iterator[Row]:
         with open_text(path) as stream:
@@ -84,6 +85,20 @@ def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
                 yield row
 
     return rows, separator == " "
+
+
+def _possible_separators(path: Path, head: str, options: ReadOptions, of_labels: bool) -> list[str]:
+    if options.separator and not of_labels:
+        return [SEPARATORS[options.separator]]
+    lines = head.splitlines() or [""]
+    row = lines[len(lines) // 2].strip()
+    # A comma within such numbers marks their decimals.
+    if " " in row and not of_labels and all(map(is_number, row.split())):
+        return [" "]
+    if path.suffix.lower() == ".tsv" and "\t" in head:
+        return ["\t"]
+    # Labels hold spaces far more often than they are separated by them.
+    return [mark for mark in SEPARATORS.values() if mark != " " or not of_labels]
 
 
 def separator_choices(text: str) -> str:

@@ -198,3 +198,43 @@ def test_lines_above_a_table_never_cost_a_coordinate(tmp_path, above):
             0
         ]
     np.testing.assert_allclose(points, VECTORS, atol=1e-4)
+
+
+ROWS = {
+    "decimal commas between spaces": lambda row: " ".join(map(str, row)).replace(".", ","),
+    "a printed list": str,
+    "a printed list after a tab": lambda row: f"w{row[0]}x\t{row}",
+    "a printed array": lambda row: str(np.array(row)),
+    "a tab among spaces": lambda row: " ".join(map(str, row)).replace(" ", "\t", 1),
+}
+
+
+@pytest.mark.parametrize("form", ROWS)
+def test_the_separator_cuts_no_number_and_no_vector(tmp_path, form):
+    rows = VECTORS.round(4).tolist()
+    (tmp_path / "a.txt").write_text("".join(ROWS[form](row) + "\n" for row in rows))
+    assert read(tmp_path, "euclidean")[0].tolist() == rows
+
+
+def test_quotes_that_first_come_late_in_a_tsv(tmp_path, rng):
+    notes = ["plain"] * 999 + ['say "hi"\tand\nleave']
+    frame = pd.DataFrame(rng.normal(size=(1000, 3)), columns=["f1", "f2", "f3"]).assign(note=notes)
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    assert [row["note"] for row in read(tmp_path, "euclidean")[2]] == notes
+
+
+def test_pose_columns_beside_others_that_look_like_them(tmp_path):
+    path, frame = tmp_path / "a.csv", pd.read_csv(SAMPLES / "pose_euler.csv")
+    frame.assign(roll_rate=1.5, pitch_rate=0.5, yaw_std=0.1).to_csv(path, index=False)
+    np.testing.assert_allclose(read(path, "pose", euler="xyz")[0], POSES, atol=1e-5)
+    frame.rename(columns=lambda name: f"{name} [deg]" if name[1:] else name).to_csv(path)
+    with pytest.raises(FileError, match="`--degrees`"):
+        read(path, "pose", euler="xyz")
+
+    names = [f"r{row}{column}" for row in "123" for column in "123"] + ["tx", "ty", "tz"]
+    values = np.c_[POSES[..., :3].reshape(6, 9), POSES[..., 3]]
+    pd.DataFrame(values, columns=names).to_csv(path, index=False)
+    np.testing.assert_allclose(read(path, "pose")[0], POSES)
+    text = (SAMPLES / "pose_w_first_comment.txt").read_text()
+    path.write_text(text.replace("time x y z", "time [s] x [m] y [m] z [m]"))
+    np.testing.assert_allclose(read(path, "pose")[0], POSES, atol=1e-5)
