@@ -72,8 +72,8 @@ def _point_rows(table: Table, wanted: Wanted) -> Iterator[Chunk]:
         row_names = 0
     _require_one_reading(table, names, wanted)
     roles = assign_roles(path, names, kinds, wanted, row_names)
-    if roles.id is not None and not wanted.separator and path.suffix.lower() != ".xlsx":
-        _require_plain_ids(table, roles.id)
+    if roles.id is not None and not wanted.id_column and path.suffix.lower() != ".xlsx":
+        _require_plain_ids(table, roles.id, names[roles.id])
     others = [column for column in roles.others if names[column] or kinds[column] != "empty"]
     kept = metadata_columns(path, names, [c for c in others if table.names or kinds[c] != "empty"])
     prefix, size = "" if table.names else "column_", 0
@@ -112,13 +112,14 @@ def _require_one_reading(table: Table, names: list[str], wanted: Wanted) -> None
         raise FileError(table.path, f"may have its coordinates in several ways; pass {options}")
 
 
-def _require_plain_ids(table: Table, column: int) -> None:
+def _require_plain_ids(table: Table, column: int, name: str) -> None:
     ids = table.cells(table.head, column)
-    if all(map(_ENDS_IN_A_FRACTION.fullmatch, ids)):
+    if name and all(map(_ENDS_IN_A_FRACTION.fullmatch, ids)):
+        keep = choices("--id-column", [name])
         raise FileError(
             table.path,
-            f"has ids such as {ids[0][:40]!r}, which seem to hold a coordinate; say what separates "
-            f"its cells with {_separators_of_first_row(table)}",
+            f"has ids such as {ids[0][:40]!r}, which seem to hold a coordinate; pass "
+            f"{separator_choices(ids[0])}, or if such ids are meant, {keep}",
         )
 
 

@@ -120,6 +120,10 @@ def test_an_id_holds_no_coordinate(tmp_path):
     with pytest.raises(FileError, match=r"hold a coordinate.*`--separator tab`"):
         read(path, "sphere")
     np.testing.assert_allclose(read(path, "sphere", separator="tab")[0], VECTORS, atol=1e-4)
+    path.write_text("id,x,y\nmodel 1.5,1,2\nmodel 2.5,3,4\n")
+    with pytest.raises(FileError, match="`--id-column id`"):
+        read(path, "sphere")
+    assert read(path, "sphere", id_column="id")[1] == ["model 1.5", "model 2.5"]
 
 
 def test_scale_is_applied_where_size_counts(tmp_path):
@@ -194,9 +198,7 @@ def test_lines_above_a_table_never_cost_a_coordinate(tmp_path, above):
     try:
         points = read(path, "sphere")[0]
     except FileError as error:
-        points = read(path, "sphere", separator=";" if "`--separator ';'`" in str(error) else "|")[
-            0
-        ]
+        points = read(path, "sphere", separator=re.search("--separator '(.)'", str(error))[1])[0]
     np.testing.assert_allclose(points, VECTORS, atol=1e-4)
 
 
