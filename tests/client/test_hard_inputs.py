@@ -115,7 +115,7 @@ def test_a_bad_row_in_an_average_referenced_sample_is_the_one_named():
     ("manifold", "good", "bad", "message"),
     [
         (SPD(n=2), np.eye(2), [[1, 1], [1, 1]], "smallest eigenvalue is 0.*shrinkage"),
-        (SPD(n=2), np.eye(2), [[1, 2], [2, 1]], "smallest eigenvalue is -1.*shrinkage"),
+        (SPD(n=2), np.eye(2), [[1, 2], [2, 1]], "smallest eigenvalue is -1.*floor_eigenvalues"),
         (SPD(n=2, shrinkage=0.1), np.eye(2), np.zeros((2, 2)), "not positive definite"),
         (SPD(n=2), np.eye(2), [[2, 1], [0, 2]], "not symmetric"),
         (SPD(n=2), np.eye(2), [[2, 1j], [-1j, 2]], "imaginary.*HPD"),

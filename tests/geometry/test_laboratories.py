@@ -55,6 +55,7 @@ def test_recentred_poses_do_not_depend_on_the_world_frame(manifold):
     np.testing.assert_allclose(recentre(manifold, elsewhere), recentre(manifold, points), atol=1e-9)
 
 
+@pytest.mark.skipif(not hasattr(transform, "RigidTransform"), reason="it came with SciPy 1.16")
 def test_poses_and_rotations_come_in_scipys_forms():
     poses = random_points(Pose(), 5)
     turns = transform.Rotation.from_matrix(poses[:, :, :3])
