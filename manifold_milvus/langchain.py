@@ -122,6 +122,9 @@ class ManifoldRetriever(BaseRetriever):
         store = copy(self.vectorstore)
         metadata_field, store._metadata_field = store._metadata_field, None
         found = store.search(query, self.search_type, **_deepened(store, options))
+        if len(store.vector_fields) > 1 and "fetch_k" not in options:
+            # A deeper fusion buries what only one of its searches finds, so the usual one leads.
+            found = store.search(query, self.search_type, **options) + found
         by_id = {document.metadata[store._primary_field]: document for document in found}
 
         embed = partial(self._embed, query)

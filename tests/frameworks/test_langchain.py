@@ -54,7 +54,7 @@ def test_it_gives_the_stores_documents_and_with_a_build_follows_the_ring(store):
     ranked = asyncio.run(retriever.ainvoke("inner 3.2"))
     assert {document.page_content[:5] for document in ranked} == {"inner"}
     keys = [document.metadata["pk"] for document in ranked]
-    assert (keys[1], "d4" in keys) == ("late", False)  # its place in the store's own ranking
+    assert (keys[0], "d4" in keys) == ("late", False)  # its place in the store's own ranking
 
 
 def test_a_calls_filter_cannot_widen_the_retrievers(store):
@@ -102,6 +102,8 @@ def test_a_hybrid_store_keeps_what_only_bm25_finds(lite_uri):
             {"index_type": "FLAT", "metric_type": "L2"},
             {"index_type": "SPARSE_INVERTED_INDEX", "metric_type": "BM25"},
         ],
+        # Lite refuses the store's default for a sparse index.
+        search_params=[{"metric_type": "L2", "params": {}}, {"metric_type": "BM25", "params": {}}],
         auto_id=True,
     )
     store.add_texts([*TEXTS, "outer 50 zebra"])
