@@ -132,7 +132,10 @@ def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[
     heeded.update(*(file.format.options for file in files))
     heeded.update(["triangle", "unit_diagonal", "fisher_z"] * (wanted.family == "square"))
     heeded.update(["missing"] * wanted.has_landmarks)
-    heeded.update(["quaternion", "euler"] * wanted.has_rotations, ["degrees"] * bool(wanted.euler))
+    if wanted.has_rotations:
+        heeded.update(["quaternion", "euler"])
+    if wanted.euler:
+        heeded.add("degrees")
     for option in fields(ReadOptions):
         value = getattr(wanted, option.name)
         if option.name not in heeded and value != option.default and value != []:

@@ -26,31 +26,31 @@ _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int] | None:
     """The position's columns and then the rotation's, if their names say which they are."""
     vectors = _named_vectors(names)
-    turn = _euler_columns(path, names, wanted) or _quaternion_columns(path, names, vectors, wanted)
-    turn = turn or _matrix_columns(names)
+    turn = (
+        _euler_columns(path, names, vectors, wanted)
+        or _quaternion_columns(path, names, vectors, wanted)
+        or _matrix_columns(names)
+    )
     if not turn:
         return None
-    positions = [
-        [axes[axis] for axis in "xyz"]
+    triples = {
+        stem: [axes[axis] for axis in "xyz"]
         for stem, axes in vectors.items()
-        if axes.keys() == set("xyz") and _POSITION.fullmatch(stem)
-    ]
+        if axes.keys() == set("xyz")
+    }
+    positions = [columns for stem, columns in triples.items() if _POSITION.fullmatch(stem)]
     if wanted.family == "quaternion" or (wanted.family == "rotation" and len(positions) != 1):
         return turn
-    positions = positions or [[a[axis] for axis in "xyz"] for a in _triples(vectors, wanted)]
+    if not positions and wanted.columns:  # among the user's columns, any x, y and z will do
+        positions = list(triples.values())
     if len(positions) == 1 and len(turn) == 9:
         return list(np.c_[np.reshape(turn, (3, 3)), positions[0]].ravel().tolist())
     if len(positions) == 1:
         return turn + positions[0] if _comes_first(wanted) else positions[0] + turn
-    found = positions or [[a[x] for x in "xyz"] for a in vectors.values() if a.keys() == set("xyz")]
+    found = positions or list(triples.values())
     spelt = (",".join(names[column] for column in own + turn) for own in found)
     remedy = f"pass {choices('--columns', spelt)}" if found else "name its columns x, y and z"
     raise FileError(path, f"does not say which columns hold the position; {remedy}")
-
-
-def _triples(vectors: Mapping[str, dict[str, int]], wanted: Wanted) -> list[dict[str, int]]:
-    """Among the columns that the user has chosen, any x, y and z are the position."""
-    return [axes for axes in vectors.values() if axes.keys() == set("xyz") and wanted.columns]
 
 
 def _named_vectors(names: Mapping[int, str]) -> dict[str, dict[str, int]]:
@@ -83,13 +83,15 @@ def _quaternion_columns(
     return found[0] if found else []
 
 
-def _euler_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int]:
+def _euler_columns(
+    path: Path, names: Mapping[int, str], vectors: Mapping[str, dict[str, int]], wanted: Wanted
+) -> list[int]:
     """In the order of ``wanted.euler``. A quaternion beside them goes first."""
     angles = {
         axis: [c for c, name in names.items() if _is_angle(angle, name)]
         for axis, angle in _ANGLES.items()
     }
-    has_quaternion = any(len(axes) == 4 for axes in _named_vectors(names).values())
+    has_quaternion = any(len(axes) == 4 for axes in vectors.values())
     if not wanted.euler and (not all(angles.values()) or has_quaternion):
         return []
     if not wanted.euler:

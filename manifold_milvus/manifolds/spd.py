@@ -107,10 +107,8 @@ class SPD(Manifold):
         metric = "riemann" if self._formulas.takes_singular else self.metric
         family = HPD if self.dtype is np.complex128 else SPD
         plain = family(n=self.rank, metric=metric)
-        matrices, shared = (
-            self._formulas.to_matrices(np.concatenate([mean[None], points])),
-            self.shared_range,
-        )
+        shared = self.shared_range
+        matrices = self._formulas.to_matrices(np.concatenate([mean[None], points]))
         if shared:  # only in an orthonormal basis does the sample's own scale drop out
             matrices = shared.reduce(self._expanded(matrices), keep_units=True)
         canonical = plain.prepare(matrices)
