@@ -49,6 +49,12 @@ def norms(values: Array, axis: int | tuple[int, int] = -1) -> Array:
     return lengths
 
 
+def sum_of_squares(values: Array) -> float:
+    """Of real numbers, and without BLAS, whose threads would then spin and take a core."""
+    flat = values.ravel()
+    return float(np.einsum("i,i", flat, flat))
+
+
 def positions(known: Array, wanted: Array) -> Array:
     """Where each wanted id first stands among the known ones, or −1."""
     if known.dtype == object or len(known) < 32:

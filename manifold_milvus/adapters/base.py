@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pydantic import PositiveFloat, field_serializer, field_validator
 from scipy.spatial.distance import cdist
 
-from manifold_milvus.arrays import Array, FrozenModel, blocks
+from manifold_milvus.arrays import Array, FrozenModel, blocks, sum_of_squares
 from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.manifolds import Manifold, refuse
 
@@ -109,7 +109,7 @@ class Adapter(FrozenModel):
             vectors = np.empty((len(points), self.dim))
             for block in blocks(len(points), 4 * max(points[:1].size, self.dim)):
                 vectors[block] = self._encode_block(points[block])
-        if not np.vdot(vectors, vectors) < np.inf:
+        if not sum_of_squares(vectors) < np.inf:
             refuse(
                 ~np.isfinite(vectors).all(axis=1),
                 f"has no finite {self.name} vector; mend the manifold's map, or drop that row",

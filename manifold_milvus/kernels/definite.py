@@ -94,7 +94,7 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
         dispatch.run(
             kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=(result, _NO_SHIFTS)
         )
-        if not np.isnan(result.dot(result)):
+        if not np.isnan(result).any():
             return result
         rough = np.flatnonzero(np.isnan(result))
         for block in blocks(len(rough), 8 * n):

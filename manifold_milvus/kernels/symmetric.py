@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, sum_of_squares
 from manifold_milvus.kernels import dispatch
 
 
@@ -42,7 +42,7 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
     kernel, seconds = dispatch.compiled().eigh, dispatch.eigen_seconds(n)
     dispatch.run(kernel, count, seconds, matrices, out=(values, rows))
     vectors = rows.swapaxes(1, 2) if with_vectors else rows
-    if not np.vdot(values, values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
+    if not sum_of_squares(values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
         redo = ~(np.abs(values) < 1e100).all(axis=1)
         values[redo], found = np.linalg.eigh(matrices[redo])
         vectors[redo] = found[..., : n * with_vectors]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, sum_of_squares
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 
 # Products of two entries must stay inside float64.
@@ -71,7 +71,7 @@ def input_rounding(points: Array) -> float:
 
 def check_finite(points: Array) -> None:
     numbers = points.view(float)
-    if np.vdot(numbers, numbers) < LARGEST_ENTRY**2:  # one fast pass clears almost every batch
+    if sum_of_squares(numbers) < LARGEST_ENTRY**2:  # one fast pass clears almost every batch
         return
     refuse(_any_entry(~np.isfinite(numbers)), "holds NaN or infinity; mend or drop that row")
     refuse(
