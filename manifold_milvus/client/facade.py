@@ -18,7 +18,7 @@ from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Stores
 from manifold_milvus.store.disk_cache import DiskCache
-from manifold_milvus.store.point_cache import DEFAULT_CACHE_BYTES, PointCache
+from manifold_milvus.store.row_cache import DEFAULT_CACHE_BYTES, RowCache
 
 
 class ManifoldClient(
@@ -71,7 +71,7 @@ class ManifoldClient(
         **options: Any,
     ) -> None:
         budget = whole_number("spectral_bytes", spectral_bytes, least=0)
-        points = PointCache(whole_number("cache_bytes", cache_bytes, least=0))
+        points = RowCache(whole_number("cache_bytes", cache_bytes, least=0))
         self._engine = connect(uri, timeout, **options)
         self.catalog = Catalog(
             self._engine, Stores(self._engine, points, DiskCache(cache_dir), budget)

@@ -37,7 +37,7 @@ from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
-from manifold_milvus.store.point_cache import PointCache
+from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.shared_reads import SharedReads
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.versions import UNKNOWN, Versions
@@ -54,7 +54,7 @@ class Stores:
     """What a client holds for all its collections. ``spectral_bytes`` caps the φ that it loads."""
 
     engine: Engine
-    points: PointCache = field(default_factory=PointCache)
+    points: RowCache = field(default_factory=RowCache)
     disk: DiskCache = field(default_factory=DiskCache)
     spectral_bytes: int = DEFAULT_SPECTRAL_BYTES
 
@@ -306,7 +306,7 @@ class Collection:
         return Versions(rows[ID], rows[STAMP])
 
     @property
-    def cache(self) -> PointCache | None:
+    def cache(self) -> RowCache | None:
         """Where its points and fields can wait for later calls."""
         points = self.memory.stores.points
         return points if points.most_bytes else None

@@ -19,7 +19,7 @@ from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.search.source import PointGroup
 from manifold_milvus.store.buckets import bucket_members
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.point_cache import FieldValues, PointCache
+from manifold_milvus.store.row_cache import FieldValues, RowCache
 from manifold_milvus.store.versions import UNKNOWN
 
 _SEARCH_CACHE_BYTES = 128 * 2**20
@@ -44,7 +44,7 @@ class StoredRows:
         self.adapter, self.history = collection.adapter, collection.memory.shortlists
         self.exact, self.has_stamps = collection.is_exact, not collection.is_attached
         self.longest_shortlist = collection.engine.capabilities.most_hits
-        self._cache = collection.cache or PointCache(_SEARCH_CACHE_BYTES)
+        self._cache = collection.cache or RowCache(_SEARCH_CACHE_BYTES)
         self._cached = self._cache.of(collection.checksum)
         self._groups = Groups()
 

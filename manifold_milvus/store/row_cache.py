@@ -38,7 +38,7 @@ class CachedRows:
         return rows
 
 
-class PointCache:
+class RowCache:
     """At most ``most_bytes`` over all collections. It starts again when it is full."""
 
     def __init__(self, most_bytes: int = DEFAULT_CACHE_BYTES) -> None:
