@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from functools import partial
-from math import ceil, prod
+from math import prod
 from typing import Any
 
-from manifold_milvus.arrays import Array, positions, spans
+from manifold_milvus.arrays import Array, positions
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters.tree import Key, Present
 from manifold_milvus.schema import METADATA
@@ -15,13 +15,6 @@ from manifold_milvus.search.request import Request
 from manifold_milvus.search.source import Part, query_batches
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.rows import StoredRows
-
-# Parts of a batch go at once, so that the server searches for one while we measure for another.
-_PART_QUERIES = 128
-# Small points are measured so quickly that only large parts repay their requests.
-_SMALL_POINT, _PART_OF_SMALL_POINTS = 64, 512
-# Longer lists overlap so much that parts would read the same rows.
-_LONGEST_SPLIT_LIST = 1000
 
 
 class StoredCorpus:
@@ -59,13 +52,4 @@ class StoredCorpus:
             scope = collection.scope(condition, request.partitions)
             open_rows = partial(StoredRows, collection, scope, request.projection, efforts)
             for batch in query_batches(len(queries), prod(self.manifold.point_shape)):
-                for part in self._split(queries[batch], request.wanted.limit):
-                    yield Part(part, open_rows)
-
-    def _split(self, queries: Array, limit: int) -> list[Array]:
-        if self.parts_at_once == 1 or limit > _LONGEST_SPLIT_LIST:
-            return [queries]
-        is_small = prod(self.manifold.point_shape) <= _SMALL_POINT
-        usual = _PART_OF_SMALL_POINTS if is_small else _PART_QUERIES
-        count = min(ceil(len(queries) / usual), 2 * self.parts_at_once)
-        return [queries[part] for part in spans(len(queries), ceil(len(queries) / count))]
+                yield Part(queries[batch], open_rows)
