@@ -51,12 +51,12 @@ class Projection:
 
     def select(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """The wanted keys, as a copy: one row may be a hit of several queries."""
-        keys = metadata if self.keys is None else [key for key in self.keys if key in metadata]
-        return {key: _copied(metadata[key]) for key in keys}
+        selected = {}
+        for key in metadata if self.keys is None else self.keys:
+            if key in metadata:
+                value = metadata[key]
+                selected[key] = deepcopy(value) if isinstance(value, (list, dict)) else value
+        return selected
 
 
 NO_FIELDS = Projection()
-
-
-def _copied(value: Any) -> Any:
-    return deepcopy(value) if isinstance(value, list | dict) else value

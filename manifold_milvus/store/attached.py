@@ -31,7 +31,6 @@ from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.names import ATTACHED_PROPERTY
 from manifold_milvus.store.spec import Spec, checksum
-from manifold_milvus.store.versions import UNKNOWN, Versions
 
 VERSION = 1
 # The relative rounding of each type of vector that can be attached.
@@ -259,10 +258,6 @@ class AttachedCollection(UnstampedCollection):
 
     def continues(self, former: Collection) -> bool:
         return (self.checksum, self.description.id) == (former.checksum, former.description.id)
-
-    def versions(self, scope: Scope | None = None) -> Versions:
-        ids = self.ids(scope)
-        return Versions(ids, np.full(len(ids), UNKNOWN))
 
     def fetch(
         self,

@@ -22,7 +22,7 @@ def bucket_members(
     pages = []
     for part in spans(len(distinct), engine.capabilities.values_in_a_filter):
         sharing = Contains(Key(BUCKETS), False, tuple(distinct[part].tolist()))
-        pages.append(engine.scan(scope.where(sharing), [BUCKETS, *collection.stamp_fields]))
+        pages.append(collection.scan(scope.where(sharing), [BUCKETS]))
     rows = joined(pages)
     rows = take(rows, np.unique(rows[ID], return_index=True)[1])
 

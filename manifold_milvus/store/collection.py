@@ -54,7 +54,7 @@ class Stores:
     """What a client holds for all its collections. ``spectral_bytes`` caps the φ that it loads."""
 
     engine: Engine
-    points: RowCache = field(default_factory=RowCache)
+    rows: RowCache = field(default_factory=RowCache)
     disk: DiskCache = field(default_factory=DiskCache)
     spectral_bytes: int = DEFAULT_SPECTRAL_BYTES
 
@@ -92,8 +92,6 @@ class Collection:
     # Listing partitions takes a request and a privilege, so it waits until they are needed.
     listed_partitions: list[str] = field(default_factory=list)
 
-    # The column that a search can ask for to learn its hits' stamps.
-    stamp_fields: ClassVar[tuple[str, ...]] = (STAMP,)
     is_attached: ClassVar[bool] = False
 
     @property
@@ -302,18 +300,33 @@ class Collection:
         return rows[ID]
 
     def versions(self, scope: Scope | None = None) -> Versions:
-        rows = self.engine.scan(scope or self.scope(), [STAMP])
+        rows = self.scan(scope or self.scope())
         return Versions(rows[ID], rows[STAMP])
+
+    def scan(self, scope: Scope, names: Sequence[str] = ()) -> Columns:
+        """Every row's id and stamp, and some small columns, in ascending order of id."""
+        return self._received(self.engine.scan(scope, self._with_stamps(names)))
+
+    def _with_stamps(self, names: Sequence[str]) -> list[str]:
+        return [*names, STAMP]
+
+    def _received(self, columns: Columns) -> Columns:
+        """What the engine has returned, in the form that callers expect."""
+        return columns
 
     @property
     def cache(self) -> RowCache | None:
         """Where its points and fields can wait for later calls."""
-        points = self.memory.stores.points
-        return points if points.most_bytes else None
+        cache = self.memory.stores.rows
+        return cache if cache.most_bytes else None
 
     def stamps(self, rows: Columns) -> Array:
         """What changes whenever a row's point does."""
         return rows[STAMP]
+
+    def showing_changes(self, projection: Projection) -> Projection:
+        """With whatever ``stamps`` needs."""
+        return projection
 
     def digests(self, ids: Array) -> Array:
         """A fingerprint of each id's point, or 0 if it has none."""
@@ -337,10 +350,10 @@ class Collection:
             self.layout.query_vectors(vectors),
             count,
             self.index.search_params(count, efforts, self.engine.capabilities),
-            [*self.stamp_fields, *names],
+            self._with_stamps(names),
         )
         hits = self.engine.search(scope, query)
-        return Hits(hits.counts, hits.scores, self.layout.keyed(hits.columns))
+        return Hits(hits.counts, hits.scores, self._received(hits.columns))
 
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
         return self.engine.fetch(scope or self.scope(), ids)[self.description.key.name]
@@ -362,8 +375,8 @@ class Collection:
         extra: Sequence[str] = (),
     ) -> Columns:
         """The rows that exist, in the order of ``ids``, with their stamps."""
-        fields = [*self.layout.names(projection), *self.stamp_fields, *extra]
-        return self.layout.keyed(self.engine.fetch(scope or self.scope(), ids, fields))
+        fields = self._with_stamps([*self.layout.names(projection), *extra])
+        return self._received(self.engine.fetch(scope or self.scope(), ids, fields))
 
     def pages(
         self,
@@ -405,6 +418,18 @@ class Collection:
     def prepare_to_write(self) -> None:
         """Called before each write."""
 
+    @property
+    def write_phase(self) -> object:
+        """A write during which this has changed may have been missed by a reindex.
+
+        While the copy is under way, a row's stamp shows the write, so that needs no repeat.
+        """
+        lock = self.lock
+        return self.checksum, lock.token if lock and lock.frozen else None
+
+    def metadata_bytes(self, undeclared: Mapping[str, Any]) -> int:
+        return self.engine.metadata_bytes(undeclared)
+
     def put(self, columns: Columns, *, new: bool = False) -> None:
         """Store whole rows in one request.
 
@@ -425,8 +450,6 @@ class Collection:
 class UnstampedCollection(Collection):
     """One whose rows have no stamps, so that only its point shows whether a row has changed."""
 
-    stamp_fields = ()
-
     @property
     def cache(self) -> None:
         return None
@@ -434,14 +457,14 @@ class UnstampedCollection(Collection):
     def stamps(self, rows: Columns) -> Array:
         if self.layout.point_names[0] in rows:
             return self.layout.digests(rows)
-        return np.full(len(rows[ID]), UNKNOWN)
+        return rows[STAMP]
 
-    def fetch(
-        self,
-        ids: Array,
-        projection: Projection,
-        scope: Scope | None = None,
-        extra: Sequence[str] = (),
-    ) -> Columns:
-        columns = super().fetch(ids, projection, scope, extra)
+    def showing_changes(self, projection: Projection) -> Projection:
+        return Projection(True, projection.keys)
+
+    def _with_stamps(self, names: Sequence[str]) -> list[str]:
+        return list(names)
+
+    def _received(self, columns: Columns) -> Columns:
+        columns = self.layout.keyed(columns)
         return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}

@@ -6,8 +6,9 @@ Milvus's own. A reindex brings such a collection to the current format.
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -144,17 +145,19 @@ class Format1Collection(UnstampedCollection):
             stamps[positions(ids, rows[ID])] = [row[STAMP] for row in rows[METADATA]]
         return Versions(ids, stamps[:-1])
 
-    def fetch(
-        self,
-        ids: Array,
-        projection: Projection,
-        scope: Scope | None = None,
-        extra: Sequence[str] = (),
-    ) -> Columns:
-        columns = super().fetch(ids, projection, scope, extra)
+    def _received(self, columns: Columns) -> Columns:
         for row in columns.get(METADATA, ()):
             row.pop(STAMP, None)
-        return columns
+        return super()._received(columns)
+
+    @property
+    def write_phase(self) -> object:
+        """A writer that has not seen the lock stamps no row, so each of its phases counts."""
+        lock = self.lock
+        return self.checksum, (lock.token, lock.frozen) if lock else None
+
+    def metadata_bytes(self, undeclared: Mapping[str, Any]) -> int:
+        return super().metadata_bytes({**undeclared, STAMP: 2**62})
 
     def prepare_to_write(self) -> None:
         """Copy the spec to where a TTL or a plain delete cannot take it."""

@@ -2,13 +2,13 @@
 
 import pickle
 import threading
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.arrays import Array
+from manifold_milvus.schema import Columns
 
 DEFAULT_CACHE_BYTES = 256 * 2**20
 # A dict's entry, its key and its value, and a stamp.
@@ -16,26 +16,43 @@ _ENTRY_BYTES = 128
 # Python's objects take about this many times their pickle.
 _OBJECT_OVERHEAD = 3
 
-# The values of some columns, by a row's id and stamp.
-FieldValues = dict[tuple[Id, int], tuple[Any, ...]]
 
+class CachedColumns:
+    """Rows are only ever added, so a search can read them without a lock."""
 
-@dataclass
-class CachedRows:
-    """One collection's. Rows are only ever added, so a search can read them without the lock."""
+    def __init__(self) -> None:
+        self.columns: Columns = {}
+        self._stamps = np.full(1, -1)
+        self._row_of: dict[Hashable, int] = {}
+        self._length, self._capacity = 0, 0
 
-    points: Array = field(default_factory=lambda: np.empty(0))
-    stamps: Array = field(default_factory=lambda: np.full(1, -1))
-    rows: dict[Id, int] = field(default_factory=dict)
-    used: int = 0
-    # By the names of the columns.
-    fields: dict[tuple[str, ...], FieldValues] = field(default_factory=dict)
+    def __len__(self) -> int:
+        return self._length
 
-    def find(self, ids: list[Id], stamps: Array) -> Array:
-        """The row of each id's point at its stamp, or −1."""
-        rows = np.fromiter(map(self.rows.get, ids, repeat(-1)), int, len(ids))
-        rows[self.stamps[rows] != stamps] = -1
+    def find(self, ids: Array, stamps: Array) -> Array:
+        """The row of each id at its stamp, or −1."""
+        rows = np.fromiter(map(self._row_of.get, ids.tolist(), repeat(-1)), int, len(ids))
+        rows[self._stamps[rows] != stamps] = -1
         return rows
+
+    def append(self, ids: Array, stamps: Array, columns: Columns, most_bytes: int) -> None:
+        start, stop = self._length, self._length + len(ids)
+        if stop > self._capacity:
+            # Memory that is never written is never taken from the system.
+            row_bytes = _ENTRY_BYTES + sum(column[:1].nbytes for column in columns.values())
+            self._capacity = min(16 * stop, most_bytes // row_bytes)
+            self.columns = {
+                name: _grown(self.columns.get(name, column)[:start], self._capacity)
+                for name, column in columns.items()
+            }
+            self._stamps = _grown(self._stamps[:start], self._capacity)
+
+        # In this order, a reader that finds a row also finds its stamp and its values.
+        for name, column in columns.items():
+            self.columns[name][start:stop] = column
+        self._stamps[start:stop] = stamps
+        self._row_of.update(zip(ids.tolist(), range(start, stop), strict=True))
+        self._length = stop
 
 
 class RowCache:
@@ -43,43 +60,28 @@ class RowCache:
 
     def __init__(self, most_bytes: int = DEFAULT_CACHE_BYTES) -> None:
         self.most_bytes, self.used_bytes = most_bytes, 0
-        self._collections: dict[str, CachedRows] = {}
+        self._tables: dict[Hashable, CachedColumns] = {}
         self._lock = threading.Lock()
 
-    def of(self, checksum: str) -> CachedRows:
-        held = self._collections
-        return held.get(checksum) or held.setdefault(checksum, CachedRows())
+    def table(self, key: Hashable) -> CachedColumns:
+        tables = self._tables
+        return tables[key] if key in tables else tables.setdefault(key, CachedColumns())
 
-    def add_points(self, checksum: str, ids: list[Id], stamps: Array, points: Array) -> None:
-        text_bytes = sum(len(id_) for id_ in ids if isinstance(id_, str))
+    def add(self, key: Hashable, ids: Array, stamps: Array, columns: Columns) -> None:
+        size = len(ids) * _ENTRY_BYTES + sum(map(_bytes_of, [ids, *columns.values()]))
+        if not len(ids) or size > self.most_bytes:
+            return
         with self._lock:
-            if not self._make_room(points.nbytes + len(ids) * _ENTRY_BYTES + text_bytes):
-                return
-            cached = self.of(checksum)
-            start, stop = cached.used, cached.used + len(ids)
-            if stop > len(cached.points):
-                # Memory that is never written is never taken from the system.
-                room = min(16 * stop, self.most_bytes // (points[0].nbytes + _ENTRY_BYTES))
-                cached.points = _grown(cached.points[:start] if start else points[:0], room)
-                cached.stamps = _grown(cached.stamps[:start], room)
-            # In this order, a reader that finds a row also finds its stamp and its point.
-            cached.points[start:stop], cached.stamps[start:stop] = points, stamps
-            cached.rows.update(zip(ids, range(start, stop), strict=True))
-            cached.used = stop
+            if self.used_bytes + size > self.most_bytes:
+                self._tables, self.used_bytes = {}, 0
+            self.used_bytes += size
+            self.table(key).append(ids, stamps, columns, self.most_bytes)
 
-    def add_fields(self, checksum: str, names: tuple[str, ...], rows: FieldValues) -> None:
-        size = _OBJECT_OVERHEAD * len(pickle.dumps(rows)) + 2 * len(rows) * _ENTRY_BYTES
-        with self._lock:
-            if self._make_room(size):
-                self.of(checksum).fields.setdefault(names, {}).update(rows)
 
-    def _make_room(self, size: int) -> bool:
-        if not 0 < size <= self.most_bytes:
-            return False
-        if self.used_bytes + size > self.most_bytes:
-            self._collections, self.used_bytes = {}, 0
-        self.used_bytes += size
-        return True
+def _bytes_of(column: Array) -> int:
+    if column.dtype != object:
+        return column.nbytes
+    return column.nbytes + _OBJECT_OVERHEAD * len(pickle.dumps(column.tolist()))
 
 
 def _grown(array: Array, length: int) -> Array:

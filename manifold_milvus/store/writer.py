@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -154,7 +154,7 @@ class Writer:
             self.has_changed = True
             if not seen.is_recent:
                 self.collection = seen.reopened()
-            if _phase(self.collection) == _phase(seen):
+            if self.collection.write_phase == seen.write_phase:
                 return result
         raise CollectionBusyError("the collection keeps being replaced; try again")
 
@@ -226,13 +226,6 @@ def writing(
             raise PartialWriteError(message, known, []) from error
 
 
-def _phase(collection: Collection) -> tuple[Any, ...]:
-    """While a copy is under way, a row's stamp tells it of a write, which needs no repeat."""
-    lock = collection.lock
-    is_felt = lock and (lock.frozen or not collection.stamp_fields)
-    return collection.checksum, (lock.token, lock.frozen) if lock and is_felt else None
-
-
 def _columns(layout: Layout, batch: Batch) -> Columns:
     metadata = layout.metadata_columns(batch.metadata)
     return {ID: batch.ids} | layout.point_columns(batch.points) | metadata
@@ -253,8 +246,7 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
         sizes[row] += (size := len(repr(metadata)))
         if size > _SURELY_SMALL:
             undeclared = {key: metadata[key] for key in metadata if key not in layout.scalars}
-            stamp: dict[str, int] = {} if collection.stamp_fields else {STAMP: 2**62}
-            if (size := engine.metadata_bytes(undeclared | stamp)) > LARGEST_VALUE_BYTES:
+            if (size := collection.metadata_bytes(undeclared)) > LARGEST_VALUE_BYTES:
                 raise InvalidInputError(
                     f"row {row} has metadata that takes {size} bytes in "
                     f"{engine.capabilities.name}, which holds {LARGEST_VALUE_BYTES}; leave out "

@@ -278,7 +278,7 @@ def test_the_cache_keeps_within_its_bound_and_serves_no_stale_point(uri, client,
                 parts = pool.map(partial(reader.search, name), np.split(points[:40], 8))
             for found, queries in zip(parts, np.split(points[:40], 8), strict=True):
                 oracles.assert_brute_force(found, oracles.spd(queries, points), 10)
-            assert 0 < reader.catalog.stores.points.used_bytes <= 20_000
+            assert 0 < reader.catalog.stores.rows.used_bytes <= 20_000
             client.upsert(name, points := 1.01 * points, range(400))
 
 

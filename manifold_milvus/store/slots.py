@@ -1,0 +1,47 @@
+"""The small integers that stand for a collection's rows during one search."""
+
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+
+from manifold_milvus.arrays import Array, Id
+from manifold_milvus.store.versions import UNKNOWN
+
+
+class Slots:
+    """``ids`` and ``stamps`` have an entry for each slot. The stamp is the one last seen."""
+
+    def __init__(self, no_ids: Array) -> None:
+        self.ids, self.stamps = no_ids, np.empty(0, np.int64)
+        # Those that were seen with two stamps.
+        self.rewritten: set[int] = set()
+        self._slot_of: defaultdict[Id, int] = defaultdict(count().__next__)
+
+    def __len__(self) -> int:
+        return len(self._slot_of)
+
+    def of(self, ids: Array) -> Array:
+        """The slot of each id. One that is new gets the next."""
+        slots = np.fromiter(map(self._slot_of.__getitem__, ids.tolist()), int, len(ids))
+        if len(self) > len(self.ids):
+            self.ids = padded(self.ids, len(self), 0)
+            self.ids[slots] = ids
+            self.stamps = padded(self.stamps, len(self), UNKNOWN)
+        return slots
+
+    def note_stamps(self, slots: Array, stamps: Array) -> Array:
+        """Remember these, and return the slots that had another."""
+        former, is_known = self.stamps[slots], stamps != UNKNOWN
+        changed: Array = slots[is_known & (former != UNKNOWN) & (former != stamps)]
+        self.rewritten.update(changed.tolist())
+        self.stamps[slots] = np.where(is_known, stamps, former)
+        return changed
+
+
+def padded(values: Array, length: int, filler: int) -> Array:
+    if len(values) == length:
+        return values
+    longer = np.full(length, filler, values.dtype)
+    longer[: len(values)] = values
+    return longer
