@@ -15,6 +15,7 @@ from manifold_milvus.adapters.base import (
     Shortlists,
 )
 from manifold_milvus.arrays import Array
+from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.manifolds import Sphere
 from manifold_milvus.manifolds.bounds import chords
 
@@ -67,26 +68,15 @@ class OwnVectorAdapter(Adapter):
         """
         if not self.has_true_scores:
             return None
-        is_angle, norms = isinstance(self.manifold, Sphere), probes.sizes[:, None]
-        costs = np.where(costs < np.inf, costs.astype(float), np.nan)
-        lengths = np.sqrt(costs.clip(0))
-        squares = 2.0 if is_angle else norms**2 + (norms + lengths) ** 2
-        likely = (self.dim + 16) ** 0.5 * FLOAT32_ROUNDING * squares + UNDERFLOW
-        error = 2 * self._slack * squares + UNDERFLOW if exact else likely
-
-        # The last row's rival is outside the shortlist, so it is never clear of it.
-        gaps = np.diff(costs, axis=1, prepend=-np.inf, append=np.nan)
-        gaps[:, 1:-1][np.isnan(costs[:, 1:])] = np.inf
-        is_clear = np.minimum(gaps[:, :-1], gaps[:, 1:]) > 2.01 * error
-        is_clear &= np.abs(costs - (chords(np.array(radius)) if is_angle else radius) ** 2) > error
-        is_clear &= self._bounds(norms)
-        if not is_angle:
-            return np.where(is_clear & (likely < 2 * _TOLERANCE * costs), lengths, np.nan)
-
-        # The cost 2 − 2·cos θ changes by 2·sin θ for each radian. A zero vector scores exactly 0.
-        angles = 2 * np.arcsin((lengths / 2).clip(max=1))
-        is_precise = (likely < 2 * _TOLERANCE * np.sin(angles)) & (costs != 2)
-        return np.where(is_clear & is_precise, angles, np.nan)
+        likely = (self.dim + 16) ** 0.5 * FLOAT32_ROUNDING
+        allowed = 2 * self._slack if exact else likely
+        is_angle = isinstance(self.manifold, Sphere)
+        radius_cost = float(chords(np.array(radius)) if is_angle else radius) ** 2
+        roundings = likely, allowed, UNDERFLOW, _TOLERANCE
+        kernel = compiled("bookkeeping").told_distances
+        distances: Array = call(kernel, costs, probes.sizes, is_angle, radius_cost, roundings)
+        distances[~self._bounds(probes.sizes)] = np.nan
+        return distances
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         is_angle = isinstance(self.manifold, Sphere)

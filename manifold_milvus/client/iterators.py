@@ -12,6 +12,7 @@ from manifold_milvus.search.results import HitPage, SearchResults
 Page = TypeVar("Page", bound=list[Any])
 # One distance, computed in two batches, may differ in its last digits.
 _SLACK = 1 - 1e-9
+_GROWTH = 4
 
 
 class Pages(Generic[Page]):
@@ -60,7 +61,7 @@ class RowPager:
 
 
 class HitPager:
-    """One query's hits, from searches that double in length. No id comes twice."""
+    """One query's hits, from searches of growing length. No id comes twice."""
 
     def __init__(self, search: Callable[[int], SearchResults], batch_size: int, limit: int) -> None:
         self._search, self._size, self._left = search, batch_size, limit
@@ -81,7 +82,10 @@ class HitPager:
         return page
 
     def _look_further(self) -> None:
-        asked = max(2 * self._asked, min(self._size, self._left), 1)
+        asked = max(_GROWTH * self._asked, self._size)
+        # Only rows that were written meanwhile call for a search beyond the limit.
+        if self._asked < (whole := max(len(self._given) + self._left, 1)):
+            asked = min(asked, whole)
         results = self._search(asked)
         if len(results) != 1:
             raise InvalidInputError(f"search_iterator takes one query, not {len(results)}")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.manifolds import SPD, Elastic, Euclidean, Grassmann, Kendall, Manifold
 from manifold_milvus.search.memory import MemoryCorpus
@@ -29,12 +30,20 @@ def warm_up(*manifolds: Manifold) -> None:
         Snapshot.of(manifold, points).search(points, limit=2)
     if not manifolds:
         _warm_up_spectral()
+        _warm_up_attached()
 
 
 def _warm_up_spectral() -> None:
     adapter, _ = fit_adapter(Euclidean(n=2), None)
     rows = MemoryCorpus.of_points(adapter, _points(adapter.manifold, 24))
     load_kernels(BuildRequest({}).build(adapter, rows.batch, rows.digests, None))
+
+
+def _warm_up_attached() -> None:
+    adapter = OwnVectorAdapter(
+        manifold=Euclidean(n=2), is_bounded=True, is_proved=True, precision=0, is_unquantised=True
+    )
+    adapter.known_distances(np.ones((1, 2)), adapter.probes(np.ones((1, 2))), np.inf, exact=True)
 
 
 def _points(manifold: Manifold, count: int) -> Array:

@@ -53,10 +53,9 @@ def search_items(corpus: Corpus, request: Request, data: Any, build: Build) -> S
 def _best_items(build: Build, queries: Queries, limit: int) -> Neighbours:
     """An item that the build does not know keeps its place among those with the nearest rows."""
     index, rows, ranking = build.index, queries.rows, build.rankings["fsr"]
-    seeds = ranking.lists(rows, queries.nearest(ranking.plain(ranking.n_seeds, rows)))
-    nearest = queries.nearest(Wanted(limit, group_by=index.settings.options.group_by))
-    plain = _items_of(index, rows, nearest.ids[np.argsort(nearest.distances, kind="stable")])
-    plain = list(dict.fromkeys(item for item in plain if item is not None))[:limit]
+    nearest = queries.nearest(ranking.plain(ranking.n_seeds, rows))
+    seeds = ranking.lists(rows, nearest)
+    plain, more_geodesics = _nearest_items(index, queries, nearest, limit)
 
     low_pass = LowPass.with_hops(index, [index.settings.alpha])
     y = seeds.nodes.reshape(1, -1), closeness(seeds.distances).reshape(1, -1)
@@ -67,9 +66,42 @@ def _best_items(build: Build, queries: Queries, limit: int) -> Neighbours:
     order, scores = keeping_places(np.argsort(-scores, kind="stable"), scores, scores == -np.inf)
     best = [names[place] for place in order[0, :limit]]
     ids = objects([name[1] if isinstance(name, tuple) else name for name in best])
-    n_geodesics = (seeds.n_geodesics + nearest.n_geodesics).sum(keepdims=True)
+    n_geodesics = seeds.n_geodesics.sum(keepdims=True) + more_geodesics
     found = Neighbours.unmeasured(ids, np.array([len(ids)]))
     return found._replace(scores=scores[0, :limit], n_geodesics=n_geodesics)
+
+
+def _nearest_items(
+    index: SpectralIndex, queries: Queries, seeds: Neighbours, limit: int
+) -> tuple[list[Any], int]:
+    """The ``limit`` items that come nearest to any descriptor, and the further geodesics taken."""
+    distances = _item_distances(index, queries.rows, seeds, limit)
+    radius = max(distances.values()) if len(distances) == limit else np.inf
+
+    # Only a descriptor whose seeds all lie within that radius can have more rows there.
+    is_beyond = (seeds.table(seeds.distances, 0) > radius).any(axis=1)
+    if is_beyond.all():
+        return list(distances), 0
+    wanted = Wanted(limit, radius, group_by=index.settings.options.group_by)
+    more = queries.take(np.flatnonzero(~is_beyond)).nearest(wanted)
+    distances = _item_distances(index, queries.rows, Neighbours.join([seeds, more]), limit)
+    return list(distances), int(more.n_geodesics.sum())
+
+
+def _item_distances(
+    index: SpectralIndex, rows: RowSource, found: Neighbours, limit: int
+) -> dict[Any, float]:
+    """The ``limit`` nearest items among some hits, nearest first."""
+    order = np.argsort(found.distances, kind="stable")
+    distances: dict[Any, float] = {}
+    for page in spans(len(order), _NODES_A_HIT * limit):
+        items = _items_of(index, rows, found.ids[order[page]])
+        for item, distance in zip(items, found.distances[order[page]].tolist(), strict=True):
+            if item is not None:
+                distances.setdefault(item, distance)
+            if len(distances) == limit:
+                return distances
+    return distances
 
 
 def _pooled(

@@ -202,8 +202,7 @@ class Catalog:
 def _checked_read(work: Callable[[Collection], T], collection: Collection) -> T:
     """An old server does not say that a name has changed hands between two requests."""
     result = work(collection)
-    if not collection.is_recent:
-        collection.reopened()
+    collection.renewed()
     return result
 
 

@@ -167,6 +167,10 @@ class Collection:
         """As it is now, or the successor that a reindex has given it."""
         return self.reopen(self)
 
+    def renewed(self) -> "Collection":
+        """Itself, for as long as its description may be relied on."""
+        return self if self.is_recent else self.reopened()
+
     def continues(self, former: "Collection") -> bool:
         origins = (swap.origin(own.description, own.checksum) for own in (self, former))
         return len(set(origins)) == 1 or swap.replaces(self.description, former.description)

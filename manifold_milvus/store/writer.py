@@ -152,16 +152,14 @@ class Writer:
                 self.collection = seen.recovered_from(error)
                 continue
             self.has_changed = True
-            if not seen.is_recent:
-                self.collection = seen.reopened()
+            self.collection = seen.renewed()
             if self.collection.write_phase == seen.write_phase:
                 return result
         raise CollectionBusyError("the collection keeps being replaced; try again")
 
     def wait_until_writable(self) -> Collection:
         engine = self.collection.engine
-        if not self.collection.is_recent:
-            self.collection = self.collection.reopened()
+        self.collection = self.collection.renewed()
         started = changed_at = time.monotonic()
         while (lock := self.collection.lock) and lock.frozen:
             is_ours = lock.token in self._process.reindexes

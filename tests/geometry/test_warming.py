@@ -12,7 +12,7 @@ from manifold_milvus.kernels import dispatch
 
 warm_up()
 source = "".join(file.read_text() for file in Path(dispatch.__file__).parents[1].rglob("*.py"))
-called = set(re.findall(r'(?:compiled\\((?:"\\w+")?\\)|\bkernels(?=\\.add_))\\.(\\w+)', source))
+called = set(re.findall(r'(?:compiled\\((?:"\\w+")?\\)|\\bkernels(?=\\.add_))\\.(\\w+)', source))
 assert len(called) > 12
 print(sorted(called - {kernel.__name__ for kernel in dispatch._compiled_kernels}))
 """

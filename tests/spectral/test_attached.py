@@ -20,7 +20,7 @@ from manifold_milvus import (
     admin,
     cli,
 )
-from tests import oracles, proxy
+from tests import faults, oracles, proxy
 from tests.oracles import assert_brute_force
 from tests.spectral.test_client import assert_spectral
 
@@ -277,3 +277,44 @@ def test_narrow_floats_on_a_simulated_server(tmp_path, narrow_type, metric):
         assert_brute_force(client.search("c", QUERIES), distances, 10, KEYS)
         client.build_spectral("c", rank=8)
         assert client.search("c", vectors[7], limit=1, rerank="spectral").ids == [[KEYS[7]]]
+
+
+@pytest.mark.parametrize("metric", ["L2", "COSINE"])
+def test_scores_stand_for_distances_unless_rows_nearly_tie(lite, metric):
+    rng = np.random.default_rng(1)
+    vectors, query = np.split(rng.normal(size=(61, 16)).astype("f4"), [60])
+    measure = cdist if metric == "L2" else oracles.sphere
+    make_plain(lite.milvus, vectors, metric, title=[f"t{n}" for n in range(60)])
+    lite.attach("c")
+
+    def search():
+        verbs = []
+        with faults.intercepted(lambda verb, send: verbs.append(verb) or send()):
+            found = lite.search("c", query, output_fields=["title"])
+        assert_brute_force(
+            found, measure(query.astype(float), vectors.astype(float)), 10, atol=1e-5
+        )
+        assert found.certified.all()
+        assert [hit["entity"] for hit in found[0]] == [{"title": f"t{n}"} for n in found.ids[0]]
+        return verbs, found
+
+    verbs, found = search()
+    assert verbs == ["Search"]
+    assert found.n_geodesics == [0]
+
+    # A copy of the nearest row, but for its last bit, is told from it only by its vector.
+    close = vectors[found.ids[0, :1]]
+    close[0, 0] = np.nextafter(close[0, 0], query[0, 0])
+    vectors = np.vstack([vectors, close])
+    lite.milvus.insert("c", rows_of([60], close, title=["t60"]))
+    verbs, found = search()
+    assert verbs == ["Search", "Query"]
+    assert found.n_geodesics == [2]
+    assert found.ids[0, 0] == measure(query.astype(float), vectors.astype(float)).argmin()
+
+
+def test_the_owners_key_can_be_the_only_field_asked_for(lite):
+    make(lite.milvus, "c", "L2")
+    lite.attach("c")
+    (hits,) = lite.search("c", QUERIES[0], output_fields=["pk"])
+    assert [hit["entity"] for hit in hits] == [{"pk": hit["id"]} for hit in hits]
