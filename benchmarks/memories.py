@@ -8,14 +8,12 @@ import numpy as np
 
 from benchmarks import datasets, harness
 from benchmarks.harness import print_table, timed
-from benchmarks.writes import threaded_rate
 from manifold_milvus import SPD, warm_up
 from manifold_milvus.search.history import ShortlistHistory
 from manifold_milvus.store.claims import Claims
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.shared_reads import SharedReads
 
-CALLS, THREADS = 50, 64
+CALLS = 50
 
 
 def line(title, call, measure, forgetting):
@@ -26,17 +24,14 @@ def line(title, call, measure, forgetting):
     return title, call, *(f"{time:.3g}" for time in times)
 
 
-def lines(client, name, points, queries):
-    asked, new, old = iter(queries), count(len(points)), count()
+def lines(client, name, queries):
+    asked, old = iter(queries), count()
 
     def search():
         return np.median([timed(client.search, name, next(asked))[0] for _ in range(CALLS)])
 
     def delete():
         return np.median([timed(client.delete, name, next(old))[0] for _ in range(CALLS)])
-
-    def insert():
-        return 1 / threaded_rate(lambda: client.insert(name, points[0], next(new)), threads=THREADS)
 
     search()
     yield line("Points", "A search of SSVEP", search, patch.object(Collection, "cache", None))
@@ -52,12 +47,6 @@ def lines(client, name, points, queries):
         delete,
         patch.object(Claims, "may_be_deleted", return_value=True),
     )
-    yield line(
-        "Strong reads that are about to go",
-        f"An insert with an id, among {THREADS} threads",
-        insert,
-        patch.object(SharedReads, "rows", lambda _, ids, read: read(ids)),
-    )
 
 
 if __name__ == "__main__":
@@ -71,4 +60,4 @@ if __name__ == "__main__":
         client.insert(name, points, range(len(points)))
         harness.settle(client.milvus, name)
         header = ["It remembers", "Call", "With, ms", "Without, ms"]
-        print_table(header, lines(client, name, points, queries))
+        print_table(header, lines(client, name, queries))

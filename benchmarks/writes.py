@@ -15,12 +15,12 @@ from manifold_milvus import SPD, admin, warm_up
 STORED, CALLS, THREADS = 2000, 60, 16
 
 
-def threaded_rate(write, seconds=3, threads=THREADS):
+def threaded_rate(write, seconds=3):
     def keep_writing(deadline):
         return sum(bool(write()) for _ in iter(lambda: time.monotonic() < deadline, False))
 
-    with ThreadPoolExecutor(threads) as pool:
-        deadlines = [time.monotonic() + seconds] * threads
+    with ThreadPoolExecutor(THREADS) as pool:
+        deadlines = [time.monotonic() + seconds] * THREADS
         elapsed, rows = timed(sum, pool.map(keep_writing, deadlines))
     return rows / elapsed
 

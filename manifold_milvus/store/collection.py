@@ -38,7 +38,6 @@ from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.row_cache import RowCache
-from manifold_milvus.store.shared_reads import SharedReads
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.versions import UNKNOWN, Versions
 
@@ -70,7 +69,6 @@ class Memory:
     shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
     build: LoadedBuild | None = None
     has_secured_spec: bool = False
-    shared_reads: SharedReads = field(default_factory=SharedReads)
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -364,12 +362,7 @@ class Collection:
 
     def homes(self, ids: Array) -> Columns:
         """The rows that any client has stored by now, with their partitions."""
-        read = partial(self.strongly().fetch, projection=Projection(), extra=[PARTITION])
-        return (
-            self.memory.shared_reads.rows(ids, read)
-            if self.engine.capabilities.shared
-            else read(ids)
-        )
+        return self.strongly().fetch(ids, Projection(), extra=[PARTITION])
 
     def fetch(
         self,

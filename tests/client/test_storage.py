@@ -288,7 +288,7 @@ def test_a_collection_survives_a_rename_and_an_alias_swap(client, name):
         client.drop_collection(alias)
 
 
-def test_threads_that_share_a_read_each_learn_of_their_own_ids(client, name):
+def test_threads_that_insert_at_once_each_learn_of_their_own_ids(client, name):
     points = oracles.covariances(32)
     client.create_collection(name, SPD(n=3))
     client.insert(name, points[::2], range(0, 32, 2))
