@@ -171,21 +171,15 @@ class ServerEngine(Engine):
         """
         key = Key(scope.collection.key.name)
         page, moment = self._first_page(scope, fields, size)
-        start = end = tree.EVERYTHING
         fewest = 1
         while True:
             keys, rows = np.unique(page[key.name], return_index=True)
             yield take(page, rows)
-            is_drained = len(page[key.name]) < fewest
-            if is_drained and end == tree.EVERYTHING:
+            if len(page[key.name]) < fewest:
                 return
-
-            start = Compare(key, ">", keys[-1:].item()) if len(keys) else start
-            end = tree.EVERYTHING if is_drained else _end_of_run(key, keys, size)
-            rest = scope.where(start, end)
-            page, _ = self._page(
-                rest, fields, Page(size, full=not moment), Consistency(None, moment)
-            )
+            rest = scope.where(Compare(key, ">", keys[-1:].item()))
+            following = Page(size, full=not moment)
+            page, _ = self._page(rest, fields, following, Consistency(None, moment))
             fewest = 1 if moment else size // 2 + 1  # repeated keys shorten a full page
 
     def _first_page(self, scope: Scope, fields: Sequence[str], size: int) -> tuple[Columns, int]:
@@ -217,7 +211,7 @@ class ServerEngine(Engine):
         def request(part: slice) -> Columns:
             wanted = ids[part]
             # A server takes longer to parse a long list of ids than to read a run of them.
-            if len(wanted) > 16 and _is_run(wanted, 1.05):
+            if _is_run(wanted):
                 low, high = int(wanted.min()), int(wanted.max())
                 run = scope.where(Compare(Key(key), ">=", low), Compare(Key(key), "<=", high))
                 return self._query(run, fields)
@@ -316,16 +310,11 @@ class ServerEngine(Engine):
         return error
 
 
-def _is_run(keys: Array, slack: float) -> bool:
-    """Whether these are integers whose range is at most ``slack`` times their number."""
-    return keys.dtype != object and int(keys.max()) - int(keys.min()) < slack * len(keys)
-
-
-def _end_of_run(key: Key, keys: Array, size: int) -> Filter:
-    """A server sorts all keys that follow, so where they lie close a page asks for a range."""
-    if len(keys) > size // 2 and _is_run(keys, 1.5) and int(keys[-1]) + size < _LARGEST_KEY:
-        return Compare(key, "<=", int(keys[-1]) + size)
-    return tree.EVERYTHING
+def _is_run(keys: Array) -> bool:
+    """Whether these are many integers, and nearly all of those in their range."""
+    if keys.dtype == object or len(keys) <= 16:
+        return False
+    return int(keys.max()) - int(keys.min()) < 1.05 * len(keys)
 
 
 def _with_key(scope: Scope, fields: Sequence[str]) -> list[str]:
