@@ -3,7 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -29,7 +29,6 @@ from manifold_milvus.schema import MISPLACED_PROPERTY, Columns, Description, Ind
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 60.0
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
@@ -79,6 +78,7 @@ class Engine(ABC):
     def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
         """Make a request about the collection ``name``. Every request passes through here."""
         with telemetry.request(verb, name), our_errors(verb, self.timeout):
+            self._channel.revive(self.timeout)
             return request()
 
     def _ask(self, verb: str, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -86,10 +86,6 @@ class Engine(ABC):
         options.setdefault("timeout", self.timeout)
         name = arguments[0] if arguments else ""
         return self.call(verb, name, partial(method, *arguments, **options))
-
-    def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-        """Replies in order, overlapped with the caller's work where that gains time."""
-        return map(request, tasks)
 
     # Collections
 

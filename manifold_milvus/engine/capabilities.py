@@ -48,8 +48,8 @@ class Capabilities:
     searches_at_once: int = 3
     values_in_a_filter: int = 2048
 
-    # Whether other processes can reach the engine too.
-    shared: bool = True
+    # Another process's reindex that has shown no life for this long is taken for dead.
+    patience_seconds: float = 10
     # How long a collection's description may be relied on. A reindex waits this long
     # after it announces itself, and a server takes longer to replace an index.
     lease_seconds: float = 0.3

@@ -12,7 +12,6 @@ from manifold_milvus.schema import MISPLACED_PROPERTY, Columns, Description, Ind
 
 # A quarter of the 64 MB that a server accepts, which also keeps each side's buffers small.
 MESSAGE_BYTES = 16 * 2**20
-MOST_ROWS = 16_384
 # The engine writes these itself, and a server refuses its own at creation.
 _ENGINE_PROPERTIES = (
     "max_field_id",

@@ -4,10 +4,10 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,19 +16,16 @@ from manifold_milvus.arrays import Array, spans
 from manifold_milvus.engine import codec, messages
 from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import Channel, our_errors
+from manifold_milvus.engine.channel import Channel
 from manifold_milvus.engine.messages import Consistency, Page
-from manifold_milvus.engine.model import MESSAGE_BYTES, MOST_ROWS, Hits, Scope, VectorQuery
+from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Scope, VectorQuery
 from manifold_milvus.engine.sessions import Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
-from manifold_milvus.kernels.threads import map_ahead, map_in_threads
+from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.schema import METADATA, Columns, Description, joined, objects, take
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _LARGEST_REPLY_BYTES = 60 * 2**20
 # Enough to share a request's cost, few enough to overlap with the next.
@@ -61,14 +58,6 @@ class ServerEngine(Engine):
     def capabilities(self) -> Capabilities:
         quotas = self._shared.quotas
         return replace(self._capabilities, **quotas) if quotas else self._capabilities
-
-    def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
-        with our_errors(verb, self.timeout):
-            self._channel.revive(self.timeout)
-        return super().call(verb, name, request)
-
-    def pipelined(self, request: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-        return map_ahead(request, tasks)
 
     def still_holds(self, described_at: float, *, alias: bool = False) -> bool:
         # A reindex waits out the lease, but whoever moves an alias does not.
@@ -114,7 +103,7 @@ class ServerEngine(Engine):
 
     def delete(self, scope: Scope, ids: Array) -> None:
         collection, (partition,) = scope.collection, scope.partitions or ("",)
-        for part in spans(len(ids), MOST_ROWS):
+        for part in spans(len(ids), self.capabilities.most_hits):
             filter = self._filter(scope.where(one_of(collection.key.name, ids[part].tolist())))
             self._write("Delete", collection, messages.delete(collection, filter, partition))
 
@@ -246,7 +235,7 @@ class ServerEngine(Engine):
 
     def _rows_per_reply(self, scope: Scope, fields: Sequence[str]) -> int:
         fitting = _LARGEST_REPLY_BYTES // scope.collection.row_bytes(fields)
-        return max(1, min(fitting, MOST_ROWS, self.capabilities.most_hits))
+        return max(1, min(fitting, self.capabilities.most_hits))
 
     def _query(self, scope: Scope, fields: Sequence[str]) -> Columns:
         names = _with_key(scope, fields)

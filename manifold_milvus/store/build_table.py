@@ -19,6 +19,7 @@ from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope, VectorQuery
 from manifold_milvus.errors import DamagedDataError, RefusedError, SpecError, StaleError
 from manifold_milvus.filters import Compare, Key
+from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import Description, Field, objects
 from manifold_milvus.search.ids import ID
@@ -180,7 +181,7 @@ class BuildTable:
         if name == "vectors":
             with progress("loading the spectral build", len(out), "nodes") as advance:
                 pages = list(spans(len(out), self._page_rows))
-                parts = self._engine.pipelined(self.at, [np.arange(p.start, p.stop) for p in pages])
+                parts = map_ahead(self.at, [np.arange(p.start, p.stop) for p in pages])
                 for page, vectors in zip(pages, parts, strict=True):
                     out[page] = vectors
                     advance(len(vectors))

@@ -23,6 +23,7 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
+from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
@@ -390,7 +391,7 @@ class Collection:
             reader = self.at_level("Session")
         parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
         fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
-        return (page for page in self.engine.pipelined(fetch, parts) if len(page[ID]))
+        return (page for page in map_ahead(fetch, parts) if len(page[ID]))
 
     @property
     def rows_per_page(self) -> int:

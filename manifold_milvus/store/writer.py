@@ -41,8 +41,8 @@ from manifold_milvus.store.versions import new_stamp
 
 T = TypeVar("T")
 
-# A reindex that has frozen a collection and shown no life for this long is taken for dead.
-PATIENCE_SECONDS = 10.0
+# Whatever its timeout, a writer waits long enough to find that a reindex has died.
+_SHORTEST_WAIT_SECONDS = 20
 _MANY_IDS = 16_384
 _ATTEMPTS = 8
 _SURELY_SMALL = 500
@@ -158,24 +158,25 @@ class Writer:
         raise CollectionBusyError("the collection keeps being replaced; try again")
 
     def wait_until_writable(self) -> Collection:
-        engine = self.collection.engine
         self.collection = self.collection.renewed()
-        started = changed_at = time.monotonic()
+        engine, started = self.collection.engine, time.monotonic()
+        patience, last_heartbeat = engine.capabilities.patience_seconds, started
         while (lock := self.collection.lock) and lock.frozen:
-            is_ours = lock.token in self._process.reindexes
-            is_silent = time.monotonic() - changed_at > PATIENCE_SECONDS
-            if not is_ours and (is_silent or not engine.capabilities.shared):
+            now = time.monotonic()
+            is_dead = now - last_heartbeat >= patience and lock.token not in self._process.reindexes
+            if is_dead:
                 swap.release(engine, self.collection.name, lock.token)
-            elif time.monotonic() - started > max(engine.timeout, 2 * PATIENCE_SECONDS):
+            elif now - started > max(engine.timeout, _SHORTEST_WAIT_SECONDS):
                 raise CollectionBusyError(
-                    f"a reindex has held the collection for {time.monotonic() - started:.0f} s; "
+                    f"a reindex has held the collection for {now - started:.0f} s; "
                     "try again, or raise timeout"
                 )
+
             time.sleep(0.02)
             self.collection = self.collection.reopened()
             if self.collection.lock != lock:
-                changed_at = time.monotonic()
-            elif not is_ours and (is_silent or not engine.capabilities.shared):
+                last_heartbeat = time.monotonic()
+            elif is_dead:
                 raise CollectionBusyError(
                     "a reindex was interrupted; run it again on the collection by its own name"
                 )

@@ -136,10 +136,10 @@ def test_a_long_spec_lives_in_a_side_collection_that_goes_with_it(uri, client, n
         assert not later.milvus.has_collection(side)
 
 
-def test_metadata_that_grows_too_large_when_stored_is_refused_by_row(client, name):
+def test_metadata_that_grows_too_large_when_stored_is_refused_by_row(uri, client, name):
     client.create_collection(name, SPD(n=3))
     rows = [{}, {"series": [None] * 5000}]
-    if client.catalog.engine.capabilities.shared:
+    if not uri.endswith(".db"):
         with pytest.raises(InvalidInputError, match="row 1 has metadata that takes"):
             client.insert(name, POINTS[:2], [0, 1], rows)
         rows = []

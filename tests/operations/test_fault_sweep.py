@@ -7,15 +7,15 @@ that a dead process leaves. ``test_durability.py`` kills real processes.
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 import pytest
 
 from manifold_milvus import SPD, ManifoldClient, ManifoldMilvusError, admin
+from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import RefusedError, UnreachableError
-from manifold_milvus.store import writer
 from tests import faults, oracles
 
 POINTS, QUERIES = np.split(oracles.covariances(83), [80])
@@ -102,7 +102,8 @@ def restore(client, name, found):
 def test_no_fault_loses_or_doubles_a_row(
     uri, name, tmp_path, monkeypatch, request, operation, kind
 ):
-    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 1)
+    real = Capabilities.of
+    monkeypatch.setattr(Capabilities, "of", lambda text: replace(real(text), patience_seconds=1))
     run, after, is_local = *vars(OPERATIONS[operation]).values(), uri.endswith(".db")
     is_slow = operation in ("reindex", "build")
     is_thorough = is_local or request.config.getoption("thorough")

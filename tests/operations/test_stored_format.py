@@ -85,7 +85,7 @@ def test_format_1_is_written_kept_safe_and_brought_up_to_date(uri, client, name,
     points = np.load(stored / "expected.npz")["whole"]
     with ManifoldClient(stored / "lite.db") as source:
         transplant(source, client, name)
-    if client.catalog.engine.capabilities.shared:
+    if not uri.endswith(".db"):
         client.milvus.release_partitions(name, ["late"])
     assert client.search(name, points[5], limit=1).ids == [["f"]]
     client.upsert(name, points[0], "a", partition_name="late")

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _CAPABILITIES = replace(
     Capabilities.of(f"milvus_lite-{__version__}"),
-    shared=False,
+    patience_seconds=0,  # no other process can be running one
     small_reply_bytes=0,
     searches_at_once=1,
     values_in_a_filter=2**62,
