@@ -16,6 +16,15 @@ METADATA = "$meta"
 LARGEST_VALUE_BYTES = 65_536
 # On a collection that was made by a server which misplaces upserts. It outlasts an upgrade.
 MISPLACED_PROPERTY = "manifold_milvus.misplaced"
+# The engine writes these itself, and a server refuses its own at creation.
+_ENGINE_PROPERTIES = (
+    "max_field_id",
+    "namespace.",
+    "dynamicfield.enabled",
+    "cipher.ez",
+    "cipher.key",
+    MISPLACED_PROPERTY,
+)
 NUMBER_TYPES: dict[str, type] = {
     "BOOL": np.bool_,
     "INT8": np.int8,
@@ -44,6 +53,10 @@ def joined(parts: Sequence[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def settable(properties: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in properties.items() if not k.startswith(_ENGINE_PROPERTIES)}
 
 
 class Field(FrozenModel):

@@ -8,7 +8,7 @@ import numpy as np
 
 from manifold_milvus.admin.verification import checkable_pages, row_damage
 from manifold_milvus.arrays import Array, positions
-from manifold_milvus.engine import Scope, requests_for
+from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError, StoreError
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import METADATA, Columns, take
@@ -16,6 +16,7 @@ from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION, STAMP
 from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamp
+from manifold_milvus.store.writer import requests_for
 
 _LAST_ROUNDS = 3
 _MISSED = -1

@@ -4,15 +4,7 @@ from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient
 from manifold_milvus.engine.connecting import connect
-from manifold_milvus.engine.model import (
-    MESSAGE_BYTES,
-    Hits,
-    Replicas,
-    Scope,
-    VectorQuery,
-    requests_for,
-    settable,
-)
+from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Replicas, Scope, VectorQuery
 from manifold_milvus.engine.schemas import declared_field
 
 __all__ = [
@@ -27,6 +19,4 @@ __all__ = [
     "VectorQuery",
     "connect",
     "declared_field",
-    "requests_for",
-    "settable",
 ]

@@ -17,7 +17,7 @@ from manifold_milvus.arrays import Array, positions
 from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, our_errors
-from manifold_milvus.engine.model import Grant, Hits, Replicas, Scope, VectorQuery, settable
+from manifold_milvus.engine.model import Grant, Hits, Replicas, Scope, VectorQuery
 from manifold_milvus.errors import (
     AccessDeniedError,
     InvalidInputError,
@@ -25,7 +25,14 @@ from manifold_milvus.errors import (
     UnsupportedError,
 )
 from manifold_milvus.filters import Filter
-from manifold_milvus.schema import MISPLACED_PROPERTY, Columns, Description, IndexInfo, take
+from manifold_milvus.schema import (
+    MISPLACED_PROPERTY,
+    Columns,
+    Description,
+    IndexInfo,
+    settable,
+    take,
+)
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

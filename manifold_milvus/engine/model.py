@@ -8,31 +8,10 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.filters import EVERYTHING, Filter, all_of
-from manifold_milvus.schema import MISPLACED_PROPERTY, Columns, Description, IndexInfo, joined
+from manifold_milvus.schema import Columns, Description, IndexInfo, joined
 
 # A quarter of the 64 MB that a server accepts, which also keeps each side's buffers small.
 MESSAGE_BYTES = 16 * 2**20
-# The engine writes these itself, and a server refuses its own at creation.
-_ENGINE_PROPERTIES = (
-    "max_field_id",
-    "namespace.",
-    "dynamicfield.enabled",
-    "cipher.ez",
-    "cipher.key",
-    MISPLACED_PROPERTY,
-)
-
-
-def requests_for(sizes: Array) -> list[Array]:
-    """Row numbers in runs that each fit into one message, given each row's bytes."""
-    if not len(sizes):
-        return []
-    messages = np.cumsum(sizes) // MESSAGE_BYTES
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(messages)) + 1)
-
-
-def settable(properties: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in properties.items() if not k.startswith(_ENGINE_PROPERTIES)}
 
 
 class Replicas(NamedTuple):

@@ -25,7 +25,7 @@ from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
 from manifold_milvus.kernels.threads import map_in_threads
-from manifold_milvus.schema import METADATA, Columns, Description, joined, objects, take
+from manifold_milvus.schema import Columns, Description, joined, take
 
 _LARGEST_REPLY_BYTES = 60 * 2**20
 # Enough to share a request's cost, few enough to overlap with the next.
@@ -98,7 +98,9 @@ class ServerEngine(Engine):
         self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
     ) -> None:
         verb = "Insert" if new else "Upsert"
-        request = messages.write(verb, collection, _marked(collection, columns), partition)
+        request = messages.write(
+            verb, collection, nulls.marked_columns(collection, columns), partition
+        )
         self._write(verb, collection, request)
 
     def delete(self, scope: Scope, ids: Array) -> None:
@@ -314,16 +316,3 @@ def _rows(scope: Scope, names: Sequence[str], reply: Any) -> Columns:
     if not reply.fields_data:
         return scope.collection.empty(names)
     return codec.read_columns(scope.collection, names, reply.fields_data)
-
-
-def _marked(collection: Description, columns: Columns) -> Columns:
-    if METADATA not in columns:
-        return columns
-    declared = [field.name for field in collection.fields if field.type == "JSON"]
-    if not declared and not any(columns[METADATA]):
-        return columns
-    rows = [
-        nulls.marked(metadata, {name: columns[name][row] for name in declared})
-        for row, metadata in enumerate(columns[METADATA])
-    ]
-    return columns | {METADATA: objects(rows)}

@@ -8,6 +8,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from manifold_milvus.schema import METADATA, Columns, Description, objects
+
 NULL_PATHS = "_mm_null"
 
 Path = tuple[str | int, ...]
@@ -27,6 +29,20 @@ def marked(metadata: Mapping[str, Any], declared: Mapping[str, Any]) -> Mapping[
     for key, value in (*metadata.items(), *declared.items()):
         _collect(value, (key,), marks)
     return {**metadata, NULL_PATHS: marks} if marks else metadata
+
+
+def marked_columns(collection: Description, columns: Columns) -> Columns:
+    """Whole rows, each with its list."""
+    if METADATA not in columns:
+        return columns
+    declared = [field.name for field in collection.fields if field.type == "JSON"]
+    if not declared and not any(columns[METADATA]):
+        return columns
+    rows = [
+        marked(metadata, {name: columns[name][row] for name in declared})
+        for row, metadata in enumerate(columns[METADATA])
+    ]
+    return columns | {METADATA: objects(rows)}
 
 
 def _collect(value: Any, path: Path, marks: list[str]) -> bool:

@@ -6,9 +6,9 @@ from datetime import timedelta
 from typing import Any, Self
 
 from manifold_milvus.arrays import FrozenModel
-from manifold_milvus.engine import Capabilities, settable
+from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.schema import Description, Field, IndexInfo
+from manifold_milvus.schema import Description, Field, IndexInfo, settable
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.search.projection import as_names
 from manifold_milvus.search.request import whole_number

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id, positions, spans
-from manifold_milvus.engine import Scope, requests_for
+from manifold_milvus.engine import MESSAGE_BYTES, Scope
 from manifold_milvus.errors import (
     AccessDeniedError,
     CollectionBusyError,
@@ -223,6 +223,14 @@ def writing(
         except (StoreError, CollectionError) as error:
             message = f"all is written, but not flushed: {error}"
             raise PartialWriteError(message, known, []) from error
+
+
+def requests_for(sizes: Array) -> list[Array]:
+    """Row numbers in runs that each fit into one message, given each row's bytes."""
+    if not len(sizes):
+        return []
+    messages = np.cumsum(sizes) // MESSAGE_BYTES
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(messages)) + 1)
 
 
 def _columns(layout: Layout, batch: Batch) -> Columns:
