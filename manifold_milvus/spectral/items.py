@@ -124,12 +124,22 @@ def _present(
     index: SpectralIndex, rows: RowSource, items: dict[Any, float], limit: int
 ) -> list[Any]:
     """The first ``limit`` or more of some items that still have a row which passes the filter."""
-    names, present = list(items), list[Any]()
-    for page in spans(len(names), max(2 * limit, len(names) // 16)):
-        numbers = [index.item_numbers[name] for name in names[page]]
-        slots = rows.slots(index.ids[np.isin(index.array("item_of_row"), numbers)])
+    names, item_of_row = list(items), index.array("item_of_row")
+
+    def items_among(members: Array) -> set[Any]:
+        slots = rows.slots(index.ids[members])
         slots = slots[slots >= 0]
-        found = set(_items_of(index, rows, slots[rows.exist(slots)]))
+        return set(_items_of(index, rows, slots[rows.exist(slots)]))
+
+    def members_of(some: list[Any]) -> Array:
+        return np.flatnonzero(np.isin(item_of_row, [index.item_numbers[name] for name in some]))
+
+    present: list[Any] = []
+    for page in spans(len(names), max(2 * limit, len(names) // 16)):
+        # One row of each settles most items.
+        members = members_of(names[page])
+        found = items_among(members[np.unique(item_of_row[members], return_index=True)[1]])
+        found |= items_among(members_of([name for name in names[page] if name not in found]))
         present += [name for name in names[page] if name in found]
         if len(present) >= limit:
             break
