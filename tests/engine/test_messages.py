@@ -181,7 +181,7 @@ def test_writes(pair):
 def test_every_page_of_a_scan(pair, monkeypatch, level):
     if "Lite" in pair.engine.capabilities.name:
         pytest.skip("Lite is scanned by one plain query")
-    monkeypatch.setattr(server_engine, "MOST_ROWS", 8)
+    monkeypatch.setattr(server_engine.ServerEngine, "_rows_per_reply", lambda *_: 8)
     with recorded(pair.milvus) as theirs:
         options = {"consistency_level": level, "partition_names": ["_default"]}
         pages = pair.milvus.query_iterator(

@@ -312,7 +312,7 @@ def test_check_notices_scans_and_negations_that_go_wrong(simulated):
 
 
 @pytest.mark.parametrize("version", ["v2.4.23", "v2.5.14"])
-def test_a_scan_in_ranges_passes_over_no_id(tmp_path, monkeypatch, version):
+def test_a_scan_in_pages_passes_over_no_id(tmp_path, monkeypatch, version):
     ids = [
         *range(-9, 40),
         *range(45, 70, 2),
@@ -320,7 +320,7 @@ def test_a_scan_in_ranges_passes_over_no_id(tmp_path, monkeypatch, version):
         2**62,
         *range(2**63 - 20, 2**63 - 1),
     ]
-    monkeypatch.setattr("manifold_milvus.engine.server.MOST_ROWS", 8)
+    monkeypatch.setattr("manifold_milvus.engine.server.ServerEngine._rows_per_reply", lambda *_: 8)
     with (
         proxy.pretending(tmp_path / "a", version) as server,
         ManifoldClient(server.uri) as client,
@@ -328,7 +328,7 @@ def test_a_scan_in_ranges_passes_over_no_id(tmp_path, monkeypatch, version):
         client.create_collection("c", SPD(n=3))
         client.insert("c", [POINTS[0]] * len(ids), ids)
         assert [row["id"] for row in client.query("c", output_fields=["id"])] == ids
-        assert any("<=" in request.expr for request in server.requests["Query"])
+        assert sum("id > " in request.expr for request in server.requests["Query"]) > 10
 
 
 def test_an_upgraded_collection_finds_a_tenant_whose_name_needs_a_template(simulated):
