@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
@@ -48,7 +49,8 @@ class Roles:
     def account(self) -> str:
         names = [self.names[column] for column in self.coordinates]
         order = f", as the triangle {self.wanted.triangle}" if self.wanted.triangle else ""
-        return f"the column{'s' * (len(names) > 1)} {listed(names)}{order}"
+        noun = "columns" if len(names) > 1 else "column"
+        return f"the {noun} {listed(names)}{order}"
 
     @property
     def labels(self) -> list[str] | None:
@@ -137,32 +139,39 @@ def _coordinates(
     numeric = [
         c for c, name in names.items() if kinds[c] in NUMERIC and not _LABELS.fullmatch(name)
     ]
-    families = defaultdict(list)
-    for column, name in names.items():
-        if name in ("x", "y", "z") or _LANDMARK.fullmatch(name):
-            families["xyz" if len(name) == 1 else "landmarks"].append(column)
-        elif (match := _NUMBERED.fullmatch(name)) and not _LABELS.fullmatch(name):
-            families[match[1]].append(column)
-    # By the numbers in their names, since some tools sort f10 before f2.
-    readings = [
-        sorted(columns, key=lambda c: ([int(n) for n in re.findall(r"\d+", names[c])], names[c]))
-        for columns in families.values()
-        if len(columns) > 1 and set(columns) & set(numeric)
-    ]
     real = [column for column in numeric if kinds[column] == "real"]
+    readings = [series for series in _series(names) if set(series) & set(numeric)]
     if wanted.family == "pose" or not readings:
         readings = [real, numeric] if 1 < len(real) < len(numeric) else [numeric]
-    # Whole numbers beside a series of fractions are labels, and any others may belong to it.
-    elif (rest := set(numeric) - set(readings[0])) and (
-        rest & set(real) or not set(readings[0]) & set(real) or readings[1:]
-    ):
-        readings.append(numeric)
+    elif rest := set(numeric) - set(readings[0]):
+        # Whole numbers beside a series of fractions are labels, and any others may belong to it.
+        are_labels = rest.isdisjoint(real) and not set(readings[0]).isdisjoint(real)
+        if len(readings) > 1 or not are_labels:
+            readings.append(numeric)
+
     if wanted.rank > 1 or wanted.shape:
         readings = [c for c in readings if _makes_points(names, c, wanted)] or readings[:1]
-    if readings[1:]:
+    if len(readings) > 1:
         options = choices("--columns", (_spelt(given, columns) for columns in readings[:5]))
         raise FileError(path, f"may have its coordinates in several ways; pass {options}")
     return readings[0]
+
+
+def _series(names: dict[int, str]) -> list[list[int]]:
+    """Runs of columns such as x, y, z or f1, f2, …, in order, since some tools put f10 first."""
+    families = defaultdict(list)
+    for column, name in names.items():
+        if name in ("x", "y", "z"):
+            families["xyz"].append(column)
+        elif _LANDMARK.fullmatch(name):
+            families["landmarks"].append(column)
+        elif (match := _NUMBERED.fullmatch(name)) and not _LABELS.fullmatch(name):
+            families[match[1]].append(column)
+
+    def place(column: int) -> tuple[list[int], str]:
+        return [int(number) for number in re.findall(r"\d+", names[column])], names[column]
+
+    return [sorted(columns, key=place) for columns in families.values() if len(columns) > 1]
 
 
 def _makes_points(names: dict[int, str], columns: list[int], wanted: Wanted) -> bool:
@@ -181,24 +190,33 @@ def _arranged(
 ) -> tuple[list[int], Wanted]:
     """In the order that their names give: x1, y1, x2, …; Dxx, Dxy, …."""
     own = [names[column] for column in columns]
-    if wanted.family == "square" and all(entries := list(map(_TENSOR.fullmatch, own))):
-        places = {tuple(sorted(e.groups())): c for e, c in zip(entries, columns, strict=True) if e}
-        if len(places) == len(columns):
-            return [places[place] for place in sorted(places)], replace(wanted, triangle="upper")
-    marks = []
-    if (
-        wanted.rank == 2
-        and not wanted.has_rotations
-        and all(entries := list(map(_LANDMARK.fullmatch, own)))
-    ):
-        marks = [(int(e[2] or e[3]), e[1] or e[4]) for e in entries if e]
-    elif wanted.has_landmarks and all(entries := list(map(_NAMED_LANDMARK.fullmatch, own))):
-        stems = list(dict.fromkeys(e[1] for e in entries if e))
-        marks = [(stems.index(e[1]), e[2]) for e in entries if e]
-    if marks:
-        shape = len({number for number, _ in marks}), len({axis for _, axis in marks})
-        if shape[0] * shape[1] == len(columns) and shape[1] > 1:
-            return [c for _, c in sorted(zip(marks, columns, strict=True))], replace(
-                wanted, shape=shape
-            )
+    if wanted.family == "square" and (entries := _matches(_TENSOR, own)):
+        places = [tuple(sorted(entry.groups())) for entry in entries]
+        if len(set(places)) == len(columns):
+            return _sorted_by(places, columns), replace(wanted, triangle="upper")
+
+    marks = _landmarks_and_axes(own, wanted)
+    shape = len({number for number, _ in marks}), len({axis for _, axis in marks})
+    if shape[1] > 1 and shape[0] * shape[1] == len(columns):
+        return _sorted_by(marks, columns), replace(wanted, shape=shape)
     return columns, wanted
+
+
+def _landmarks_and_axes(names: list[str], wanted: Wanted) -> list[tuple[int, str]]:
+    """For names such as x1 or nose_x: each one's landmark and axis."""
+    if wanted.rank == 2 and not wanted.has_rotations and (found := _matches(_LANDMARK, names)):
+        return [(int(match[2] or match[3]), match[1] or match[4]) for match in found]
+    if wanted.has_landmarks and (found := _matches(_NAMED_LANDMARK, names)):
+        stems = list(dict.fromkeys(match[1] for match in found))
+        return [(stems.index(match[1]), match[2]) for match in found]
+    return []
+
+
+def _matches(pattern: re.Pattern[str], names: list[str]) -> list[re.Match[str]]:
+    """One for each name, or none at all."""
+    found = [match for match in map(pattern.fullmatch, names) if match]
+    return found if len(found) == len(names) else []
+
+
+def _sorted_by(keys: Sequence[Any], columns: list[int]) -> list[int]:
+    return [column for _, column in sorted(zip(keys, columns, strict=True))]

@@ -98,27 +98,29 @@ def find_files(
     for path in dict.fromkeys(map(Path, paths)):
         if not path.exists():
             raise FileError(path, "does not exist")
-        inside = [path]
         if path.is_dir():
-            inside = [
-                file
-                for file in sorted(path.rglob("*"))
-                if file.is_file()
-                and not any(part[0] in ".~" for part in file.relative_to(path).parts)
-                and not any(map(file.samefile, companions))
-            ]
-        files = [
-            file for own in inside if (file := _file(own, path if path.is_dir() else path.parent))
-        ]
-        if path.is_dir():
-            files = [file for file in files if not _NOTES.fullmatch(file.path.name)]
-        if not files:
+            inside = _visible_files(path, companions)
+            files = [_file(own, path) for own in inside if not _NOTES.fullmatch(own.name)]
+        else:
+            inside, files = [path], [_file(path, path.parent)]
+        readable = [file for file in files if file]
+        if not readable:
             raise FileError(path, f"has no points under a known suffix: {' '.join(FORMATS)}")
-        found += files
-        left_out += map(str, sorted(set(inside) - {file.path for file in files}))
+        found += readable
+        left_out += map(str, sorted(set(inside) - {file.path for file in readable}))
     if not found:
         raise InvalidInputError("no file was given")
     return found, left_out
+
+
+def _visible_files(folder: Path, companions: Sequence[Path]) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+        and not any(part[0] in ".~" for part in file.relative_to(folder).parts)
+        and not any(map(file.samefile, companions))
+    ]
 
 
 def _file(path: Path, folder: Path) -> File | None:
@@ -130,8 +132,10 @@ def _file(path: Path, folder: Path) -> File | None:
 def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[str] = ()) -> None:
     heeded = {"shape", "ignore_labels", "renumber", *others}
     heeded.update(*(file.format.options for file in files))
-    heeded.update(["triangle", "unit_diagonal", "fisher_z"] * (wanted.family == "square"))
-    heeded.update(["missing"] * wanted.has_landmarks)
+    if wanted.family == "square":
+        heeded.update(["triangle", "unit_diagonal", "fisher_z"])
+    if wanted.has_landmarks:
+        heeded.add("missing")
     if wanted.has_rotations:
         heeded.update(["quaternion", "euler"])
     if wanted.euler:
@@ -157,12 +161,10 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
             found = pq.read_table(path)
             return {name: parquet.plain_values(found[name]) for name in found.column_names}
         options = replace(options, header=True, key=None)
-        is_sheet = path.suffix.lower() == ".xlsx"
-        rows = (
-            sheet_rows(path, options)[0]
-            if is_sheet
-            else text_rows(path, options, of_labels=True)[0]
-        )
+        if path.suffix.lower() == ".xlsx":
+            rows, _ = sheet_rows(path, options)
+        else:
+            rows, _ = text_rows(path, options, of_labels=True)
         table = Table(path, rows, options)
         names, body = table.names or [], list(table.rows())
         if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):

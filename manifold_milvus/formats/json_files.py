@@ -53,10 +53,8 @@ def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chun
     if (first := next(rows, None)) is None:
         raise FileError(path, "is empty")
     lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]
-    name, key = (
-        source.points_name(path, [*first], lists, wanted),
-        source.id_name(path, [*first], wanted),
-    )
+    name = source.points_name(path, list(first), lists, wanted)
+    key = source.id_name(path, list(first), wanted)
     rows, step = chain([first], rows), source.checked_chunk_rows(path, (np.size(first[name]),))
     start = 0
     while block := list(islice(rows, step // 8 + 1)):

@@ -13,7 +13,7 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.points import missing_codes, with_missing_named
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up, records
+from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up
 from manifold_milvus.formats.text import open_text
 
 RAS_TO_LPS = np.array([-1, -1, 1])
@@ -22,7 +22,9 @@ _PTS_COUNT = re.compile(r"n_points\s*:\s*(\d{1,9})", re.IGNORECASE | re.ASCII)
 _TPS_FIELD = re.compile(r"([a-z]\w*)\s*=(.*)", re.IGNORECASE | re.ASCII)
 _TPS_COUNT = re.compile(r"([0-9]{1,9})(?:\s+(.+))?")
 _NTS_HEADER = re.compile(
-    r"1 +(\d{1,9})([lbe]?) +(\d{1,9})(l?) +([01])(?: +([\d.+-]+))?(?: +dim *= *([23]))?", re.ASCII
+    r"1 +(?P<rows>\d{1,9})(?P<row_labels>[lbe]?) +(?P<columns>\d{1,9})(?P<column_labels>l?)"
+    r" +(?P<has_missing>[01])(?: +(?P<missing>[\d.+-]+))?(?: +dim *= *(?P<n_dims>[23]))?",
+    re.ASCII,
 )
 
 Coordinates = list[float]
@@ -57,24 +59,17 @@ def read_pts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     """Coordinates between braces after ``n_points: N``, or Landmark Editor's named ones."""
     lines, labels = _lines(path), None
     texts = [text for _, text in lines]
-    promised = next((int(m[1]) for m in map(_PTS_COUNT.fullmatch, texts) if m), None)
-    start = next((n for n, text in enumerate(texts) if re.match("(?i)version +\\d", text)), None)
-    if "{" not in texts and start is not None:
-        lines = lines[start + 1 :]
-        if lines and re.fullmatch("[0-9]{1,9}", lines[0][1]):
-            promised, lines = int(lines[0][1]), lines[1:]
-        labels = [text.split()[0] for _, text in lines]
-        lines = [
-            (n, text[len(label) :].strip()) for (n, text), label in zip(lines, labels, strict=True)
-        ]
-    elif "{" in texts and "}" in texts:
-        if (end := texts.index("}")) < len(texts) - 1:
-            raise FileError(
-                path, f"line {lines[end + 1][0]} follows the closing brace; keep one shape a file"
-            )
-        lines = lines[texts.index("{") + 1 : end]
+    promised = next((int(match[1]) for match in map(_PTS_COUNT.fullmatch, texts) if match), None)
+    versions = [place for place, text in enumerate(texts) if re.match(r"(?i)version +\d", text)]
+    if "{" in texts or not versions:
+        lines = _between_braces(path, lines)
     else:
-        lines = []
+        lines = lines[versions[0] + 1 :]
+        if lines and re.fullmatch("[0-9]{1,9}", lines[0][1]):
+            promised = int(lines.pop(0)[1])
+        labels = [text.split()[0] for _, text in lines]
+        lines = [(number, re.sub(r"^\S+\s*", "", text)) for number, text in lines]
+
     if not lines:
         raise FileError(
             path, "has no coordinates between a line '{' and a line '}'; is it cut short?"
@@ -84,6 +79,17 @@ def read_pts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     yield _one_shape(path, _shape(path, lines), labels)
 
 
+def _between_braces(path: Path, lines: list[Line]) -> list[Line]:
+    texts = [text for _, text in lines]
+    if "{" not in texts or "}" not in texts:
+        return []
+    start, end = texts.index("{"), texts.index("}")
+    if end + 1 < len(lines):
+        number = lines[end + 1][0]
+        raise FileError(path, f"line {number} follows the closing brace; keep one shape a file")
+    return lines[start + 1 : end]
+
+
 @dataclass
 class _Specimen:
     line: int
@@ -91,43 +97,55 @@ class _Specimen:
     curves: list[Line] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
 
+    def metadata(self, without: str) -> dict[str, Any]:
+        kept = {key: value for key, value in self.fields.items() if key != without}
+        return {"specimen" if key == "id" else key: value for key, value in kept.items()}
+
 
 def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     """SCALE, IMAGE and other fields become metadata. Where size counts, SCALE is applied too."""
     specimens = _parse_tps(path)
-    shapes = [_shape(path, s.landmarks + s.curves * wanted.curves) for s in specimens]
+    lines = [one.landmarks + one.curves if wanted.curves else one.landmarks for one in specimens]
+    shapes = [_shape(path, own) for own in lines]
     if 2 * sum(map(bool, shapes)) <= len(shapes):
         raise FileError(path, "has no landmarks; pass `--curves` to read the points of its curves")
     points, problems = stacked(path, shapes, outlines=wanted.family == "outlines")
+
     keys = list(dict.fromkeys(key for specimen in specimens for key in specimen.fields))
-    key = source.id_name(path, keys, wanted) or ""
-    names = [specimen.fields.get(key, "") for specimen in specimens]
-    if wanted.id_column and not all(names):
-        raise FileError(
-            path, f"has no {key} for the specimen on line {specimens[names.index('')].line}"
-        )
-    named = bool(wanted.id_column) or (all(names) and len(set(names)) == len(names))
-    metadata = [
-        {"specimen" if k == "id" else k: v for k, v in s.fields.items() if k != key or not named}
-        for s in specimens
-    ]
+    id_key = source.id_name(path, keys, wanted) or ""
+    ids = _specimen_ids(path, specimens, id_key, wanted)
+    drops_curves = not wanted.curves and any(specimen.curves for specimen in specimens)
     chunk = Chunk(
         points,
-        names if named else None,
-        metadata,
+        ids,
+        [specimen.metadata(without=id_key if ids else "") for specimen in specimens],
         problems=problems,
         single=len(points) == 1,
-        local_ids=named and names[0] == "0" and counts_up(names),  # as tpsDig numbers them
-        points_from="the landmarks" + " and curves" * wanted.curves,
-        ids_from=f"the lines {key.upper()}=",
-        left_out=["the curves"] * (not wanted.curves and any(s.curves for s in specimens)),
+        local_ids=ids is not None and ids[0] == "0" and counts_up(ids),  # as tpsDig numbers them
+        points_from="the landmarks and curves" if wanted.curves else "the landmarks",
+        ids_from=f"the lines {id_key.upper()}=",
+        left_out=["the curves"] if drops_curves else [],
     )
+
+    # The format has a code of its own for a missing landmark, which scaling would hide.
     chunk = with_missing_named(chunk, missing_codes(wanted, -1))
     if wanted.keeps_size and not wanted.unscaled and "scale" in keys:
         chunk = _scaled(path, chunk, specimens)
-    yield replace(
-        chunk, problems={n: f"(line {specimens[n].line}) {p}" for n, p in chunk.problems.items()}
-    )
+    problems = {row: f"(line {specimens[row].line}) {text}" for row, text in chunk.problems.items()}
+    yield replace(chunk, problems=problems)
+
+
+def _specimen_ids(
+    path: Path, specimens: list[_Specimen], key: str, wanted: Wanted
+) -> list[Any] | None:
+    """Unless the user has named ``key``, its values are ids only if all are there and differ."""
+    names = [specimen.fields.get(key, "") for specimen in specimens]
+    if not wanted.id_column:
+        return names if all(names) and len(set(names)) == len(names) else None
+    if "" in names:
+        line = specimens[names.index("")].line
+        raise FileError(path, f"has no {key} for the specimen on line {line}")
+    return names
 
 
 def _scaled(path: Path, chunk: Chunk, specimens: list[_Specimen]) -> Chunk:
@@ -164,7 +182,8 @@ def _parse_tps(path: Path) -> list[_Specimen]:
                 raise FileError(path, f"line {number} needs a count, not {value[:40]!r}")
             owed, promise = int(count[1]), f"{line[:40]} on line {number}"
             target = specimen.curves if key == "points" else specimen.landmarks
-            specimen.fields |= {"id": count[2]} if count[2] and key != "points" else {}
+            if count[2] and key != "points":
+                specimen.fields["id"] = count[2]
         elif not match:
             if not owed:
                 raise FileError(path, f"line {number}, {line[:40]!r}, is past the end of {promise}")
@@ -173,10 +192,10 @@ def _parse_tps(path: Path) -> list[_Specimen]:
         elif value and key not in ("curves", "outlines"):
             is_number = key == "scale" and _NUMBER.fullmatch(value) and np.isfinite(_number(value))
             specimen.fields[key] = _number(value) if is_number else value
-    if owed or not specimens:
-        raise FileError(
-            path, f"ends {owed} points short of {promise}" if owed else "has no LM= line"
-        )
+    if owed:
+        raise FileError(path, f"ends {owed} points short of {promise}")
+    if not specimens:
+        raise FileError(path, "has no LM= line")
     return specimens
 
 
@@ -185,69 +204,83 @@ def read_nts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     lines = [text for _, text in _lines(path) if text[0] not in "\"'"]
     if not lines or not (header := _NTS_HEADER.fullmatch(" ".join(lines[0].lower().split()))):
         raise FileError(path, "does not start with a line such as '1 20L 16 0 dim=2'")
-    rows, columns, words = int(header[1]), int(header[3]), " ".join(lines[1:]).split()
-    above = rows * (header[2] == "l") + columns * bool(header[4])
-    width = columns + (header[2] in ("b", "e"))
-    if len(words) != above + rows * width or not rows * columns:
-        raise FileError(
-            path, f"has {len(words)} entries, and its header promises {above + rows * width}"
-        )
-    cells, names = np.array(words[above:], object).reshape(rows, width), words[:rows]
-    if width > columns:
-        place = 0 if header[2] == "b" else -1
-        names, cells = cells[:, place].tolist(), np.delete(cells, place, axis=1)
-    for cell in (cell for cell in cells.flat if not _NUMBER.fullmatch(cell)):
-        raise FileError(path, f"has {cell[:40]!r} where a number belongs")
-    numbers = np.vectorize(_number)(cells)
-    if header[5] == "1" and header[6] and _NUMBER.fullmatch(header[6]):
-        numbers[numbers == _number(header[6])] = np.nan
+    numbers, names = _nts_matrix(path, header, " ".join(lines[1:]).split())
+    if header["has_missing"] == "1" and _NUMBER.fullmatch(header["missing"] or ""):
+        numbers[numbers == _number(header["missing"])] = np.nan
+    rows, columns = numbers.shape
     if columns in (2, 3):
-        yield _one_shape(path, numbers, names if header[2] else None)
+        yield _one_shape(path, numbers, names)
         return
-    n_dims = int(header[7] or (wanted.shape or (0,))[-1])
+
+    n_dims = int(header["n_dims"] or (wanted.shape[-1] if wanted.shape else 0))
     if not n_dims or columns % n_dims:
-        shapes = source.choices(
-            "--shape", (f"{columns // n},{n}" for n in (2, 3) if not columns % n)
-        )
-        raise FileError(path, f"has no fitting dim= in its header; add it, or pass {shapes}")
-    points, ids = numbers.reshape(rows, -1, n_dims), names if header[2] else None
-    yield Chunk(points, ids, single=rows == 1, points_from="the rows", ids_from="the row labels")
+        shapes = (f"{columns // n},{n}" for n in (2, 3) if columns % n == 0)
+        options = source.choices("--shape", shapes)
+        raise FileError(path, f"has no fitting dim= in its header; add it, or pass {options}")
+    points = numbers.reshape(rows, -1, n_dims)
+    yield Chunk(points, names, single=rows == 1, points_from="the rows", ids_from="the row labels")
+
+
+def _nts_matrix(
+    path: Path, header: re.Match[str], words: list[str]
+) -> tuple[Array, list[str] | None]:
+    """The numbers, and any row labels: those stand above (L), or begin (B) or end (E) each row."""
+    rows, columns, labels = int(header["rows"]), int(header["columns"]), header["row_labels"]
+    above = (rows if labels == "l" else 0) + (columns if header["column_labels"] else 0)
+    width = columns + 1 if labels in ("b", "e") else columns
+    if len(words) != (promised := above + rows * width) or not rows or not columns:
+        raise FileError(path, f"has {len(words)} entries, and its header promises {promised}")
+
+    cells = np.array(words[above:], object).reshape(rows, width)
+    names = words[:rows] if labels == "l" else None
+    if width > columns:
+        place = 0 if labels == "b" else -1
+        names, cells = cells[:, place].tolist(), np.delete(cells, place, axis=1)
+    if strays := [cell for cell in cells.flat if not _NUMBER.fullmatch(cell)]:
+        raise FileError(path, f"has {strays[0][:40]!r} where a number belongs")
+    return np.vectorize(_number)(cells), names
 
 
 def read_morphologika(path: Path, wanted: Wanted) -> Iterator[Chunk]:
-    sections: dict[str, list[Line]] = {}
-    current: list[Line] = []
-    for number, line in _lines(path):
-        if match := re.fullmatch(r"\[(\w+)\]\s*(.*)", line):
-            current = sections[match[1].lower()] = [(number, match[2])] * bool(match[2])
-        elif line[0] != "'":
-            current.append((number, line))
+    sections = _sections(path)
     texts = {name: [text for _, text in lines] for name, lines in sections.items()}
     sizes = ["".join(texts.pop(name, [])) for name in ("individuals", "landmarks", "dimensions")]
     if not all(re.fullmatch("[1-9][0-9]{0,8}", size) for size in sizes):
         raise FileError(
             path, "needs a count under each of [individuals], [landmarks], [dimensions]"
         )
-    shape, numbers = tuple(map(int, sizes)), np.array(_shape(path, sections.get("rawpoints", [])))
-    if numbers.shape != (shape[0] * shape[1], shape[2]):
+    count, n_landmarks, n_dims = shape = tuple(map(int, sizes))
+    numbers = np.array(_shape(path, sections.get("rawpoints", [])))
+    if numbers.shape != (count * n_landmarks, n_dims):
         raise FileError(path, f"promises {shape} coordinates, and [rawpoints] has {numbers.shape}")
+
     names, keys = texts.pop("names", None), " ".join(texts.pop("labels", [])).split()
-    values = [text.split() if keys[1:] else [text] for text in texts.pop("labelvalues", [])]
-    if (names and len(names) != shape[0]) or list(map(len, values)) not in (
-        [],
-        [len(keys)] * shape[0],
-    ):
-        raise FileError(
-            path, f"needs a line for each of {shape[0]} under [names] and [labelvalues]"
-        )
+    values = [text.split() if len(keys) > 1 else [text] for text in texts.pop("labelvalues", [])]
+    has_all_values = len(values) == count and all(len(row) == len(keys) for row in values)
+    if (names and len(names) != count) or (values and not has_all_values):
+        raise FileError(path, f"needs a line for each of {count} under [names] and [labelvalues]")
     yield Chunk(
         numbers.reshape(shape),
         names or None,
-        records(dict(zip(keys, zip(*values, strict=True), strict=False))),
+        [dict(zip(keys, row, strict=True)) for row in values] or None,
         points_from="[rawpoints]",
         ids_from="[names]",
         left_out=[f"[{name}]" for name in texts if name != "rawpoints"],
     )
+
+
+def _sections(path: Path) -> dict[str, list[Line]]:
+    """The lines under each [heading], without comments."""
+    sections: dict[str, list[Line]] = {}
+    current: list[Line] = []
+    for number, line in _lines(path):
+        if heading := re.fullmatch(r"\[(\w+)\]\s*(.*)", line):
+            current = sections[heading[1].lower()] = []
+            if heading[2]:
+                current.append((number, heading[2]))
+        elif not line.startswith("'"):
+            current.append((number, line))
+    return sections
 
 
 def read_fcsv(path: Path, wanted: Wanted) -> Iterator[Chunk]:
@@ -274,10 +307,8 @@ def read_markups(path: Path, markups: Any) -> Iterator[Chunk]:
         for point in markup.get("controlPoints", ()):
             is_placed = not re.match("(?i)undefined|missing", str(point.get("positionStatus")))
             place = point.get("position") if is_placed else [np.nan] * 3
-            if (
-                not isinstance(place, list)
-                or [type(n) in (int, float) for n in place] != [True] * 3
-            ):
+            is_triple = isinstance(place, list) and len(place) == 3
+            if not is_triple or not all(type(number) in (int, float) for number in place):
                 raise FileError(
                     path, f"has no three numbers for its control point {len(points) + 1}"
                 )
@@ -307,9 +338,8 @@ def _shape(path: Path, lines: Sequence[Line], n_dims: int = 0) -> list[Coordinat
         cells = re.split(r",\s+|[\s;]+", line.replace("−", "-"))
         if len(cells) == 1 and "." in line:
             cells = line.split(",")
-        if len(cells) not in ((n_dims,) if n_dims else (2, 3)) or not all(
-            map(_NUMBER.fullmatch, cells)
-        ):
+        has_usual_length = len(cells) == n_dims if n_dims else len(cells) in (2, 3)
+        if not has_usual_length or not all(map(_NUMBER.fullmatch, cells)):
             expected = f"{n_dims or '2 or 3'} numbers with spaces between"
             raise FileError(path, f"line {number}, {line[:40]!r}, is not {expected}")
         points.append(list(map(_number, cells)))

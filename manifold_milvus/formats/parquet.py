@@ -61,7 +61,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Iterator[Chunk]:
                 labels=roles.labels,
                 points_from=roles.account,
                 ids_from=f"the column {names[roles.id or 0]}",
-                left_out=["the index"] * (_INDEX in others),
+                left_out=["the index"] if _INDEX in others else [],
             )
             if is_export:
                 metadata = list(map(json.loads, columns["metadata"]))
@@ -95,6 +95,6 @@ def _is_list(kind: pa.DataType) -> bool:
 def _kind(kind: pa.DataType) -> Kind:
     if _is_list(kind):
         return "text" if _kind(kind.value_type) == "text" else "vector"
-    return (
-        "real" if pa.types.is_floating(kind) else "whole" if pa.types.is_integer(kind) else "text"
-    )
+    if pa.types.is_floating(kind):
+        return "real"
+    return "whole" if pa.types.is_integer(kind) else "text"

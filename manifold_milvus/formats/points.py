@@ -19,13 +19,14 @@ def row_shape(width: int, wanted: Wanted) -> Shape | None:
     """The shape of a point that is written as one row of ``width`` numbers."""
     if wanted.triangle:
         n = math.isqrt(2 * width)
-        shape = (n + wanted.triangle.endswith("no-diagonal"),) * 2
+        shape = (n + 1, n + 1) if wanted.triangle.endswith("no-diagonal") else (n, n)
         return shape if n * (n + 1) == 2 * width and wanted.fits(shape) else None
     if wanted.euler:
         return wanted.shape if width in (3, 6) else None
     if wanted.family in ("pose", "rotation") and width in (7, 12, 16):
         return 3, 4
-    found = wanted.shape or ((math.isqrt(width),) * 2 if wanted.family == "square" else (width,))
+    side = math.isqrt(width)
+    found = wanted.shape or ((side, side) if wanted.family == "square" else (width,))
     return found if math.prod(found) == width and wanted.fits(found) else None
 
 
@@ -38,7 +39,9 @@ def from_rows(path: Path, rows: Array, wanted: Wanted) -> Array:
         return poses.from_angles(path, rows, wanted)
     if wanted.family in ("pose", "rotation") and rows.shape[1] == 7:
         return poses.from_quaternions(path, rows, wanted)
-    return rows.reshape(len(rows), *((4, 4) if rows.shape[1] > math.prod(shape) else shape))
+    if rows.shape[1] > math.prod(shape):  # a pose with its last row
+        shape = 4, 4
+    return rows.reshape(len(rows), *shape)
 
 
 def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
@@ -55,9 +58,8 @@ def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
         advice = "; a pose is a position and a quaternion, or a 3 × 4 or 4 × 4 matrix"
     elif wanted.rank == 2 and not wanted.shape:
         shapes = [f"{width // n},{n}" for n in (2, 3) if width % n == 0 and width > n * n]
-        advice = (
-            f"; if each row is a point, pass {choices('--shape', shapes)}" if shapes else advice
-        )
+        if shapes:
+            advice = f"; if each row is a point, pass {choices('--shape', shapes)}"
     return FileError(path, f"{found}, which is no set of {wanted}{advice}")
 
 
@@ -104,12 +106,20 @@ def _from_triangles(rows: Array, n: int, order: str) -> Array:
 
 
 def _whole_matrices(chunk: Chunk, wanted: Wanted) -> Chunk:
-    points, account = chunk.points, chunk.points_from
     if wanted.unit_diagonal or wanted.fisher_z:
-        account += ", as tanh z" * wanted.fisher_z + ", with 1 on the diagonal"
-        points = correlation_matrices(points, fisher_z=wanted.fisher_z)
+        step = ", as tanh z" if wanted.fisher_z else ""
+        points = correlation_matrices(chunk.points, fisher_z=wanted.fisher_z)
+        account = f"{chunk.points_from}{step}, with 1 on the diagonal"
         return replace(chunk, points=points, points_from=account)
-    lower, problems = np.tri(points.shape[1], k=-1, dtype=bool), dict(chunk.problems)
+    chunk = _mirrored(chunk)
+    problems = {**chunk.problems, **_blank_diagonals(chunk.points), **_missing_regions(chunk)}
+    return replace(chunk, problems=problems)
+
+
+def _mirrored(chunk: Chunk) -> Chunk:
+    """A triangle that is all 0 or NaN takes the values of the other."""
+    points, account = chunk.points, chunk.points_from
+    lower = np.tri(points.shape[1], k=-1, dtype=bool)
     for side, corner in ((lower, points[:, -1, 0]), (lower.T, points[:, 0, -1])):
         if not ((corner == 0) | np.isnan(corner)).any():
             continue
@@ -118,17 +128,28 @@ def _whole_matrices(chunk: Chunk, wanted: Wanted) -> Chunk:
         if is_half.any():
             points = np.where(is_half[:, None, None] & side, points.conj().swapaxes(1, 2), points)
             account += ", with one filled triangle mirrored"
-    diagonals = np.einsum("nii->ni", points)
-    unknown = ~np.isfinite(diagonals) | (np.abs(diagonals) < 1e-12 * np.abs(points[:, :1, -1]))
-    for row in np.flatnonzero((unknown | (diagonals == 0)).all(axis=1)).tolist():
-        if np.isfinite(others := points[row, lower]).all() and others.any():
+    return replace(chunk, points=points, points_from=account)
+
+
+def _blank_diagonals(points: Array) -> dict[int, str]:
+    diagonals, problems = np.einsum("nii->ni", points), {}
+    is_rounding = np.abs(diagonals) < 1e-12 * np.abs(points[:, :1, -1])
+    is_blank = ~np.isfinite(diagonals) | (diagonals == 0) | is_rounding
+    for row in np.flatnonzero(is_blank.all(axis=1)).tolist():
+        others = points[row][np.tril_indices(points.shape[1], -1)]
+        if np.isfinite(others).all() and others.any():
             problems[row] = (
                 f"has {diagonals[row, 0]:.0f} all over its diagonal; for correlations pass "
                 "`--unit-diagonal`, and for their Fisher z `--fisher-z`"
             )
-    is_absent: Array = np.all(np.isnan(points) | np.eye(len(lower), dtype=bool), axis=2)
+    return problems
+
+
+def _missing_regions(chunk: Chunk) -> dict[int, str]:
+    size, problems = chunk.points.shape[1], {}
+    is_absent: Array = np.all(np.isnan(chunk.points) | np.eye(size, dtype=bool), axis=2)
     for row in np.flatnonzero(is_absent.any(axis=1) & ~is_absent.all(axis=1)).tolist():
-        names = chunk.labels or [str(place + 1) for place in range(len(lower))]
+        names = chunk.labels or [str(place + 1) for place in range(size)]
         absent = listed([names[place] for place in np.flatnonzero(is_absent[row]).tolist()])
         problems[row] = f"is missing the region {absent}; leave it out of every matrix"
-    return replace(chunk, points=points, problems=problems, points_from=account)
+    return problems

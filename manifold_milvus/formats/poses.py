@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from manifold_milvus.arrays import Array, norms
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, find_name, listed
+from manifold_milvus.manifolds.rotation import are_rigid
 
 # A quaternion that was printed with two digits stays within this of unit length.
 _PRINTED = 0.02
@@ -208,7 +209,7 @@ def completed_rotations(chunk: Chunk, wanted: Wanted) -> Chunk:
         return chunk
 
     if points.shape[1] == 4:
-        for row in np.flatnonzero(np.abs(points[:, 3] - [0, 0, 0, 1]).max(axis=1) > 1e-6).tolist():
+        for row in np.flatnonzero(~are_rigid(points)).tolist():
             problems[row] = "does not end in the row 0 0 0 1; write the matrix row by row"
     if wanted.family == "pose":
         return replace(chunk, points=points[:, :3], problems=problems)

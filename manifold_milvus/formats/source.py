@@ -78,18 +78,24 @@ class Wanted(ReadOptions):
     def fits(self, shape: Shape) -> bool:
         if self.shape is not None:
             return shape == self.shape
-        if len(shape) != self.rank or self.rank != 2:
-            return len(shape) == self.rank
+        if len(shape) != self.rank:
+            return False
+        if self.rank != 2:
+            return True
         if self.family == "square":
             return shape[0] == shape[1] > 1
-        return shape[0] > shape[1] in (2, 3) if self.has_landmarks else shape[0] >= shape[1]
+        if self.has_landmarks:
+            return shape[1] in (2, 3) and shape[0] > shape[1]
+        return shape[0] >= shape[1]
 
     def __str__(self) -> str:
         if self.shape:
             return f"points of shape {self.shape}"
         if self.family == "square":
             return "square matrices"
-        return "landmarks" if self.has_landmarks else "vectors" if self.rank == 1 else "matrices"
+        if self.has_landmarks:
+            return "landmarks"
+        return "vectors" if self.rank == 1 else "matrices"
 
 
 @dataclass(frozen=True)
@@ -138,10 +144,8 @@ def require_size(path: Path, size: int, limit: int) -> None:
 
 def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]] | None:
     """Columns as metadata rows. NaN is how these formats write a missing value."""
-    rows = zip(*columns.values(), strict=True)
-    return [
-        {k: v if v == v else None for k, v in zip(columns, row, strict=True)} for row in rows
-    ] or None
+    cleaned = [[value if value == value else None for value in own] for own in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cleaned, strict=True)] or None
 
 
 def as_file_ids(values: Sequence[Any]) -> list[Id]:

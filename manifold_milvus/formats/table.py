@@ -11,11 +11,13 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.source import (
+    LARGEST_TEXT_BYTES,
     WHOLE,
     FileError,
     ReadOptions,
     checked_chunk_rows,
     counts_up,
+    require_size,
 )
 from manifold_milvus.formats.text import Row, Rows, is_number, is_vector, usual_width
 
@@ -27,6 +29,7 @@ _GROUPED = {
 }
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _UNIT = re.compile(r"[\[(]\D*[\])]")
+_WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d{0,14})\.0+")
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 
 # A code is made of digits, but is text, such as 007. A stray word makes no column text.
@@ -37,27 +40,41 @@ NUMERIC = ("whole", "real", "code")
 class Table:
     """The first rows tell the header, the decimal mark and the kind of each column."""
 
-    def __init__(self, path: Path, rows: Rows, options: ReadOptions, spaced: bool = False) -> None:
-        self.path, self._all_rows, self._options, self.spaced = path, rows, options, spaced
-        head = list(islice(rows(), _HEAD_ROWS))
-        if not head:
+    def __init__(self, path: Path, rows: Rows, options: ReadOptions, separator: str = "") -> None:
+        """A sheet has no ``separator``."""
+        self.path, self._all_rows, self._options = path, rows, options
+        self.separator, self.spaced = separator, separator == " "
+        self.left_out: list[str] = []
+        top = list(islice(rows(), _HEAD_ROWS))
+        if not top:
             raise FileError(path, "is empty")
-        self.width = usual_width(head)
-        # word2vec's first line has the number of words and of their coordinates.
-        sizes = head[0].cells if all(map(str.isdecimal, head[0].cells)) else []
-        self.has_words = spaced and len(sizes) == 2 and 2 < int(sizes[1]) + 1 == self.width
-        self._skip = int(self.has_words)
-        while len(head) > self._skip + 1 and self._is_title(*head[self._skip : self._skip + 2]):
-            self._skip += 1
-        self.left_out = ["the lines above the table"] * (self._skip > self.has_words)
-        self.names = self._header(head[self._skip], [cells for _, cells in head[self._skip + 1 :]])
-        self._skip += self.names is not None
+        self.width = usual_width(top)
+        self.has_words = self._starts_as_word2vec(top[0].cells)
+
+        start = self._first_row(top)
+        self.names = self._header(top[start], [cells for _, cells in top[start + 1 :]])
+        self._skip = start if self.names is None else start + 1
         self.head = list(islice(self.rows(), max(_HEAD_ROWS, _HEAD_CELLS // self.width)))
         if not self.head:
             raise FileError(path, "has a header and no rows")
+
         self.kinds = [_kind(self.cells(self.head, column)) for column in range(self.width)]
         self.numeric = [column for column, kind in enumerate(self.kinds) if kind in NUMERIC]
         self._decimal = options.decimal or self._decimal_mark()
+
+    def _starts_as_word2vec(self, cells: list[str]) -> bool:
+        """Its first line has the number of words and of their coordinates."""
+        if not self.spaced or len(cells) != 2 or not all(map(str.isdecimal, cells)):
+            return False
+        return self.width > 2 and int(cells[1]) == self.width - 1
+
+    def _first_row(self, top: list[Row]) -> int:
+        """The place of the header or, without one, of the first row of data."""
+        start = 1 if self.has_words else 0
+        while start + 1 < len(top) and self._is_title(top[start], top[start + 1]):
+            self.left_out = ["the lines above the table"]
+            start += 1
+        return start
 
     def rows(self) -> Iterator[Row]:
         """Each as wide as the table."""
@@ -82,6 +99,10 @@ class Table:
                 f"line {row.line} has {label!r}, so it sums up the others; remove or rename it",
             )
 
+    def all_rows(self) -> list[Row]:
+        require_size(self.path, self.path.stat().st_size, LARGEST_TEXT_BYTES)
+        return list(self.rows())
+
     def blocks(self, numbers_a_row: int = 0) -> Iterator[list[Row]]:
         size = checked_chunk_rows(self.path, (max(numbers_a_row, self.width),)) // 8 + 1
         rows = self.rows()
@@ -90,6 +111,20 @@ class Table:
     @staticmethod
     def cells(block: Sequence[Row], column: int) -> list[str]:
         return [cells[column] for _, cells in block]
+
+    def require_ids(self, block: Sequence[Row], column: int) -> None:
+        for line, cells in block:
+            if not cells[column] or (not self.names and "\n" in cells[column]):
+                cause = "an unmatched quote" if cells[column] else "no id"
+                raise FileError(self.path, f"line {line} has {cause}; mend or remove the line")
+
+    def ids(self, block: Sequence[Row], column: int) -> list[str]:
+        """Data frames write whole numbers as 7.0, which is the id 7."""
+        self.require_ids(block, column)
+        cells = self.cells(block, column)
+        if not all(map(_WHOLE_FLOAT.fullmatch, self.cells(self.head, column))):
+            return cells
+        return [cell.partition(".")[0] if _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells]
 
     def numbers(self, block: Sequence[Row], columns: Sequence[int]) -> Array:
         """Missing cells become NaN, which validation then names by row."""

@@ -59,8 +59,8 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=(found["encoding"] or "ascii").replace("ascii", "utf-8"))
 
 
-def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, bool]:
-    """The rows that are not empty, and whether spaces separate their cells."""
+def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, str]:
+    """The rows that are not empty, and what separates their cells."""
     with open_text(path) as stream:
         lines = filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS))
     head = "".join(lines)[: 4 * _SNIFFED_CHARACTERS]
@@ -84,7 +84,7 @@ def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
                     raise FileError(path, f"line {row.line} has an unmatched quote; mend it")
                 yield row
 
-    return rows, separator == " "
+    return rows, separator
 
 
 def _possible_separators(path: Path, head: str, options: ReadOptions, of_labels: bool) -> list[str]:
@@ -136,7 +136,8 @@ def _has_numbers(rows: Iterable[Row]) -> bool:
 
 def usual_width(rows: Iterable[Row]) -> int:
     filled = list(rows)
-    widths = Counter(len(row.cells) for row in [r for r in filled if _has_numbers([r])] or filled)
+    with_numbers = [row for row in filled if _has_numbers([row])]
+    widths = Counter(len(row.cells) for row in with_numbers or filled)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 

@@ -152,9 +152,8 @@ class Pose(Manifold):
     def stack(self, points: Any) -> Array:
         matrices = as_numbers(_from_scipy(points, "as_matrix"), self.point_shape)
         if matrices.shape[-2:] == (4, 4):
-            last_rows = matrices[..., 3, :].reshape(-1, 4)
             refuse(
-                ~(np.abs(last_rows - [0, 0, 0, 1]) <= _PRINTED).all(axis=1),
+                ~are_rigid(matrices.reshape(-1, 4, 4)),
                 "does not end in the row 0 0 0 1; if the position is in that row, transpose it",
             )
             matrices = matrices[..., :3, :]
@@ -168,6 +167,11 @@ class Pose(Manifold):
 
     def from_canonical(self, points: Array) -> Array:
         return np.dstack([_matrices(points[:, :4]), points[:, 4:]])
+
+
+def are_rigid(matrices: Array) -> Array:
+    """Which of some (4, 4) matrices end in the row 0 0 0 1."""
+    return np.asarray((np.abs(matrices[:, 3] - [0, 0, 0, 1]) <= _PRINTED).all(axis=1))
 
 
 def _from_scipy(points: Any, method: str) -> Any:
