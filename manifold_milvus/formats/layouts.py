@@ -1,23 +1,18 @@
-"""The three layouts of a table: a point a row, a matrix or shape a block, or a landmark a row."""
+"""Telling a table's layout, and reading the usual one, which has a point in each row."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from manifold_milvus.arrays import Array
-from manifold_milvus.formats import source
-from manifold_milvus.formats.columns import Roles, assign_roles, metadata_columns, selected
-from manifold_milvus.formats.landmarks import RAS_TO_LPS, stacked
-from manifold_milvus.formats.points import row_shape
+from manifold_milvus.formats.blocks import read_blocks
+from manifold_milvus.formats.columns import Roles, assign_roles, metadata_columns
+from manifold_milvus.formats.landmark_rows import landmark_axes, read_landmark_rows
+from manifold_milvus.formats.landmarks import stacked
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, counts_up, records
 from manifold_milvus.formats.table import NUMERIC, Table
 from manifold_milvus.formats.text import (
-    Row,
     is_bare_vector,
     open_text,
     separator_choices,
@@ -25,10 +20,6 @@ from manifold_milvus.formats.text import (
     text_rows,
 )
 
-SPECIMEN = re.compile(
-    r"(specimen|individual|shape|sample|subject|participant)[\W_]?(id|name)?|ids?|name"
-)
-_LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
 _ENDS_IN_A_FRACTION = re.compile(r".*[\s,;|]-?\d*\.\d+(e-?\d+)?")
 
 
@@ -154,214 +145,3 @@ def _numbered_names(table: Table, wanted: Wanted) -> list[str]:
 
 def _differ(cells: Sequence[str]) -> bool:
     return 10 * len(set(cells)) > 9 * len(cells)
-
-
-def read_blocks(table: Table, wanted: Wanted) -> Chunk | None:
-    """One matrix or shape, or several with empty lines between them. None if it is neither."""
-    names = table.names or [str(column + 1) for column in range(table.width)]
-    label_column, columns = _block_columns(table, names, wanted)
-    has_named_coordinates = table.names and wanted.family == "other" and not wanted.shape
-    if not columns or wanted.id_column or has_named_coordinates:
-        return None
-
-    rows = list(islice(table.rows(), source.LARGEST_POINT_NUMBERS // len(columns) + 1))
-    is_split = _is_split(table.path, rows, len(columns), wanted)
-    shape = len(_runs(rows)[0] if is_split else rows), len(columns)
-    is_pose = wanted.family in ("pose", "rotation") and shape in ((3, 4), (4, 4))
-    if not (is_pose or wanted.fits(shape)):
-        return None
-    runs = _runs(table.all_rows()) if is_split else [rows]
-    matrices = [table.numbers(run, columns) for run in runs]
-    if wanted.family == "square" and not is_split and _are_flat_matrices(matrices[0], wanted):
-        return None
-
-    labels = None if label_column is None else table.cells(runs[0], label_column)
-    if wanted.family == "square" and table.names:
-        labels = [names[column] for column in columns]
-    if labels and label_column is not None and wanted.family != "outlines":
-        both_axes = wanted.family == "square" and not table.names
-        matrices = [
-            _in_order_of(labels, table.cells(run, label_column), matrix, both_axes=both_axes)
-            for run, matrix in zip(runs, matrices, strict=True)
-        ]
-
-    points, problems = stacked(table.path, matrices, outlines=wanted.family == "outlines")
-    filled = [column for column in range(table.width) if table.kinds[column] != "empty"]
-    unused = [column for column in filled if column not in (*columns, label_column)]
-    return Chunk(
-        points,
-        problems=problems,
-        labels=labels,
-        single=not is_split,
-        points_from="each block of lines" if is_split else "the whole table",
-        left_out=[f"the column {names[column] or column + 1}" for column in unused],
-    )
-
-
-def _block_columns(table: Table, names: list[str], wanted: Wanted) -> tuple[int | None, list[int]]:
-    """The column that labels the rows, if there is one, and those of the numbers."""
-    first = table.cells(table.head, 0)
-    has_corner = bool(table.names and (not names[0] or first[0] in names))
-    has_row_names = table.kinds[0] == "text" or has_corner
-    label_column = 0 if has_row_names else None
-    columns = [column for column in table.numeric if column != label_column]
-    if wanted.family == "square" and (labelled := _labelled_columns(table)):
-        label_column, columns = labelled
-
-    if wanted.columns:
-        folded = dict(enumerate(map(str.casefold, names)))
-        return label_column, selected(table.path, folded, wanted.columns)
-    if wanted.has_landmarks and len(columns) > 2 and len(first) > 2 and counts_up(first):
-        if len(columns) == 3 and not has_row_names and not wanted.shape:
-            options = choices("--columns", (f"{names[n]}..{names[2]}" for n in (1, 0)))
-            raise FileError(table.path, f"may number its landmarks in column 1; pass {options}")
-        n_dims = wanted.shape[-1] if wanted.shape else 3
-        columns = columns[-n_dims:]
-    return label_column, columns
-
-
-def _is_split(path: Path, rows: list[Row], width: int, wanted: Wanted) -> bool:
-    """Whether the empty lines among some first rows stand between points, not within one."""
-    lengths, shortest = [len(run) for run in _runs(rows)], 3 if wanted.has_landmarks else 2
-    is_one_point = wanted.shape and len(rows) == wanted.shape[0]
-    if len(lengths) < 2 or min(lengths[:-1]) < shortest or is_one_point:
-        return False
-    whole = lengths[:-1] if len(lengths) > 2 else lengths  # the last may be cut short
-    if wanted.family == "outlines" or len(set(whole)) == 1:
-        return True
-    if wanted.has_landmarks:
-        raise FileError(
-            path,
-            f"has empty lines between blocks of {lengths[:6]} landmarks; for one "
-            f"shape, pass `--shape {len(rows)},{width}`",
-        )
-    return False
-
-
-def _in_order_of(labels: list[str], own: list[str], matrix: Array, *, both_axes: bool) -> Array:
-    """A block whose rows are called ``own``, rearranged if those are the same distinct labels."""
-    if len(set(labels)) < len(labels) or sorted(own) != sorted(labels):
-        return matrix
-    order = [own.index(label) for label in labels]
-    return np.asarray(matrix[np.ix_(order, order)] if both_axes else matrix[order])
-
-
-def _labelled_columns(table: Table) -> tuple[int, list[int]] | None:
-    """The column that names a matrix's rows as its header names the columns, and those columns."""
-    names = table.names or []
-    for column in range(len(names)):
-        labels = set(table.cells(table.head, column))
-        if table.kinds[column] == "text" and len(labels) > 1 and labels <= set(names) - {""}:
-            named = [c for c, name in enumerate(names) if name and c != column]
-            return column, [c for c in named if names[c] in labels or c in table.numeric]
-    return None
-
-
-def _runs(rows: list[Row]) -> list[list[Row]]:
-    runs = groupby(enumerate(rows), lambda pair: pair[1].line - pair[0])
-    return [[row for _, row in run] for _, run in runs]
-
-
-def _are_flat_matrices(matrix: Array, wanted: Wanted) -> bool:
-    """Four rows of four numbers may also be four flattened 2 × 2 matrices."""
-    if not (shape := row_shape(len(matrix), wanted)):
-        return False
-    rows = matrix.reshape(-1, *shape)
-    with np.errstate(invalid="ignore"):
-        return bool(np.abs(rows - rows.swapaxes(1, 2)).max() < np.abs(matrix - matrix.T).max())
-
-
-def landmark_axes(table: Table, wanted: Wanted) -> list[str]:
-    """The names of two or three columns of coordinates, if each row is one landmark."""
-    if wanted.family in ("square", "pose", "rotation"):
-        return []
-    names = [name.casefold() for name in table.names or ()]
-    if wanted.columns and wanted.has_landmarks and names:
-        chosen = selected(table.path, dict(enumerate(names)), wanted.columns)
-        return [names[column] for column in chosen] if len(chosen) in (2, 3) else []
-    return next((list(axes) for axes in ("xyz", "lps", "ras", "xy") if set(axes) <= set(names)), [])
-
-
-def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
-    path, rows, given = table.path, table.all_rows(), table.names or []
-    names = [name.casefold() for name in given]
-    columns = [names.index(axis) for axis in axes]
-    coordinates = table.numbers(rows, columns) * (RAS_TO_LPS if axes == list("ras") else 1)
-    cells = pd.DataFrame([cells for _, cells in rows]).replace("", None)
-    rest = [column for column, name in enumerate(names) if name and column not in columns]
-    specimen, landmark = _naming_columns(table, cells, rest, wanted)
-
-    # Each row's specimen, and its place among that specimen's landmarks.
-    owners, ids = np.zeros(len(rows), int), None
-    if specimen is not None:
-        table.require_ids(rows[:1], specimen)
-        owners, ids = pd.factorize(cells[specimen].ffill())
-    places, labels = pd.Series(owners).groupby(owners).cumcount().to_numpy(), None
-    if landmark is not None:
-        table.require_ids(rows, landmark)
-        values = pd.Series(table.values(rows, landmark))
-        places, labels = pd.factorize(values, sort=values.dtype.kind in "if")
-    points = _shapes(path, rows, owners, places, coordinates, wanted)
-
-    # A column that varies within a specimen describes its landmarks, not the specimen.
-    others = [c for c in rest if c not in (landmark, specimen) and cells[c].notna().any()]
-    constant = [c for c in others if cells[c].groupby(owners).nunique().max() == 1]
-    metadata = {}
-    for name, column in metadata_columns(path, given, constant).items():
-        first_filled = cells[column].notna().groupby(owners).idxmax()
-        metadata[name] = table.values([rows[number] for number in first_filled], column)
-    return Chunk(
-        points,
-        None if ids is None else ids.tolist(),
-        records(metadata),
-        labels=None if labels is None or wanted.family == "outlines" else list(map(str, labels)),
-        single=ids is None,
-        points_from=f"the columns {', '.join(axes)}, a landmark a row",
-        ids_from="" if specimen is None else f"the column {given[specimen]}",
-        left_out=[f"the column {given[c]}" for c in others if c not in constant],
-    )
-
-
-def _naming_columns(
-    table: Table, cells: pd.DataFrame, rest: list[int], wanted: Wanted
-) -> tuple[int | None, int | None]:
-    """Among the ``rest``, the column that names the specimens and that which names landmarks."""
-    given = table.names or []
-    names = [name.casefold() for name in given]
-    landmark = next((c for c in rest if _LANDMARK.fullmatch(names[c])), None)
-    # A column whose values all differ names landmarks, and one whose values repeat may name shapes.
-    distinct = [c for c in rest if cells[c].nunique() == len(cells) and c != landmark]
-    repeated = [c for c in rest if c not in (*distinct, landmark) and cells[c].notna().any()]
-    if wanted.id_column:
-        return names.index(source.id_name(table.path, names, wanted) or ""), landmark
-    if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c])]:
-        return specimens[0], landmark
-
-    if landmark is None:
-        is_one_shape = bool(distinct) and "label" in names
-        landmark = next((c for c in distinct if table.kinds[c] == "text"), None)
-    else:
-        is_one_shape = cells[landmark].is_unique
-    varied = [given[c] for c in repeated if cells[c].nunique() > 1]
-    if varied and not is_one_shape:
-        options = choices("--id-column", varied)
-        raise FileError(table.path, f"may hold several specimens; pass {options}")
-    return None, landmark
-
-
-def _shapes(
-    path: Path, rows: list[Row], owners: Array, places: Array, coordinates: Array, wanted: Wanted
-) -> Array:
-    """A landmark that no row gives is NaN, and a short outline repeats its last vertex."""
-    if (again := pd.MultiIndex.from_arrays([owners, places]).duplicated()).any():
-        line = rows[again.argmax()].line
-        raise FileError(path, f"line {line} repeats a landmark of its specimen")
-    shape = owners.max() + 1, places.max() + 1, coordinates.shape[1]
-    if shape[0] * shape[1] > 16 * len(rows):
-        raise FileError(path, "has specimens that share few landmarks; number them alike in each")
-    points = np.full(shape, np.nan)
-    points[owners, places] = coordinates
-    if wanted.family == "outlines":
-        for row, last in pd.Series(places).groupby(owners).max().items():
-            points[row, last:] = points[row, last]
-    return points

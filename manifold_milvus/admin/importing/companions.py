@@ -8,7 +8,7 @@ from typing import Any
 
 from manifold_milvus.admin.importing.numbering import is_whole
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
-from manifold_milvus.formats.layouts import SPECIMEN
+from manifold_milvus.formats.landmark_rows import SPECIMEN
 from manifold_milvus.formats.source import (
     Chunk,
     FileError,

@@ -1,0 +1,118 @@
+"""A table in which each row is one landmark of one specimen."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from manifold_milvus.arrays import Array
+from manifold_milvus.formats import source
+from manifold_milvus.formats.columns import metadata_columns, selected
+from manifold_milvus.formats.landmarks import RAS_TO_LPS
+from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, records
+from manifold_milvus.formats.table import Table
+from manifold_milvus.formats.text import (
+    Row,
+)
+
+SPECIMEN = re.compile(
+    r"(specimen|individual|shape|sample|subject|participant)[\W_]?(id|name)?|ids?|name"
+)
+_LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
+
+
+def landmark_axes(table: Table, wanted: Wanted) -> list[str]:
+    """The names of two or three columns of coordinates, if each row is one landmark."""
+    if wanted.family in ("square", "pose", "rotation"):
+        return []
+    names = [name.casefold() for name in table.names or ()]
+    if wanted.columns and wanted.has_landmarks and names:
+        chosen = selected(table.path, dict(enumerate(names)), wanted.columns)
+        return [names[column] for column in chosen] if len(chosen) in (2, 3) else []
+    return next((list(axes) for axes in ("xyz", "lps", "ras", "xy") if set(axes) <= set(names)), [])
+
+
+def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
+    path, rows, given = table.path, table.all_rows(), table.names or []
+    names = [name.casefold() for name in given]
+    columns = [names.index(axis) for axis in axes]
+    coordinates = table.numbers(rows, columns) * (RAS_TO_LPS if axes == list("ras") else 1)
+    cells = pd.DataFrame([cells for _, cells in rows]).replace("", None)
+    rest = [column for column, name in enumerate(names) if name and column not in columns]
+    specimen, landmark = _naming_columns(table, cells, rest, wanted)
+
+    # Each row's specimen, and its place among that specimen's landmarks.
+    owners, ids = np.zeros(len(rows), int), None
+    if specimen is not None:
+        table.require_ids(rows[:1], specimen)
+        owners, ids = pd.factorize(cells[specimen].ffill())
+    places, labels = pd.Series(owners).groupby(owners).cumcount().to_numpy(), None
+    if landmark is not None:
+        table.require_ids(rows, landmark)
+        values = pd.Series(table.values(rows, landmark))
+        places, labels = pd.factorize(values, sort=values.dtype.kind in "if")
+    points = _shapes(path, rows, owners, places, coordinates, wanted)
+
+    # A column that varies within a specimen describes its landmarks, not the specimen.
+    others = [c for c in rest if c not in (landmark, specimen) and cells[c].notna().any()]
+    constant = [c for c in others if cells[c].groupby(owners).nunique().max() == 1]
+    metadata = {}
+    for name, column in metadata_columns(path, given, constant).items():
+        first_filled = cells[column].notna().groupby(owners).idxmax()
+        metadata[name] = table.values([rows[number] for number in first_filled], column)
+    return Chunk(
+        points,
+        None if ids is None else ids.tolist(),
+        records(metadata),
+        labels=None if labels is None or wanted.family == "outlines" else list(map(str, labels)),
+        single=ids is None,
+        points_from=f"the columns {', '.join(axes)}, a landmark a row",
+        ids_from="" if specimen is None else f"the column {given[specimen]}",
+        left_out=[f"the column {given[c]}" for c in others if c not in constant],
+    )
+
+
+def _naming_columns(
+    table: Table, cells: pd.DataFrame, rest: list[int], wanted: Wanted
+) -> tuple[int | None, int | None]:
+    """Among the ``rest``, the column that names the specimens and that which names landmarks."""
+    given = table.names or []
+    names = [name.casefold() for name in given]
+    landmark = next((c for c in rest if _LANDMARK.fullmatch(names[c])), None)
+    # A column whose values all differ names landmarks, and one whose values repeat may name shapes.
+    distinct = [c for c in rest if cells[c].nunique() == len(cells) and c != landmark]
+    repeated = [c for c in rest if c not in (*distinct, landmark) and cells[c].notna().any()]
+    if wanted.id_column:
+        return names.index(source.id_name(table.path, names, wanted) or ""), landmark
+    if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c])]:
+        return specimens[0], landmark
+
+    if landmark is None:
+        is_one_shape = bool(distinct) and "label" in names
+        landmark = next((c for c in distinct if table.kinds[c] == "text"), None)
+    else:
+        is_one_shape = cells[landmark].is_unique
+    varied = [given[c] for c in repeated if cells[c].nunique() > 1]
+    if varied and not is_one_shape:
+        options = choices("--id-column", varied)
+        raise FileError(table.path, f"may hold several specimens; pass {options}")
+    return None, landmark
+
+
+def _shapes(
+    path: Path, rows: list[Row], owners: Array, places: Array, coordinates: Array, wanted: Wanted
+) -> Array:
+    """A landmark that no row gives is NaN, and a short outline repeats its last vertex."""
+    if (again := pd.MultiIndex.from_arrays([owners, places]).duplicated()).any():
+        line = rows[again.argmax()].line
+        raise FileError(path, f"line {line} repeats a landmark of its specimen")
+    shape = owners.max() + 1, places.max() + 1, coordinates.shape[1]
+    if shape[0] * shape[1] > 16 * len(rows):
+        raise FileError(path, "has specimens that share few landmarks; number them alike in each")
+    points = np.full(shape, np.nan)
+    points[owners, places] = coordinates
+    if wanted.family == "outlines":
+        for row, last in pd.Series(places).groupby(owners).max().items():
+            points[row, last:] = points[row, last]
+    return points
