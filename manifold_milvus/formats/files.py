@@ -138,6 +138,8 @@ def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[
         heeded.add("missing")
     if wanted.has_rotations:
         heeded.update(["quaternion", "euler"])
+    if not wanted.keeps_size:
+        heeded.discard("unscaled")
     if wanted.euler:
         heeded.add("degrees")
     for option in fields(ReadOptions):

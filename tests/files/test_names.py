@@ -136,6 +136,8 @@ def test_scale_is_applied_where_size_counts(tmp_path):
     with pytest.raises(FileError, match=r"line 7.*`--unscaled`"):
         admin.read_points([tmp_path], sized)
     assert admin.read_points([tmp_path], sized, ReadOptions(unscaled=True))[1].max() == 100
+    with pytest.raises(InvalidInputError, match="--unscaled does not apply"):
+        admin.read_points([tmp_path], Kendall(n_landmarks=3), ReadOptions(unscaled=True))
 
 
 def test_matrices_by_their_labels():
