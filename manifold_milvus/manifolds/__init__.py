@@ -1,7 +1,8 @@
 """Pure geometry: the spaces, their distances and their means."""
 
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import curved_search_radius
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.correlation import Correlation
 from manifold_milvus.manifolds.elastic import Elastic
 from manifold_milvus.manifolds.euclidean import Euclidean

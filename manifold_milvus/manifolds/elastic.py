@@ -8,7 +8,8 @@ from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.frames import Complement
 from manifold_milvus.kernels.warping import elastic_matches, rigid_overlaps, rolled
 from manifold_milvus.manifolds import sphere
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.validation import refuse
 

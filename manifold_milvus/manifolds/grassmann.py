@@ -9,8 +9,9 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.kernels.frames import Complement, paired_angles, principal_angles
 from manifold_milvus.kernels.symmetric import adjoint, compose, to_triangle
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import curved_search_radius
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.validation import as_numbers, refuse
 
 _LARGEST_DENSE_PROJECTOR = 2048

@@ -4,7 +4,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from manifold_milvus.arrays import Array, norms
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.sphere import with_lengths
 from manifold_milvus.manifolds.validation import refuse
 

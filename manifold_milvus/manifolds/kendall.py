@@ -11,8 +11,9 @@ from manifold_milvus.kernels import dispatch
 from manifold_milvus.kernels.frames import Complement, aligned
 from manifold_milvus.kernels.symmetric import adjoint, to_triangle
 from manifold_milvus.manifolds import sphere
-from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical
+from manifold_milvus.manifolds.base import Manifold, in_blocks
 from manifold_milvus.manifolds.bounds import chords, curved_search_radius
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.validation import refuse
 
 

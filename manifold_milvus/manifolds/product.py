@@ -10,7 +10,8 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.canonical import on_canonical
 
 Weight = Annotated[float, Field(gt=0, lt=1e100)]
 Form = tuple[tuple[int, ...], Any]

@@ -8,8 +8,9 @@ from scipy.spatial import transform
 
 from manifold_milvus.arrays import Array, norms
 from manifold_milvus.kernels.symmetric import adjoint
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import chords
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.sphere import unit_vectors
 from manifold_milvus.manifolds.validation import as_numbers, refuse
 

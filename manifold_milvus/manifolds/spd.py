@@ -16,7 +16,8 @@ from manifold_milvus.kernels.symmetric import (
     symmetrize,
     to_triangle,
 )
-from manifold_milvus.manifolds.base import Manifold, in_blocks, on_canonical, translated
+from manifold_milvus.manifolds.base import Manifold, in_blocks, translated
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.spd_metrics import METRICS, MatrixMetric
 from manifold_milvus.manifolds.spd_range import SharedRange

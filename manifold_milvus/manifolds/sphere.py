@@ -5,8 +5,9 @@ from pydantic import Field
 
 from manifold_milvus.arrays import Array, norms
 from manifold_milvus.kernels.frames import Complement
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import chords, curved_search_radius
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.validation import refuse
 
 

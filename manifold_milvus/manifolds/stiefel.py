@@ -10,7 +10,8 @@ from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.kernels.frames import Complement, polar_factor, principal_angles
 from manifold_milvus.kernels.rotations import shortest_generators
 from manifold_milvus.kernels.symmetric import adjoint
-from manifold_milvus.manifolds.base import Manifold, on_canonical
+from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.validation import SLOPPINESS, refuse
 
 # Curvature is at most 5/4 and no geodesic loop is shorter than 2π, so by Klingenberg's lemma every
