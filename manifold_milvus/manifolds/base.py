@@ -11,32 +11,13 @@ from numpy.typing import ArrayLike
 from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
 from manifold_milvus.errors import InvalidInputError, InvalidPointError, SpecError
+from manifold_milvus.manifolds.claims import claim, has_maps_of_one_form, withdraw_claims
 from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.validation import as_stack, check_finite, input_rounding
 
 # Stored data names a kind, never a module, so opening a collection imports nothing.
 _KINDS: dict[str, type["Manifold"]] = {}
 _DTYPES = (np.float64, np.complex128, float, complex)
-_MAPS = ("distance", "log", "exp")
-# What a class says about its own maps, and a subclass that changes them cannot rely on.
-_CLAIMS = (
-    "canonical_mean",
-    "embed",
-    "embedding_radius",
-    "gram_factor",
-    "is_geodesic",
-    "pair_distances",
-    "prepare_queries",
-    "proved_floors",
-    "recentred",
-    "rounding",
-    "search_radius",
-    "search_radius_at",
-    "query_gap",
-    "stretch",
-    "usual_candidates",
-    "vector_names",
-)
 
 
 def _is_redefinition(new: type, old: type) -> bool:
@@ -89,7 +70,9 @@ class Manifold(FrozenModel):
             raise InvalidInputError(
                 f"{cls.__name__}.dtype must be float64 or complex128, not {cls.dtype}"
             )
-        _honour_overrides(cls)
+        if has_maps_of_one_form(cls) or not hasattr(cls, "_native"):
+            cls._native = cls
+        withdraw_claims(cls, Manifold)
 
     # The space
 
@@ -174,12 +157,14 @@ class Manifold(FrozenModel):
         """
 
     @property
+    @claim
     def is_geodesic(self) -> bool:
         """Whether ``distance`` is the length of ``log``, and not that of a chord."""
         return True
 
     # Bounds, which let a search prove its answer from a few distances
 
+    @claim
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         """The largest ‖log x − log q‖ of any x within ``distance`` of a query q.
 
@@ -199,14 +184,17 @@ class Manifold(FrozenModel):
         """
         return np.full(np.shape(distance), np.inf)
 
+    @claim
     def search_radius_at(self, pole: Array, distance: Array, query_norm: Array) -> Array:
         """``search_radius``, for a space in which it depends on the canonical ``pole``."""
         return self.search_radius(distance, query_norm)
 
+    @claim
     def vector_names(self) -> tuple[str, ...]:
         """The vectors that can index this space, best default first: "log", or ``embed``'s name."""
         return ("log",)
 
+    @claim
     def embed(self, x: Array) -> Array:
         """Vectors for canonical points that need no pole. By default, the points themselves.
 
@@ -222,6 +210,7 @@ class Manifold(FrozenModel):
         """
         return np.ascontiguousarray(x).reshape(len(x), -1).view(float)
 
+    @claim
     def embedding_radius(self, distance: Array) -> Array:
         """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q.
 
@@ -237,24 +226,29 @@ class Manifold(FrozenModel):
         """
         return np.full(np.shape(distance), np.inf)
 
+    @claim
     def gram_factor(self, x: Array) -> Array | None:
         """F, of shape (count, n, k), if ``embed`` is the triangle of FFᵀ and may be shortened."""
         return None
 
+    @claim
     def stretch(self, vector: str) -> float:
         """A number s for which that vector's radius never exceeds s times the distance."""
         return np.inf
 
+    @claim
     def rounding(self, base: Array) -> float:
         """An allowance for float64 error in ``log`` and ``distance`` near a canonical ``base``."""
         return 1e-11
 
+    @claim
     def proved_floors(
         self, x: Array, x_rows: Array, y: Array, y_rows: Array, distances: Array
     ) -> Array:
         """Lower bounds on the true distances, for a solver that may have missed a shorter path."""
         return distances
 
+    @claim
     def usual_candidates(self, limit: int) -> int | None:
         """A default shortlist, for a space in which nothing can be proved."""
         return None
@@ -275,21 +269,25 @@ class Manifold(FrozenModel):
     def canonical_exp(self, base: Array, coords: Array) -> Array:
         return self._map("exp")(self, base, coords)
 
+    @claim
     def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
         """``distance(x[x_rows], y[y_rows])`` of canonical points, in bounded memory."""
         return in_blocks(partial(self._map("distance"), self), x, x_rows, y, y_rows)
 
+    @claim
     def canonical_mean(self, points: Array, weights: Array, tolerance: float, steps: int) -> Array:
         """The point with the least weighted sum of squared distances. The weights sum to 1."""
         start = points[weights.argmax()]
         maps = self.canonical_log, self.canonical_exp
         return descend_to_mean(*maps, start, points, weights, tolerance, steps)
 
+    @claim
     def recentred(self, points: Array, mean: Array) -> Array:
         """Canonical points, moved as their ``mean`` moves to the origin, in the user's form."""
         return self.from_canonical(translated(self, points, mean))
 
     def _map(self, name: str) -> Callable[..., Array]:
+        """``distance``, ``log`` or ``exp``, without checks that canonical points can skip."""
         method = getattr(type(self), name)
         is_native = self._native is type(self)
         return cast(Callable[..., Array], getattr(method, "bare", method) if is_native else method)
@@ -385,10 +383,12 @@ class Manifold(FrozenModel):
         """``canonical`` after ``validate``."""
         return self.canonical(self.validate(points))
 
+    @claim
     def prepare_queries(self, points: Any) -> Array:
         """As ``prepare``, for a space whose queries may be more than its points."""
         return self.prepare(points)
 
+    @claim
     def query_gap(self, queries: Array) -> float:
         """The squared distance that such queries' embeddings keep even from a perfect match."""
         return 0.0
@@ -422,29 +422,6 @@ def manifold_class(kind: str) -> type[Manifold]:
             f"Known: {', '.join(sorted(_KINDS))}"
         )
     return _KINDS[kind]
-
-
-def _honour_overrides(cls: type[Manifold]) -> None:
-    def author(name: str) -> type:
-        return next(parent for parent in cls.__mro__ if name in vars(parent))
-
-    def is_outdated(claim: str, maps: tuple[str, ...]) -> bool:
-        theirs = (getattr(author(claim), name, None) for name in maps)
-        return any(
-            old and old is not getattr(cls, name) and not hasattr(old, "__isabstractmethod__")
-            for name, old in zip(maps, theirs, strict=True)
-        )
-
-    marked = {hasattr(getattr(cls, name), "bare") for name in _MAPS}
-    if len(marked) == 1:
-        cls._native = cls
-        outdated = [claim for claim in _CLAIMS if is_outdated(claim, ("distance", "log"))]
-    else:  # the new map expects the points that users give, so search works on those
-        names = (*_CLAIMS, "canonical", "from_canonical")
-        outdated = [name for name in names if is_outdated(name, _MAPS)]
-        cls._native = getattr(cls, "_native", cls)
-    for name in outdated:
-        setattr(cls, name, vars(Manifold)[name])
 
 
 def translated(manifold: Manifold, points: Array, mean: Array) -> Array:

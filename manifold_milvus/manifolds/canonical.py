@@ -56,10 +56,8 @@ def _one(manifold: Manifold, base: Any) -> Array:
 
 
 def _checked_distance(manifold: Manifold, bare: Any, x: Any, y: Any) -> Array:
-    (first, first_axes), (second, second_axes) = (
-        _flatten(manifold, x, asking=True),
-        _flatten(manifold, y),
-    )
+    first, first_axes = _flatten(manifold, x, asking=True)
+    second, second_axes = _flatten(manifold, y)
     x_rows, y_rows = np.broadcast_arrays(
         np.arange(len(first)).reshape(first_axes), np.arange(len(second)).reshape(second_axes)
     )
