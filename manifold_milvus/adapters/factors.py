@@ -43,18 +43,17 @@ class FactorsAdapter(Adapter):
         return radius
 
     def _encode_block(self, points: Array) -> Array:
-        parts = zip(
-            self.factors, self._scales, cast(Product, self.manifold).parts(points), strict=True
-        )
-        vectors = np.hstack(
-            [scale * factor.encode_canonical(part) for factor, scale, part in parts]
-        )
+        parts = zip(self.factors, self._scales, self._product.parts(points), strict=True)
+        scaled = [scale * factor.encode_canonical(part) for factor, scale, part in parts]
+        vectors = np.hstack(scaled)
         return self.coordinates.project(vectors) if self.coordinates else vectors
 
     def _estimate_rounding(self) -> float:
-        return float(
-            np.dot(cast(Product, self.manifold).scales, [f.rounding for f in self.factors])
-        )
+        return float(np.dot(self._product.scales, [factor.rounding for factor in self.factors]))
+
+    @property
+    def _product(self) -> Product:
+        return cast(Product, self.manifold)
 
     @cached_property
     def _stretches(self) -> list[float]:
@@ -62,5 +61,5 @@ class FactorsAdapter(Adapter):
 
     @cached_property
     def _scales(self) -> list[float]:
-        pairs = zip(cast(Product, self.manifold).scales, self._stretches, strict=True)
+        pairs = zip(self._product.scales, self._stretches, strict=True)
         return [scale / stretch if stretch < np.inf else scale for scale, stretch in pairs]

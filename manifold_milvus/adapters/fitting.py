@@ -57,9 +57,8 @@ def drawn_sample(manifold: Manifold, sample: Any) -> tuple[Manifold, Array]:
     points = manifold.validate(sample)
     if not len(points):
         raise InvalidInputError("the sample is empty; pass some points, or no sample at all")
-    return manifold, manifold.canonical(
-        points[draw(len(points), sample_size(manifold.point_shape))]
-    )
+    drawn = points[draw(len(points), sample_size(manifold.point_shape))]
+    return manifold, manifold.canonical(drawn)
 
 
 def fit_adapter(
@@ -126,7 +125,6 @@ def geodesics_needed(adapters: Mapping[str, Adapter], points: Array) -> dict[str
     for name, adapter in adapters.items():
         probes = adapter.probes(points[queries])
         costs = adapter.costs(probes, adapter.index_vectors(points))
-        needed[name] = float(
-            np.sum(costs <= adapter.cutoffs(kth, probes)[:, None], axis=1).mean() - 1
-        )
+        is_within = costs <= adapter.cutoffs(kth, probes)[:, None]
+        needed[name] = float(is_within.sum(axis=1).mean() - 1)  # less the query itself
     return needed

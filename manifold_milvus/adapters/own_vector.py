@@ -87,7 +87,7 @@ class OwnVectorAdapter(Adapter):
             return radius
         # Narrow floats also have little range, and some engines normalise in them.
         moved = radius + 2 * self.precision * query_norm + 2.0**-24 * self.dim**0.5
-        return np.asarray(np.sqrt(moved**2 + 8 * self.precision * is_angle))
+        return np.asarray(np.sqrt(moved**2 + 8 * self.precision) if is_angle else moved)
 
     def _bounds(self, query_norm: Array) -> Array:
         """A very long query is pulled in on its way to the index, and the owner's rows are not."""

@@ -41,11 +41,8 @@ def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
     (32, 2)
     """
     is_list = isinstance(outlines, list | tuple) or getattr(outlines, "dtype", None) == "O"
-    if (
-        is_list
-        and len({np.shape(outline) for outline in outlines}) > 1
-        and np.ndim(outlines[0]) == 2
-    ):
+    is_ragged = is_list and len({np.shape(outline) for outline in outlines}) > 1
+    if is_ragged and np.ndim(outlines[0]) == 2:
         return np.array([_of_row(row, outline, n_points) for row, outline in enumerate(outlines)])
     values = finite_items(outlines, ("vertices", "2"))
     if values.shape[-1] != 2 or values.shape[-2] < 3 or n_points < 4:
@@ -90,7 +87,7 @@ def elastic_outline(points: ArrayLike) -> Array:
     if roots.shape[-1] != 2:
         raise InvalidInputError(f"expected shape (..., n_points, 2), got {roots.shape}")
     ends = np.cumsum(roots * np.linalg.norm(roots, axis=-1, keepdims=True), axis=-2)
-    vertices = np.concatenate([0 * ends[..., :1, :], ends], axis=-2)
+    vertices = np.concatenate([np.zeros_like(ends[..., :1, :]), ends], axis=-2)
     return np.asarray(vertices - ends.mean(axis=-2, keepdims=True))
 
 

@@ -38,14 +38,15 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
         if with_vectors:
             return np.linalg.eigh(matrices)
         return np.linalg.eigvalsh(matrices), matrices[..., :0]
-    values, rows = np.empty((count, n)), np.empty((count, n, n * with_vectors))
+    width = n if with_vectors else 0
+    values, rows = np.empty((count, n)), np.empty((count, n, width))
     kernel, seconds = dispatch.compiled().eigh, dispatch.eigen_seconds(n)
     dispatch.run(kernel, count, seconds, matrices, out=(values, rows))
     vectors = rows.swapaxes(1, 2) if with_vectors else rows
     if not sum_of_squares(values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
         redo = ~(np.abs(values) < 1e100).all(axis=1)
         values[redo], found = np.linalg.eigh(matrices[redo])
-        vectors[redo] = found[..., : n * with_vectors]
+        vectors[redo] = found[..., :width]
     return values, vectors
 
 

@@ -87,7 +87,8 @@ class Elastic(Manifold):
         trials = points[draw(len(points), _MOST_MEDOID_TRIALS)]
         everyone = np.arange(len(points))
         spreads = [
-            weights @ self.pair_distances(trial[None], 0 * everyone, points, everyone) ** 2
+            weights
+            @ self.pair_distances(trial[None], np.zeros_like(everyone), points, everyone) ** 2
             for trial in trials
         ]
         start = _closed(trials[[np.argmin(spreads)]])[0]
@@ -164,9 +165,8 @@ def _closed(curves: Array) -> Array:
     steps = roots * np.abs(roots)
     for _ in range(_CLOSING_STEPS):
         speeds = np.abs(steps)
-        steps = steps - steps.sum(axis=1, keepdims=True) * speeds / speeds.sum(
-            axis=1, keepdims=True
-        )
+        gaps, lengths = steps.sum(axis=1, keepdims=True), speeds.sum(axis=1, keepdims=True)
+        steps = steps - gaps * speeds / lengths
         if np.abs(steps.sum(axis=1)).max() < 1e-14:
             break
     roots = np.sqrt(np.abs(steps)) * np.exp(1j * np.angle(steps))

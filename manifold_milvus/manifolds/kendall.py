@@ -62,7 +62,8 @@ class Kendall(Manifold):
     @property
     def dim(self) -> int:
         turns = self.n_dims * (self.n_dims - 1) // 2
-        return (self.n_landmarks - 1) * self.n_dims - turns - (not self.size)
+        with_size = (self.n_landmarks - 1) * self.n_dims - turns
+        return with_size if self.size else with_size - 1
 
     def origin(self) -> Array:
         return self._contrasts.vectors(np.eye(self.n_landmarks - 1, self.n_dims) / self.n_dims**0.5)

@@ -127,10 +127,19 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
     """
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
+    members = group_rows(groups, len(canonical)).values()
+    means = [mean_of(manifold, canonical[rows]) for rows in members]
+    return manifold.present(moved_to_origin(manifold, canonical, members, means))
+
+
+def moved_to_origin(
+    manifold: Manifold, canonical: Array, members: Iterable[list[int]], means: Iterable[Array]
+) -> Array:
+    """Points in the user's form, given each group's rows and its mean."""
     moved: Array = np.empty((len(canonical), *manifold.point_shape), manifold.dtype)
-    for rows in group_rows(groups, len(canonical)).values():
-        moved[rows] = manifold.recentred(canonical[rows], mean_of(manifold, canonical[rows]))
-    return manifold.present(moved)
+    for rows, mean in zip(members, means, strict=True):
+        moved[rows] = manifold.recentred(canonical[rows], mean)
+    return moved
 
 
 def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
@@ -156,10 +165,12 @@ def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
         If a point is not on the manifold. ``index`` is the first bad row.
     """
     canonical = manifold.prepare(points)
-    base = mean_of(manifold, canonical) if reference is None else manifold.prepare(reference)
-    if reference is not None and len(base) != 1:
-        raise InvalidInputError(f"the reference must be one point, not {len(base)}")
-    base = base.reshape(canonical.shape[1:])
+    if reference is None:
+        base = mean_of(manifold, canonical)
+    elif len(given := manifold.prepare(reference)) == 1:
+        base = given[0]
+    else:
+        raise InvalidInputError(f"the reference must be one point, not {len(given)}")
     facing = manifold.canonical_exp(base, manifold.canonical_log(base, canonical))
     return manifold.present(manifold.from_canonical(facing))
 

@@ -1,6 +1,6 @@
 """Several manifolds side by side: filter banks, and mixed features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from math import prod
 from typing import Annotated, Any, Self
@@ -206,7 +206,8 @@ class Product(Manifold):
         shapes = [factor.point_shape for factor in self.factors]
         if [np.asarray(part, object).shape for part in rows[: len(shapes) + 1]] == shapes:
             return self._by_factor(rows)
-        if all(np.asarray(row, object).shape == self.point_shape != (len(shapes),) for row in rows):
+        are_joined = all(np.asarray(row, object).shape == self.point_shape for row in rows)
+        if are_joined and self.point_shape != (len(shapes),):
             return super().stack(rows)
         for index, row in enumerate(rows):
             if not hasattr(row, "__len__") or len(row) != len(shapes):
@@ -273,12 +274,12 @@ def _joined(parts: list[Array]) -> Array:
 
 
 def _split(rows: Array, forms: list[Form]) -> list[Array]:
-    def pieces() -> Iterator[Array]:
-        start = 0
-        for form in forms:
-            piece = np.ascontiguousarray(rows[:, start : (start := start + _width(form))])
-            if np.issubdtype(form[1], np.complexfloating):
-                piece = piece.astype(float, copy=False).view(complex)
-            yield piece.reshape(len(rows), *form[0])
-
-    return list(pieces())
+    pieces, start = [], 0
+    for shape, dtype in forms:
+        stop = start + _width((shape, dtype))
+        piece = np.ascontiguousarray(rows[:, start:stop])
+        if np.issubdtype(dtype, np.complexfloating):
+            piece = piece.astype(float, copy=False).view(complex)
+        pieces.append(piece.reshape(len(rows), *shape))
+        start = stop
+    return pieces

@@ -6,9 +6,7 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-)
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from manifold_milvus.arrays import Array
@@ -68,8 +66,7 @@ def _changed(
     manifold: Manifold | ManifoldChoice | str, changes: dict[str, Any]
 ) -> Manifold | ManifoldChoice:
     if isinstance(manifold, Manifold):
-        return type(manifold).checked(
-            **ManifoldChoice(manifold.kind, changes).over(manifold).fields
-        )
+        choice = ManifoldChoice(manifold.kind, changes).over(manifold)
+        return type(manifold).checked(**choice.fields)
     choice = as_choice(manifold)
     return ManifoldChoice(choice.kind, choice.fields | changes)

@@ -73,7 +73,7 @@ class _Neighbors(OnManifold):
         """
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
-        available = self.n_samples_fit_ - (X is None)
+        available = self.n_samples_fit_ - 1 if X is None else self.n_samples_fit_
         if not isinstance(count, Integral) or not 1 <= count <= available:
             raise InvalidInputError(
                 f"n_neighbors must be from 1 to {available} with "

@@ -13,7 +13,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.means import group_rows, mean_of
+from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin
 from manifold_milvus.sklearn.base import OnManifold
 
 _NO_GROUPS = (
@@ -118,23 +118,23 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        points, manifold = self._canonical(X), self.manifold_
-        moved: Array = np.empty((len(points), *manifold.point_shape), manifold.dtype)
-        for group, rows in _rows_by_group(groups, len(points)).items():
-            if group in self._means:
-                mean = self._means[group]
-            elif group is None:
-                warnings.warn(_NO_GROUPS, stacklevel=2)
-                mean = mean_of(manifold, np.concatenate(list(self._members.values())))
-            elif len(rows) > 1:
-                mean = mean_of(manifold, points[rows])
-            else:
-                raise InvalidInputError(
-                    f"row {rows[0]} is alone in a group that fit did not see, so it would become "
-                    "the origin; first pass some of that group's points to partial_fit"
-                )
-            moved[rows] = manifold.recentred(points[rows], mean)
-        return moved
+        points = self._canonical(X)
+        members = _rows_by_group(groups, len(points))
+        means = [self._mean_of(group, points, rows) for group, rows in members.items()]
+        return moved_to_origin(self.manifold_, points, members.values(), means)
+
+    def _mean_of(self, group: Any, points: Array, rows: list[int]) -> Array:
+        if group in self._means:
+            return self._means[group]
+        if group is None:
+            warnings.warn(_NO_GROUPS, stacklevel=2)
+            return mean_of(self.manifold_, np.concatenate(list(self._members.values())))
+        if len(rows) == 1:
+            raise InvalidInputError(
+                f"row {rows[0]} is alone in a group that fit did not see, so it would become "
+                "the origin; first pass some of that group's points to partial_fit"
+            )
+        return mean_of(self.manifold_, points[rows])
 
     def fit_transform(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Array:
         return self.fit(X, y, groups).transform(X, groups)
