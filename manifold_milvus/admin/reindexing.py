@@ -32,7 +32,7 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.search.ids import RESERVED_PREFIX
-from manifold_milvus.store import catalog, creation, names, swap
+from manifold_milvus.store import catalog, creation, helpers, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
@@ -173,11 +173,11 @@ def _clear_earlier(engine: Engine, name: str) -> str:
     found = swap.locate(engine, name)
     creation.require_fields(found)
     own = swap.own_name(engine, found, name)
-    creation.drop_helpers(engine, names.helper_prefix("next", own))
+    helpers.drop_helpers(engine, names.helper_prefix("next", own))
     swap.finish(engine, own)
     if lock := ReindexLock.on(swap.locate(engine, own)):
         swap.release(engine, own, lock.token)
-    creation.drop_orphans(engine, own)
+    helpers.drop_orphans(engine, own)
     return own
 
 
@@ -239,7 +239,7 @@ class _Rebuild:
             try:
                 is_ousted = isinstance(error, RefusedError | StaleError) and self._is_ousted()
                 swap.release(engine, old.name, token)
-                creation.drop_orphans(engine, old.name)
+                helpers.drop_orphans(engine, old.name)
             except StoreError as later:
                 error.add_note(f"Its copy is left until the next reindex or abort: {later}")
             else:
@@ -248,9 +248,9 @@ class _Rebuild:
             raise
         finally:
             running.discard(token)
-        current = creation.helper_prefixes(swap.locate(engine, old.name))
-        former = creation.helper_prefixes(self._old.description)
-        creation.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
+        current = helpers.helper_prefixes(swap.locate(engine, old.name))
+        former = helpers.helper_prefixes(self._old.description)
+        helpers.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
         logger.info("%r is reindexed", old.name)
 
     def _is_ousted(self) -> bool:

@@ -8,7 +8,7 @@ from manifold_milvus.errors import (
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice
 from manifold_milvus.reports import CollectionDescription
-from manifold_milvus.store import creation, swap
+from manifold_milvus.store import helpers, swap
 from manifold_milvus.store.attached import Attachment
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.layout import Fields
@@ -105,7 +105,7 @@ def _attach(
     if former:
         _detach(engine, found.name)
     engine.set_properties(found, {ATTACHED_PROPERTY: wanted.model_dump_json()})
-    creation.drop_orphans(engine, found.name)
+    helpers.drop_orphans(engine, found.name)
 
 
 def _detach(engine: Engine, name: str) -> tuple[str, ...]:
@@ -115,11 +115,11 @@ def _detach(engine: Engine, name: str) -> tuple[str, ...]:
         raise CollectionError(
             f"{name!r} is a manifold collection, not an attached one; drop it instead"
         )
-    helpers = creation.helper_prefixes(found) if found else ()
+    own = helpers.helper_prefixes(found) if found else ()
     if found and (ours := found.properties.keys() & _OUR_PROPERTIES):
         engine.remove_properties(found, sorted(ours))
     # Whoever copied a collection's properties to another has made them share their helpers.
-    others = filter(None, map(engine.describe, engine.list_collections())) if helpers else ()
-    shared = tuple(prefix for other in others for prefix in creation.helper_prefixes(other))
-    creation.drop_helpers(engine, helpers, keep=lambda helper: helper.startswith(shared))
-    return helpers + creation.drop_orphans(engine, found.name if found else name)
+    others = filter(None, map(engine.describe, engine.list_collections())) if own else ()
+    shared = tuple(prefix for other in others for prefix in helpers.helper_prefixes(other))
+    helpers.drop_helpers(engine, own, keep=lambda helper: helper.startswith(shared))
+    return own + helpers.drop_orphans(engine, found.name if found else name)

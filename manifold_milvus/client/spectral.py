@@ -20,7 +20,7 @@ from manifold_milvus.search.results import SearchResults
 from manifold_milvus.spectral.building import BuildRequest
 from manifold_milvus.spectral.items import search_items
 from manifold_milvus.spectral.report import Staleness, report
-from manifold_milvus.store import builds, creation
+from manifold_milvus.store import builds, helpers
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.corpus import StoredCorpus
 from manifold_milvus.store.layout import STAMP
@@ -212,8 +212,8 @@ def _build(collection: Collection, request: BuildRequest) -> SpectralReport:
     former, latest = builds.settings(collection), collection.strongly()
     options = request.options(former)
     # A build is the one call that comes on a schedule, so it clears up after dropped collections.
-    own = creation.helper_prefixes(collection.description)
-    collection.memory.stores.disk.discard(creation.drop_orphans(collection.engine, in_use=own))
+    own = helpers.helper_prefixes(collection.description)
+    collection.memory.stores.disk.discard(helpers.drop_orphans(collection.engine, in_use=own))
     if former and request.may_keep(former) and builds.is_stored(collection):
         found = describe(latest)
         if found and request.is_fresh(found["staleness"]):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from manifold_milvus.errors import CollectionError, UnreachableError
 from manifold_milvus.spectral.index import Settings, SpectralIndex
 from manifold_milvus.spectral.methods import Build
-from manifold_milvus.store import creation, format1, swap
+from manifold_milvus.store import format1, helpers, swap
 from manifold_milvus.store.build_table import (
     BuildTable,
     LoadedBuild,
@@ -139,7 +139,7 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
 
     # Besides the former one, earlier tables are the remains of interrupted builds.
     families = _family(build.table), former or build.table
-    creation.drop_helpers(collection.engine, families, keep=is_needed)
+    helpers.drop_helpers(collection.engine, families, keep=is_needed)
     logger.info("the spectral build of %r is in service", collection.name)
 
 

@@ -23,7 +23,7 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.schema import Description, IndexInfo
-from manifold_milvus.store import creation, format1, spec_storage, swap
+from manifold_milvus.store import creation, format1, helpers, spec_storage, swap
 from manifold_milvus.store.attached import AttachedCollection, Attachment
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection, Memory, Stores
@@ -127,7 +127,7 @@ class Catalog:
         found = self._locate(engine, name)
         own_name = swap.own_name(engine, found, name)
         known = self._opened.get(own_name)
-        if known and known.checksum != creation.checksum_of(found):
+        if known and known.checksum != helpers.checksum_of(found):
             known = None
 
         if known and recent and known.is_recent and known.description == found:
@@ -149,7 +149,7 @@ class Catalog:
         except CollectionNotFoundError:
             # What this client holds of a collection that someone else has dropped goes too.
             if is_name(name) and (gone := self._opened.pop(name, None)) and gone.name == name:
-                self.stores.disk.discard(creation.helper_prefixes(gone.description))
+                self.stores.disk.discard(helpers.helper_prefixes(gone.description))
             raise
 
     def _read_layout(

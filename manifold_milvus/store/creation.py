@@ -1,13 +1,10 @@
 """Creating and dropping collections, with all that serves them."""
 
 import json
-import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 from manifold_milvus.engine import Engine, Replicas
 from manifold_milvus.errors import (
-    AccessDeniedError,
     CollectionError,
     CollectionExistsError,
     DamagedDataError,
@@ -18,12 +15,10 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.schema import Description, IndexInfo
 from manifold_milvus.search.ids import RESERVED_PREFIX
-from manifold_milvus.store import names, spec_storage, swap
+from manifold_milvus.store import helpers, names, spec_storage, swap
 from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.spec import Spec, checksum
-
-logger = logging.getLogger(__name__)
 
 # The indexes that a new collection is to have, until it has them and is loaded.
 UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
@@ -141,7 +136,7 @@ def our_collections(engine: Engine) -> list[str]:
                 if (found := engine.describe(name)) is None:
                     is_settled = False
                     continue
-                if checksum_of(found):
+                if helpers.checksum_of(found):
                     ours.add(swap.own_name(engine, found))
             except DamagedDataError:
                 ours.add(name)  # so that its owner can find it, and have verify name the damage
@@ -160,81 +155,11 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
             require_fields(found)
             if (own := swap.own_name(engine, found, name)) != name:
                 raise InvalidInputError(f"{name!r} is an alias of {own!r}; drop that by its name")
-    helpers = _served_by(engine, name)
+    served = helpers.served_by(engine, name)
     # A swap is settled first, or a retired original would take the name back.
-    drop_helpers(engine, names.helper_prefix("next", name))
+    helpers.drop_helpers(engine, names.helper_prefix("next", name))
     with suppress(DamagedDataError):
         swap.finish(engine, name)
     engine.drop(name)
-    drop_helpers(engine, helpers)
-    return helpers + drop_orphans(engine, name)
-
-
-def drop_helpers(
-    engine: Engine, prefix: str | tuple[str, ...], keep: Callable[[str], bool] = lambda _: False
-) -> None:
-    for name in engine.list_collections():
-        if name.startswith(prefix) and not keep(name):
-            engine.drop(name)
-
-
-def drop_orphans(
-    engine: Engine, owner: str | None = None, in_use: tuple[str, ...] = ()
-) -> tuple[str, ...]:
-    """Drop the helpers that serve nothing, if they were made for this name or for one that is free.
-
-    It returns their names. Those of another name that is in use may be in the making.
-    ``in_use`` says how the names begin of helpers that need no looking into.
-    """
-    everything = engine.list_collections()
-    prefixes = names.spec_name(""), names.spectral_prefix("")
-    try:
-        unknown = [n for n in everything if n.startswith(prefixes) and not n.startswith(in_use)]
-        helpers = filter(None, map(engine.describe, unknown))
-        owners = {found.name: found.properties.get(names.OWNER_PROPERTY) for found in helpers}
-        suspects = [
-            helper
-            for helper, name in owners.items()
-            if name and (name == owner or not (name in everything or swap.find(engine, name)))
-        ]
-        others = [name for name in everything if not name.startswith(prefixes)] if suspects else []
-        served = tuple(
-            prefix for name in others for prefix in _served_by(engine, name, strict=True)
-        )
-    except (DamagedDataError, AccessDeniedError) as error:
-        logger.info("no helpers are dropped, as one may serve what cannot be read: %s", error)
-        return ()
-    # A collection that was renamed meanwhile has been missed, and may be served by one.
-    if not suspects or engine.list_collections() != everything:
-        return ()
-    orphans = tuple(name for name in suspects if not name.startswith(served))
-    for name in orphans:
-        engine.drop(name)
-    return orphans
-
-
-def _served_by(engine: Engine, name: str, *, strict: bool = False) -> tuple[str, ...]:
-    """How the names begin of the hidden collections that serve this one."""
-    try:
-        found = engine.describe(name)
-    except DamagedDataError:
-        if strict:
-            raise
-        return ()
-    return helper_prefixes(found) if found else ()
-
-
-def checksum_of(description: Description) -> str | None:
-    """Of a collection that is ours or attached."""
-    if fields := Fields.found_in(description):
-        return fields.checksum
-    text = description.properties.get(names.ATTACHED_PROPERTY)
-    return checksum(text) if text else None
-
-
-def helper_prefixes(description: Description) -> tuple[str, ...]:
-    if not (mark := checksum_of(description)):
-        return ()
-    build = json.loads(description.properties.get(names.SPECTRAL_PROPERTY) or "{}")
-    own = names.spec_name(mark), names.spectral_prefix(mark)
-    return (*own, build["table"]) if build else own
+    helpers.drop_helpers(engine, served)
+    return served + helpers.drop_orphans(engine, name)
