@@ -2,9 +2,7 @@
 
 from manifold_milvus.client.collections import CollectionVerbs
 from manifold_milvus.engine import Engine
-from manifold_milvus.errors import (
-    CollectionError,
-)
+from manifold_milvus.errors import CollectionError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice
 from manifold_milvus.reports import CollectionDescription
@@ -118,8 +116,5 @@ def _detach(engine: Engine, name: str) -> tuple[str, ...]:
     own = helpers.helper_prefixes(found) if found else ()
     if found and (ours := found.properties.keys() & _OUR_PROPERTIES):
         engine.remove_properties(found, sorted(ours))
-    # Whoever copied a collection's properties to another has made them share their helpers.
-    others = filter(None, map(engine.describe, engine.list_collections())) if own else ()
-    shared = tuple(prefix for other in others for prefix in helpers.helper_prefixes(other))
-    helpers.drop_helpers(engine, own, keep=lambda helper: helper.startswith(shared))
+    helpers.drop_unused(engine, own)
     return own + helpers.drop_orphans(engine, found.name if found else name)

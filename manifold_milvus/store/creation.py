@@ -155,7 +155,10 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
             require_fields(found)
             if (own := swap.own_name(engine, found, name)) != name:
                 raise InvalidInputError(f"{name!r} is an alias of {own!r}; drop that by its name")
-    served = helpers.served_by(engine, name)
+    served: tuple[str, ...] = ()
+    with suppress(DamagedDataError):
+        if found := engine.describe(name):
+            served = helpers.helper_prefixes(found)
     # A swap is settled first, or a retired original would take the name back.
     helpers.drop_helpers(engine, names.helper_prefix("next", name))
     with suppress(DamagedDataError):

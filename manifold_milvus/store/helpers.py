@@ -2,7 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
@@ -15,6 +17,8 @@ from manifold_milvus.store.layout import Fields
 from manifold_milvus.store.spec import checksum
 
 logger = logging.getLogger(__name__)
+
+_PREFIXES = names.spec_name(""), names.spectral_prefix("")
 
 
 def drop_helpers(
@@ -34,39 +38,44 @@ def drop_orphans(
     ``in_use`` says how the names begin of helpers that need no looking into.
     """
     everything = engine.list_collections()
-    prefixes = names.spec_name(""), names.spectral_prefix("")
-    try:
-        unknown = [n for n in everything if n.startswith(prefixes) and not n.startswith(in_use)]
-        helpers = filter(None, map(engine.describe, unknown))
-        owners = {found.name: found.properties.get(names.OWNER_PROPERTY) for found in helpers}
-        suspects = [
-            helper
-            for helper, name in owners.items()
-            if name and (name == owner or not (name in everything or swap.find(engine, name)))
-        ]
-        others = [name for name in everything if not name.startswith(prefixes)] if suspects else []
-        served = tuple(prefix for name in others for prefix in served_by(engine, name, strict=True))
-    except (DamagedDataError, AccessDeniedError) as error:
-        logger.info("no helpers are dropped, as one may serve what cannot be read: %s", error)
+    unknown = [n for n in everything if n.startswith(_PREFIXES) and not n.startswith(in_use)]
+    suspects = []
+    with _unless_unreadable():
+        for found in filter(None, map(engine.describe, unknown)):
+            made_for = found.properties.get(names.OWNER_PROPERTY)
+            if not made_for:
+                continue
+            if made_for == owner or not (made_for in everything or swap.find(engine, made_for)):
+                suspects.append(found.name)
+    return drop_unused(engine, tuple(suspects))
+
+
+def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
+    """Drop the helpers whose names begin so, unless they serve any collection, and name them.
+
+    Whoever has copied a collection's properties to another has made the two share their helpers.
+    """
+    if not prefixes:
         return ()
+    everything, unused = engine.list_collections(), list[str]()
+    with _unless_unreadable():
+        others = map(engine.describe, (n for n in everything if not n.startswith(_PREFIXES)))
+        served = tuple(chain.from_iterable(map(helper_prefixes, filter(None, others))))
+        unused = [n for n in everything if n.startswith(prefixes) and not n.startswith(served)]
     # A collection that was renamed meanwhile has been missed, and may be served by one.
-    if not suspects or engine.list_collections() != everything:
+    if not set(engine.list_collections()) <= set(everything):
         return ()
-    orphans = tuple(name for name in suspects if not name.startswith(served))
-    for name in orphans:
+    for name in unused:
         engine.drop(name)
-    return orphans
+    return tuple(unused)
 
 
-def served_by(engine: Engine, name: str, *, strict: bool = False) -> tuple[str, ...]:
-    """How the names begin of the hidden collections that serve this one."""
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
     try:
-        found = engine.describe(name)
-    except DamagedDataError:
-        if strict:
-            raise
-        return ()
-    return helper_prefixes(found) if found else ()
+        yield
+    except (DamagedDataError, AccessDeniedError) as error:
+        logger.info("hidden collections are left, as they may serve what cannot be read: %s", error)
 
 
 def checksum_of(description: Description) -> str | None:
@@ -78,6 +87,7 @@ def checksum_of(description: Description) -> str | None:
 
 
 def helper_prefixes(description: Description) -> tuple[str, ...]:
+    """How the names begin of the hidden collections that serve this one."""
     if not (mark := checksum_of(description)):
         return ()
     build = json.loads(description.properties.get(names.SPECTRAL_PROPERTY) or "{}")
