@@ -30,9 +30,8 @@ def stand_in_spec(engine: Engine, choice: ManifoldChoice, found: Description) ->
 def _sized(choice: ManifoldChoice, width: int) -> Manifold:
     """The manifold whose points take ``width`` doubles: a vector, a triangle or a square."""
     free = {axis for axis in choice.axes if isinstance(axis, str)} - choice.fields.keys()
-    for size in (
-        (width, math.isqrt(2 * width), math.isqrt(width), width // 2) if len(free) < 2 else ()
-    ):
+    sizes = width, math.isqrt(2 * width), math.isqrt(width), width // 2
+    for size in sizes if len(free) < 2 else ():
         try:
             manifold = choice.sized((size, size))
             if stored_width(manifold) == width:

@@ -84,9 +84,8 @@ class Mirror:
         columns = {name: rows[name] for name in self._carried} | target.layout.point_columns(points)
         columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, new_stamp(), rows[STAMP])
         digests, lengths = self._digests(points, rows)
-        for part in requests_for(
-            lengths + target.layout.point_bytes + 4 * target.layout.vector_dim
-        ):
+        sizes = lengths + target.layout.point_bytes + 4 * target.layout.vector_dim
+        for part in requests_for(sizes):
             target.put(take(columns, part), new=new)
         target.backlog.rows += len(points)
         capabilities = target.engine.capabilities

@@ -293,25 +293,25 @@ class _Rebuild:
         self._announce(self._lock._replace(frozen=True))
         mirror.finish(self._old)
         self._hand_over(copy)
-        self._look()
+        self._require_lock()
 
     def _announce(self, lock: ReindexLock) -> None:
         if lock.frozen:
-            self._look()
+            self._require_lock()
         self._lock = lock
         self._old.set_properties(lock.as_property())
         time.sleep(self._engine.capabilities.lease_seconds)
-        self._look()
+        self._require_lock()
 
     def _heartbeat(self) -> None:
         """Show waiting writers that this reindex lives."""
         if self._lock.frozen and time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
-            self._look()
+            self._require_lock()
             self._lock = self._lock._replace(heartbeat=self._lock.heartbeat + 1)
             self._old.set_properties(self._lock.as_property())
             self._last_heartbeat = time.monotonic()
 
-    def _look(self) -> None:
+    def _require_lock(self) -> None:
         current = self._old.reopened()
         if current.lock != self._lock or current.checksum != self._old.checksum:
             raise CollectionBusyError(_OUSTED)

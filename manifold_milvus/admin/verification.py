@@ -98,10 +98,9 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
         yield ids[row], f"has a point that {cause}; upsert or delete it"
 
     # A server cannot return the vector of the largest id.
-    sound = np.flatnonzero(
-        ~np.isnan(rows[layout.fields.vector]).all(axis=1) | (rows[ID] != 2**63 - 1)
-    )
-    if not len(sound := np.setdiff1d(sound, list(problems))):
+    is_unknown = np.isnan(rows[layout.fields.vector]).all(axis=1) & (rows[ID] == 2**63 - 1)
+    sound = np.setdiff1d(np.flatnonzero(~is_unknown), list(problems))
+    if not len(sound):
         return
     vectors, stored = layout.index_vectors(points[sound]), rows[layout.fields.vector][sound]
     own = stored[:, : adapter.dim]

@@ -68,7 +68,8 @@ class Attachment(FrozenModel):
         manifold: Manifold | ManifoldChoice | str | None,
     ) -> Self:
         dense = [own.name for own in found.fields if own.type in _ROUNDING]
-        if (chosen := field or (dense[0] if len(dense) == 1 else "")) not in dense:
+        chosen = field or (dense[0] if len(dense) == 1 else "")
+        if chosen not in dense:
             raise InvalidInputError(
                 f"{found.name!r} has the dense vector fields {dense}; name one with vector_field="
             )
@@ -127,10 +128,8 @@ class AttachedLayout(Layout):
     def of(
         cls, found: Description, attachment: Attachment, index: IndexInfo, is_unquantised: bool
     ) -> Self:
-        manifold, text = (
-            Manifold.from_spec(attachment.manifold),
-            found.properties[ATTACHED_PROPERTY],
-        )
+        manifold = Manifold.from_spec(attachment.manifold)
+        text = found.properties[ATTACHED_PROPERTY]
         is_proved = type(manifold) is {"L2": Euclidean, "COSINE": Sphere}.get(index.metric or "")
         adapter = OwnVectorAdapter(
             manifold=manifold,
@@ -192,7 +191,7 @@ class AttachedLayout(Layout):
         return keyed
 
     def column_of(self, name: str) -> str:
-        return _OTHER_ID if name == ID != self.key else name
+        return _OTHER_ID if name == ID and self.key != ID else name
 
     def query_vectors(self, vectors: Array) -> Array:
         return vectors
@@ -203,7 +202,7 @@ class AttachedLayout(Layout):
     def _declared_values(
         self, columns: Columns, projection: Projection | None
     ) -> dict[str, list[Any]]:
-        names = [name for name in self.scalars if not name == ID == self.key]
+        names = [name for name in self.scalars if name != ID or self.key != ID]
         if projection and projection.keys and self.vector_field in projection.keys:
             names.append(self.vector_field)
         present = (name for name in names if self.column_of(name) in columns)
@@ -223,11 +222,8 @@ class AttachedLayout(Layout):
 
     def usable(self, columns: Columns) -> Columns:
         """Its owner may store vectors that are no points, such as zeros under COSINE."""
-        if self.vector_field not in columns or not (
-            bad := self.manifold.problems(self.points(columns))
-        ):
-            return columns
-        return take(columns, np.delete(np.arange(len(columns[ID])), list(bad)))
+        bad = self.manifold.problems(self.points(columns)) if self.vector_field in columns else {}
+        return take(columns, np.delete(np.arange(len(columns[ID])), list(bad))) if bad else columns
 
 
 class AttachedCollection(UnstampedCollection):

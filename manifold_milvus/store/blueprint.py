@@ -49,27 +49,15 @@ class Blueprint(FrozenModel):
             raise InvalidInputError(f"mmap is True or False, not {mmap!r:.60}")
         over = over or cls()
         scalars = over.scalars | {scalar.field.name: scalar for scalar in declare(fields)}
-        keys = {name for name, scalar in scalars.items() if scalar.field.partition_key}
-        keys |= {field.name for field in over.fields if field.partition_key}
-        keys |= set(as_names("partition_key", partition_key))
-        for key in keys:
-            scalar = scalars.get(key)
-            is_fit = scalar and scalar.field.type in ("INT64", "VARCHAR") and not scalar.time
-            if not scalar or not is_fit or scalar.field.nullable or len(keys) > 1:
-                raise InvalidInputError(
-                    f"partition_key={key!r} must name one field that is declared as int or str, "
-                    f"as in fields={{{key!r}: str}}"
-                )
+        key = _partition_key(scalars, over, partition_key)
         properties = over.properties | ({MMAP_PROPERTY: "true"} if mmap else {})
         if ttl is not None:
-            seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-            whole = int(seconds) if isinstance(seconds, float) and seconds.is_integer() else seconds
-            properties[TTL_PROPERTY] = str(whole_number("ttl", whole))
+            properties[TTL_PROPERTY] = str(_whole_seconds(ttl))
         if replica_number is not None and whole_number("replica_number", replica_number) > 1:
             properties[REPLICAS_PROPERTY] = str(replica_number)
         return cls(
             fields=tuple(
-                scalar.field.model_copy(update={"partition_key": name in keys})
+                scalar.field.model_copy(update={"partition_key": name == key})
                 for name, scalar in scalars.items()
             ),
             times={name: scalar.time for name, scalar in scalars.items() if scalar.time},
@@ -108,12 +96,11 @@ class Blueprint(FrozenModel):
 
     def moved(self, capabilities: Capabilities) -> Self:
         """For a copy that may be on another engine, with those tunings which that one has."""
-        dropped = [MMAP_PROPERTY] * (not capabilities.mmap)
-        dropped += [REPLICAS_PROPERTY] * (not capabilities.distributed)
+        is_offered = {MMAP_PROPERTY: capabilities.mmap, REPLICAS_PROPERTY: capabilities.distributed}
         changes = {
             "indexes": None,
             "shards": self.shards if capabilities.distributed else 1,
-            "properties": {k: v for k, v in self.properties.items() if k not in dropped},
+            "properties": {k: v for k, v in self.properties.items() if is_offered.get(k, True)},
         }
         return self.model_copy(update=changes)
 
@@ -145,6 +132,29 @@ class Blueprint(FrozenModel):
                 f"there is room for {_MOST_FIELDS - own_fields - 1} declared fields beside this "
                 f"manifold's points, not {len(self.fields)}; leave some keys undeclared"
             )
+
+
+def _partition_key(scalars: dict[str, Scalar], over: Blueprint, named: str | None) -> str | None:
+    fields = [*over.fields, *(scalar.field for scalar in scalars.values())]
+    keys = {field.name for field in fields if field.partition_key}
+    keys.update(as_names("partition_key", named))
+    if not keys:
+        return None
+    key = min(keys)
+    scalar = scalars.get(key)
+    is_fit = scalar and scalar.field.type in ("INT64", "VARCHAR") and not scalar.time
+    if not scalar or not is_fit or scalar.field.nullable or len(keys) > 1:
+        raise InvalidInputError(
+            f"partition_key={key!r} must name one field that is declared as int or str, "
+            f"as in fields={{{key!r}: str}}"
+        )
+    return key
+
+
+def _whole_seconds(ttl: float | timedelta) -> int:
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    is_whole = isinstance(seconds, float) and seconds.is_integer()
+    return whole_number("ttl", int(seconds) if is_whole else seconds)
 
 
 def _users_fields(collection: Description) -> list[Field]:

@@ -1,7 +1,6 @@
 """A collection's spectral build: loading the one in service, and putting another in its place."""
 
 import logging
-from contextlib import nullcontext
 
 from manifold_milvus.errors import CollectionError, UnreachableError
 from manifold_milvus.spectral.index import Settings, SpectralIndex
@@ -129,9 +128,11 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
         current.set_properties({SPECTRAL_PROPERTY: build.model_dump_json()})
         return former
 
-    # The writer waits out the swap of a reindex, which would not carry the property over.
-    with nullcontext() if collection.is_attached else writing(collection) as writer:
-        former = writer.change(switch) if writer else switch(collection)
+    if collection.is_attached:
+        former = switch(collection)
+    else:  # a writer waits out the swap of a reindex, which would not carry the property over
+        with writing(collection) as writer:
+            former = writer.change(switch)
 
     def is_needed(table: str) -> bool:
         is_later = _family(table) == _family(build.table) and build_number(table) >= number

@@ -3,6 +3,7 @@
 from binascii import Error, a2b_base64, b2a_base64
 from collections.abc import Sequence
 from contextlib import suppress
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def encode(values: Array) -> str:
 
 
 def text_length(doubles: int) -> int:
-    return -(-8 * doubles // 3) * 4
+    return 4 * ceil(8 * doubles / 3)
 
 
 def count_doubles(text: str) -> int:

@@ -171,8 +171,8 @@ class Collection:
         return self if self.is_recent else self.reopened()
 
     def continues(self, former: "Collection") -> bool:
-        origins = (swap.origin(own.description, own.checksum) for own in (self, former))
-        return len(set(origins)) == 1 or swap.replaces(self.description, former.description)
+        own, theirs = (swap.origin(one.description, one.checksum) for one in (self, former))
+        return own == theirs or swap.replaces(self.description, former.description)
 
     def run(self, work: Callable[["Collection"], T]) -> T:
         """Do ``work``, and again if this collection was reindexed or released meanwhile."""
@@ -265,7 +265,10 @@ class Collection:
                 "has no named partitions; filter by that field"
             )
         missing = [n for n in names if n != DEFAULT_PARTITION and n not in self.partitions]
-        if missing and (missing := [n for n in missing if n not in self.reopened().partitions]):
+        if missing:  # another client may have just made them
+            latest = self.reopened().partitions
+            missing = [name for name in missing if name not in latest]
+        if missing:
             raise InvalidInputError(
                 f"{self.name!r} has no partition {missing[0]!r}; call create_partition first"
             )
@@ -275,10 +278,9 @@ class Collection:
 
     def count_among(self, ids: Array, scope: Scope | None = None) -> int:
         """More than there are ids if plain pymilvus has stored one twice."""
-        parts = (
-            one_of(self.description.key.name, ids[part].tolist()) for part in spans(len(ids), 8192)
-        )
-        return sum(self.count((scope or self.scope()).where(part)) for part in parts)
+        scope, key = scope or self.scope(), self.description.key.name
+        parts = (one_of(key, ids[part].tolist()) for part in spans(len(ids), 8192))
+        return sum(self.count(scope.where(part)) for part in parts)
 
     def ids(self, scope: Scope | None = None, limit: int | None = None) -> Array:
         """In ascending order."""

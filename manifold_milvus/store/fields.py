@@ -94,10 +94,12 @@ class Scalar:
             if not key.path and value != []:
                 raise ValueError(f'{key.name} is JSON; name a key, as in {key.name}["key"]')
             return undeclared(key, value)
-        depth = bool(self.field.element) - len(key.path)
-        if depth != (value == []) or any(isinstance(step, str) for step in key.path):
+        # A path leads only into a list, by one position.
+        is_list = bool(self.field.element) and not key.path
+        is_element = bool(self.field.element) and list(map(type, key.path)) == [int]
+        if is_list != (value == []) or (key.path and not is_element):
             raise ValueError(f"{key.name} is a {self}, which this test does not suit")
-        if depth:
+        if is_list:
             return value
         if self.time:
             return _microseconds(_moment(value))

@@ -46,7 +46,7 @@ class ForeignCollection:
         scope = Scope(found, partitions=partitions)
         ids = engine.using(None, "Strong").scan(scope)[found.key.name]
         scalars = [field.name for field in self.blueprint.fields]
-        fields = [vector.name, *scalars, *[METADATA] * found.dynamic]
+        fields = [vector.name, *scalars, METADATA] if found.dynamic else [vector.name, *scalars]
         for part in spans(len(ids), MESSAGE_BYTES // (4 * vector.dim + 2048)):
             rows = engine.fetch(scope, ids[part], fields)
             keys = rows[found.key.name].tolist()

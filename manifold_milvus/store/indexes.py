@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Self
 
 from manifold_milvus.adapters.fitting import Use
@@ -56,9 +57,7 @@ class Index(FrozenModel):
         if name not in _BUILD_PARAMS:  # the engine judges these
             if reserved := given.keys() & {"index_type", "metric_type", "dim"}:
                 raise InvalidInputError(f"{min(reserved)} is the library's to set; leave it out")
-            family = _GRAPH if "HNSW" in name else _LISTS if re.search("IVF|SCANN", name) else {}
-            defaults = {key: values[0] for key, values in family.items()}
-            return cls(type=name, params=defaults | as_metadata([given], 1)[0])
+            return cls(type=name, params=_defaults(name) | as_metadata([given], 1)[0])
         known = _BUILD_PARAMS[name]
         for key, value in given.items():
             if key not in known:
@@ -66,7 +65,7 @@ class Index(FrozenModel):
             _, low, high = known[key]
             if value not in range(low, high + 1):
                 raise InvalidInputError(f"{key} must be from {low} to {high}, not {value!r}")
-        return cls(type=name, params={k: int(given.get(k, v[0])) for k, v in known.items()})
+        return cls(type=name, params=_defaults(name) | {k: int(v) for k, v in given.items()})
 
     @property
     def milvus_type(self) -> str:
@@ -75,9 +74,9 @@ class Index(FrozenModel):
 
     @property
     def use(self) -> Use:
-        return (
-            "scan" if self.type == "FLAT" else "euclidean" if self.type == "LSH" else "approximate"
-        )
+        if self.type == "FLAT":
+            return "scan"
+        return "euclidean" if self.type == "LSH" else "approximate"
 
     def changed(self, params: Mapping[str, Any] | None) -> Self:
         """With some parameters replaced. The others stay, even those that an administrator set."""
@@ -106,8 +105,9 @@ class Index(FrozenModel):
         if not isinstance(given, Mapping | None):
             raise InvalidInputError(f"search_params is a dict, not {given!r:.60}")
         flat = dict(given or {})
-        flat |= flat.pop("params") if isinstance(flat.get("params"), Mapping) else {}
-        known = [key for mark, keys in _EFFORTS.items() if mark in self.type for key in keys]
+        if isinstance(flat.get("params"), Mapping):
+            flat |= flat.pop("params")
+        known = _effort_keys(self.type)
         for key, value in flat.items():
             if key not in known:
                 own = f"; pass {key}= to search itself" if key in ("offset", "radius") else ""
@@ -130,6 +130,19 @@ class Index(FrozenModel):
             lists = int(self.params["nlist"])
             params.setdefault("nprobe", min(lists, math.ceil(1.5 * lists**0.5) + count // 32))
         for key in ("ef", "search_list", "reorder_k"):
-            if any(key in keys for mark, keys in _EFFORTS.items() if mark in self.type):
+            if key in _effort_keys(self.type):
                 params[key] = max(count, params.get(key, ample))
         return params
+
+
+def _defaults(index_type: str) -> dict[str, int]:
+    if "HNSW" in index_type:
+        return {key: default for key, (default, _, _) in _GRAPH.items()}
+    if "IVF" in index_type or "SCANN" in index_type:
+        return {key: default for key, (default, _, _) in _LISTS.items()}
+    return {}
+
+
+@cache
+def _effort_keys(index_type: str) -> tuple[str, ...]:
+    return tuple(key for mark, keys in _EFFORTS.items() if mark in index_type for key in keys)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -47,7 +48,7 @@ def stored_width(manifold: Manifold) -> int:
 
 def padded_dim(dim: int) -> int:
     """A server scans vectors up to twice as fast when they fill whole SIMD registers."""
-    return dim + -dim % 4
+    return 4 * ceil(dim / 4)
 
 
 def id_field(id_type: IdType) -> Field:
@@ -82,7 +83,7 @@ class Fields:
     @classmethod
     def for_spec(cls, spec: Spec, checksum: str) -> Self:
         width = stored_width(spec.adapter.manifold)
-        return cls(checksum, spec.id_type, -(-width // codec.DOUBLES_PER_FIELD))
+        return cls(checksum, spec.id_type, ceil(width / codec.DOUBLES_PER_FIELD))
 
     @property
     def vector(self) -> str:
@@ -121,7 +122,8 @@ class Layout:
 
     @cached_property
     def vector_dim(self) -> int:
-        return padded_dim(self.spec.adapter.dim + self._folds_norms)
+        dim = self.spec.adapter.dim
+        return padded_dim(dim + 1 if self._folds_norms else dim)
 
     @cached_property
     def point_lengths(self) -> dict[str, int]:
@@ -148,9 +150,9 @@ class Layout:
 
     def bound(self, key: Key, value: Any) -> Any:
         """A filter's value in the form in which ``key`` is stored."""
-        scalar = (
-            Scalar(id_field(self.spec.id_type)) if key.name == ID else self.scalars.get(key.name)
-        )
+        if key.name == ID:
+            return Scalar(id_field(self.spec.id_type)).bound(key, value)
+        scalar = self.scalars.get(key.name)
         return scalar.bound(key, value) if scalar else undeclared(key, value)
 
     def names(self, projection: Projection) -> list[str]:
@@ -177,7 +179,7 @@ class Layout:
         return self._extended(vectors, 0)
 
     def query_vectors(self, vectors: Array) -> Array:
-        return self._extended(vectors, int(self._folds_norms))
+        return self._extended(vectors, 1 if self._folds_norms else 0)
 
     def costs(self, queries: Array, scores: Array) -> Array:
         if not self._folds_norms:
@@ -270,6 +272,7 @@ class Layout:
 
     @property
     def _folds_norms(self) -> bool:
+        """Whether an index by inner product stands in for one by distance."""
         return self.spec.metric != self.spec.adapter.metric
 
     def _extended(self, vectors: Array, last: Array | int) -> Array:

@@ -50,34 +50,29 @@ class Spec(FrozenModel):
         capabilities: Capabilities,
         vector: str = "auto",
     ) -> Self:
-        (adapter, costs), is_scanned = fitted, index.milvus_type == "FLAT"
+        adapter, costs = fitted
+        is_l2_scan = index.milvus_type == "FLAT" and adapter.metric == "L2"
         return cls(
             adapter=adapter,
             vector_costs=costs,
             id_type=id_type,
             index=index,
-            metric=capabilities.flat_metric
-            if is_scanned and adapter.metric == "L2"
-            else adapter.metric,
+            metric=capabilities.flat_metric if is_l2_scan else adapter.metric,
             hashes=_draw_hashes(index, adapter),
             vector=vector,
         )
 
     def moved(self, index: Index, capabilities: Capabilities, sample: Any = None) -> Self:
         """For another collection, index or engine, with the same adapter if that suits it."""
-        fitted, vector, manifold = (
-            (self.adapter, self.vector_costs),
-            self.named_vector,
-            self.adapter.manifold,
-        )
-        if usable_vectors(manifold, index.use) != usable_vectors(manifold, self.index.use):
-            vector = vector if vector in usable_vectors(manifold, index.use) else "auto"
-            fitted = (
-                fitted if vector != "auto" else fit_adapter(manifold, sample, vector, index.use)
-            )
+        adapter, costs, vector = self.adapter, self.vector_costs, self.named_vector
+        manifold = adapter.manifold
+        usable = usable_vectors(manifold, index.use)
+        if usable != usable_vectors(manifold, self.index.use) and vector not in usable:
+            vector = "auto"
+            adapter, costs = fit_adapter(manifold, sample, vector, index.use)
         if index.use == "approximate" and sample is not None:
-            fitted = calibrated(fitted[0], drawn_sample(manifold, sample)[1]), fitted[1]
-        moved = self.plan(fitted, self.id_type, index, capabilities, vector)
+            adapter = calibrated(adapter, drawn_sample(manifold, sample)[1])
+        moved = self.plan((adapter, costs), self.id_type, index, capabilities, vector)
         return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
 
     @property

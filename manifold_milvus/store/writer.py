@@ -60,7 +60,8 @@ class Writer:
         self.claims = self._process.claims[collection.name]
 
     def insert(self, batch: Batch, partition: str | None, *, generated: bool = False) -> None:
-        if not generated and len(stored := self.read(lambda c: taken(c, batch.ids))):
+        stored = batch.ids[:0] if generated else self.read(lambda c: taken(c, batch.ids))
+        if len(stored):
             (first,) = stored[:1].tolist()
             raise DuplicateIdError(
                 f"row {batch.ids.tolist().index(first)} has the id {first!r}, which is already "
@@ -250,7 +251,8 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
                 f"row {row} has the metadata {min(reserved)!r}: "
                 f"{engine.capabilities.name} reserves it; rename it"
             )
-        sizes[row] += (size := len(repr(metadata)))
+        size = len(repr(metadata))
+        sizes[row] += size
         if size > _SURELY_SMALL:
             undeclared = {key: metadata[key] for key in metadata if key not in layout.scalars}
             if (size := collection.metadata_bytes(undeclared)) > LARGEST_VALUE_BYTES:
