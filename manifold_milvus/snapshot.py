@@ -345,7 +345,7 @@ class Snapshot:
             Read only these partitions of the collection. By default, all.
         search_params : dict, optional
             A snapshot searches as a FLAT index does, which takes none.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
+        consistency_level : str, optional
             If one is given, the snapshot is first refreshed at that level.
         timeout : float, optional
             Seconds to wait for each request of that refresh.

@@ -186,8 +186,7 @@ def _open(
 ) -> Collection:
     engine = client.catalog.engine
     engine.capabilities.require_renames()
-    # A catalog of its own reads the stored spec, not the client's memory of it.
-    own = catalog.Catalog(engine)
+    own = client.catalog.afresh()
     if manifold is not None:
         own.lost_spec = partial(stand_in_spec, engine, as_choice(manifold))
     collection = own.open(_clear_earlier(engine, name))
@@ -272,7 +271,7 @@ class _Rebuild:
         replicas = engine.replicas(old.name)
         creation.create(engine, self._copy, spec, self._blueprint(), replicas, owner=old.name)
         self._has_copy = True
-        return catalog.Catalog(engine).open(self._copy)
+        return catalog.Catalog(engine, old.memory.stores).open(self._copy)
 
     def _blueprint(self) -> Blueprint:
         """The original's, without indexes on fields whose names the copy does not share."""

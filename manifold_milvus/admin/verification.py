@@ -13,7 +13,6 @@ from manifold_milvus.reports import Verification
 from manifold_milvus.schema import Columns
 from manifold_milvus.search.ids import ID
 from manifold_milvus.store import builds
-from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import BUCKETS, PARTITION
 
@@ -43,8 +42,7 @@ def verify(client: ManifoldClient, name: str) -> Verification:
         If there is no such collection.
     """
     try:
-        # A new catalog reads the stored spec, not the client's memory of it.
-        catalog = Catalog(client.catalog.engine)
+        catalog = client.catalog.afresh()
         rows, problems, damaged = catalog.run(name, _inspect, consistency_level="Strong")
     except (SpecError, DamagedDataError) as error:
         rows, problems, damaged = 0, [str(error)], []

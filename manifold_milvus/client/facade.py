@@ -12,13 +12,12 @@ from manifold_milvus.client.searching import SearchingVerbs
 from manifold_milvus.client.snapshots import SnapshotVerbs
 from manifold_milvus.client.spectral import SpectralVerbs
 from manifold_milvus.client.writing import WritingVerbs
-from manifold_milvus.engine import DEFAULT_TIMEOUT, MilvusClient, connect
+from manifold_milvus.engine import MilvusClient, connect
 from manifold_milvus.search.request import whole_number
-from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Stores
 from manifold_milvus.store.disk_cache import DiskCache
-from manifold_milvus.store.row_cache import DEFAULT_CACHE_BYTES, RowCache
+from manifold_milvus.store.row_cache import RowCache
 
 
 class ManifoldClient(
@@ -42,15 +41,15 @@ class ManifoldClient(
     uri : str, path, or MilvusClient, default "http://localhost:19530"
         A path that ends in ``.db`` (Milvus Lite), a server's address, or a client that stays the
         caller's to close.
-    timeout : float, optional
+    timeout : float, default 60
         Seconds to wait for each request.
-    cache_bytes : int, optional
-        The most that the cache of decoded points and fields holds. It is 256 MiB.
+    cache_bytes : int, default 256 MiB
+        The most that the cache of decoded points and fields holds.
     cache_dir : str or path, optional
         Where spectral builds are cached. By default ``MANIFOLD_MILVUS_CACHE``, or else the user's
         cache folder.
-    spectral_bytes : int, optional
-        A build whose vectors exceed this, 4 GiB, is ranked inside Milvus.
+    spectral_bytes : int, default 4 GiB
+        A build whose vectors exceed this is ranked inside Milvus.
     **options
         For ``MilvusClient``, such as ``token`` and ``db_name``.
 
@@ -64,18 +63,17 @@ class ManifoldClient(
         self,
         uri: str | os.PathLike[str] | MilvusClient = "http://localhost:19530",
         *,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        cache_bytes: int = DEFAULT_CACHE_BYTES,
+        timeout: float | None = 60,
+        cache_bytes: int = 256 * 2**20,
         cache_dir: str | os.PathLike[str] | None = None,
-        spectral_bytes: int = DEFAULT_SPECTRAL_BYTES,
+        spectral_bytes: int = 4 * 2**30,
         **options: Any,
     ) -> None:
         budget = whole_number("spectral_bytes", spectral_bytes, least=0)
         points = RowCache(whole_number("cache_bytes", cache_bytes, least=0))
         self._engine = connect(uri, timeout, **options)
-        self.catalog = Catalog(
-            self._engine, Stores(self._engine, points, DiskCache(cache_dir), budget)
-        )
+        stores = Stores(self._engine, points, DiskCache(cache_dir), budget)
+        self.catalog = Catalog(self._engine, stores)
 
     @property
     def milvus(self) -> MilvusClient:

@@ -24,11 +24,8 @@ def read_all(
         for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
             batch = collection.layout.batch(page)
             rows = slice(count, count + len(batch))
-            points[rows], found[rows], stamps[rows] = (
-                batch.points,
-                batch.ids,
-                collection.stamps(page),
-            )
+            points[rows], found[rows] = batch.points, batch.ids
+            stamps[rows] = collection.stamps(page)
             count += len(batch)
             metadata += [projection.select(row) or nothing for row in batch.metadata]
             advance(len(batch))

@@ -52,8 +52,9 @@ class MeanVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -95,10 +96,8 @@ def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[A
             )
 
         if len(labels) > 1:  # each group's points come to lie side by side
-            order, together = (
-                np.argsort(groups, kind="stable"),
-                _room(by_group, len(points), points),
-            )
+            order = np.argsort(groups, kind="stable")
+            together = _room(by_group, len(points), points)
             for block in blocks(len(points), points[0].size):
                 together[block] = points[order[block]]
             points = together

@@ -82,9 +82,9 @@ class PartitionVerbs(Connected):
         CollectionNotFoundError
             If there is no such collection.
         """
-        return is_name(partition_name) and partition_name in self.list_partitions(
-            collection_name, timeout
-        )
+        if not is_name(partition_name):
+            return False
+        return partition_name in self.list_partitions(collection_name, timeout)
 
     def drop_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None

@@ -39,8 +39,9 @@ class ReadingVerbs(Connected):
             Metadata keys, "point", or "*" for everything.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -100,8 +101,9 @@ class ReadingVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -157,8 +159,9 @@ class ReadingVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -207,8 +210,9 @@ class ReadingVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 

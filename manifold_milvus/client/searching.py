@@ -82,8 +82,9 @@ class SearchingVerbs(Connected):
             Read only these partitions. By default, all.
         search_params : dict, optional
             The effort of an approximate index, such as ``{"ef": 256}``.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -161,8 +162,9 @@ class SearchingVerbs(Connected):
             Read only these partitions. By default, all.
         search_params : dict, optional
             The effort of an approximate index, such as ``{"ef": 256}``.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 
@@ -236,8 +238,9 @@ class SearchingVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 

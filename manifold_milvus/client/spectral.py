@@ -152,8 +152,9 @@ class SpectralVerbs(Connected):
             Values for ``{name}`` in the filter. Text stays text.
         partition_names : list of str, optional
             Read only these partitions. By default, all.
-        consistency_level : {"Strong", "Session", "Bounded", "Eventually"}, optional
-            "Strong" waits for other processes' writes. By default, "Session".
+        consistency_level : str, optional
+            By default "Session", which sees the writes of this process. "Strong" waits for those
+            of others too, and "Bounded" and "Eventually" for none.
         timeout : float, optional
             Seconds to wait for each request. By default, the client's.
 

@@ -1,6 +1,6 @@
 """Milvus behind one typed interface. Nothing else imports pymilvus, Lite or gRPC."""
 
-from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
+from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import MilvusClient
 from manifold_milvus.engine.connecting import connect
@@ -8,7 +8,6 @@ from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Replicas, Scope, V
 from manifold_milvus.engine.schemas import declared_field
 
 __all__ = [
-    "DEFAULT_TIMEOUT",
     "MESSAGE_BYTES",
     "Capabilities",
     "Engine",

@@ -32,7 +32,6 @@ from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import id_field, padded_dim
 from manifold_milvus.store.names import OWNER_PROPERTY, SPECTRAL_PROPERTY
 
-DEFAULT_SPECTRAL_BYTES = 4 * 2**30
 _CHUNK_BYTES = codec.LONGEST_TEXT // 4 * 3
 _CHUNKS_A_REQUEST = 128
 _RANDOM_BITS = 32

@@ -41,12 +41,16 @@ _LONGEST_CREATION_SECONDS = 30
 class Catalog:
     """Opens collections by name, and remembers their specs."""
 
-    def __init__(self, engine: Engine, stores: Stores | None = None) -> None:
-        self.engine, self.stores = engine, stores or Stores(engine)
+    def __init__(self, engine: Engine, stores: Stores) -> None:
+        self.engine, self.stores = engine, stores
         self._opened: dict[str, Collection] = {}
         self._describing = threading.RLock()
         # Stands in for a spec that is lost, given the collection.
         self.lost_spec: Callable[[Description], Spec] | None = None
+
+    def afresh(self) -> "Catalog":
+        """One that reads the stored specs, and not this client's memory of them."""
+        return Catalog(self.engine, self.stores)
 
     def run(
         self,

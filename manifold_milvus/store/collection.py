@@ -32,7 +32,7 @@ from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
-from manifold_milvus.store.build_table import DEFAULT_SPECTRAL_BYTES, LoadedBuild
+from manifold_milvus.store.build_table import LoadedBuild
 from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
@@ -54,9 +54,9 @@ class Stores:
     """What a client holds for all its collections. ``spectral_bytes`` caps the φ that it loads."""
 
     engine: Engine
-    rows: RowCache = field(default_factory=RowCache)
-    disk: DiskCache = field(default_factory=DiskCache)
-    spectral_bytes: int = DEFAULT_SPECTRAL_BYTES
+    rows: RowCache
+    disk: DiskCache
+    spectral_bytes: int
 
     def __post_init__(self) -> None:
         self.process = process.state_of(self.engine)

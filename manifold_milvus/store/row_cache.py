@@ -10,7 +10,6 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.schema import Columns
 
-DEFAULT_CACHE_BYTES = 256 * 2**20
 # A dict's entry, its key and its value, and a stamp.
 _ENTRY_BYTES = 128
 # Python's objects take about this many times their pickle.
@@ -58,7 +57,7 @@ class CachedColumns:
 class RowCache:
     """At most ``most_bytes`` over all collections. It starts again when it is full."""
 
-    def __init__(self, most_bytes: int = DEFAULT_CACHE_BYTES) -> None:
+    def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self.used_bytes = most_bytes, 0
         self._tables: dict[Hashable, CachedColumns] = {}
         self._lock = threading.Lock()
