@@ -459,10 +459,8 @@ def _corpus_of(
         adapter.manifold.validate(former.batch.points[kept])
         return _corpus_of(adapter, Batch.join([former.batch.take(kept), new]), schema)
     else:
-        batch, added = (
-            Batch.join([former.batch.take(kept), new]),
-            adapter.manifold.canonical(new.points),
-        )
+        batch = Batch.join([former.batch.take(kept), new])
+        added = adapter.manifold.canonical(new.points)
         canonical = np.concatenate([former.canonical[kept], added])
         vectors = np.concatenate([former.vectors[kept], index_vectors(adapter, added)])
 

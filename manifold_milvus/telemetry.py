@@ -78,11 +78,9 @@ def observed(verb: Callable[P, T]) -> Callable[P, T]:
 
 @contextmanager
 def _observed(name: str, attributes: dict[str, str]) -> Iterator[None]:
-    started, quiet = (
-        time.perf_counter(),
-        {"record_exception": False, "set_status_on_exception": False},
-    )
-    with _tracer.start_as_current_span(f"{_NAME}.{name}", attributes=attributes, **quiet) as span:  # type: ignore[arg-type]
+    started = time.perf_counter()
+    quiet: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+    with _tracer.start_as_current_span(f"{_NAME}.{name}", attributes=attributes, **quiet) as span:
         try:
             yield
         except Exception as error:  # its message may quote the caller's data

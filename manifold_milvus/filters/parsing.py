@@ -281,10 +281,9 @@ class _Reader:
                 "array_contains(key, value), or array_contains_any or _all(key, list)"
             )
         key = _key(subject)
+        self.bind(key, [])  # which refuses a field that is no list
         if not known:
-            self.bind(key, [])
             return _Measure(key)
-        self.bind(key, [])
         element = Key(key.name, (*key.path, 0))
         values = self._bound(element, arguments[0] if known[1] else [arguments[0]])
         if known[1] == "_all":

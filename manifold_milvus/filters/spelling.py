@@ -184,7 +184,7 @@ class Expression:
         if op in ("==", "!=") or value > _MOST_SPELT_LENGTHS:
             test = f"{length} {op} {value}"
         else:
-            shorter = range(value + (op in ("<=", ">")))
+            shorter = range(value + 1 if op in ("<=", ">") else value)
             if op in ("<", "<="):
                 test = self._any(f"{length} == {count}" for count in shorter)
             else:
@@ -228,10 +228,8 @@ class Expression:
         if field and field.element:
             return self._length(tree.Length(Key(key.name), ">", int(key.path[0])))
         path = key.name, *key.path
-        is_null, is_empty = (
-            self._marked(nulls.null_mark(path)),
-            self._marked(nulls.empty_mark(path)),
-        )
+        is_null = self._marked(nulls.null_mark(path))
+        is_empty = self._marked(nulls.empty_mark(path))
         return f"((exists {name}) and not ({is_null})) or ({is_empty})"
 
     def _absent(self, key: Key) -> str:

@@ -230,10 +230,6 @@ def keys_of(test: Test | Native) -> list[Key]:
     return [test.key, test.other] if isinstance(test, CompareKeys) else [test.key]
 
 
-def names_in(filter: Filter) -> set[str]:
-    return {key.name for test in leaves(filter) for key in keys_of(test)}
-
-
 def rewritten(filter: Filter, rewrite: Callable[[Test | Native], Filter]) -> Filter:
     """With ``rewrite(test)`` in the place of each test."""
     if isinstance(filter, All):
@@ -241,12 +237,6 @@ def rewritten(filter: Filter, rewrite: Callable[[Test | Native], Filter]) -> Fil
     if isinstance(filter, AnyOf):
         return any_of(*(rewritten(part, rewrite) for part in filter.parts))
     return rewrite(filter)
-
-
-def conditions_on(filter: Filter, is_wanted: Callable[[str], bool]) -> list[Filter]:
-    """Those conditions that every passing row meets, and that test wanted keys alone."""
-    parts = filter.parts if isinstance(filter, All) else (filter,)
-    return [part for part in parts if all(map(is_wanted, names_in(part)))]
 
 
 def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) -> Filter:

@@ -22,10 +22,8 @@ def calibrated(adapter: A, points: Array) -> A:
     has_ratio = type(adapter).cutoffs is Adapter.cutoffs
     if len(points) < _FEWEST_POINTS or not has_ratio or adapter.manifold.usual_candidates(1):
         return adapter
-    rows, own = (
-        MemoryRows(MemoryCorpus.of_points(adapter, points)),
-        draw(len(points), _TRIAL_QUERIES),
-    )
+    rows = MemoryRows(MemoryCorpus.of_points(adapter, points))
+    own = draw(len(points), _TRIAL_QUERIES)
     queries = Queries(rows, points[own], left_out=own)
     truth = queries.nearest(Wanted(DEFAULT_LIMIT))
     rows.adapter, rows.exact = adapter.replaced(stops_early=True), False

@@ -88,7 +88,8 @@ def distinct(ids: Array, count: int) -> Array:
         raise InvalidInputError(f"there are {len(ids)} ids for {count} points")
     first_rows: dict[Any, int] = {}
     for row, id_ in enumerate(ids.tolist()):
-        if (first := first_rows.setdefault(id_, row)) != row:
+        first = first_rows.setdefault(id_, row)
+        if first != row:
             raise DuplicateIdError(f"rows {first} and {row} share the id {id_!r}; keep one of them")
     return ids
 

@@ -66,9 +66,10 @@ def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
 
 
 def _plain_row(row: Mapping[Any, Any], index: int, declared: Checks) -> dict[str, Any]:
-    plain, may_be_large = {}, len(row) > 64
-    fields = {}
-    for key, value in ((dict.fromkeys(declared) | dict(row)) if declared else row).items():
+    plain, fields, may_be_large = {}, {}, len(row) > 64
+    if declared:  # a field that is left out is checked too
+        row = dict.fromkeys(declared) | dict(row)
+    for key, value in row.items():
         try:
             if key in declared:
                 fields[key] = declared[key](value)

@@ -105,9 +105,8 @@ class Scan:
         costs, rows = np.empty((len(vectors), count)), np.empty((len(vectors), count), int)
         kernel, size = dispatch.compiled("scans").cheapest_by_floors, len(self._vectors)
         seconds = 3e-10 * size + 1e-9 * count * whole[:1].size
-        for part in spans(
-            len(vectors), max(BLOCK_NUMBERS // (size + 1), _FEWEST_QUERIES_A_PRODUCT)
-        ):
+        step = max(BLOCK_NUMBERS // (size + 1), _FEWEST_QUERIES_A_PRODUCT)
+        for part in spans(len(vectors), step):
             out = floors(part), costs[part], rows[part]
             dispatch.run(kernel, len(out[0]), seconds, vectors[part], whole, out=out)
         return rows, costs
@@ -128,10 +127,8 @@ class OutlineScan(Scan):
         self._columns = np.ones((axes.shape[1] + 3, len(vectors)), np.float32)
         for block in blocks(len(vectors), vectors.shape[1]):
             outlines, squares = _outlines(vectors[block], axes)
-            self._columns[:-2, block], self._columns[-1, block] = (
-                -2 * outlines.T,
-                self._shrunk * squares,
-            )
+            self._columns[:-2, block] = -2 * outlines.T
+            self._columns[-1, block] = self._shrunk * squares
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
         if count * min(len(vectors), _SCATTERED) * 2 > len(self._vectors):
@@ -223,9 +220,8 @@ def _best_outline(sample: Array, axes: Array, count: int) -> Array | None:
     place = min(1 + 20 * len(sample) // count, len(sample) - 1)
     reach = np.sort(cdist(sample[asking], sample))[:, [place]]
     costs = {0: 2.0 * dim}  # a query that comes alone must wait for every number to be read
-    for length in (
-        n for n in _OUTLINE_LENGTHS if n <= min(dim / 2, axes.shape[1], len(sample) / 4)
-    ):
+    longest = min(dim / 2, axes.shape[1], len(sample) / 4)
+    for length in (length for length in _OUTLINE_LENGTHS if length <= longest):
         outlines = _outlines(sample, axes[:, :length])[0]
         hopeful = np.mean(cdist(outlines[asking], outlines) <= reach)
         costs[length] = length + _SCATTERED * dim * float(hopeful) + 2 * length * dim / count

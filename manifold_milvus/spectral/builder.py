@@ -117,11 +117,8 @@ class Builder:
         self, spectra: Spectra, alpha: float, rank: int | None = None, *, in_place: bool = False
     ) -> SpectralIndex:
         """With ``in_place``, φ takes the place of the eigenvectors in ``spectra``."""
-        adjacency, starts, values = (
-            spectra.adjacency,
-            spectra.nodes.starts,
-            spectra.values[:, :rank],
-        )
+        adjacency, starts = spectra.adjacency, spectra.nodes.starts
+        values = spectra.values[:, :rank]
         vectors = spectra.vectors if in_place else spectra.vectors[:, :rank].copy()
         for tenant, gains in enumerate(np.sqrt(transfer(alpha, values)).astype(np.float32)):
             vectors[starts[tenant] : starts[tenant + 1]] *= gains
@@ -151,7 +148,8 @@ class Builder:
 
     @cached_property
     def _arrays_of_rows(self) -> dict[str, Array]:
-        rows, (items, item_of_row), weights = self.rows, self._items, np.empty(0)
+        rows, weights = self.rows, np.empty(0)
+        items, item_of_row = self._items
         if self.options.group_by:
             weights = weights_of_rows(self.adapter, self.points, item_of_row, self.options.pooling)
         pages = (self.adapter.manifold.pack(rows.points[page]) for page in spans(len(rows), 8192))

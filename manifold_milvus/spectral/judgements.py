@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.ids import as_ids
+from manifold_milvus.search.ids import IdType, as_ids
 
 _FEWEST_QUERIES = 2
 
@@ -24,8 +24,9 @@ class Judgements(NamedTuple):
         """``ids`` are those of all rows."""
         if data is None or isinstance(relevant, str | Set) or not np.iterable(relevant):
             raise InvalidInputError("give both data, the queries, and relevant, their lists of ids")
-        points, id_type = manifold.prepare_queries(data), "str" if ids.dtype == object else "int"
-        lists = [np.unique(as_ids(own, id_type)) for own in relevant]  # type: ignore[arg-type]
+        points = manifold.prepare_queries(data)
+        id_type: IdType = "str" if ids.dtype == object else "int"
+        lists = [np.unique(as_ids(own, id_type)) for own in relevant]
         if len(lists) != len(points) or len(points) < _FEWEST_QUERIES:
             raise InvalidInputError(
                 f"there are {len(lists)} lists of relevant ids for {len(points)} queries; give one "

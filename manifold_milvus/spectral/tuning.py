@@ -65,7 +65,8 @@ def on_queries(builder: Builder, judgements: Judgements) -> Tuned:
     """By nDCG@10. Each half of the queries is judged under the settings that the other chose."""
     everything = np.ones(len(builder.rows), bool)
     tenants = builder.tenants[[rows[0] for rows in judgements.relevant]]
-    trial, tried, results = _Trial(builder, judgements, tenants, everything, DEFAULT_LIMIT), [], []
+    trial = _Trial(builder, judgements, tenants, everything, DEFAULT_LIMIT)
+    tried, results = [], []
     for spectra, alpha in _settings(builder, everything):
         tried.append({"neighbours": spectra.neighbours, "alpha": alpha})
         results.append(trial.judge(builder.index(spectra, alpha)).measures)

@@ -65,18 +65,11 @@ class RowCheck:
 
     def _valid_rows(self, piece: Piece) -> Rows:
         chunk, path, manifold = piece.chunk, piece.path, self.spec.adapter.manifold
-        count, id_type = len(chunk.points), self.spec.id_type
+        count = len(chunk.points)
         good = sound_rows(manifold, piece, self.skipped if self.skip_invalid else None)
-        counted = np.arange(piece.start, piece.start + count)
-        if path and path in self.counted_ids:
-            counted = self.counted_ids[path][counted]
         checks = {name: partial(_declared_cell, scalar) for name, scalar in self.scalars.items()}
         try:
-            is_plain = chunk.ids is None and id_type == "int"
-            given = (
-                counted if is_plain else numbering.converted(chunk.ids or counted.tolist(), id_type)
-            )
-            ids, metadata = as_ids(given, id_type), as_metadata(chunk.metadata, count, checks)
+            ids, metadata = self._ids(piece), as_metadata(chunk.metadata, count, checks)
         except InvalidInputError as error:
             raise InvalidInputError(
                 f"{piece.source}, counting from row {piece.start}: {error}"
@@ -86,14 +79,20 @@ class RowCheck:
             marks = np.zeros(count, np.uint64)
             marks[good] = numbering.digests(manifold, points)
             self.digests.setdefault(path, []).append(marks)
-        homes = (
-            np.array(chunk.partitions, object) if chunk.partitions and not self.partition else None
-        )
-        return Rows(
-            Batch(points, ids[good], [metadata[row] for row in good.tolist()]),
-            np.full(len(good), self.partition or "", object) if homes is None else homes[good],
-            np.full(len(good), chunk.ids is not None),
-        )
+        homes = np.full(count, self.partition or "", object)
+        if chunk.partitions and not self.partition:
+            homes[:] = chunk.partitions
+        batch = Batch(points, ids[good], [metadata[row] for row in good.tolist()])
+        return Rows(batch, homes[good], np.full(len(good), chunk.ids is not None))
+
+    def _ids(self, piece: Piece) -> Array:
+        id_type = self.spec.id_type
+        if piece.chunk.ids:
+            return as_ids(numbering.converted(piece.chunk.ids, id_type), id_type)
+        numbers = np.arange(piece.start, piece.start + len(piece.chunk.points))
+        if piece.path and piece.path in self.counted_ids:
+            numbers = self.counted_ids[piece.path][numbers]
+        return as_ids(numbers if id_type == "int" else map(str, numbers.tolist()), id_type)
 
 
 def _declared_cell(scalar: Scalar, value: Any) -> Any:
@@ -120,8 +119,9 @@ def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] |
         if skipped is None:
             named = "" if id_ is None else f"(id {id_!r}) "
             problem = problem.replace("such as shrinkage=0.05", "such as `--shrinkage 0.05`")
-            others = "; or pass `--skip-invalid`" * (len(problems) < count or count == 1)
-            raise InvalidPointError(piece.start + row, f"of {file} {named}{problem}{others}")
+            if len(problems) < count or count == 1:
+                problem += "; or pass `--skip-invalid`"
+            raise InvalidPointError(piece.start + row, f"of {file} {named}{problem}")
         skipped.append({"file": file, "row": piece.start + row, "id": id_, "problem": problem})
     return np.delete(np.arange(count), list(problems))
 

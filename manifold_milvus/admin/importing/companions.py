@@ -1,6 +1,7 @@
 """Ids and metadata that come in files of their own."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,20 +37,28 @@ class Companions:
         columns = read_columns(self.paths[-1], options) if table else {}
         self._count, self._has_table = len(next(iter(columns.values()), ())), bool(table)
         self.id_column = find_name(columns, options.id_column)
-        named = [name for name in columns if SPECIMEN.fullmatch(name.casefold())]
-        key = self.id_column or find_name(columns, "id", "ids", *named)
+        key = self._key_column(columns)
         self._keys = as_file_ids(columns.pop(key)) if key else None
         self._rows = records(columns) or [{}] * self._count
         self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
-        if self._keys and len(self._row_of) < self._count:
-            again = next(id_ for row, id_ in enumerate(self._keys) if self._row_of[str(id_)] != row)
-            if not re.match("(?i)subject|participant", key or "") or self.id_column:
-                raise FileError(self.paths[-1], f"has two rows for the id {again!r}; keep one")
-            self._rows = [
-                {key or "": k} | row for k, row in zip(self._keys, self._rows, strict=True)
-            ]
-            self._keys = None
-        self._is_by_order, self._joined_to = False, dict[str, str]()
+        # For each id: the file whose point it was joined to.
+        self._joined_to: dict[str, str] = {}
+        self._is_by_order = False
+
+    def _key_column(self, columns: dict[str, list[Any]]) -> str | None:
+        named = [name for name in columns if SPECIMEN.fullmatch(name.casefold())]
+        key = self.id_column or find_name(columns, "id", "ids", *named)
+        if key is None:
+            return None
+        ids = as_file_ids(columns[key])
+        counts = Counter(map(str, ids))
+        if len(counts) == len(ids):
+            return key
+        if not self.id_column and re.match("(?i)subject|participant", key):
+            columns[key] = ids
+            return None  # a subject may have several points, and is then only their metadata
+        again = next(id_ for id_ in ids if counts[str(id_)] > 1)
+        raise FileError(self.paths[-1], f"has two rows for the id {again!r}; keep one")
 
     def joined(self, chunk: Chunk, file_name: str, position: int) -> Chunk:
         part = slice(position, position + len(chunk.points))
@@ -58,36 +67,45 @@ class Companions:
             chunk = replace(chunk, ids=ids, local_ids=False, ids_from=str(self.paths[0]))
         if not self._has_table:
             return chunk
-        path, names = self.paths[-1], chunk.ids or ([file_name] if chunk.single else None)
-        if chunk.single and chunk.local_ids:
-            names = [file_name]
+
+        is_named_by_file = chunk.single and (chunk.local_ids or not chunk.ids)
+        names = [file_name] if is_named_by_file else chunk.ids
         if names and not self._keys and not self._is_by_order:
             self._find_keys(names)
         if self._keys and names:
-            for name in names:
-                if str(name) not in self._row_of:
-                    raise FileError(path, f"has no row for the id {name!r}; add one")
-                if (other := self._joined_to.setdefault(str(name), file_name)) != file_name:
-                    raise FileError(
-                        path,
-                        f"has one row for the id {name!r}, which both {other} and {file_name} "
-                        "have; import each file with a table of its own",
-                    )
-            added = [self._rows[self._row_of[str(name)]] for name in names]
-        elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
+            return _with_metadata(chunk, [self._row_for(name, file_name) for name in names])
+        return self._joined_by_order(chunk, part)
+
+    def _row_for(self, id_: Any, file_name: str) -> dict[str, Any]:
+        path = self.paths[-1]
+        if str(id_) not in self._row_of:
+            raise FileError(path, f"has no row for the id {id_!r}; add one")
+        first_file = self._joined_to.setdefault(str(id_), file_name)
+        if first_file != file_name:
+            raise FileError(
+                path,
+                f"has one row for the id {id_!r}, which both {first_file} and {file_name} "
+                "have; import each file with a table of its own",
+            )
+        return self._rows[self._row_of[str(id_)]]
+
+    def _joined_by_order(self, chunk: Chunk, part: slice) -> Chunk:
+        path = self.paths[-1]
+        if self._keys and any("specimen" in row for row in chunk.metadata or ()):
             raise FileError(path, "cannot be joined by id, as the specimens' ids repeat or lack")
-        else:
-            added, self._is_by_order = _part_of(path, self._rows, part, _HEADER_HINT), True
-            if self._keys:
-                chunk = replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
-            elif chunk.ids:
-                chunk = replace(chunk, ids_from=f"{chunk.ids_from}; {path} is joined by order")
-        own = chunk.metadata or [{}] * len(added)
-        return replace(chunk, metadata=[a | b for a, b in zip(own, added, strict=True)])
+        self._is_by_order = True
+        chunk = _with_metadata(chunk, _part_of(path, self._rows, part, _HEADER_HINT))
+        if self._keys:
+            return replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
+        if chunk.ids:
+            return replace(chunk, ids_from=f"{chunk.ids_from}; {path} is joined by order")
+        return chunk
 
     def _find_keys(self, names: Sequence[Any]) -> None:
         """A column of any name will do if it holds the points' ids, and those are no numbers."""
-        for column in self._rows[0] if self._rows and not all(map(is_whole, names)) else ():
+        if not self._rows or all(map(is_whole, names)):
+            return
+        for column in self._rows[0]:
             row_of = {str(row[column]): number for number, row in enumerate(self._rows)}
             if len(row_of) == self._count and row_of.keys() >= set(map(str, names)):
                 self._keys, self._row_of = list(row_of), row_of
@@ -98,6 +116,11 @@ class Companions:
             raise FileError(self.paths[0], f"has {len(self._ids)} ids for {count} points")
         if self._is_by_order and self._count != count:
             raise FileError(self.paths[-1], f"has {self._count} rows for {count} points")
+
+
+def _with_metadata(chunk: Chunk, added: Sequence[dict[str, Any]]) -> Chunk:
+    own = chunk.metadata or [{}] * len(added)
+    return replace(chunk, metadata=[row | more for row, more in zip(own, added, strict=True)])
 
 
 def _part_of(path: Path, values: list[Any], part: slice, hint: str = "") -> list[Any]:

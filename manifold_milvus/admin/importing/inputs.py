@@ -66,21 +66,15 @@ class Inputs:
         ids: StrPath | None = None,
         metadata: StrPath | None = None,
     ) -> Self:
-        wanted, companions = (
-            _wanted(choice, options, descriptor),
-            Companions(ids, metadata, options),
-        )
+        wanted = _wanted(choice, options, descriptor)
+        companions = Companions(ids, metadata, options)
         found, left_out = files.find_files(paths, companions.paths)
-        files.refuse_idle_options(found, wanted, ["id_column", "decimal"] * bool(metadata))
-        if companions.id_column:  # then the points need no column of that name
-            wanted = (
-                replace(wanted, id_column=None)
-                if len(found) > 1 or "id_column" not in found[0].format.options
-                else wanted
-            )
-        labels = (
-            json.loads(collection.properties.get(LABELS_PROPERTY, "null")) if collection else None
-        )
+        files.refuse_idle_options(found, wanted, ["id_column", "decimal"] if metadata else [])
+        is_one_table = len(found) == 1 and "id_column" in found[0].format.options
+        if companions.id_column and not is_one_table:  # the points need no column of that name
+            wanted = replace(wanted, id_column=None)
+        stored = collection.properties if collection else {}
+        labels = json.loads(stored.get(LABELS_PROPERTY, "null"))
         return cls(found, wanted, descriptor, companions, labels, left_out)
 
     def __iter__(self) -> Iterator[Piece]:
@@ -89,9 +83,8 @@ class Inputs:
             start = 0
             for chunk in self._chunks(file):
                 chunk = self.companions.joined(chunk, file.name, position)
-                if chunk.ids and (
-                    self.wanted.renumber or chunk.local_ids or file.path in self.renumbered
-                ):
+                is_counted = self.wanted.renumber or chunk.local_ids or file.path in self.renumbered
+                if chunk.ids and is_counted:
                     chunk = _without_ids(chunk, file.name)
                 if chunk.ids is None and chunk.single and not self.wanted.renumber:
                     chunk = replace(chunk, ids=[file.name], ids_from="the file's name")

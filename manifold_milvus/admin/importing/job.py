@@ -174,7 +174,7 @@ def import_files(
         # Too many labels for a property are a numbered series, which needs none.
         properties = {
             DESCRIPTOR_PROPERTY: descriptor,
-            LABELS_PROPERTY: labels * (len(labels) < 2**16),
+            LABELS_PROPERTY: labels if len(labels) < 2**16 else None,
         }
         part = json.dumps([options.key, list(options.columns), options.header])
         return job.run(inputs, plan, part, properties, inputs.files_left_out)
@@ -266,6 +266,7 @@ class _Import:
         check_name(name)
         if settings.partition:
             check_name(settings.partition, "partition")
+        # So that a bad index is refused before the files are read.
         self._index_over(self._spec.index if self._spec else Index.of("FLAT"))
         if self._spec:
             known = self._spec.adapter.manifold
@@ -297,21 +298,21 @@ class _Import:
             spec, settings.skip_invalid, settings.partition, self._blueprint.scalars
         )
         self._check(pieces, checking, plan.rows)
-        collection, counts = self.existing, (0, 0)
+        collection, imported, already_stored = self.existing, 0, 0
         if not settings.dry_run:
             collection = collection or self._create(spec)
             known = collection.properties
             if new := {k: v for k, v in (properties or {}).items() if v and k not in known}:
                 collection.set_properties(new)
-            counts = self._fill(collection, pieces, plan, checking, part)
+            imported, already_stored = self._fill(collection, pieces, plan, checking, part)
             collection = collection.reopened()
         return {
             "collection": self._name,
             "manifold": repr(spec.adapter.manifold),
             "plan": lines,
             "created": self.existing is None and not settings.dry_run,
-            "imported": counts[0],
-            "already_stored": counts[1],
+            "imported": imported,
+            "already_stored": already_stored,
             "count": collection.strongly().count() if collection else 0,
             "skipped": checking.skipped,
             "files_left_out": list(files_left_out),
@@ -343,11 +344,9 @@ class _Import:
 
     def _index_over(self, index: Index) -> Index:
         kind, params = self._settings.index_type, self._settings.index_params
-        return (
-            index.changed(params)
-            if not kind or kind.upper() == index.type
-            else Index.of(kind, params)
-        )
+        if kind and kind.upper() != index.type:
+            return Index.of(kind, params)
+        return index.changed(params)
 
     def _new_spec(self, plan: Plan) -> Spec:
         settings, capabilities = self._settings, self._client.catalog.engine.capabilities
@@ -423,10 +422,8 @@ class _Import:
         """The rows that are not yet stored as they are."""
         if not len(present := taken(collection, batch.ids)):
             return np.arange(len(batch))
-        manifold, rows = (
-            collection.manifold,
-            collection.fetch(present, WHOLE_ROWS, None, [PARTITION]),
-        )
+        manifold = collection.manifold
+        rows = collection.fetch(present, WHOLE_ROWS, extra=[PARTITION])
         stored = collection.layout.batch(rows)
         homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
         held, fresh = dict(_contents(manifold, stored)), []
