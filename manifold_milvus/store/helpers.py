@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
@@ -18,6 +17,7 @@ from manifold_milvus.store.spec import checksum
 
 logger = logging.getLogger(__name__)
 
+_LISTINGS = 10
 _PREFIXES = names.spec_name(""), names.spectral_prefix("")
 
 
@@ -57,14 +57,18 @@ def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
     """
     if not prefixes:
         return ()
-    everything, unused = engine.list_collections(), list[str]()
+    seen, served, unused = set[str](), tuple[str, ...](), list[str]()
     with _unless_unreadable():
-        others = map(engine.describe, (n for n in everything if not n.startswith(_PREFIXES)))
-        served = tuple(chain.from_iterable(map(helper_prefixes, filter(None, others))))
-        unused = [n for n in everything if n.startswith(prefixes) and not n.startswith(served)]
-    # A collection that was renamed meanwhile has been missed, and may be served by one.
-    if not set(engine.list_collections()) <= set(everything):
-        return ()
+        # A collection that is renamed meanwhile turns up under its new name in the next listing.
+        for _ in range(_LISTINGS):
+            listed = engine.list_collections()
+            fresh = {name for name in listed if not name.startswith(_PREFIXES)} - seen
+            if not fresh:
+                unused = [n for n in listed if n.startswith(prefixes) and not n.startswith(served)]
+                break
+            for found in filter(None, map(engine.describe, fresh)):
+                served += helper_prefixes(found)
+            seen |= fresh
     for name in unused:
         engine.drop(name)
     return tuple(unused)
