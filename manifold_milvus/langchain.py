@@ -4,7 +4,8 @@
 
 import asyncio
 from copy import copy
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, PositiveInt
@@ -14,6 +15,7 @@ from manifold_milvus.errors import CollectionNotFoundError, InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search.request import RankingName, whole_number
+from manifold_milvus.spectral.methods import SEEDS
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document
@@ -21,8 +23,8 @@ with needs_extra("langchain"):
 
 __all__ = ["ManifoldRetriever"]
 
-# Spectral ranking takes its first ten from the first 30 candidates, and later ones from afar.
-_FEWEST_CANDIDATES, _CANDIDATES_A_DOCUMENT, _MOST_CANDIDATES = 30, 4, 16_384
+# Spectral ranking takes its first ten from the seeds, and later ones from afar.
+_CANDIDATES_A_DOCUMENT, _MOST_CANDIDATES = 4, 16_384
 # What each search of a hybrid store brings to their fusion.
 _FEWEST_FUSED = 100
 
@@ -121,10 +123,12 @@ class ManifoldRetriever(BaseRetriever):
         # A store with a metadata_field leaves out the primary key, and this copy of it does not.
         store = copy(self.vectorstore)
         metadata_field, store._metadata_field = store._metadata_field, None
-        found = store.search(query, self.search_type, **_deepened(store, options))
+        found = []
         if len(store.vector_fields) > 1 and "fetch_k" not in options:
             # A deeper fusion buries what only one of its searches finds, so the usual one leads.
-            found = store.search(query, self.search_type, **options) + found
+            store.embedding_func = _remembering(store.embedding_func)
+            found = store.search(query, self.search_type, **options)
+        found += store.search(query, self.search_type, **_deepened(store, options))
         by_id = {document.metadata[store._primary_field]: document for document in found}
 
         embed = partial(self._embed, query)
@@ -151,9 +155,16 @@ class ManifoldRetriever(BaseRetriever):
         return StoreCollection(store.client, store.collection_name, self.vector_field)
 
 
+def _remembering(models: Any) -> Any:
+    """So that two searches embed their query once."""
+    if isinstance(models, list):
+        return list(map(_remembering, models))
+    return models and SimpleNamespace(embed_query=cache(models.embed_query))
+
+
 def _deepened(store: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The options for a search that finds enough candidates to choose from."""
-    count = min(max(_FEWEST_CANDIDATES, _CANDIDATES_A_DOCUMENT * options["k"]), _MOST_CANDIDATES)
+    count = min(max(SEEDS, _CANDIDATES_A_DOCUMENT * options["k"]), _MOST_CANDIDATES)
     deep = options | {"k": count}
     if len(store.vector_fields) > 1:
         count = deep.setdefault("fetch_k", max(count, _FEWEST_FUSED))

@@ -21,7 +21,7 @@ from manifold_milvus.spectral.scores import (
     observations,
 )
 
-_SEEDS, _HEAD = 30, 10
+SEEDS, _HEAD = 30, 10
 _SEED_DECAY = 1.75
 # The short range helps the first hits, and the build's own α those further down.
 _SHORT_ALPHA = 0.9
@@ -40,7 +40,7 @@ class Spectral(GraphRanking):
 
     @property
     def n_seeds(self) -> int:
-        return min(_SEEDS, self.index.settings.options.candidates or _SEEDS)
+        return min(SEEDS, self.index.settings.options.candidates or SEEDS)
 
     def diffused(self, seeds: Lists) -> Scores:
         weights = np.arange(1, seeds.nodes.shape[1] + 1) ** -_SEED_DECAY

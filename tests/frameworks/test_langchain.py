@@ -112,7 +112,10 @@ def test_a_hybrid_store_keeps_what_only_bm25_finds(lite_uri):
     assert retriever.invoke(question) == store.similarity_search(question, 10, ranker_type="rrf")
     retriever.build_spectral()
     # It is the farthest of all by its dense vector, and the graph links it to no other hit.
+    asked, real = [], store.embeddings.embed
+    store.embeddings.embed = lambda text: asked.append(text) or real(text)
     found = retriever.invoke(question, k=30)
+    assert asked == [question]
     assert "outer 50 zebra" in [document.page_content for document in found]
 
 
@@ -129,6 +132,28 @@ def test_it_outlasts_a_new_ingest_and_says_once_that_there_is_no_build(store, ur
     assert caplog.text.count("until build_spectral") == 1
     retriever.build_spectral()
     assert {document.page_content[:5] for document in retriever.invoke("inner 3.2")} == {"inner"}
+
+
+def test_it_follows_an_alias_that_moves(store, uri, name, caplog):
+    alias, index = f"{name}_alias", {"index_type": "FLAT", "metric_type": "L2"}
+    store.client.create_alias(name, alias)
+    served = Milvus(Model(), alias, connection_args={"uri": uri}, index_params=index)
+    retriever = ManifoldRetriever(vectorstore=served, k=40)
+    retriever.build_spectral()
+    assert {document.page_content[:5] for document in retriever.invoke("inner 3.2")} == {"inner"}
+
+    newer = Milvus(Model(), f"{name}_2", connection_args={"uri": uri}, index_params=index)
+    newer.add_texts(TEXTS, [{"odd": 0}] * 200, ids=[f"e{n}" for n in range(200)])
+    plain = newer.similarity_search("inner 3.2", 40)
+    store.client.alter_alias(f"{name}_2", alias)
+    caplog.clear()
+    for _ in range(2):
+        assert retriever.invoke("inner 3.2") == plain
+    assert caplog.text.count("until build_spectral") == 1
+
+    ManifoldRetriever(vectorstore=newer).build_spectral()
+    ranked = retriever.invoke("inner 3.2")
+    assert {(one.page_content[:5], one.metadata["pk"][0]) for one in ranked} == {("inner", "e")}
 
 
 def test_cranfields_top_ten_improves(lite_uri, cranfield):

@@ -62,6 +62,29 @@ def test_it_reorders_a_query_engines_nodes(lite_uri):
     asyncio.run(scenario())
 
 
+def test_it_follows_an_alias_that_moves(lite_uri, caplog):
+    async def scenario():
+        first, second = (MilvusVectorStore(lite_uri, collection_name=n, dim=3) for n in "ab")
+        found = [
+            ingest(store, TEXTS, Model()).as_retriever(similarity_top_k=120).retrieve("inner 3.2")
+            for store in (first, second)
+        ]
+        first.client.create_alias("a", "served")
+        served = first.model_copy(update={"collection_name": "served"})
+        rerank = ManifoldRerank(vector_store=served, top_n=40)
+        rerank.build_spectral()
+        assert {node.text[:5] for node in rerank.postprocess_nodes(found[0])} == {"inner"}
+
+        first.client.alter_alias("b", "served")
+        for _ in range(2):
+            assert rerank.postprocess_nodes(found[1]) == found[1][:40]
+        assert caplog.text.count("until build_spectral") == 1
+        ManifoldRerank(vector_store=second).build_spectral()
+        assert {node.text[:5] for node in rerank.postprocess_nodes(found[1])} == {"inner"}
+
+    asyncio.run(scenario())
+
+
 def test_cranfields_top_ten_improves(lite_uri, cranfield):
     async def scenario():
         store = MilvusVectorStore(lite_uri, dim=384)
