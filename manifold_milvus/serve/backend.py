@@ -19,6 +19,7 @@ from manifold_milvus.errors import (
     InvalidInputError,
     StoreError,
 )
+from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
 from manifold_milvus.search.request import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies, decoding, limits
@@ -66,19 +67,13 @@ class Backend:
 
     async def search(self, name: str, body: bodies.Search) -> Answer:
         spec, options = await self._spec(name), body.options("data", "ids")
+        manifold = spec.adapter.manifold
         if body.radius is not None and not body.limit:
             options["limit"] = min(limits.MOST_HITS, body.candidates or limits.MOST_HITS)
-        hits = options.get("limit", DEFAULT_LIMIT)
-        most = limits.MOST_HITS_IN_ALL // max(hits + body.offset, body.candidates or 0)
-        points_a_query = hits if _asks_for_points(body.output_fields) else 1
-        most = min(
-            most, limits.MOST_QUERIES, limits.most_points(spec.adapter.manifold) // points_a_query
-        )
+        most = _most_queries(manifold, body, options.get("limit", DEFAULT_LIMIT))
 
         ids = decoding.ids(spec.id_type, body.ids)
-        queries: Any = (
-            None if body.data is None else decoding.points(spec.adapter.manifold, body.data)
-        )
+        queries: Any = None if body.data is None else decoding.points(manifold, body.data)
         count = len(ids or ()) if queries is None else len(queries)
         limits.require_few(count, most, "queries with this limit and these fields")
         limits.require_short_filters(body.filter, body.filter_params)
@@ -149,6 +144,17 @@ class Backend:
         is_listed = not self._collections or name in self._collections
         if not is_listed or name.startswith(RESERVED_PREFIX):
             raise CollectionNotFoundError(f"there is no collection {name!r} here")
+
+
+def _most_queries(manifold: Manifold, body: bodies.Search, hits: int) -> int:
+    """How many a search with these options may have."""
+    rows_a_query = max(hits + body.offset, body.candidates or 0)
+    points_a_query = hits if _asks_for_points(body.output_fields) else 1
+    return min(
+        limits.MOST_QUERIES,
+        limits.MOST_HITS_IN_ALL // rows_a_query,
+        limits.most_points(manifold) // points_a_query,
+    )
 
 
 def _asks_for_points(output_fields: list[str] | None) -> bool:

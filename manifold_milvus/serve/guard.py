@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -19,8 +20,8 @@ _TOO_LARGE = 413, f"a body may have {MOST_BODY_BYTES // 2**20} MB; send fewer ro
 
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+        return host == "localhost" or ip_address(host).is_loopback
+    return False
 
 
 class Guard:
@@ -53,7 +54,7 @@ class Guard:
             if not secrets.compare_digest(given, f"Bearer {self._token}".encode()):
                 return 401, "send the header Authorization: Bearer, with the service's token"
         # A page can point a name of its own at this machine.
-        elif not is_loopback(_hostname(host)):
+        elif not _names_loopback(host):
             return 403, "without a token, this service answers only to localhost"
         is_foreign = headers.get("origin", f"://{host}").partition("://")[2] != host
         if is_foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -66,7 +67,8 @@ class Guard:
         return None
 
 
-def _hostname(host: str) -> str:
+@lru_cache(maxsize=16)
+def _names_loopback(host_header: str) -> bool:
     with suppress(ValueError):
-        return urlsplit(f"//{host}").hostname or ""
-    return ""
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    return False

@@ -72,7 +72,10 @@ class _Portable:
             self._spend(len(value))
         elif isinstance(value, dict):
             self._enter(depth, BYTES_A_NUMBER * len(value) + sum(map(len, value)))
-            return {key: self.of(item, depth + 1) for key, item in value.items()}
+            return {
+                key: item if type(item) is float else self.of(item, depth + 1)
+                for key, item in value.items()
+            }
         elif isinstance(value, list | tuple):
             self._enter(depth, BYTES_A_NUMBER * len(value))
             return [self.of(item, depth + 1) for item in value]
