@@ -91,14 +91,17 @@ def create_app(
     explain_errors(app)
     # The guard checks the token. This gives the pages their field for it.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
-    app.include_router(_collection_routes(backend, allow_writes), dependencies=bearer)
+    # include_router would have FastAPI match each request twice.
+    app.routes.extend(_collection_routes(backend, allow_writes, bearer).routes)
     app.include_router(_metrics_route(), dependencies=bearer)
     app.include_router(_health_routes(backend, probe))
     return app
 
 
-def _collection_routes(backend: Backend, allow_writes: bool) -> APIRouter:
-    router = APIRouter(prefix="/collections", route_class=TimedRoute, responses=documented())
+def _collection_routes(backend: Backend, allow_writes: bool, bearer: list[Any]) -> APIRouter:
+    router = APIRouter(
+        prefix="/collections", route_class=TimedRoute, responses=documented(), dependencies=bearer
+    )
 
     async def require_writable() -> None:
         if not allow_writes:

@@ -64,24 +64,28 @@ class _Portable:
         self._bytes = 0
 
     def of(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, dict):
+            return self._of_dict(value, depth) if value else value
         if isinstance(value, float):
             return value
         if isinstance(value, int):
             return str(value) if abs(value) > _LARGEST_SAFE_INTEGER else value
         if isinstance(value, str):
             self._spend(len(value))
-        elif isinstance(value, dict):
-            self._enter(depth, BYTES_A_NUMBER * len(value) + sum(map(len, value)))
-            return {
-                key: item if type(item) is float else self.of(item, depth + 1)
-                for key, item in value.items()
-            }
         elif isinstance(value, list | tuple):
             self._enter(depth, BYTES_A_NUMBER * len(value))
             return [self.of(item, depth + 1) for item in value]
         elif isinstance(value, np.ndarray | np.generic):
             return self._of_array(np.asarray(value), depth)
         return value
+
+    def _of_dict(self, entries: dict[str, Any], depth: int) -> dict[str, Any]:
+        self._enter(depth, BYTES_A_NUMBER * len(entries) + sum(map(len, entries)))
+        portable = dict(entries)
+        for key, value in entries.items():
+            if type(value) is not float:
+                portable[key] = self.of(value, depth + 1)
+        return portable
 
     def _of_array(self, array: np.ndarray[Any, Any], depth: int) -> Any:
         if np.iscomplexobj(array):

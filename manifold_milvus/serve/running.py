@@ -1,8 +1,10 @@
 """The service as a process."""
 
+from copy import deepcopy
 from typing import Any
 
 import uvicorn
+from uvicorn.config import LOGGING_CONFIG
 
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.serve.app import create_app
@@ -41,10 +43,14 @@ def run(
             f"{host!r} can be reached by others, so set {TOKEN_VARIABLE} to a secret that they "
             "must send"
         )
+    # uvicorn's own formatter takes longer than the rest of writing a line.
+    logs = deepcopy(LOGGING_CONFIG)
+    logs["formatters"]["access"] = {"format": "%(message)s"}
     uvicorn.run(
         create_app(uri, **options),
         host=host,
         port=port,
         access_log=access_log,
+        log_config=logs,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
