@@ -1,11 +1,13 @@
 """Searches with a field, over pymilvus's own search of the same rows with the same field.
 
-k is 10, and no query is asked twice. Cells are ratios of times, so lower is better.
+k is 10, and no query is asked twice. Cells are ratios of times, so lower is better. In
+brackets are two parts of ours: the first request, and the geodesics.
 """
 
 import argparse
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from pymilvus import DataType
@@ -13,8 +15,9 @@ from pymilvus import DataType
 from benchmarks import datasets, harness
 from benchmarks.harness import print_table, timed
 from manifold_milvus import SPD, warm_up
+from manifold_milvus.store.collection import Collection
 
-ROUNDS = 4
+ROUNDS = 8
 
 
 @contextmanager
@@ -45,15 +48,35 @@ def attached(client, vectors):
         milvus.drop_collection(name)
 
 
+@contextmanager
+def clocked(owner, method):
+    """A list that gets the seconds of each call of a method."""
+    real, seconds = getattr(owner, method), []
+
+    def call(*arguments):
+        elapsed, result = timed(real, *arguments)
+        seconds.append(elapsed)
+        return result
+
+    with patch.object(owner, method, call):
+        yield seconds
+
+
 def ratios(ours, theirs, queries, alone):
     """For one query and for a batch. ``theirs`` takes the numbers of the queries."""
     numbers = np.arange(len(queries))
     singles, batches = numbers[:alone, None], np.array_split(numbers[alone:], ROUNDS)
     cells = []
-    for calls in (singles, batches):
-        times = [[timed(ours, queries[some])[0], timed(theirs, some)[0]] for some in calls]
-        own, peer = np.median(times, axis=0)
-        cells.append(f"{own / peer:.2f} ({1e3 * own / len(calls[0]):.2g} ms)")
+    with clocked(Collection, "search") as searches, clocked(SPD, "pair_distances") as geodesics:
+        for calls in (singles, batches):
+            times = []
+            for some in calls:
+                searches.clear()
+                geodesics.clear()
+                own, peer = timed(ours, queries[some])[0], timed(theirs, some)[0]
+                times.append([own, searches[0], sum(geodesics), peer])
+            *parts, peer = np.median(times, axis=0)
+            cells.append("{:.2f} ({:.2f}, {:.2f})".format(*parts / peer))
     return cells
 
 
@@ -94,7 +117,7 @@ def covariances(client, title, manifold, points, queries, alone):
 def lines(client):
     yield from embeddings(client)
     random, brodatz = np.random.default_rng(0), datasets.brodatz()
-    queries = random.permutation(brodatz["test"])[:4200]
+    queries = random.permutation(brodatz["test"])[:8200]
     yield covariances(client, "Brodatz, FLAT", SPD(n=5), brodatz["train"], queries, 200)
     queries, points = np.split(random.permutation(datasets.ssvep()["covs"]), [260])
     yield covariances(client, "SSVEP, FLAT", SPD(n=24), points, queries, 60)
