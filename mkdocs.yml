@@ -24,7 +24,7 @@ plugins:
             show_root_heading: true
             show_source: false
 nav:
-  - index.md
+  - Home: index.md
   - getting-started.md
   - manifolds.md
   - certified-search.md

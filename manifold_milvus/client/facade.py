@@ -20,16 +20,17 @@ from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.row_cache import RowCache
 
 
+# The API reference lists the verbs from the last of these to the first.
 class ManifoldClient(
-    AttachingVerbs,
-    CollectionVerbs,
     PartitionVerbs,
-    WritingVerbs,
-    SearchingVerbs,
+    SnapshotVerbs,
+    MeanVerbs,
     SpectralVerbs,
     ReadingVerbs,
-    MeanVerbs,
-    SnapshotVerbs,
+    SearchingVerbs,
+    WritingVerbs,
+    AttachingVerbs,
+    CollectionVerbs,
 ):
     """Stores points of a manifold in Milvus, and finds their nearest neighbours.
 
@@ -44,7 +45,7 @@ class ManifoldClient(
     timeout : float, default 60
         Seconds to wait for each request.
     cache_bytes : int, default 256 MiB
-        The most that the cache of decoded points and fields holds.
+        The most that the cache of decoded points and fields holds between calls.
     cache_dir : str or path, optional
         Where spectral builds are cached. By default ``MANIFOLD_MILVUS_CACHE``, or else the user's
         cache folder.

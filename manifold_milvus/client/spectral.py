@@ -83,7 +83,8 @@ class SpectralVerbs(Connected):
             A key that makes rows the regions of an item, for ``search_items``.
         pooling : {"gmp", "sum"}, optional
             How an item is scored from its regions. By default, "gmp".
-        index_type : {"FLAT", "IVF_FLAT"}, optional
+        index_type : str, optional
+            "FLAT" or "IVF_FLAT".
             "FLAT" scores every node. By default, scores are followed along the graph.
         data : array_like, shape (n_queries, *point_shape), optional
             Your own queries, by which ``alpha`` and ``neighbours`` are chosen.

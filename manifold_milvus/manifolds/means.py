@@ -11,16 +11,14 @@ from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.validation import as_numbers
 
-TOLERANCE, MOST_STEPS = 1e-12, 200
-
 
 def karcher_mean(
     manifold: Manifold,
     points: Any,
     weights: ArrayLike | None = None,
     *,
-    tolerance: float = TOLERANCE,
-    max_steps: int = MOST_STEPS,
+    tolerance: float = 1e-12,
+    max_steps: int = 200,
 ) -> Any:
     """The point with the least weighted sum of squared distances (Karcher 1977).
 
@@ -179,8 +177,8 @@ def mean_of(
     manifold: Manifold,
     canonical: Array,
     weights: ArrayLike | None = None,
-    tolerance: float = TOLERANCE,
-    steps: int = MOST_STEPS,
+    tolerance: float = 1e-12,
+    steps: int = 200,
 ) -> Array:
     """``karcher_mean`` from and to canonical points."""
     if not len(canonical):

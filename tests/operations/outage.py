@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from manifold_milvus import SPD, ManifoldClient, PartialWriteError, StoreError
-from manifold_milvus.engine import model
 from manifold_milvus.engine.server import ServerEngine
+from manifold_milvus.store import writer
 from tests import oracles, server
 from tests.oracles import assert_brute_force
 
@@ -31,7 +31,7 @@ def main(folder):
             real_put(engine, collection, columns, **options)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(model, "MESSAGE_BYTES", 2**17)
+            patch.setattr(writer, "MESSAGE_BYTES", 2**17)
             patch.setattr(ServerEngine, "put", put_until_stopped)
             with pytest.raises(PartialWriteError, match="did not answer") as failure:
                 client.insert("c", POINTS, range(300), timeout=5)

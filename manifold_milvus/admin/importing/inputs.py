@@ -206,7 +206,8 @@ def read_points(
         The space that the points lie in.
     options : ReadOptions, optional
         What settles an ambiguous file.
-    descriptor : {"affine-shape", "elastic-shape"}, optional
+    descriptor : str, optional
+        "affine-shape" or "elastic-shape".
         Turns landmarks or outlines into points.
 
     Returns

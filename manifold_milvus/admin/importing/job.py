@@ -128,7 +128,8 @@ def import_files(
         A ``.npy`` vector, or text with one id a line.
     metadata : str or path, optional
         A table, joined by id or by order.
-    descriptor : {"affine-shape", "elastic-shape"}, optional
+    descriptor : str, optional
+        "affine-shape" or "elastic-shape".
         Turns landmarks or outlines into points.
     options : ReadOptions, optional
         What settles an ambiguous file.
