@@ -8,14 +8,19 @@ as a claim, and a class keeps only those claims that were made about the maps it
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
+from manifold_milvus.arrays import Array
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MAPS = ("distance", "log", "exp")
+_CLAIMS_OF_EMBED = ("embedding_radius", "gram_factor", "query_gap", "stretch")
 _claims: list[str] = []
 
 
 def claim(method: F) -> F:
-    """Mark a method of ``Manifold`` whose default is true of any maps."""
+    """Mark a method of ``Manifold`` that a subclass loses when it changes the maps."""
     _claims.append(method.__name__)
     return method
 
@@ -27,13 +32,25 @@ def has_maps_of_one_form(cls: type) -> bool:
 
 def withdraw_claims(cls: type, root: type) -> None:
     """Put the default of ``root`` in the place of each claim that was made about other maps."""
+
+    def withdraw(names: Sequence[str], maps: Sequence[str]) -> None:
+        for name in names:
+            is_stated = getattr(cls, name) is not getattr(root, name)
+            if is_stated and _is_outdated(cls, name, maps):
+                # The default would call each distance exact, where the parent had its doubts.
+                setattr(cls, name, _no_floors if name == "proved_floors" else vars(root)[name])
+
     if has_maps_of_one_form(cls):
-        outdated = [name for name in _claims if _is_outdated(cls, name, ("distance", "log"))]
+        withdraw(_claims, ["distance", "log"])
     else:  # the new map expects the points that users give, so search works on those
-        names = [*_claims, "canonical", "from_canonical"]
-        outdated = [name for name in names if _is_outdated(cls, name, _MAPS)]
-    for name in outdated:
-        setattr(cls, name, vars(root)[name])
+        withdraw([*_claims, "canonical", "from_canonical"], _MAPS)
+    withdraw(_CLAIMS_OF_EMBED, ["embed"])
+
+
+def _no_floors(
+    manifold: object, x: Array, x_rows: Array, y: Array, y_rows: Array, distances: Array
+) -> Array:
+    return np.zeros_like(distances)
 
 
 def _is_outdated(cls: type, method: str, maps: Sequence[str]) -> bool:

@@ -217,6 +217,32 @@ def test_an_overridden_distance_is_honoured_without_its_parents_bound(lite, fami
     assert (found.n_geodesics == 200).all() == (family is not Bounded)
 
 
+class Stretched(Sphere):
+    kind = "stretched"
+
+    def embed(self, x):
+        return x * [30, 1, 1, 1]
+
+
+def test_an_overridden_vector_loses_its_parents_radius(lite):
+    points, queries = np.split(np.random.default_rng(0).normal(size=(305, 4)), [300])
+    lite.create_collection("c", Stretched(n=4), points, vector="point")
+    lite.insert("c", points, range(300))
+    assert_brute_force(lite.search("c", queries), oracles.sphere(queries, points), 10)
+
+
+class Doubled(Elastic):
+    kind = "doubled"
+
+    def distance(self, x, y):
+        return 2 * super().distance(x, y)
+
+
+def test_a_subclass_does_not_certify_what_its_parent_could_not():
+    points = random_points(Elastic(n_points=8), 12)
+    assert not Snapshot.of(Doubled(n_points=8), points).search(ids=[0], limit=3).certified.any()
+
+
 def test_recentring_equals_pyriemanns_and_keeps_distances():
     points, groups = oracles.covariances(30), np.arange(30) % 3
     encoded = encode_domains(points, np.zeros(30), groups)
