@@ -107,7 +107,7 @@ def _attach(
 
 
 def _detach(engine: Engine, name: str) -> tuple[str, ...]:
-    """It returns how the names begin of the hidden collections that it dropped."""
+    """It returns the prefixes of the hidden collections that it dropped."""
     found = swap.find(engine, name)
     if found and Fields.found_in(found):
         raise CollectionError(

@@ -150,7 +150,7 @@ class ServerEngine(Engine):
             if found >= most:
                 break
         else:
-            if _LARGEST_KEY not in pages[-1][key][-1:].tolist():
+            if all(_LARGEST_KEY not in page[key][-1:].tolist() for page in pages):
                 pages.append(self._row_of_largest_key(scope, fields))
         return take(joined(pages), slice(limit))
 

@@ -147,7 +147,7 @@ def our_collections(engine: Engine) -> list[str]:
 
 
 def drop(engine: Engine, name: str) -> tuple[str, ...]:
-    """Drop a collection with its helpers, and say how their names began. It needs no spec."""
+    """Drop a collection with its helpers, and return their prefixes. It needs no spec."""
     if not names.is_name(name):
         return ()
     with suppress(DamagedDataError):

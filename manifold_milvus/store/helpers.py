@@ -35,7 +35,7 @@ def drop_orphans(
     """Drop the helpers that serve nothing, if they were made for this name or for one that is free.
 
     It returns their names. Those of another name that is in use may be in the making.
-    ``in_use`` says how the names begin of helpers that need no looking into.
+    Helpers whose names start with one of ``in_use`` are passed over.
     """
     everything = engine.list_collections()
     unknown = [n for n in everything if n.startswith(_PREFIXES) and not n.startswith(in_use)]
@@ -51,7 +51,7 @@ def drop_orphans(
 
 
 def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
-    """Drop the helpers whose names begin so, unless they serve any collection, and name them.
+    """Drop the helpers with these prefixes that serve no collection, and return their names.
 
     Whoever has copied a collection's properties to another has made the two share their helpers.
     """
@@ -78,7 +78,7 @@ def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
 def _unless_unreadable() -> Iterator[None]:
     try:
         yield
-    except (DamagedDataError, AccessDeniedError) as error:
+    except (DamagedDataError, AccessDeniedError, json.JSONDecodeError) as error:
         logger.info("hidden collections are left, as they may serve what cannot be read: %s", error)
 
 
@@ -91,9 +91,9 @@ def checksum_of(description: Description) -> str | None:
 
 
 def helper_prefixes(description: Description) -> tuple[str, ...]:
-    """How the names begin of the hidden collections that serve this one."""
+    """The prefixes of the names of the hidden collections that serve this one."""
     if not (mark := checksum_of(description)):
         return ()
     build = json.loads(description.properties.get(names.SPECTRAL_PROPERTY) or "{}")
     own = names.spec_name(mark), names.spectral_prefix(mark)
-    return (*own, build["table"]) if build else own
+    return (*own, build["table"]) if "table" in build else own
