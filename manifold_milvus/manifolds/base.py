@@ -41,7 +41,7 @@ class Manifold(FrozenModel):
     # For each axis of a point: the field that gives its length, or the length itself.
     axes: ClassVar[tuple[str | int, ...]]
     # The nearest class whose maps all take its canonical points.
-    _native: ClassVar[type["Manifold"]]
+    _canonical_class: ClassVar[type["Manifold"]]
 
     if not TYPE_CHECKING:  # checkers keep the signature that the fields give
 
@@ -70,8 +70,8 @@ class Manifold(FrozenModel):
             raise InvalidInputError(
                 f"{cls.__name__}.dtype must be float64 or complex128, not {cls.dtype}"
             )
-        if has_maps_of_one_form(cls) or not hasattr(cls, "_native"):
-            cls._native = cls
+        if has_maps_of_one_form(cls) or not hasattr(cls, "_canonical_class"):
+            cls._canonical_class = cls
         withdraw_claims(cls, Manifold)
 
     # The space
@@ -289,8 +289,11 @@ class Manifold(FrozenModel):
     def _map(self, name: str) -> Callable[..., Array]:
         """``distance``, ``log`` or ``exp``, without checks that canonical points can skip."""
         method = getattr(type(self), name)
-        is_native = self._native is type(self)
-        return cast(Callable[..., Array], getattr(method, "bare", method) if is_native else method)
+        takes_canonical = self._canonical_class is type(self)
+        return cast(
+            Callable[..., Array],
+            getattr(method, "unchecked", method) if takes_canonical else method,
+        )
 
     # Input and storage
 

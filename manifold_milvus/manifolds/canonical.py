@@ -28,13 +28,13 @@ def on_canonical(method: F) -> F:
     def public(self: Manifold, *points: Any, **named: Any) -> Array:
         return checked[method.__name__](self, method, *points, **named)  # type: ignore[no-any-return]
 
-    public.bare = method  # type: ignore[attr-defined]
+    public.unchecked = method  # type: ignore[attr-defined]
     return cast(F, public)
 
 
 def _flatten(manifold: Manifold, points: Any, *, asking: bool = False) -> tuple[Array, Any]:
     """Canonical points as one stack, and the leading axes that they came in."""
-    shape, native = manifold.point_shape, manifold._native
+    shape, native = manifold.point_shape, manifold._canonical_class
     if isinstance(points, np.ndarray) and points.shape[-len(shape) :] == shape:
         leading = points.shape[: -len(shape)]
         return native.canonical(manifold, manifold.validate(points.reshape(-1, *shape))), leading
@@ -55,28 +55,28 @@ def _one(manifold: Manifold, base: Any) -> Array:
     return np.asarray(stack[0])
 
 
-def _checked_distance(manifold: Manifold, bare: Any, x: Any, y: Any) -> Array:
+def _checked_distance(manifold: Manifold, unchecked: Any, x: Any, y: Any) -> Array:
     first, first_axes = _flatten(manifold, x, asking=True)
     second, second_axes = _flatten(manifold, y)
     x_rows, y_rows = np.broadcast_arrays(
         np.arange(len(first)).reshape(first_axes), np.arange(len(second)).reshape(second_axes)
     )
-    pairs, native = (first, x_rows.flatten(), second, y_rows.flatten()), manifold._native
+    pairs, native = (first, x_rows.flatten(), second, y_rows.flatten()), manifold._canonical_class
     if native.pair_distances is Manifold.pair_distances:
-        return in_blocks(partial(bare, manifold), *pairs).reshape(x_rows.shape)[()]
+        return in_blocks(partial(unchecked, manifold), *pairs).reshape(x_rows.shape)[()]
     return native.pair_distances(manifold, *pairs).reshape(x_rows.shape)[()]
 
 
-def _checked_log(manifold: Manifold, bare: Any, base: Any, x: Any) -> Array:
+def _checked_log(manifold: Manifold, unchecked: Any, base: Any, x: Any) -> Array:
     points, leading = _flatten(manifold, x)
-    return np.reshape(bare(manifold, _one(manifold, base), points), (*leading, manifold.dim))
+    return np.reshape(unchecked(manifold, _one(manifold, base), points), (*leading, manifold.dim))
 
 
-def _checked_exp(manifold: Manifold, bare: Any, base: Any, coords: ArrayLike) -> Any:
+def _checked_exp(manifold: Manifold, unchecked: Any, base: Any, coords: ArrayLike) -> Any:
     vectors, dim = as_numbers(coords), manifold.dim
     if vectors.shape[-1:] != (dim,):
         raise InvalidInputError(f"expected {dim} coordinates, got shape {vectors.shape}")
-    points = bare(manifold, _one(manifold, base), vectors.reshape(-1, dim).astype(float))
-    points = manifold._native.from_canonical(manifold, points)
+    points = unchecked(manifold, _one(manifold, base), vectors.reshape(-1, dim).astype(float))
+    points = manifold._canonical_class.from_canonical(manifold, points)
     points = points.reshape(*vectors.shape[:-1], *manifold.point_shape)
-    return manifold.present(points) if manifold._native is type(manifold) else points
+    return manifold.present(points) if manifold._canonical_class is type(manifold) else points

@@ -27,7 +27,7 @@ def claim(method: F) -> F:
 
 def has_maps_of_one_form(cls: type) -> bool:
     """Whether all three maps take canonical points, or all take the points that users give."""
-    return len({hasattr(getattr(cls, name), "bare") for name in _MAPS}) == 1
+    return len({hasattr(getattr(cls, name), "unchecked") for name in _MAPS}) == 1
 
 
 def withdraw_claims(cls: type, root: type) -> None:

@@ -19,8 +19,9 @@ _GOOD_RECALL = 0.995
 
 def calibrated(adapter: A, points: Array) -> A:
     """With ``stops_early`` set, if leave-one-out on these canonical points loses nothing by it."""
-    has_ratio = type(adapter).cutoffs is Adapter.cutoffs
-    if len(points) < _FEWEST_POINTS or not has_ratio or adapter.manifold.usual_candidates(1):
+    # A cost must be a squared distance, to have a ratio to the geodesic.
+    has_ratios = type(adapter).cutoffs is Adapter.cutoffs
+    if len(points) < _FEWEST_POINTS or not has_ratios or adapter.manifold.usual_candidates(1):
         return adapter
     rows = MemoryRows(MemoryCorpus.of_points(adapter, points))
     own = draw(len(points), _TRIAL_QUERIES)

@@ -148,7 +148,8 @@ def _answer(part: Part, request: Request, find: Find, repeats: int) -> Neighbour
     found = find(rows, part.queries)
     if wanted.offset or found.scores is not None:
         found = found.between(wanted.offset, wanted.limit)
-    slots, found = found.ids, Neighbours(rows.ids(found.ids), *found[1:])
+    slots = found.ids
+    found = found._replace(ids=rows.ids(slots))
     if not request.projection:
         return found
 

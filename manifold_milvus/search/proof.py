@@ -21,6 +21,7 @@ from manifold_milvus.search.source import RowSource
 from manifold_milvus.search.top_k import TopK
 
 _WIDENING = 4
+_SHORTEST_STEP = 6
 
 
 class _Pairs(NamedTuple):
@@ -61,11 +62,12 @@ class Proof:
             # With all its hits and still no cutoff, a query can prove nothing by any shortlist.
             has_cutoff = self._cutoffs.values < np.inf
             waiting = np.flatnonzero(~settled & (has_cutoff | ~best.is_full))
-            self._candidates.next_round(np.flatnonzero(~settled | ~has_cutoff))
+            may_be_asked_again = ~settled | ~has_cutoff
+            self._candidates.next_round(np.flatnonzero(may_be_asked_again))
             length *= _WIDENING
         rows.history.record(wanted, self._needed_lengths)
 
-        if not rows.exact:  # it is scanned only if it has left a query short of hits
+        if not rows.exact:  # only a query that is short of hits, or of a cutoff, is scanned
             settled = (settled | best.is_full) & (self._cutoffs.values < np.inf)
         if not settled.all():
             self._scan(np.flatnonzero(~settled))
@@ -109,7 +111,7 @@ class Proof:
             if start == 0 and self._cutoffs.are_proved:  # the rest can now come in one request
                 rest = self._within_cutoffs(queries, slots, costs, stop, UNLIMITED)
                 self._rows.prefetch(rest.slots)
-            start, stop = stop, min(2 * stop + 6, UNLIMITED)
+            start, stop = stop, min(2 * stop + _SHORTEST_STEP, UNLIMITED)
 
     def _enter_known(self, queries: Array, slots: Array, distances: Array) -> Array:
         """Enter the rows whose distance is not NaN, and return the table without them."""
@@ -142,7 +144,7 @@ class Proof:
         self._use(Cutoffs)
         for slots in self._rows.scan():
             # Slots come in order of id, so if the first cannot displace a copy, none can.
-            queries = queries[~self._best.outranks(queries, np.full(len(queries), slots[0]))]
+            queries = queries[~self._best.cannot_displace(queries, np.full(len(queries), slots[0]))]
             if not len(queries):
                 return
             for places, points, rows in self._rows.points(slots):

@@ -42,10 +42,10 @@ class TopK:
 
         A distance is infinite if its row is gone, or could not win.
         """
-        if self.bounds.all():
+        if self.bounds.min() > 0:
             distances = self._geodesics(queries, slots)
         else:
-            hopeful, distances = ~self.outranks(queries, slots), np.full(len(slots), np.inf)
+            hopeful, distances = ~self.cannot_displace(queries, slots), np.full(len(slots), np.inf)
             distances[hopeful] = self._geodesics(queries[hopeful], slots[hopeful])
         self.enter(queries, slots, distances)
         return distances
@@ -68,7 +68,7 @@ class TopK:
             width = int((slots >= 0).sum(axis=1).max())
         self._slots, self._distances = slots[:, :width].copy(), distances[:, :width].copy()
 
-    def outranks(self, queries: Array, slots: Array) -> Array:
+    def cannot_displace(self, queries: Array, slots: Array) -> Array:
         """Once all hits are copies of the query, only a row with a lower id can displace one."""
         marks = self._has_only_copies[queries]
         if marks.any():
@@ -98,11 +98,12 @@ class TopK:
                 deadlines.check()
                 asking = queries[places]
                 pairs = (self._points, asking, points, rows)
-                distances[places] = found = manifold.pair_distances(*pairs)
-                floors = manifold.proved_floors(*pairs, found)
-                if floors is not found or not (found >= 0).all():
-                    self._note_doubts(asking, floors, found)
-                    distances[places[~(found >= 0)]] = np.inf
+                distances[places] = measured = manifold.pair_distances(*pairs)
+                floors = manifold.proved_floors(*pairs, measured)
+                # A manifold without doubts returns the very array that it was given.
+                if floors is not measured or not (measured >= 0).all():
+                    self._note_doubts(asking, floors, measured)
+                    distances[places[~(measured >= 0)]] = np.inf
                 self._n_geodesics += np.bincount(asking, minlength=len(self.bounds))
         return distances
 

@@ -65,6 +65,7 @@ def _best_items(build: Build, queries: Queries, limit: int) -> Neighbours:
     scores = np.array([[pooled.get(name, -np.inf) for name in names]])
     order, scores = keeping_places(np.argsort(-scores, kind="stable"), scores, scores == -np.inf)
     best = [names[place] for place in order[0, :limit]]
+    # Where there are tenants, an item is (tenant, name).
     ids = objects([name[1] if isinstance(name, tuple) else name for name in best])
     n_geodesics = seeds.n_geodesics.sum(keepdims=True) + more_geodesics
     found = Neighbours.unmeasured(ids, np.array([len(ids)]))

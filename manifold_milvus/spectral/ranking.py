@@ -21,7 +21,7 @@ from manifold_milvus.spectral.index import SpectralIndex
 from manifold_milvus.spectral.scores import Scores
 
 # For each hit, so many of the graph's best nodes are tried in turn, until enough pass the filter.
-_REACHES = (1, 8, 64)
+_NODES_A_HIT = (1, 8, 64)
 
 
 class Lists(NamedTuple):
@@ -67,7 +67,7 @@ class GraphRanking(ABC):
     def most_queries(self, wanted: Wanted) -> int:
         if wanted.limit <= self.head and not wanted.group_by:
             return UNLIMITED
-        return 4 * BLOCK_NUMBERS // min(_REACHES[-1] * wanted.limit, self.index.settings.nodes)
+        return 4 * BLOCK_NUMBERS // min(_NODES_A_HIT[-1] * wanted.limit, self.index.settings.nodes)
 
     def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
         lists = self.lists(rows, given)
@@ -126,19 +126,21 @@ class GraphRanking(ABC):
         # A plain ranking that has run out holds every row that there is.
         has_more = (lists.slots >= 0).sum(axis=1) == plain.limit
         if depth > self.head and not wanted.candidates and has_more.any():
-            for reach in _REACHES:
-                nodes, best = scores.top(reach * (depth + 4))
-                is_better = self._would_enter(lists, diffused, best, depth) & has_more[:, None]
+            for nodes_a_hit in _NODES_A_HIT:
+                nodes, top_scores = scores.top(nodes_a_hit * (depth + 4))
+                is_better = (
+                    self._would_enter(lists, diffused, top_scores, depth) & has_more[:, None]
+                )
                 more = self._rows_on(np.where(is_better, nodes, -1), queries, lists, wanted.radius)
                 lists, diffused = lists.plus(more), np.hstack([diffused, scores.at(more.nodes)])
-                has_more &= self._would_enter(lists, diffused, best[:, -1:], depth)[:, 0]
+                has_more &= self._would_enter(lists, diffused, top_scores[:, -1:], depth)[:, 0]
                 if not has_more.any() or nodes.shape[1] >= self.index.settings.nodes:
                     break
         return self._ordered(lists, diffused, depth)
 
-    def _would_enter(self, lists: Lists, diffused: Array, others: Array, depth: int) -> Array:
-        """Which of some ``others``, from outside the lists, beat the last of ``depth`` hits."""
-        scores = self.scores(np.hstack([diffused, others]))
+    def _would_enter(self, lists: Lists, diffused: Array, outside: Array, depth: int) -> Array:
+        """Which scores of rows outside the lists beat the last of ``depth`` hits."""
+        scores = self.scores(np.hstack([diffused, outside]))
         listed = np.where(lists.nodes >= 0, scores[:, : diffused.shape[1]], 0)
         last = np.partition(listed, -depth, axis=1)[:, [-depth]]
         return np.asarray(scores[:, diffused.shape[1] :] > np.maximum(last, 0))

@@ -206,7 +206,7 @@ class Catalog:
 def _checked_read(work: Callable[[Collection], T], collection: Collection) -> T:
     """An old server does not say that a name has changed hands between two requests."""
     result = work(collection)
-    collection.renewed()
+    collection.reopened_if_stale()  # which raises if it was replaced
     return result
 
 

@@ -166,7 +166,7 @@ class Collection:
         """As it is now, or the successor that a reindex has given it."""
         return self.reopen(self)
 
-    def renewed(self) -> "Collection":
+    def reopened_if_stale(self) -> "Collection":
         """Itself, for as long as its description may be relied on."""
         return self if self.is_recent else self.reopened()
 

@@ -95,7 +95,7 @@ class StoredRows:
 
     def scan(self) -> Iterator[Array]:
         rows, known = self._collection.scan(self._scope), self._slots.ids
-        self._require_gone(known[positions(rows[ID], known) < 0])
+        self._require_search_to_agree(known[positions(rows[ID], known) < 0])
         slots = self.slots(rows[ID])
         self._note_stamps(slots, rows)
         return (slots[page] for page in spans(len(slots), self._collection.rows_per_page))
@@ -109,7 +109,7 @@ class StoredRows:
         once = take(rows, row_of[distinct])
         self._note_stamps(distinct, once)
         self._keep_fields(distinct, once)
-        if self._layout.point_names[0] in rows and len(missing := self._uncached(distinct)):
+        if self._layout.point_names[0] in rows and len(missing := self._look_in_cache(distinct)):
             self._keep_points(self._layout.usable(take(rows, row_of[missing])))
         return slots
 
@@ -117,7 +117,7 @@ class StoredRows:
         changed = self._slots.note_stamps(slots, self._collection.stamps(rows))
         self._point_rows[changed] = -1
 
-    def _require_gone(self, ids: Array) -> None:
+    def _require_search_to_agree(self, ids: Array) -> None:
         """A read has left out these rows. If a search had found them, it must now agree."""
         if not len(ids) or not self.exact or not self._found_by_search:
             return
@@ -136,14 +136,14 @@ class StoredRows:
     # Points
 
     def prefetch(self, slots: Array) -> None:
-        missing = self._uncached(slots)
+        missing = self._look_in_cache(slots)
         if 0 < len(missing) * self._layout.point_bytes < self._cache.most_bytes / 8:
             for _ in self._fetch_points(missing):
                 pass
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """Cached points first, then a page at a time, with the next page on its way."""
-        missing, rows = self._uncached(slots), self._point_rows[slots]
+        missing, rows = self._look_in_cache(slots), self._point_rows[slots]
         (cached,) = (rows >= 0).nonzero()
         telemetry.CACHE.add(len(cached), {"hit": True})
         if len(cached):
@@ -165,8 +165,8 @@ class StoredRows:
             moved[moved] = self._collection.digests(self.ids(slots[moved])) != digests[moved]
         return moved
 
-    def _uncached(self, slots: Array) -> Array:
-        """Look for the points of these slots in the cache, and return the slots not found."""
+    def _look_in_cache(self, slots: Array) -> Array:
+        """Note where the points of these slots are, and return the slots that have none."""
         if (table := self._cache.table(self._points_key)) is not self._cached_points:
             self._cached_points = table  # the cache has started again
             self._point_rows[:] = -1
@@ -188,7 +188,7 @@ class StoredRows:
             self._note_stamps(page, rows)
             self._keep_fields(page, rows)
             yield page, self._keep_points(rows)
-        self._require_gone(ids[positions(np.concatenate(found), ids) < 0])
+        self._require_search_to_agree(ids[positions(np.concatenate(found), ids) < 0])
 
     def _keep_points(self, rows: Columns) -> Array:
         points = self._layout.manifold.canonical(self._layout.points(rows))

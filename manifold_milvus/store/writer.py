@@ -45,7 +45,7 @@ T = TypeVar("T")
 _SHORTEST_WAIT_SECONDS = 20
 _MANY_IDS = 16_384
 _ATTEMPTS = 8
-_SURELY_SMALL = 500
+_LONGEST_UNCHECKED_METADATA = 500
 
 
 class Writer:
@@ -153,13 +153,13 @@ class Writer:
                 self.collection = seen.recovered_from(error)
                 continue
             self.has_changed = True
-            self.collection = seen.renewed()
+            self.collection = seen.reopened_if_stale()
             if self.collection.write_phase == seen.write_phase:
                 return result
         raise CollectionBusyError("the collection keeps being replaced; try again")
 
     def wait_until_writable(self) -> Collection:
-        self.collection = self.collection.renewed()
+        self.collection = self.collection.reopened_if_stale()
         engine, started = self.collection.engine, time.monotonic()
         patience, last_heartbeat = engine.capabilities.patience_seconds, started
         while (lock := self.collection.lock) and lock.frozen:
@@ -253,7 +253,7 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
             )
         size = len(repr(metadata))
         sizes[row] += size
-        if size > _SURELY_SMALL:
+        if size > _LONGEST_UNCHECKED_METADATA:
             undeclared = {key: metadata[key] for key in metadata if key not in layout.scalars}
             if (size := collection.metadata_bytes(undeclared)) > LARGEST_VALUE_BYTES:
                 raise InvalidInputError(
