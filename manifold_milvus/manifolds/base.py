@@ -72,6 +72,10 @@ class Manifold(FrozenModel):
             )
         if has_maps_of_one_form(cls) or not hasattr(cls, "_canonical_class"):
             cls._canonical_class = cls
+        elif "canonical" in vars(cls):
+            raise InvalidInputError(
+                f"{cls.__name__} has a canonical form, so mark its maps with @on_canonical"
+            )
         withdraw_claims(cls, Manifold)
 
     # The space

@@ -26,8 +26,12 @@ def claim(method: F) -> F:
 
 
 def has_maps_of_one_form(cls: type) -> bool:
-    """Whether all three maps take canonical points, or all take the points that users give."""
-    return len({hasattr(getattr(cls, name), "unchecked") for name in _MAPS}) == 1
+    """Whether all three maps take canonical points, or none here or in a parent class does."""
+
+    def are_marked(owner: type) -> list[bool]:
+        return [hasattr(getattr(owner, name, None), "unchecked") for name in _MAPS]
+
+    return all(are_marked(cls)) or not any(any(are_marked(parent)) for parent in cls.__mro__)
 
 
 def withdraw_claims(cls: type, root: type) -> None:

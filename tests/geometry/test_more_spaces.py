@@ -217,8 +217,8 @@ def test_an_overridden_distance_is_honoured_without_its_parents_bound(lite, fami
     assert (found.n_geodesics == 200).all() == (family is not Bounded)
 
 
-class Stretched(Sphere):
-    kind = "stretched"
+class Squeezed(Sphere):
+    kind = "squeezed"
 
     def embed(self, x):
         return x * [30, 1, 1, 1]
@@ -226,9 +226,40 @@ class Stretched(Sphere):
 
 def test_an_overridden_vector_loses_its_parents_radius(lite):
     points, queries = np.split(np.random.default_rng(0).normal(size=(305, 4)), [300])
-    lite.create_collection("c", Stretched(n=4), points, vector="point")
+    lite.create_collection("c", Squeezed(n=4), points, vector="point")
     lite.insert("c", points, range(300))
     assert_brute_force(lite.search("c", queries), oracles.sphere(queries, points), 10)
+
+
+class Wrapped(SPD):
+    kind = "wrapped"
+
+    def distance(self, x, y):
+        return super().distance(x, y)
+
+    def log(self, base, x):
+        return super().log(base, x)
+
+    def exp(self, base, coords):
+        return super().exp(base, coords)
+
+
+@pytest.mark.parametrize("options", [{"metric": "wasserstein"}, {"shrinkage": 0.3}])
+def test_three_plain_maps_get_the_points_that_users_give(options):
+    points, queries = np.split(oracles.covariances(64), [60])
+    found = Snapshot.of(Wrapped(n=3, **options), points).search(queries)
+    assert_brute_force(found, SPD(n=3, **options).distance(queries[:, None], points), 10)
+
+
+def test_a_canonical_form_needs_marked_maps():
+    with pytest.raises(InvalidInputError, match="on_canonical"):
+
+        class Weighted(Euclidean):
+            def canonical(self, points):
+                return 2 * points
+
+            def distance(self, x, y):
+                return super().distance(x, y)
 
 
 class Doubled(Elastic):
