@@ -161,10 +161,6 @@ class AttachedLayout(Layout):
     def point_bytes(self) -> int:
         return 4 * self.width + 64
 
-    @property
-    def vector(self) -> str:
-        return self.vector_field
-
     def bound(self, key: Key, value: Any) -> Any:
         scalar = self.scalars.get(key.name)
         return scalar.bound(key, value) if scalar else undeclared(key, value)

@@ -81,7 +81,10 @@ class StoredBuild(FrozenModel):
 
 
 def table_in_service(properties: Mapping[str, str]) -> str | None:
-    return json.loads(properties.get(SPECTRAL_PROPERTY) or "{}").get("table")  # type: ignore[no-any-return]
+    try:
+        return str(json.loads(properties[SPECTRAL_PROPERTY])["table"])
+    except (KeyError, ValueError):  # a damaged property is reported when its build is needed
+        return None
 
 
 def new_table_name(prefix: str, number: int) -> str:

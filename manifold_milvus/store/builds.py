@@ -18,7 +18,6 @@ from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.names import (
     BUILD_NUMBER_PROPERTY,
-    OWNER_PROPERTY,
     SPECTRAL_PROPERTY,
     spectral_prefix,
 )
@@ -134,24 +133,19 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
         with writing(collection) as writer:
             former = writer.change(switch)
 
+    logger.info("the spectral build of %r is in service", collection.name)
+    if (collections := helpers.all_collections(collection.engine)) is None:
+        return
+    # A collection that was made with another's properties starts out with that one's build.
+    in_service = {table_in_service(found.properties) for found in collections}
+
     def is_needed(table: str) -> bool:
         is_later = _family(table) == _family(build.table) and build_number(table) >= number
-        return is_later or _serves_another(collection, table)
+        return is_later or table in in_service
 
     # Besides the former one, earlier tables are the remains of interrupted builds.
     families = _family(build.table), former or build.table
     helpers.drop_helpers(collection.engine, families, keep=is_needed)
-    logger.info("the spectral build of %r is in service", collection.name)
-
-
-def _serves_another(collection: Collection, table: str) -> bool:
-    """A collection that was made with another's properties starts out with that one's build."""
-    found = collection.engine.describe(table)
-    owner_name = found.properties.get(OWNER_PROPERTY) if found else None
-    if not owner_name or owner_name == collection.name:
-        return False
-    owner = collection.engine.describe(owner_name)
-    return owner is not None and table_in_service(owner.properties) == table
 
 
 def is_stored(collection: Collection) -> bool:

@@ -1,6 +1,5 @@
 """The hidden collections that serve a collection: its long spec, and its spectral builds."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.schema import Description
 from manifold_milvus.store import names, swap
+from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.layout import Fields
 from manifold_milvus.store.spec import checksum
 
@@ -55,30 +55,37 @@ def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
 
     Whoever has copied a collection's properties to another has made the two share their helpers.
     """
-    if not prefixes:
+    if not prefixes or (collections := all_collections(engine)) is None:
         return ()
-    seen, served, unused = set[str](), tuple[str, ...](), list[str]()
-    with _unless_unreadable():
-        # A collection that is renamed meanwhile turns up under its new name in the next listing.
-        for _ in range(_LISTINGS):
-            listed = engine.list_collections()
-            fresh = {name for name in listed if not name.startswith(_PREFIXES)} - seen
-            if not fresh:
-                unused = [n for n in listed if n.startswith(prefixes) and not n.startswith(served)]
-                break
-            for found in filter(None, map(engine.describe, fresh)):
-                served += helper_prefixes(found)
-            seen |= fresh
+    served = tuple(prefix for found in collections for prefix in helper_prefixes(found))
+    listed = engine.list_collections()
+    unused = tuple(n for n in listed if n.startswith(prefixes) and not n.startswith(served))
     for name in unused:
         engine.drop(name)
-    return tuple(unused)
+    return unused
+
+
+def all_collections(engine: Engine) -> list[Description] | None:
+    """All that a helper may serve, or None if one could be missing."""
+
+    def listing() -> list[str]:
+        return [name for name in engine.list_collections() if not name.startswith(_PREFIXES)]
+
+    with _unless_unreadable():
+        for _ in range(_LISTINGS):
+            listed = listing()
+            found = list(filter(None, map(engine.describe, listed)))
+            # A collection that was renamed meanwhile may have been missed.
+            if len(found) == len(listed) and listing() == listed:
+                return found
+    return None
 
 
 @contextmanager
 def _unless_unreadable() -> Iterator[None]:
     try:
         yield
-    except (DamagedDataError, AccessDeniedError, json.JSONDecodeError) as error:
+    except (DamagedDataError, AccessDeniedError) as error:
         logger.info("hidden collections are left, as they may serve what cannot be read: %s", error)
 
 
@@ -94,6 +101,5 @@ def helper_prefixes(description: Description) -> tuple[str, ...]:
     """The prefixes of the names of the hidden collections that serve this one."""
     if not (mark := checksum_of(description)):
         return ()
-    build = json.loads(description.properties.get(names.SPECTRAL_PROPERTY) or "{}")
     own = names.spec_name(mark), names.spectral_prefix(mark)
-    return (*own, build["table"]) if "table" in build else own
+    return (*own, table) if (table := table_in_service(description.properties)) else own

@@ -252,10 +252,6 @@ class Layout:
             )
         return self.manifold.unpack(packed.copy())
 
-    @property
-    def vector(self) -> str:
-        return self.fields.vector
-
     def keyed(self, columns: Columns) -> Columns:
         """With the primary key under the name that ours has."""
         return columns

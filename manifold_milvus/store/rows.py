@@ -19,6 +19,7 @@ from manifold_milvus.store.buckets import bucket_members
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.slots import Slots, padded
+from manifold_milvus.store.versions import UNKNOWN
 
 _SEARCH_CACHE_BYTES = 128 * 2**20
 _NOT_GROUPED = -2
@@ -249,8 +250,22 @@ class StoredRows:
         names = list(map(self._layout.column_of, self._field_names))
         if not names or not rows.keys() >= set(names):
             return
+        if not self.has_stamps:
+            self._note_other_fields(slots, rows, names)
         stamps = self._slots.stamps[slots]
         is_new = self._cache.table(self._fields_key).find(rows[ID], stamps) < 0
         names += [ID, self._collection.description.key.name]
         fields = {name: rows[name][is_new] for name in names}
         self._cache.add(self._fields_key, fields[ID], stamps[is_new], fields)
+
+    def _note_other_fields(self, slots: Array, rows: Columns, names: list[str]) -> None:
+        """A hit that came without its point shows a change only by its fields."""
+        table = self._cache.table(self._fields_key)
+        if not len(table):
+            return
+        earlier = table.find(rows[ID], np.full(len(slots), UNKNOWN))
+        (again,) = (earlier >= 0).nonzero()
+        for name in names if len(again) else ():
+            former, latest = table.columns[name][earlier[again]], rows[name][again]
+            differs = (former != latest) & (former == former)  # NaN differs from itself
+            self._slots.rewritten.update(slots[again[differs]].tolist())

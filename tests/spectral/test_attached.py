@@ -20,6 +20,7 @@ from manifold_milvus import (
     admin,
     cli,
 )
+from manifold_milvus.engine import Engine
 from tests import faults, oracles, proxy
 from tests.oracles import assert_brute_force
 from tests.spectral.test_client import assert_spectral
@@ -318,3 +319,46 @@ def test_the_owners_key_can_be_the_only_field_asked_for(lite):
     lite.attach("c")
     (hits,) = lite.search("c", QUERIES[0], output_fields=["pk"])
     assert [hit["entity"] for hit in hits] == [{"pk": hit["id"]} for hit in hits]
+
+
+def test_a_build_that_two_collections_share_outlasts_a_rebuild(lite):
+    make(lite.milvus, "a", "L2")
+    make(lite.milvus, "b", "L2")
+    lite.attach("a")
+    lite.build_spectral("a")
+    lite.milvus.alter_collection_properties("b", lite.milvus.describe_collection("a")["properties"])
+    lite.build_spectral("a")
+    assert admin.verify(lite, "b")["ok"]
+
+
+def test_a_build_outlasts_renames_during_the_drop_of_another_collection(lite):
+    for name in ("live", "built"):
+        lite.create_collection(name, SPD(n=3))
+    lite.insert("built", oracles.covariances(30))
+    lite.build_spectral("built")
+    lite.rename_collection("built", "staging")
+    real, engine, pending = Engine.describe, lite.catalog.engine, [True]
+
+    def describe(self, name):
+        if name == "staging" and pending and pending.pop():
+            engine.rename("live", "old")
+            engine.rename("staging", "live")
+        return real(self, name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Engine, "describe", describe)
+        lite.drop_collection("other")
+    assert not pending
+    assert admin.verify(lite, "live")["ok"]
+
+
+def test_fields_belong_to_the_version_of_a_row_that_was_measured(lite):
+    vectors = np.float32(
+        [[20 + 3 * n, 0] for n in range(9)] + [[0, 100 + n / 9] for n in range(50)]
+    )
+    make_plain(lite.milvus, vectors, version=[0] * 59)
+    lite.attach("c")
+    moved = rows_of([0], np.float32([[0, 99]]), version=[1])
+    with faults.after_first("Search", lambda: lite.milvus.upsert("c", moved)):
+        found = lite.search("c", [[0, 0], [0, 98.5]], radius=12, output_fields=["version"])
+    assert found[1][0] == {"id": 0, "distance": pytest.approx(0.5), "entity": {"version": 1}}
