@@ -1,0 +1,141 @@
+"""Small files that are damaged or unusual."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io import savemat
+from scipy.spatial.transform import Rotation as Turn
+
+from manifold_milvus import (
+    SPD,
+    Elastic,
+    Euclidean,
+    InvalidInputError,
+    Kendall,
+    Pose,
+    Rotation,
+    admin,
+    descriptors,
+)
+from manifold_milvus.formats import ReadOptions
+
+PLANE, SHAPE, POSE = Euclidean(n=2), Kendall(n_landmarks=3), Pose()
+QUATERNION = Rotation(form="quaternion")
+TRIANGLE, LINES = [[0, 0], [1, 0], [0, 2]], "0 0\n1 0\n0 2\n"
+MOVED = np.c_[np.eye(3), [1, 2, 3]]
+COLMAP = "# IMAGE_ID, QW, QX, QY, QZ, TX, TY, TZ, CAMERA_ID, NAME\n"
+MORPHOLOGIKA = f"[individuals]\n1\n[landmarks]\n3\n[dimensions]\n2\n[rawpoints]\n{LINES}"
+ANGLES = "roll,pitch,yaw\n"
+# The message, and the file's suffix, text, manifold and options.
+REFUSED = {
+    "has no column 'q'": (".csv", "a,b\n1.5,2.5", PLANE, {"columns": ["q"]}),
+    "two columns named": (".csv", "a,b,c,c\n1.5,2.5,x,y", PLANE, {}),
+    "to take ids from": (".csv", "a,b\n1.5,2.5", PLANE, {"id_column": "q"}),
+    "cut short by": (".csv", 'v\n"[1. 2. ... 3.]"', PLANE, {}),
+    "known suffix": (".doc", "1", PLANE, {}),
+    "is empty": (".json", "[]", PLANE, {}),
+    "row 1 has no 'id'": (".jsonl", '{"id":1,"v":[1,2]}\n{"v":[1,2]}', PLANE, {}),
+    "among a": (".json", '[{"a": "b"}]', PLANE, {}),
+    "ends within row": (".fvecs", "\2\0\0\0abc", PLANE, {}),
+    "is not 1 numbers long": (".fvecs", "\1\0\0\0abcd\2\0\0\0abcd", Euclidean(n=1), {}),
+    "repeats a landmark": (".csv", "id,lm,x,y\na,1,0,0\na,1,1,0\na,2,0,2", SHAPE, {}),
+    "--curves": (".tps", "LM=0\nCURVES=1\nPOINTS=1\n1 2", SHAPE, {}),
+    "no image for": (".tps", f"LM=3\n{LINES}IMAGE=a\nLM=3\n{LINES}", SHAPE, {"id_column": "image"}),
+    "missing the landmarks": (".nts", "1 1 6 1 -5 dim=2\n0 0 -5 -5 0 2", SHAPE, {}),
+    "no fitting dim=": (".nts", "1 1 5 0\n0 0 1 0 0", SHAPE, {}),
+    "a line for each of 1": (".txt", f"{MORPHOLOGIKA}[names]\na\nb", SHAPE, {}),
+    "no control points": (".json", '{"markups": []}', SHAPE, {}),
+    "lacks its camera": (".txt", f"{COLMAP}1 1 0 0 0 0 0 0", POSE, {}),
+    "has no line VERTEX": (".g2o", "EDGE 1 2", POSE, {}),
+    "seven numbers": (".g2o", "VERTEX_SE3:QUAT 1 2", POSE, {}),
+    "holds poses": (".g2o", "VERTEX_SE3:QUAT 1 2", PLANE, {}),
+    "name no quaternion": (".csv", "a,b,c,d\n.5,.5,.5,.5", QUATERNION, {}),
+    "hold the position": (".csv", "qx,qy,qz,qw\n0,0,0,1", POSE, {}),
+    "has quaternions at": (".csv", "ax,ay,az,aw,bx,by,bz,bw\n0,0,0,1,0,0,0,1", QUATERNION, {}),
+    "leave --quaternion out": (".csv", "x,y,z,w\n0,0,0,1", QUATERNION, {"quaternion": "wxyz"}),
+    "takes an order": (".csv", f"{ANGLES}0,0,1", Rotation(), {"euler": "xyx"}),
+    "choose three": (".csv", f"a.roll,{ANGLES}0,0,0,1", Rotation(), {"euler": "xyz"}),
+    "beyond 2π": (".csv", f"{ANGLES}0,0,90", Rotation(), {"euler": "xyz"}),
+    "not of unit length": (".csv", "x,y,z,w\n0,0,0,2", QUATERNION, {}),
+    "form=quaternion": (".json", "[[0, 0, 0, 1]]", Rotation(), {}),
+    "0 0 0 1": (".json", json.dumps([[*MOVED.ravel(), 1, 0, 0, 1]]), POSE, {}),
+}
+PLACED = {"position": dict(x=1, y=2, z=3), "orientation": dict(x=0, y=0, z=0, w=1)}  # noqa: C408
+# The file's suffix, text, manifold and options, and its one point.
+READ = [
+    (".nts", f"1 3 2 0\n{LINES}", SHAPE, {}, TRIANGLE),
+    (".nts", "1 1B 6 0 dim=2\na 0 0 1 0 0 2", SHAPE, {}, TRIANGLE),
+    (".nts", "1 1E 6 0 dim=2\n0 0 1 0 0 2 a", SHAPE, {}, TRIANGLE),
+    (".txt", "1 0 0\n2 1 0\n3 0 2", SHAPE, {}, TRIANGLE),
+    (".csv", "who,x,y\na,0,0\na,1,0\na,0,2", SHAPE, {"id_column": "who"}, TRIANGLE),
+    (".json", json.dumps([PLACED]), POSE, {}, MOVED),
+    (".json", json.dumps([[*MOVED.ravel(), 0, 0, 0, 1]]), POSE, {}, MOVED),
+    (".csv", "ax,ay,az,qx,qy,qz,qw\n1,2,3,0,0,0,1", POSE, {"columns": ["ax..qw"]}, MOVED),
+    (".csv", f"{ANGLES}0,0,1", QUATERNION, {"euler": "xyz"}, Turn.from_rotvec([0, 0, 1]).as_quat()),
+]
+
+
+def read(folder, suffix, text, manifold, options):
+    (path := folder / f"file{suffix}").write_text(text)
+    return admin.read_points([path], manifold, ReadOptions(**options))
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_file_is_refused_with_its_cause(tmp_path, message):
+    with pytest.raises(InvalidInputError, match=message):
+        read(tmp_path, *REFUSED[message])
+
+
+@pytest.mark.parametrize("case", READ, ids=range(len(READ)))
+def test_an_unusual_file_gives_its_point(tmp_path, case):
+    np.testing.assert_allclose(read(tmp_path, *case[:4]), [case[4]], atol=1e-12)
+
+
+def test_outlines_may_differ_in_length(tmp_path):
+    (path := tmp_path / "a.tps").write_text(f"LM=3\n{LINES}LM=4\n0 0\n1 0\n1 1\n0 3\n")
+    found = admin.read_points([path], Elastic(n_points=64), descriptor="elastic-shape")
+    outlines = [TRIANGLE, [[0, 0], [1, 0], [1, 1], [0, 3]]]
+    np.testing.assert_allclose(found, descriptors.elastic_shape(outlines), atol=1e-9)
+
+
+def test_labels_tell_which_axis_of_a_matlab_array_counts(lite, tmp_path):
+    savemat(tmp_path / "a.mat", {"points": np.arange(15.0).reshape(3, 5), "label": np.arange(5)})
+    assert admin.import_files(lite, "c", [tmp_path / "a.mat"], "euclidean")["imported"] == 5
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_excel", "to_parquet"])
+def test_a_table_of_metadata_gives_ids_by_order(lite, tmp_path, writer):
+    np.save(tmp_path / "points.npy", np.eye(2))
+    table = tmp_path / f"rows.{writer[3:].replace('excel', 'xlsx')}"
+    getattr(pd.DataFrame({"id": ["a", "b"], "n": [17, 18]}), writer)(table, index=False)
+    options = {"metadata": table, "fields": {"n": str}}
+    admin.import_files(lite, "c", [tmp_path / "points.npy"], "euclidean", **options)
+    assert lite.query("c", output_fields=["n"]) == [{"id": "a", "n": "17"}, {"id": "b", "n": "18"}]
+
+
+def test_a_subject_with_several_points_is_metadata(lite, tmp_path):
+    np.save(tmp_path / "points.npy", np.eye(2))
+    np.save(tmp_path / "ids.npy", [5, 6])
+    (tmp_path / "rows.csv").write_text("subject,n\ns1,1\ns1,2\n")
+    files = {"ids": tmp_path / "ids.npy", "metadata": tmp_path / "rows.csv"}
+    admin.import_files(lite, "c", [tmp_path / "points.npy"], "euclidean", **files)
+    assert lite.get("c", 6, ["subject", "n"]) == [{"id": 6, "subject": "s1", "n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("message", "option", "text"),
+    [
+        ("two rows for the id", "metadata", "id,n\na,1\na,2"),
+        ("3 rows for 2 points", "metadata", "m,n\n1,1\n1,2\n1,3"),
+        ("3 ids for 2 points", "ids", "a\nb\nc"),
+        ("counting from row 0", "ids", "a\n_mm_b"),
+    ],
+)
+def test_a_companion_file_is_refused_with_its_cause(lite, tmp_path, message, option, text):
+    np.save(tmp_path / "points.npy", [np.eye(2)] * 2)
+    (path := tmp_path / "other.csv").write_text(text)
+    with pytest.raises(InvalidInputError, match=message):
+        admin.import_files(lite, "c", [tmp_path / "points.npy"], SPD(n=2), **{option: path})
+    assert not lite.has_collection("c")

@@ -1,0 +1,134 @@
+"""What the geometry refuses, and its rarer paths."""
+
+import numpy as np
+import pytest
+from scipy.linalg import logm
+
+import manifold_milvus as mm
+from manifold_milvus import SPD, Grassmann, InvalidInputError, Product, Snapshot, Sphere, plot
+from manifold_milvus import descriptors as d
+from manifold_milvus import sklearn as estimators
+from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.kernels import definite, symmetric
+from manifold_milvus.testing import random_points
+from tests import oracles
+
+POINTS, EYE, ONES = oracles.covariances(20), np.eye(3), np.ones
+MIXED = Product(factors=[SPD(n=3), Sphere(n=2)])
+REFUSED = {
+    "the sample is empty": lambda: fit_adapter(SPD(n=3), []),
+    "does not suit SPD": lambda: fit_adapter(SPD(n=3), POINTS, "projector"),
+    "two different points": lambda: mm.embedding_report(SPD(n=3), [EYE, EYE]),
+    "real matrices": lambda: d.correlation_matrices(ONES(3)),
+    "expected shape": lambda: d.signal_covariances(ONES(3)),
+    "descriptor is real": lambda: d.histogram_to_sphere([1j, 2]),
+    "span at most": lambda: d.image_set_subspace(ONES((2, 3, 3)), 3),
+    "3 or more": lambda: d.elastic_shape(ONES((2, 2))),
+    "row 1 is no outline": lambda: d.elastic_shape([EYE[:, :2], ONES((2, 2))]),
+    "n_points, 2": lambda: d.elastic_outline(EYE),
+    "no window": lambda: d.random_windows((4, 4), 1),
+    "four integers": lambda: d.region_covariances(ONES((4, 4, 2)), [0.5]),
+    "horizon must": lambda: d.arma_subspace(EYE, 1, 0),
+    "two samples": lambda: d.signal_covariances(ONES((3, 1))),
+    "square matrices": lambda: d.floor_eigenvalues(ONES((2, 3))),
+    "floor is a share": lambda: d.floor_eigenvalues(EYE, 0),
+    "frozen": lambda: setattr(SPD(n=3), "n", 4),
+    "float64 or complex128": lambda: type(SPD)(
+        "Narrow", (SPD,), {"dtype": np.float32, "__module__": __name__}
+    ),
+    "the base must be one": lambda: SPD(n=3).log(POINTS, POINTS),
+    "6 coordinates": lambda: SPD(n=3).exp(EYE, [1]),
+    "must be below": lambda: Grassmann(n=2, k=2),
+    "row 1 has shape": lambda: Grassmann(n=3, k=2).prepare_queries([EYE[:, :2], EYE]),
+    "3 landmarks": lambda: mm.Kendall(n_landmarks=2),
+    "must not exceed": lambda: mm.Stiefel(n=2, k=3),
+    "at least one point": lambda: mm.cumulative_mean(SPD(n=3), []),
+    "a mean needs": lambda: mm.karcher_mean(SPD(n=3), []),
+    "20 weights": lambda: mm.karcher_mean(SPD(n=3), POINTS, [1]),
+    "not negative": lambda: mm.karcher_mean(SPD(n=3), POINTS, -ONES(20)),
+    "reference must be one": lambda: mm.align(SPD(n=3), POINTS, POINTS),
+    "a group for each": lambda: mm.recentre(SPD(n=3), POINTS, [1]),
+    "group nan": lambda: mm.recentre(SPD(n=3), POINTS, [np.nan] * 20),
+    "do not suit": lambda: Product(factors=[SPD(n=3)], weights=[1, 2]),
+    "factors=3": lambda: Product(factors=3),
+    "as many of each": lambda: MIXED.validate((POINTS, ONES((3, 2)))),
+    "a part for each": lambda: MIXED.validate([(EYE, ONES(2)), (EYE,)]),
+    "raise shrinkage above": lambda: SPD(n=3, shrinkage=1e-15).validate(ONES((3, 3))),
+    "holds NaN": lambda: Sphere(n=2).validate(np.ma.array([1, 2], mask=[0, 1])),
+    "rescale": lambda: Sphere(n=2).validate([1e200, 1]),
+    "two or more points": lambda: plot.tangent_pca(SPD(n=3), EYE),
+    "pass one shape": lambda: plot.hits(Sphere(n=3), EYE[0], EYE),
+    "for each of 20": lambda: plot.hits(SPD(n=3), EYE, POINTS, labels=["a"]),
+    "cannot save": lambda: plot.save(plot.hits(SPD(n=3), EYE, EYE), "picture.unknown"),
+    "1 targets": lambda: estimators.ManifoldNearestMean().fit(POINTS, [0]),
+    "or a kind": lambda: estimators.ManifoldNearestMean(3).fit(POINTS, [0] * 20),
+    "from 1 to 19": lambda: neighbours().kneighbors(n_neighbors=20),
+    "mode must": lambda: neighbours().kneighbors_graph(mode="other"),
+    "weights must be .uniform": lambda: estimators.ManifoldKNeighborsRegressor(weights="").fit(
+        POINTS, ONES(20)
+    ),
+    "fit had groups": lambda: (
+        estimators.ManifoldRecentre().fit(POINTS, groups=[0] * 20).partial_fit(POINTS)
+    ),
+}
+
+
+def neighbours():
+    return estimators.ManifoldNearestNeighbors().fit(POINTS)
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_it_is_refused_with_its_cause(message):
+    with pytest.raises(InvalidInputError, match=message):
+        REFUSED[message]()
+
+
+@pytest.mark.parametrize(
+    "manifold",
+    [SPD(n=3), Grassmann(n=5, k=2), mm.Kendall(n_landmarks=4), MIXED],
+    ids=lambda manifold: manifold.kind,
+)
+def test_the_plain_distance_equals_the_batched_one(manifold):
+    points, rows = manifold.prepare(random_points(manifold, 6)), np.arange(6)
+    plain = type(manifold).distance.unchecked(manifold, points, points[::-1].copy())
+    assert plain == pytest.approx(manifold.pair_distances(points, rows, points, rows[::-1]))
+
+
+def test_a_product_takes_its_points_in_every_form():
+    expected = MIXED.validate((EYE, ONES(2)))
+    for given in ([EYE.tolist(), [1, 1]], [(EYE, ONES(2))], expected.tolist()):
+        assert np.array_equal(MIXED.validate(given), expected)
+
+
+def test_complex_numbers_without_an_imaginary_part_are_real():
+    assert np.array_equal(SPD(n=3).validate(POINTS + 0j), POINTS)
+
+
+def test_shapes_face_their_mean_by_default():
+    shapes = mm.Kendall(n_landmarks=5)
+    points = random_points(shapes, 6, 0.3)
+    expected = mm.align(shapes, points, mm.karcher_mean(shapes, points))
+    np.testing.assert_allclose(mm.align(shapes, points), expected, atol=1e-9)
+
+
+def test_extreme_matrices_keep_their_digits():
+    values, vectors = symmetric.eigh(1e150 * POINTS)
+    np.testing.assert_allclose(symmetric.compose(vectors, values), 1e150 * POINTS, rtol=1e-9)
+    graded = POINTS[0] * np.outer([1, 1e-2, 1e-4], [1, 1e-2, 1e-4])
+    np.testing.assert_allclose(definite.matrix_logs(graded[None])[0], logm(graded), atol=1e-6)
+
+
+def test_very_large_subspaces_have_a_mean_and_a_proof(rng):
+    manifold, points = Grassmann(n=2100, k=2, metric="chordal"), rng.normal(size=(200, 2100, 2))
+    bases = np.linalg.qr(points).Q
+    expected = np.linalg.svd(np.hstack(bases[:5]), full_matrices=False).U[:, :2]
+    assert manifold.distance(mm.karcher_mean(manifold, points[:5]), expected) < 1e-6
+    found = Snapshot.of(manifold, points).search(points[:2] + points[2:4], limit=3)
+    distances = manifold.distance((points[:2] + points[2:4])[:, None], points)
+    oracles.assert_brute_force(found, distances, 3)
+
+
+def test_long_vectors_in_few_rows_are_searched_exactly(rng):
+    vectors = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 800))
+    found = Snapshot.of(mm.Euclidean(n=800), vectors).search(vectors[:3] + 0.1)
+    oracles.assert_brute_force(found, np.linalg.norm(vectors[:3, None] + 0.1 - vectors, axis=2), 10)

@@ -1,0 +1,199 @@
+"""What the command and the administration refuse, and their rarer paths."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import numpy as np
+import pytest
+
+from manifold_milvus import SPD, ManifoldClient, ManifoldMilvusError, StoreError, admin, cli
+from manifold_milvus.admin.mirror import Mirror
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.layout import PARTITION
+from manifold_milvus.store.lock import ReindexLock
+from manifold_milvus.store.names import ATTACHED_PROPERTY, SPECTRAL_PROPERTY
+from tests import oracles
+
+POINTS = oracles.covariances(60)
+REFUSED = {
+    "attach plain --shape 2": "needs --manifold",
+    "build-spectral c --reset nothing": "--reset names",
+    "reindex c --abort --vector log": "changes nothing",
+    "reindex c --manifold sphere --shape 4": "does not take",
+    "import c": "either files or",
+    "import d --from-collection plain --renumber": "only --key",
+    "import d --from-collection c": "is a manifold collection",
+    "import d --from-collection plain --key other": "float vectors",
+    "import d points.npy --metric euclid": "needs --manifold",
+    "import d points.npy --manifold {spd": "not valid JSON",
+    "import d points.npy --shape a": "--shape takes",
+    "import d points.npy --manifold spd --param M": "KEY=VALUE",
+    "import d points.npy --manifold spd --descriptor other": "descriptor must",
+    "import d points.npy --manifold spd --field a=int --partition-key a --partition p": "named",
+    "import d bad.npy --manifold spd --skip-invalid": "no row is valid",
+    "import c points.npy --manifold sphere": "already",
+    "import c points.npy --ttl 5": "other fields or options",
+    "search c": "either files",
+    "search c --id 1 --skip-invalid": "do not apply",
+    "export c c.txt": "must end in",
+    "export c nowhere/c.npz": "does not exist",
+    "evaluate empty": "needs 3 or more",
+}
+JUDGED = {
+    "not valid JSON": ("a.json", "["),
+    "must be a JSON": ("a.json", "[1]"),
+    "columns query,id": ("a.csv", "a,b"),
+    "one query and one id": ("a.csv", "query,id\n0"),
+    "names the query": ("a.csv", "query,id\n99,0"),
+}
+
+
+@pytest.fixture
+def filled(lite, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("points.npy", POINTS)
+    np.save("bad.npy", -POINTS)
+    lite.create_collection("empty", SPD(n=3))
+    lite.create_collection("c", SPD(n=3), POINTS, fields={"day": date})
+    rows = [{"day": date(2026, 1, 2), "tenant": n % 2, "label": n % 3} for n in range(60)]
+    lite.insert("c", POINTS, range(60), rows)
+    lite.milvus.create_collection("plain", dimension=2, metric_type="L2")
+    lite.milvus.insert("plain", [{"id": n, "vector": [n, 1.0]} for n in range(5)])
+    return lite
+
+
+@pytest.fixture
+def run(filled, lite_uri, capsys):
+    def command(line):
+        return cli.main([*line.split(), "--uri", lite_uri]), capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize("line", REFUSED)
+def test_a_command_is_refused_with_its_cause(run, line):
+    status, printed = run(line)
+    assert status == 1
+    assert REFUSED[line] in printed.err
+
+
+@pytest.mark.parametrize("message", JUDGED)
+def test_a_file_of_answers_is_refused_with_its_cause(run, tmp_path, message):
+    name, text = JUDGED[message]
+    (tmp_path / name).write_text(text)
+    assert message in run(f"build-spectral c --data points.npy --relevant {name}")[1].err
+
+
+def test_the_rarer_verbs_and_options(run, filled):
+    assert run("attach plain")[0] == run("attach plain --manifold sphere")[0] == 0
+    assert filled.get_manifold("plain").kind == "sphere"
+    assert run("detach plain")[0] == 0
+    assert "plain" not in filled.list_collections()
+    filled.milvus.release_collection("plain")
+    assert run('import copy --from-collection plain --manifold {"kind":"euclidean"}')[0] == 0
+    assert filled.count("copy") == 5
+
+    assert run("reindex c --metric logeuclid")[0] == 0
+    assert filled.get_manifold("c").metric == "logeuclid"
+    (line,) = json.loads(run("search c --id 0 --field day --json")[1].out)
+    assert line["hits"][0]["entity"] == {"day": "2026-01-02"}
+
+
+def test_verify_fails_on_a_damaged_row(run, filled):
+    (row,) = filled.milvus.get("c", 0)
+    (field,) = filled.catalog.open("c").layout.fields.points
+    filled.milvus.upsert("c", [row | {field: "é", PARTITION: "gone"}])
+    status, printed = run("verify c")
+    assert status == 1
+    assert "1 damaged rows; rows are left of the dropped partition" in printed.err
+
+
+def test_tenants_are_judged_apart(filled):
+    filled.build_spectral("c", partition_by="tenant")
+    own_rows = [[n] for n in range(60)]
+    found = admin.evaluate(filled, "c", data=POINTS, relevant=own_rows, limit=30, label="label")
+    assert found["relevance"]["plain"]["mrr"] == 100
+    assert found["spectral"]["label"] == "label"
+
+
+def test_a_reindex_to_a_manifold_that_a_row_is_not_on_changes_nothing(lite):
+    lite.create_collection("c", SPD(n=2, metric="euclid"))
+    lite.insert("c", [np.eye(2), np.diag([1, 0]), np.diag([0, 1])], range(3))
+    with pytest.raises(ManifoldMilvusError, match="point of id 1"):
+        admin.reindex(lite, "c", SPD(n=2))
+    assert lite.get_manifold("c").metric == "euclid"
+
+
+@pytest.mark.parametrize(
+    ("message", "spoil"),
+    [
+        ("copy differs", lambda columns: {"day": columns["day"] + 1}),
+        ("does not match", lambda columns: {n: 2 * c for n, c in columns.items() if c.ndim == 2}),
+    ],
+)
+def test_a_bad_copy_never_takes_the_name(filled, monkeypatch, message, spoil):
+    real, before = Collection.put, filled.catalog.open("c").checksum
+    monkeypatch.setattr(Collection, "put", lambda c, rows, new: real(c, rows | spoil(rows)))
+    with pytest.raises(StoreError, match=message):
+        admin.reindex(filled, "c")
+    assert filled.catalog.open("c").checksum == before
+
+
+@pytest.mark.parametrize(
+    ("message", "action"),
+    [
+        ("took over", lambda client: admin.abort_reindex(client, "c")),
+        ("being reindexed", lambda client: client.rename_collection("c", "d")),
+    ],
+)
+def test_what_disturbs_a_reindex_loses_no_row(filled, monkeypatch, message, action):
+    real = Mirror.follow
+    monkeypatch.setattr(Mirror, "follow", lambda *given: action(filled) or real(*given))
+    with pytest.raises(ManifoldMilvusError, match=message):
+        admin.reindex(filled, "c")
+    assert filled.count("c") == 60
+
+
+def test_a_writer_gives_up_on_a_reindex_that_holds_on(filled, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.store.writer._SHORTEST_WAIT_SECONDS", 0)
+    filled.catalog.stores.process.reindexes.add("token")
+    filled.catalog.open("c").set_properties(ReindexLock("token", "c", True).as_property())
+    with pytest.raises(ManifoldMilvusError, match="has held the collection"):
+        filled.delete("c", 0, timeout=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("plain", ATTACHED_PROPERTY, {"version": 9}),
+        ("c", SPECTRAL_PROPERTY, {"settings": {"version": 9}}),
+    ],
+)
+def test_what_a_newer_release_made_is_refused_by_name(filled, name, key, value):
+    filled.milvus.alter_collection_properties(name, {key: json.dumps(value)})
+    with pytest.raises(ManifoldMilvusError, match="upgrade manifold-milvus"):
+        filled.describe_collection(name)
+
+
+def test_a_released_build_is_loaded_again(filled, lite_uri, tmp_path):
+    filled.build_spectral("c")
+    for name in filled.milvus.list_collections():
+        filled.milvus.release_collection(name)
+    with ManifoldClient(lite_uri, cache_dir=tmp_path / "fresh") as other:
+        assert other.search("c", POINTS[3], limit=1, rerank="spectral").ids == 3
+
+
+def test_a_busy_lite_times_out(filled):
+    assert filled.count("c") == 60
+    with ThreadPoolExecutor() as pool, filled.catalog.engine._database.turn(None):
+        error = pool.submit(filled.delete, "c", 0, timeout=0.1).exception()
+    assert "was busy" in str(error)
+    assert filled.count("c") == 60
+
+
+@pytest.mark.parametrize(("message", "path"), [("is a file", "a.db"), ("cannot write", "a/b.db")])
+def test_a_path_that_cannot_hold_a_database_is_refused(tmp_path, message, path):
+    (tmp_path / "a.db").touch()
+    with pytest.raises(StoreError, match=message):
+        ManifoldClient(tmp_path / path)
