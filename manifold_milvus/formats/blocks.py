@@ -101,6 +101,7 @@ def _is_split(path: Path, rows: list[Row], width: int, wanted: Wanted) -> bool:
 
 def _in_order_of(labels: list[str], own: list[str], matrix: Array, *, both_axes: bool) -> Array:
     """A block whose rows are called ``own``, rearranged if those are the same distinct labels."""
+    labels, own = [label.casefold() for label in labels], [label.casefold() for label in own]
     if len(set(labels)) < len(labels) or sorted(own) != sorted(labels):
         return matrix
     order = [own.index(label) for label in labels]
@@ -109,9 +110,9 @@ def _in_order_of(labels: list[str], own: list[str], matrix: Array, *, both_axes:
 
 def _labelled_columns(table: Table) -> tuple[int, list[int]] | None:
     """The column that names a matrix's rows as its header names the columns, and those columns."""
-    names = table.names or []
+    names = [name.casefold() for name in table.names or ()]
     for column in range(len(names)):
-        labels = set(table.cells(table.head, column))
+        labels = set(map(str.casefold, table.cells(table.head, column)))
         if table.kinds[column] == "text" and len(labels) > 1 and labels <= set(names) - {""}:
             named = [c for c, name in enumerate(names) if name and c != column]
             return column, [c for c in named if names[c] in labels or c in table.numeric]

@@ -65,6 +65,7 @@ REFUSED = {
 PLACED = {"position": dict(x=1, y=2, z=3), "orientation": dict(x=0, y=0, z=0, w=1)}  # noqa: C408
 # The file's suffix, text, manifold and options, and its one point.
 READ = [
+    (".csv", "A,B,region\n0.5,2,b\n1,0.5,a", SPD(n=2), {}, [[1, 0.5], [0.5, 2]]),
     (".nts", f"1 3 2 0\n{LINES}", SHAPE, {}, TRIANGLE),
     (".nts", "1 1B 6 0 dim=2\na 0 0 1 0 0 2", SHAPE, {}, TRIANGLE),
     (".nts", "1 1E 6 0 dim=2\n0 0 1 0 0 2 a", SHAPE, {}, TRIANGLE),
