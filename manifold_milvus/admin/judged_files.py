@@ -1,6 +1,5 @@
 """Reading a user's own queries, and the ids of their relevant rows, from files."""
 
-import csv
 import json
 import os
 from contextlib import closing
@@ -11,7 +10,9 @@ from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, na
 from manifold_milvus.admin.importing.numbering import converted
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
-from manifold_milvus.formats.text import open_text
+from manifold_milvus.formats.files import reading
+from manifold_milvus.formats.table import Table
+from manifold_milvus.formats.text import open_text, text_rows
 from manifold_milvus.manifolds.choice import as_choice
 from manifold_milvus.store.collection import Collection
 
@@ -47,19 +48,23 @@ def read_judged(collection: Collection, data: Any, relevant: Any) -> tuple[Any, 
 
 
 def _read_lists(path: Path) -> Any:
-    with open_text(path) as stream:
-        text = stream.read()
-    if path.suffix.lower() == ".json":
-        try:
-            return json.loads(text)
-        except ValueError as error:
-            raise InvalidInputError(f"{path} is not valid JSON: {error}") from None
-    header, *pairs = [*filter(any, csv.reader(text.splitlines(), skipinitialspace=True))] or [[]]
-    if [name.strip().lower() for name in header] != ["query", "id"]:
-        raise InvalidInputError(f"{path} must be {_FORMS}")
+    with reading(path):
+        if path.suffix.lower() != ".json":
+            return _read_pairs(path)
+        with open_text(path) as stream:
+            return json.load(stream)
+
+
+def _read_pairs(path: Path) -> dict[str, list[str]]:
+    options = ReadOptions(header=True)
+    table = Table(path, text_rows(path, options, of_labels=True)[0], options)
+    names = [name.casefold() for name in table.names or ()]
+    # Any other column might say that a pair is not relevant.
+    if sorted(filter(None, names)) != ["id", "query"]:
+        raise InvalidInputError(f"{path} must be {_FORMS}, and no others")
+    rows = table.all_rows()
+    queries, ids = table.ids(rows, names.index("query")), table.ids(rows, names.index("id"))
     lists: dict[str, list[str]] = {}
-    for number, pair in enumerate(pairs):
-        if len(pair) != 2:
-            raise InvalidInputError(f"row {number} of {path} needs one query and one id")
-        lists.setdefault(pair[0].strip(), []).append(pair[1])
+    for query, id_ in zip(queries, ids, strict=True):
+        lists.setdefault(query, []).append(id_)
     return lists
