@@ -17,6 +17,7 @@ Id = int | str
 
 # Temporaries of this many numbers (16 MB) keep memory flat whatever the size of the batch.
 BLOCK_NUMBERS = 2**21
+_FEW_NUMBERS = 4096
 _SMALLEST_SAFE_NORM = 1e-140
 
 
@@ -50,7 +51,9 @@ def norms(values: Array, axis: int | tuple[int, int] = -1) -> Array:
 
 
 def sum_of_squares(values: Array) -> float:
-    """Of real numbers, and without BLAS, whose threads would then spin and take a core."""
+    """Of real numbers. For many, BLAS would wake its threads, which then spin and take a core."""
+    if values.size < _FEW_NUMBERS:
+        return float(np.vdot(values, values))
     flat = values.ravel()
     return float(np.einsum("i,i", flat, flat))
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 _NAME = "manifold_milvus"
 _tracer, _meter = trace.get_tracer(_NAME), metrics.get_meter(_NAME)
 _NOTHING = nullcontext()
+# Asking for the providers takes microseconds, so a verb asks once for all its stages.
+_is_in_unheard_verb = ContextVar("is_in_unheard_verb", default=False)
 _SECONDS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
 
 _DURATION = _meter.create_histogram(
@@ -41,6 +44,8 @@ def has_meter_provider() -> bool:
 
 
 def is_heard() -> bool:
+    if _is_in_unheard_verb.get():
+        return False
     return has_meter_provider() or not _is_stand_in(trace.get_tracer_provider())
 
 
@@ -67,7 +72,11 @@ def observed(verb: Callable[P, T]) -> Callable[P, T]:
     @wraps(verb)
     def call(*args: P.args, **options: P.kwargs) -> T:
         if not is_heard():
-            return verb(*args, **options)
+            token = _is_in_unheard_verb.set(True)
+            try:
+                return verb(*args, **options)
+            finally:
+                _is_in_unheard_verb.reset(token)
         with _observed(verb.__name__, {}):
             result = verb(*args, **options)
         _count(result)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from manifold_milvus.arrays import Array, blocks, norms
+from manifold_milvus.arrays import Array, blocks, norms, sum_of_squares
 from manifold_milvus.errors import ConvergenceError
 from manifold_milvus.kernels import dispatch
 from manifold_milvus.kernels.symmetric import adjoint, compose, eigh
@@ -94,7 +94,7 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
         dispatch.run(
             kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=(result, _NO_SHIFTS)
         )
-        if not np.isnan(result).any():
+        if not np.isnan(sum_of_squares(result)):
             return result
         rough = np.flatnonzero(np.isnan(result))
         for block in blocks(len(rough), 8 * n):

@@ -42,7 +42,7 @@ class TopK:
 
         A distance is infinite if its row is gone, or could not win.
         """
-        if self.bounds.min() > 0:
+        if np.count_nonzero(self.bounds) == len(self.bounds):  # no query has only copies
             distances = self._geodesics(queries, slots)
         else:
             hopeful, distances = ~self.cannot_displace(queries, slots), np.full(len(slots), np.inf)
@@ -101,7 +101,7 @@ class TopK:
                 distances[places] = measured = manifold.pair_distances(*pairs)
                 floors = manifold.proved_floors(*pairs, measured)
                 # A manifold without doubts returns the very array that it was given.
-                if floors is not measured or not (measured >= 0).all():
+                if floors is not measured or np.count_nonzero(measured >= 0) < len(measured):
                     self._note_doubts(asking, floors, measured)
                     distances[places[~(measured >= 0)]] = np.inf
                 self._n_geodesics += np.bincount(asking, minlength=len(self.bounds))
