@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, named_points
-from manifold_milvus.admin.importing.numbering import converted
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
 from manifold_milvus.formats.files import reading
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import open_text, text_rows
 from manifold_milvus.manifolds.choice import as_choice
+from manifold_milvus.search.ids import converted
 from manifold_milvus.store.collection import Collection
 
 _FORMS = "a JSON list of lists, a JSON object by query, or a CSV file with the columns query,id"

@@ -131,7 +131,7 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find the nearest rows to the points in some files, or to stored rows."""
-    from manifold_milvus.admin.importing.numbering import converted
+    from manifold_milvus.search.ids import converted
 
     if bool(files) == bool(ids):
         raise InvalidInputError("give either files of query points or --id")

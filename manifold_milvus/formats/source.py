@@ -1,7 +1,6 @@
 """What every reader takes and gives: options, and labelled points in chunks."""
 
 import math
-import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +15,6 @@ CHUNK_ROWS = 65_536
 LARGEST_LOADED_BYTES = 4 * 2**30
 LARGEST_TEXT_BYTES = 256 * 2**20
 LARGEST_POINT_NUMBERS = 2**19
-# An integer as a program writes it. With a leading zero it is a code, and stays text.
-WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}")
 
 Shape = tuple[int, ...]
 Triangle = Literal["upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first"]

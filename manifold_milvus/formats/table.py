@@ -12,7 +12,6 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.source import (
     LARGEST_TEXT_BYTES,
-    WHOLE,
     FileError,
     ReadOptions,
     checked_chunk_rows,
@@ -20,6 +19,7 @@ from manifold_milvus.formats.source import (
     require_size,
 )
 from manifold_milvus.formats.text import Row, Rows, is_number, is_vector, usual_width
+from manifold_milvus.search.ids import WHOLE
 
 _HEAD_ROWS, _HEAD_CELLS = 50, 2**17
 _CODE = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)

@@ -1,8 +1,9 @@
 """Ids, and the names that the library keeps for itself."""
 
+import re
 import secrets
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,8 @@ RESERVED_PREFIX = "_mm_"
 LOWEST_INT_ID = -(2**63) + 2**16
 LOWEST_GENERATED_ID = 2**61
 LONGEST_ID_BYTES = 512
+# An integer as a program writes it. With a leading zero it is a code, and stays text.
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}")
 
 IdType = Literal["int", "str"]
 
@@ -49,6 +52,17 @@ def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
         if problem := find_problem(value):
             raise InvalidInputError(f"row {row} has the id {value!r:.80}, which {problem}")
     return id_array(values, id_type)
+
+
+def is_whole(id_: Any) -> bool:
+    """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
+    return type(id_) is int or (isinstance(id_, str) and WHOLE.fullmatch(id_) is not None)
+
+
+def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
+    """Ids from a file or a command line, where 17 and "17" are one."""
+    convert = int if id_type == "int" else str
+    return [convert(id_) if is_whole(id_) else id_ for id_ in ids]
 
 
 def ids_of_hits(given: Any, key: str) -> Any:

@@ -14,7 +14,7 @@ from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.source import Chunk, rows_per_chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import as_ids
+from manifold_milvus.search.ids import as_ids, converted
 from manifold_milvus.search.metadata import as_metadata
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
@@ -88,7 +88,7 @@ class RowCheck:
     def _ids(self, piece: Piece) -> Array:
         id_type = self.spec.id_type
         if piece.chunk.ids:
-            return as_ids(numbering.converted(piece.chunk.ids, id_type), id_type)
+            return as_ids(converted(piece.chunk.ids, id_type), id_type)
         numbers = np.arange(piece.start, piece.start + len(piece.chunk.points))
         if piece.path and piece.path in self.counted_ids:
             numbers = self.counted_ids[piece.path][numbers]

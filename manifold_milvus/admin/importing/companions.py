@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from manifold_milvus.admin.importing.numbering import is_whole
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.landmark_rows import SPECIMEN
 from manifold_milvus.formats.source import (
@@ -18,6 +17,7 @@ from manifold_milvus.formats.source import (
     find_name,
     records,
 )
+from manifold_milvus.search.ids import is_whole
 
 _HEADER_HINT = "; its first line is taken for a header, so add one if it has none"
 

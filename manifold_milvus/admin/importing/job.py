@@ -39,7 +39,7 @@ from manifold_milvus.progress import progress
 from manifold_milvus.reports import ImportReport
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID, IdType, as_id_type
+from manifold_milvus.search.ids import ID, IdType, as_id_type, converted
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -474,7 +474,7 @@ def _readable(collection: Collection) -> Collection:
 def _refuse_repeats(pieces: Iterable[Piece], hashes: set[int], id_type: IdType) -> None:
     seen: dict[Id, str] = {}
     for piece in pieces:
-        for row, id_ in enumerate(numbering.converted(piece.chunk.ids or (), id_type), piece.start):
+        for row, id_ in enumerate(converted(piece.chunk.ids or (), id_type), piece.start):
             place = f"row {row} of {piece.source}"
             if hash(id_) in hashes and seen.setdefault(id_, place) != place:
                 raise DuplicateIdError(

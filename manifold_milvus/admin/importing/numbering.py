@@ -11,15 +11,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from manifold_milvus.arrays import Array, Id, draw
 from manifold_milvus.errors import DuplicateIdError
-from manifold_milvus.formats.source import WHOLE
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.ids import ID, LOWEST_GENERATED_ID, IdType
+from manifold_milvus.search.ids import ID, LOWEST_GENERATED_ID, converted, is_whole
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.writer import Writer
@@ -27,16 +25,6 @@ from manifold_milvus.store.writer import Writer
 _RANGE_PROPERTY = "manifold_milvus.import."
 _PROBES = 16
 _INVALID = 0
-
-
-def is_whole(id_: Any) -> bool:
-    """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
-    return type(id_) is int or (isinstance(id_, str) and WHOLE.fullmatch(id_) is not None)
-
-
-def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
-    convert = int if id_type == "int" else str
-    return [convert(id_) if is_whole(id_) else id_ for id_ in ids]
 
 
 def next_free(ids: Sequence[Id]) -> int:

@@ -10,12 +10,13 @@ import numpy as np
 
 from manifold_milvus.adapters.fitting import sample_size
 from manifold_milvus.admin.importing.checking import Piece
-from manifold_milvus.admin.importing.numbering import is_whole, next_free
+from manifold_milvus.admin.importing.numbering import next_free
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidPointError
 from manifold_milvus.formats.source import Shape, counts_up, listed
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.progress import progress
+from manifold_milvus.search.ids import is_whole
 
 _MOST_REFITS = 50
 
