@@ -4,7 +4,10 @@ Which code computes a distance depends on the matrices' size and type alone, so 
 is the same in any call. Numba takes a while to import, so that waits for the first need.
 """
 
+import gc
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from math import ceil
@@ -42,7 +45,8 @@ def call(kernel: Any, *inputs: Any, out: tuple[Array, ...] = ()) -> Any:
             return kernel(*inputs, *out)
         except TypeError:  # an input is not contiguous
             return kernel(*map(_read_only, inputs), *out)
-    with _compiling:  # or one thread would end compiling in the midst of another's
+    # Without the lock, one thread would end compiling in the midst of another's.
+    with _compiling, _garbage_collection_paused():
         result = kernel(*map(_read_only, inputs), *out)
         kernel.disable_compile()
         _compiled_kernels.add(kernel)
@@ -66,6 +70,18 @@ def run(kernel: Any, count: int, seconds: float, *inputs: Any, out: tuple[Array,
 def eigen_seconds(n: int) -> float:
     """Roughly what a kernel takes for one symmetric eigenproblem."""
     return 5e-8 + 2e-9 * n**2 + 1e-10 * n**3
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Numba makes so many objects that searching them for cycles slows compiling by a tenth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read_only(value: Any) -> Any:

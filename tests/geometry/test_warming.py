@@ -3,6 +3,8 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
 AFTER_WARMING = """
 import re
 from pathlib import Path
@@ -43,3 +45,10 @@ def test_a_terminal_is_told_why_the_first_call_is_slow(tmp_path):
 
     assert "compiles its kernels" in said()
     assert said() == "."
+
+
+@pytest.mark.parametrize("setting", ["enable", "disable"])
+def test_compiling_leaves_garbage_collection_as_it_was(setting):
+    program = f"import gc; gc.{setting}()\n{ONE_KERNEL}\nprint(gc.isenabled())"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == f"{setting == 'enable'}\n"
