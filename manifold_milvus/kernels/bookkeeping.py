@@ -35,6 +35,7 @@ def scaled(vectors: Array, unit: float, largest: float) -> tuple[Array, Array]:
 
 @kernel
 def squared_cutoffs(radii: Array, norms: Array, allowances: tuple[float, ...]) -> Array:
+    """The largest cost that an engine may report, after rounding, for a row within each radius."""
     unit, rounding, gap, slack, underflow = allowances
     cutoffs = np.empty(len(radii))
     for row in range(len(radii)):
@@ -50,7 +51,8 @@ def told_distances(
 ) -> Array:
     """The distances that a table of squared lengths or chords tells, and NaN for the others."""
     likely_rounding, allowed_rounding, underflow, tolerance = roundings
-    distances, (count, width) = np.empty(costs.shape), costs.shape
+    count, width = costs.shape
+    distances = np.empty((count, width))
     for line in range(count):
         for column in range(width):
             cost, norm = costs[line, column], norms[line]
@@ -84,8 +86,9 @@ def within_cutoffs(
     It gives each one's query, slot and cost, and whether later columns hold more.
     """
     stop = min(stop, slots.shape[1])
-    size, count, has_more = len(slots) * max(stop - start, 0), 0, False
+    size = len(slots) * max(stop - start, 0)
     asking, chosen, chosen_costs = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
+    count, has_more = 0, False
     for line in range(len(slots)):
         cutoff = cutoffs[queries[line]]
         for column in range(start, stop):
@@ -117,7 +120,8 @@ def merged(
         lengths[query] = held
     width = 0
     for pair in range(len(slots)):
-        query, places[pair] = queries[pair], -1
+        query = queries[pair]
+        places[pair] = -1
         if distances[pair] <= bounds[query] and distances[pair] < np.inf:
             places[pair] = lengths[query]
             lengths[query] += 1

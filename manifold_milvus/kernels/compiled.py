@@ -2,6 +2,8 @@
 
 Each public kernel fills ``out[start:stop]``. A last, short group repeats its final matrix. Row
 numbers are unsigned where that spares Numba's check for negative indices.
+
+``a`` is a matrix with one lane for each of the sixteen, and ``t`` is its tridiagonal form.
 """
 
 from typing import Any
@@ -167,15 +169,15 @@ def _diagonalize(t: Array, vectors: Array) -> None:
             if not any_above(magnitude(get(t, _BESIDE, top)), negligible):
                 break
             _sweep(t, vectors, top, negligible)
-        left = magnitude(get(t, _BESIDE, top))
-        put(t, _DIAGONAL, top, if_above(left, negligible, np.nan, get(t, _DIAGONAL, top)))
+        residual = magnitude(get(t, _BESIDE, top))
+        put(t, _DIAGONAL, top, if_above(residual, negligible, np.nan, get(t, _DIAGONAL, top)))
 
 
 @kernel
 def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
     """A lane that has converged stays as it is, so no result depends on its neighbours."""
     coupling = get(t, _BESIDE, top)
-    left = magnitude(coupling)
+    residual = magnitude(coupling)
     half_gap = 0.5 * (get(t, _DIAGONAL, top + 1) - get(t, _DIAGONAL, top))
     root = sqrt(half_gap * half_gap + coupling * coupling + _NOTHING)
     shift = get(t, _DIAGONAL, top) - coupling * coupling / (half_gap + copysign(root, half_gap))
@@ -187,25 +189,28 @@ def _sweep(t: Array, vectors: Array, top: int, negligible: Any) -> None:
         carried, kept = cosine * beside, cosine * pivot
         squares = pivot * pivot + beside * beside
         length = sqrt(squares)
-        _put_unless_done(t, _BESIDE, i + 1, sine * length, left, negligible)
+        _put_unless_done(t, _BESIDE, i + 1, sine * length, residual, negligible)
         inverse = length * (1.0 / squares)  # the division need not wait for the root
         sine = if_above(squares, _NOTHING, beside * inverse, 0.0)
         cosine = if_above(squares, _NOTHING, pivot * inverse, 1.0)
         pivot = cosine * diagonal - sine * carried
         settled = shift + kept + sine * (cosine * carried + sine * diagonal)
-        _put_unless_done(t, _DIAGONAL, i + 1, settled, left, negligible)
-        turn, keep = if_above(left, negligible, sine, 0.0), if_above(left, negligible, cosine, 1.0)
+        _put_unless_done(t, _DIAGONAL, i + 1, settled, residual, negligible)
+        turn = if_above(residual, negligible, sine, 0.0)
+        keep = if_above(residual, negligible, cosine, 1.0)
         for k in range(vectors.shape[1]):
             upper, lower = get(vectors, i, k), get(vectors, i + 1, k)
             put(vectors, i, k, keep * upper - turn * lower)
             put(vectors, i + 1, k, turn * upper + keep * lower)
-    _put_unless_done(t, _BESIDE, top, sine * pivot, left, negligible)
-    _put_unless_done(t, _DIAGONAL, top, shift + cosine * pivot, left, negligible)
+    _put_unless_done(t, _BESIDE, top, sine * pivot, residual, negligible)
+    _put_unless_done(t, _DIAGONAL, top, shift + cosine * pivot, residual, negligible)
 
 
 @inlined_kernel
-def _put_unless_done(t: Array, row: int, column: int, value: Any, left: Any, limit: Any) -> None:
-    put(t, row, column, if_above(left, limit, value, get(t, row, column)))
+def _put_unless_done(
+    t: Array, row: int, column: int, value: Any, residual: Any, limit: Any
+) -> None:
+    put(t, row, column, if_above(residual, limit, value, get(t, row, column)))
 
 
 @kernel
@@ -227,7 +232,8 @@ def _log_norm(t: Array, spread: float) -> Any:
     total, low, high = every(0.0), every(np.inf), every(0.0)
     for i in range(t.shape[1]):
         shift = get(t, _DIAGONAL, i)
-        low, high = if_above(shift, low, low, shift), if_above(shift, high, shift, high)
+        low = if_above(shift, low, low, shift)
+        high = if_above(shift, high, shift, high)
         log = _log1p(shift)
         total += log * log + 0.0 * shift  # the second term carries a NaN along
     total = if_above(high, 1e100, np.nan, total)
@@ -256,7 +262,7 @@ def relative_log_norms(
     left, right = np.empty(WIDTH, np.uintp), np.empty(WIDTH, np.uintp)
     factored = -1  # the row whose factor fills every lane, if one does
     for first in range(start, stop, WIDTH):
-        shared = x_rows[first]
+        shared = x_rows[first]  # the row of x in every lane, or −1 if they differ
         for lane in range(WIDTH):
             pair = min(first + lane, stop - 1)
             left[lane], right[lane] = x_rows[pair], y_rows[pair]
@@ -268,6 +274,7 @@ def relative_log_norms(
                     put(factor, i, j, get(base, i, j))
             _cholesky(factor)
             factored = shared
+        # Y − X keeps the digits that tell close matrices apart.
         _gather(y, right, a)
         for i in range(n):
             for j in range(i + 1):
@@ -368,6 +375,8 @@ def relative_logs(
                 step = get(a, i, j) - base[i, j]
                 put(a, i, j, step)
                 put(a, j, i, step)
+
+        # A ← W·A·Wᵀ, in two products.
         for i in range(n):
             for j in range(n):
                 total = every(0.0)
@@ -380,12 +389,15 @@ def relative_logs(
                 for k in range(n):
                     total += get(half, i, k) * whitener[j, k]
                 put(a, i, j, total)
+
         _tridiagonalize(a, t)
         _gather_reflectors(a, t, vectors)
         _diagonalize(t, vectors)
-        doubt = 0.0 * _log_norm(t, spread)
+
+        # Vᵀ·log(I + Λ)·V, again in two.
+        nan_if_untrusted = 0.0 * _log_norm(t, spread)
         for k in range(n):
-            log = _log1p(get(t, _DIAGONAL, k)) + doubt
+            log = _log1p(get(t, _DIAGONAL, k)) + nan_if_untrusted
             for i in range(n):
                 put(half, i, k, log * get(vectors, k, i))
         for i in range(n):

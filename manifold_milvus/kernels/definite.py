@@ -36,7 +36,8 @@ def quickly_cleared(matrices: Array, asymmetry: float, margin: float, floor: flo
     """Whether a compiled pass finds all matrices symmetric and definite. False decides nothing."""
     if not dispatch.suits(matrices, largest=64):
         return False
-    cleared, seconds = np.array([True]), dispatch.eigen_seconds(matrices.shape[-1]) / 4
+    cleared = np.array([True])
+    seconds = dispatch.eigen_seconds(matrices.shape[-1]) / 4
     inputs = matrices, asymmetry, margin, floor
     dispatch.run(dispatch.compiled().check, len(matrices), seconds, *inputs, out=(cleared,))
     return bool(cleared[0])
@@ -62,7 +63,8 @@ def relative_logs(base: Array, matrices: Array) -> Array:
     """log(B^−½ X B^−½) for one base B and a stack of X."""
     rotation, triangular, whitener = _whitening(base.tobytes(), base.dtype, len(base))
     if dispatch.suits(matrices, largest=48):
-        logs, seconds = np.empty(matrices.shape), 4 * dispatch.eigen_seconds(len(base))
+        logs = np.empty(matrices.shape)
+        seconds = 4 * dispatch.eigen_seconds(len(base))
         inputs = whitener, base, matrices, TRUSTED_SPREAD
         dispatch.run(dispatch.compiled().relative_logs, len(logs), seconds, *inputs, out=(logs,))
         untrusted = np.isnan(logs[:, 0, 0])
@@ -118,13 +120,16 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
 
 def _from_both_sides(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     """Large eigenvalues from X⁻¹Y and small ones from Y⁻¹X, which squares the trusted spread."""
-    kernel, (count, n) = dispatch.compiled().relative_log_norms, (len(x_rows), x.shape[-1])
+    kernel = dispatch.compiled().relative_log_norms
+    count, n = len(x_rows), x.shape[-1]
     unused, shifts = np.empty(count), np.empty((2, count, n))
     for pairs, out in zip([(x, x_rows, y, y_rows), (y, y_rows, x, x_rows)], shifts, strict=True):
         dispatch.run(kernel, count, dispatch.eigen_seconds(n), *pairs, 0.0, out=(unused, out))
-    values, inverses = 1 + np.sort(shifts[0]), 1 + np.sort(shifts[1])[:, ::-1]
+    values = 1 + np.sort(shifts[0])
+    inverses = 1 + np.sort(shifts[1])[:, ::-1]  # each beside the value that it inverts
     high, low = np.maximum(values[:, -1:], 1), np.maximum(inverses[:, :1], 1)
     with np.errstate(all="ignore"):
+        # The norm ignores signs, so an inverse stands for its value.
         logs = np.log(np.where(values / high >= inverses / low, values, inverses))
         return np.where((high * low < TRUSTED_SPREAD**2)[:, 0], norms(logs), np.nan)
 

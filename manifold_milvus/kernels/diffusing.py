@@ -59,15 +59,19 @@ def _embed(
     seeds: Array, weights: Array, starts: Array, vectors: Array, tails: Array
 ) -> tuple[Array, Array]:
     """The tenants that have seeds, and the query's vector for each."""
-    tenants, count = np.empty(len(seeds), np.intp), 0
+    tenants = np.empty(len(seeds), np.intp)
+    count = 0
     sums = np.zeros((len(seeds), vectors.shape[1]), np.float32)
     for place, seed in enumerate(seeds):
         if seed < 0:
             continue
-        tenant, row = np.searchsorted(starts, seed + 1) - 1, 0
+        tenant = np.searchsorted(starts, seed + 1) - 1
+        row = 0
         while row < count and tenants[row] != tenant:
             row += 1
-        tenants[row], count = tenant, max(count, row + 1)
+        if row == count:  # this is the tenant's first seed
+            tenants[row] = tenant
+            count += 1
         weight = np.float32(weights[place])
         for i in range(vectors.shape[1]):
             sums[row, i] += weight * tails[tenant, i] * vectors[seed, i]
@@ -165,7 +169,8 @@ def climb(
                 score = _hops(node, own, shares, indptr, links, data, gains, spread)
                 cost = -scales[node] * (score + _tail(node, tenants, sums, starts, vectors))
                 if are_seeds or cost < best[0]:
-                    queue[length], queued_costs[length] = node, -np.inf if are_seeds else cost
+                    queue[length] = node
+                    queued_costs[length] = -np.inf if are_seeds else cost
                     length += 1
                 if cost < best[0]:
                     replace_worst(best, nodes[query], cost, node)
@@ -174,7 +179,9 @@ def climb(
                 place += 1
             if place == length:
                 break
-            around, are_seeds = links[indptr[queue[place]] : indptr[queue[place] + 1]].copy(), False
+            centre = queue[place]
+            around = links[indptr[centre] : indptr[centre + 1]].copy()
+            are_seeds = False
             place += 1
         sort_heap(best, nodes[query])
         _clear(own, indptr, links, spread)

@@ -94,8 +94,10 @@ def principal_angles(x: Array, y: Array) -> Array:
 
 def paired_angles(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
     """``principal_angles(x[x_rows], y[y_rows])`` in any order, as exact in their norm."""
-    (_, n, width), k = x.shape, y.shape[-1]
-    angles, kernel = np.empty((len(x_rows), width)), dispatch.compiled().cross_products
+    _, n, width = x.shape
+    k = y.shape[-1]
+    angles = np.empty((len(x_rows), width))
+    kernel = dispatch.compiled().cross_products
     for block in blocks(len(angles), width * k):
         cosines = np.empty((block.stop - block.start, width, k))
         pairs = x, x_rows[block], y, y_rows[block]

@@ -59,14 +59,16 @@ def cheapest_by_floors(
     With ``vectors``, costs are squared distances to them. Without, the floors are the costs.
     """
     count = floors.shape[1]
-    lowest = np.empty(-(-count // _RUN), np.float32)
+    lowest = np.empty((count + _RUN - 1) // _RUN, np.float32)
     for query in range(start, stop):
         line, best, chosen = floors[query], costs[query], rows[query]
         _lowest_of_each_run(line, lowest)
         order = _visiting_order(lowest, min(len(best), len(lowest)) + 1)
         best[:], chosen[:] = np.inf, -1
-        for is_final in range(2 if len(vectors) else 1):
-            if is_final:  # the rows with the lowest floors are measured first
+        # One pass finds the lowest floors. With vectors, a second measures, those rows first.
+        for number in range(2 if len(vectors) else 1):
+            measures = number == 1
+            if measures:
                 seeds = chosen[chosen >= 0]
                 best[:], chosen[:] = np.inf, -1
                 for row in seeds:
@@ -77,7 +79,7 @@ def cheapest_by_floors(
                     continue
                 for row in range(run * _RUN, min((run + 1) * _RUN, count)):
                     if line[row] < best[0]:
-                        cost = _squared_gap(queries, query, vectors, row) if is_final else line[row]
+                        cost = _squared_gap(queries, query, vectors, row) if measures else line[row]
                         if cost < best[0]:
                             replace_worst(best, chosen, cost, row)
         sort_heap(best, chosen)

@@ -40,8 +40,8 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
         return np.linalg.eigvalsh(matrices), matrices[..., :0]
     width = n if with_vectors else 0
     values, rows = np.empty((count, n)), np.empty((count, n, width))
-    kernel, seconds = dispatch.compiled().eigh, dispatch.eigen_seconds(n)
-    dispatch.run(kernel, count, seconds, matrices, out=(values, rows))
+    seconds = dispatch.eigen_seconds(n)
+    dispatch.run(dispatch.compiled().eigh, count, seconds, matrices, out=(values, rows))
     vectors = rows.swapaxes(1, 2) if with_vectors else rows
     if not sum_of_squares(values) < 1e200:  # the kernel's squares overflow sooner than LAPACK's
         redo = ~(np.abs(values) < 1e100).all(axis=1)

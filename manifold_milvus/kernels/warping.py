@@ -31,7 +31,8 @@ def elastic_matches(x: Array, y: Array) -> tuple[Array, Array]:
     overlaps = rigid_overlaps(x, y)
     sizes = np.abs(overlaps)
     peaks = (sizes >= np.roll(sizes, 1, -1)) & (sizes >= np.roll(sizes, -1, -1))
-    starts = np.argsort(-sizes - 2 * peaks, axis=-1)[:, :_STARTS]
+    merits = sizes + 2 * peaks  # sizes are at most 1, so every peak comes first
+    starts = np.argsort(-merits, axis=-1)[:, :_STARTS]
     turns = np.exp(-1j * np.angle(np.take_along_axis(overlaps, starts, -1)))
     cosines, moved = np.zeros(len(x)), np.zeros(x.shape, complex)
     inputs = x, y, starts, turns, _ROUNDS, _MOVES, _cell_weights()

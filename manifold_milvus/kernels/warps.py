@@ -1,15 +1,20 @@
 """The compiled search for the warp between two closed curves. Only ``warping`` imports this."""
 
+import math
+
 import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.jit import kernel
 
+_STEEPEST = 3  # of the moves in ``warping``
+
 
 @kernel
 def _fill(x: Array, y: Array, moves: Array, weights: Array, products: Array, totals: Array) -> None:
     """``totals[i, j]`` is the best real inner product of the first i and j steps."""
-    n, trial = len(x), np.empty(len(x) + 1)
+    n = len(x)
+    trial = np.empty(n + 1)
     real, imaginary = y.real.copy(), y.imag.copy()
     for i in range(n):
         row = products[i]
@@ -19,13 +24,16 @@ def _fill(x: Array, y: Array, moves: Array, weights: Array, products: Array, tot
     totals[0, 0] = 0
     for end in range(1, n + 1):
         # No path from corner to corner leaves the band that the steepest slopes span.
-        low, high = max(-(-end // 3), n - 3 * (n - end)), min(3 * end, n - -(-(n - end) // 3)) + 1
+        remaining = n - end
+        low = max(math.ceil(end / _STEEPEST), n - _STEEPEST * remaining)
+        high = min(_STEEPEST * end, n - math.ceil(remaining / _STEEPEST)) + 1
         for move in range(len(moves)):
             rows, columns = moves[move, 0], moves[move, 1]
             first = max(low, columns)
             if rows > end or first >= high:
                 continue
-            width, before = high - first, totals[end - rows, first - columns :]
+            width = high - first
+            before = totals[end - rows, first - columns :]
             for j in range(width):
                 trial[j] = before[j]
             for i in range(rows):
