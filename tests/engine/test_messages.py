@@ -6,6 +6,7 @@ differ, beside the spelling of a filter, in which pymilvus does not escape text 
 """
 
 import json
+import math
 import re
 import uuid
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from google.protobuf.json_format import MessageToDict
 from pymilvus import DataType, MilvusClient
 
 from manifold_milvus import ManifoldClient
-from manifold_milvus.engine import Scope, VectorQuery
+from manifold_milvus.engine import Scope, VectorQuery, sessions
 from manifold_milvus.engine import server as server_engine
 from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.schema import METADATA, objects
@@ -25,6 +26,7 @@ from manifold_milvus.schema import METADATA, objects
 DIFFERENCES = {
     "collection_id": "pymilvus sends it only from iterators; it keeps any read to one collection",
     "schema_timestamp": "each change of a property would make a server refuse the write",
+    "an old session": "it is read as Bounded, since a wait for old writes puts no limit on the lag",
     "first page: level": "pymilvus's iterator drops the level, and reads at the collection's own",
     "first page: limit": "it does the work of pymilvus's probe, which asks for one row",
     "later pages: moment": "where a server names none, pymilvus takes its own clock's time",
@@ -110,7 +112,9 @@ class Pair:
 
 
 @pytest.fixture(params=["server", "v2.5.14", "3.0.5", "milvus_lite-3.2.2"])
-def pair(request, simulated):
+def pair(request, simulated, monkeypatch):
+    # However slow the machine is, the rows count as just written.
+    monkeypatch.setattr(sessions, "_SESSION_SECONDS", math.inf)
     if request.param != "server":
         yield Pair(simulated(request.param)[1], "c")
         return
@@ -146,6 +150,16 @@ def test_reads(pair):
             partial(milvus.query, name, 'name > "a"', ["count(*)"], **options),
             "collection_id",
         )
+
+
+def test_an_old_session_is_read_as_bounded(pair, monkeypatch):
+    monkeypatch.setattr(sessions, "_SESSION_SECONDS", -1)
+    options = {"consistency_level": "Bounded", "partition_names": ["_default"]}
+    pair.compare(
+        partial(pair.engine.using(None, "Session").count, pair.scope),
+        partial(pair.milvus.query, pair.name, 'name > "a"', ["count(*)"], **options),
+        "collection_id",
+    )
 
 
 def test_writes(pair):
@@ -221,7 +235,8 @@ def test_every_page_of_a_scan(pair, monkeypatch, level):
         assert last_keys[0] == last_keys[1]
 
 
-def test_a_text_that_needs_a_template(simulated):
+def test_a_text_that_needs_a_template(simulated, monkeypatch):
+    monkeypatch.setattr(sessions, "_SESSION_SECONDS", math.inf)
     pair, text = Pair(simulated("3.0.5")[1], "c"), "\U00020bb7"
     query = partial(
         pair.milvus.query, "c", "name == {v0}", ["count(*)"], consistency_level="Session"

@@ -135,6 +135,7 @@ def test_a_flush_waits_out_the_rate_limit(simulated):
 
 
 def test_a_reader_that_has_not_written_has_a_bounded_lag(simulated, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.engine.sessions._SESSION_SECONDS", float("inf"))
     server, client = simulated("2.6.12")
     fill(client, 5)
     client.count("c")
