@@ -33,14 +33,19 @@ def blocks(count: int, numbers_per_row: int) -> Iterator[slice]:
     return spans(count, BLOCK_NUMBERS // max(1, numbers_per_row))
 
 
+def all_true(values: Array) -> bool:
+    """``values.all()``, which takes three times as long for the small arrays of one query."""
+    return bool(np.count_nonzero(values) == values.size)
+
+
 def norms(values: Array, axis: int | tuple[int, int] = -1) -> Array:
     """Euclidean norms along one axis, or Frobenius norms along two."""
     if axis == -1 and values.dtype.kind == "f":
         lengths = np.asarray(np.sqrt(np.einsum("...i,...i", values, values)))
     else:
         lengths = np.asarray(np.linalg.norm(values, axis=axis))
-    if lengths.size and lengths.min() < _SMALLEST_SAFE_NORM:
-        tiny = lengths < _SMALLEST_SAFE_NORM
+    tiny = lengths < _SMALLEST_SAFE_NORM
+    if np.count_nonzero(tiny):
         axes = (axis,) if isinstance(axis, int) else axis
         rows = np.moveaxis(values, axes, range(-len(axes), 0))[tiny]
         if rows.dtype.itemsize >= 8 and rows.any():  # their squares may have underflowed

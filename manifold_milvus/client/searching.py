@@ -1,7 +1,6 @@
 """Verbs that rank rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -192,7 +191,7 @@ class SearchingVerbs(Connected):
         collection = self.catalog.read(collection_name, lambda c: c, timeout, consistency_level)
 
         def search(count: int) -> SearchResults:
-            longer = replace(request, wanted=replace(request.wanted, limit=count))
+            longer = request._replace(wanted=request.wanted._replace(limit=count))
             return collection.reopened().run(
                 lambda current: pipeline.search(StoredCorpus(current), longer, query)
             )

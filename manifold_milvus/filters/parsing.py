@@ -36,9 +36,9 @@ _LONGEST_CACHED_TEXT = 1024
 
 def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> Filter:
     """The filter that ``text`` spells, with ``params`` for each ``{name}``."""
-    if not isinstance(text, str | None):
+    if text is not None and not isinstance(text, str):
         raise InvalidInputError(f"a filter is a string, not {type(text).__name__}")
-    if not isinstance(params, Mapping | None):
+    if params is not None and not isinstance(params, Mapping):
         raise InvalidInputError(f"filter_params is a dict, not {type(params).__name__}")
     if not text or text.isspace():
         return EVERYTHING

@@ -80,15 +80,12 @@ def told_distances(
 @kernel
 def within_cutoffs(
     queries: Array, slots: Array, costs: Array, cutoffs: Array, start: int, stop: int
-) -> tuple[Array, Array, Array, bool]:
-    """The entries of some columns of a table that have a slot and lie within their cutoff.
-
-    It gives each one's query, slot and cost, and whether later columns hold more.
-    """
+) -> tuple[Array, Array, Array]:
+    """The query, slot and cost of each entry of some columns that lies within its cutoff."""
     stop = min(stop, slots.shape[1])
     size = len(slots) * max(stop - start, 0)
     asking, chosen, chosen_costs = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
-    count, has_more = 0, False
+    count = 0
     for line in range(len(slots)):
         cutoff = cutoffs[queries[line]]
         for column in range(start, stop):
@@ -97,8 +94,21 @@ def within_cutoffs(
                 chosen[count] = slots[line, column]
                 chosen_costs[count] = costs[line, column]
                 count += 1
-        has_more |= stop < slots.shape[1] and costs[line, stop] <= cutoff
-    return asking[:count], chosen[:count], chosen_costs[:count], has_more
+    return asking[:count], chosen[:count], chosen_costs[:count]
+
+
+@kernel
+def lengths_within_cutoffs(queries: Array, costs: Array, cutoffs: Array) -> tuple[Array, int]:
+    """How far along each line the costs within its cutoff reach, and the furthest of any line."""
+    lengths, longest = np.empty(len(costs), np.intp), 0
+    for line in range(len(costs)):
+        cutoff, length = cutoffs[queries[line]], 0
+        for column in range(costs.shape[1]):
+            if costs[line, column] <= cutoff:
+                length = column + 1
+        lengths[line] = length
+        longest = max(longest, length)
+    return lengths, longest
 
 
 @kernel

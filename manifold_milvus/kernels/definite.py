@@ -5,6 +5,7 @@ eigenvalues far below the largest, so those pairs are redone from the other side
 or, past that, by an SVD of L⁻¹·chol(Y).
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -96,7 +97,7 @@ def relative_log_norms(x: Array, x_rows: Array, y: Array, y_rows: Array) -> Arra
         dispatch.run(
             kernel, count, seconds, x, x_rows, y, y_rows, TRUSTED_SPREAD, out=(result, _NO_SHIFTS)
         )
-        if not np.isnan(sum_of_squares(result)):
+        if not math.isnan(sum_of_squares(result)):
             return result
         rough = np.flatnonzero(np.isnan(result))
         for block in blocks(len(rough), 8 * n):

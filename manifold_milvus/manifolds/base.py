@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,7 +83,7 @@ class Manifold(FrozenModel):
     @property
     def point_shape(self) -> tuple[int, ...]:
         """The shape of one point."""
-        return tuple(getattr(self, axis) if isinstance(axis, str) else axis for axis in self.axes)
+        return tuple([getattr(self, axis) if isinstance(axis, str) else axis for axis in self.axes])
 
     @property
     @abstractmethod
@@ -292,12 +292,9 @@ class Manifold(FrozenModel):
 
     def _map(self, name: str) -> Callable[..., Array]:
         """``distance``, ``log`` or ``exp``, without checks that canonical points can skip."""
-        method = getattr(type(self), name)
+        method: Callable[..., Array] = getattr(type(self), name)
         takes_canonical = self._canonical_class is type(self)
-        return cast(
-            Callable[..., Array],
-            getattr(method, "unchecked", method) if takes_canonical else method,
-        )
+        return getattr(method, "unchecked", method) if takes_canonical else method
 
     # Input and storage
 

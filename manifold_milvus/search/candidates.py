@@ -32,10 +32,10 @@ class Candidates:
             slots = np.where(places >= 0, -1, slots)
         return slots
 
-    def next_round(self, waiting: Array) -> None:
-        """Remember what the ``waiting`` queries have been given so far."""
+    def next_round(self, may_ask_again: Array) -> None:
+        """Remember what the marked queries have been given so far."""
         pairs = [np.empty(0, int) if self._earlier_pairs is None else self._earlier_pairs]
         for queries, slots in self._this_round:
-            is_waiting = np.isin(queries, waiting)
-            pairs.append(pair_keys(queries[is_waiting, None], slots[is_waiting]).ravel())
+            lines = may_ask_again[queries]
+            pairs.append(pair_keys(queries[lines, None], slots[lines]).ravel())
         self._earlier_pairs, self._this_round = np.sort(np.concatenate(pairs)), []

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from manifold_milvus.search.ids import POINT, as_ids, ids_of_hits
 from manifold_milvus.search.projection import NO_FIELDS, Projection, Record
 from manifold_milvus.search.request import Request
 from manifold_milvus.search.selection import Schema, Selection
-from manifold_milvus.search.source import Part, PointGroup, query_batches
+from manifold_milvus.search.source import Part, PointGroup
 from manifold_milvus.search.vector_index import MaskedIndex, VectorIndex, build_index
 
 
@@ -80,11 +79,8 @@ class MemoryCorpus:
 
     def parts(self, request: Request, count: int) -> Iterator[Part]:
         _refuse_search_params(request.search_params)
-        point_size = prod(self.canonical.shape[1:])
         for queries, condition, mask in self.selection.distinct(request, count):
-            open_rows = partial(self._rows, request.projection, condition, mask)
-            for batch in query_batches(len(queries), point_size):
-                yield Part(queries[batch], open_rows)
+            yield Part(queries, partial(self._rows, request.projection, condition, mask))
 
     def _rows(self, projection: Projection, condition: Filter, mask: Array | None) -> "MemoryRows":
         if condition is not EVERYTHING:
@@ -124,7 +120,7 @@ class MemoryRows:
         pass
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
-        yield PointGroup(np.arange(len(slots)), self._corpus.canonical, slots)
+        yield PointGroup(slice(None), self._corpus.canonical, slots)
 
     def slots(self, ids: Array) -> Array:
         slots = sorted_positions(self._corpus.batch.ids, ids)

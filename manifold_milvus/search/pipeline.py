@@ -5,12 +5,13 @@ among those rows, and the rows then give the hits their ids and fields.
 """
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
 
 from manifold_milvus import deadlines
-from manifold_milvus.arrays import Array, pair_keys, positions, spans
+from manifold_milvus.arrays import BLOCK_NUMBERS, Array, pair_keys, positions, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
@@ -21,6 +22,8 @@ from manifold_milvus.search.request import UNLIMITED, Request, Wanted
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.source import Corpus, Part, RowSource, require_group_key
 
+# So many queries share a round trip, unless their points are too large for a block.
+_LARGEST_BATCH = 4096
 # How often a query is repeated whose hit changed before its fields were read.
 _REPEATS = 3
 
@@ -75,8 +78,8 @@ def search(
         points = corpus.points_of(ids)
     results = SearchResults(neighbours(corpus, request, points, ids, ranking))
     if key := request.wanted.group_by:
-        groups = [hit["entity"].get(key) for hits in results for hit in hits]
-        if groups and all(group is None for group in groups):
+        groups = (hit["entity"].get(key) for hits in results for hit in hits)
+        if any(results) and all(group is None for group in groups):
             require_group_key(corpus, key)
     return results
 
@@ -125,7 +128,8 @@ def rerank(
 
 
 def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: Find) -> Neighbours:
-    most = ranking.most_queries(request.wanted)
+    points_a_block = BLOCK_NUMBERS // prod(corpus.manifold.point_shape)
+    most = min(_LARGEST_BATCH, points_a_block, ranking.most_queries(request.wanted))
     parts = [
         Part(part.queries[span], part.open_rows)
         for part in corpus.parts(request, count)

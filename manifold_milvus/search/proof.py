@@ -25,12 +25,11 @@ _SHORTEST_STEP = 6
 
 
 class _Pairs(NamedTuple):
-    """Candidates within their queries' cutoffs, and whether later columns hold more."""
+    """Candidates within their queries' cutoffs."""
 
     queries: Array
     slots: Array
     costs: Array
-    has_more: bool
 
 
 class Proof:
@@ -48,35 +47,40 @@ class Proof:
 
     def widened(self) -> Neighbours:
         """Widen each query's shortlist until it is enough, and scan for any that is left."""
-        rows, best, wanted = self._rows, self._best, self._wanted
-        if self._adapter.stops_early and not rows.exact and wanted.radius == np.inf:
+        rows, best = self._rows, self._best
+        if self._adapter.stops_early and not rows.exact and self._wanted.radius == np.inf:
             self._use(LikelyCutoffs)
 
-        settled = np.zeros(len(self._everyone), bool)
-        length = self._adapter.enough_for(wanted.limit) or rows.history.first_length(wanted)
-        waiting = self._everyone if self._probes.gap < np.inf else self._everyone[:0]
-        while len(waiting):
-            settled[waiting] = self._try(waiting, length)
-            if settled.all() or length >= rows.longest_shortlist:
-                break
-            # With all its hits and still no cutoff, a query can prove nothing by any shortlist.
-            has_cutoff = self._cutoffs.values < np.inf
-            waiting = np.flatnonzero(~settled & (has_cutoff | ~best.is_full))
-            may_be_asked_again = ~settled | ~has_cutoff
-            self._candidates.next_round(np.flatnonzero(may_be_asked_again))
-            length *= _WIDENING
-        rows.history.record(wanted, self._needed_lengths)
-
+        unsettled = self._widen() if self._probes.gap < np.inf else self._everyone
         if not rows.exact:  # only a query that is short of hits, or of a cutoff, is scanned
-            settled = (settled | best.is_full) & (self._cutoffs.values < np.inf)
-        if not settled.all():
-            self._scan(np.flatnonzero(~settled))
-        return best.neighbours(np.full(len(settled), rows.exact))
+            needs_scan = self._cutoffs.values == np.inf
+            needs_scan[unsettled] |= ~best.is_full[unsettled]
+            (unsettled,) = needs_scan.nonzero()
+        if len(unsettled):
+            self._scan(unsettled)
+        return best.neighbours(settled=rows.exact)
 
     def among_first(self, length: int) -> Neighbours:
         """From one shortlist of a fixed length, which may or may not prove the answer."""
-        settled = self._try(self._everyone, length)
-        return self._best.neighbours(settled & self._rows.exact)
+        is_enough = self._try(self._everyone, length)
+        return self._best.neighbours(settled=is_enough & self._rows.exact)
+
+    def _widen(self) -> Array:
+        """Try ever longer shortlists, and return the queries for which none was enough."""
+        rows, wanted = self._rows, self._wanted
+        length = self._adapter.enough_for(wanted.limit) or rows.history.first_length(wanted)
+        is_unsettled = ~self._try(self._everyone, length)
+        while len(unsettled := is_unsettled.nonzero()[0]) and length < rows.longest_shortlist:
+            # With all its hits and still no cutoff, a query can prove nothing by any shortlist.
+            lacks_cutoff = self._cutoffs.values == np.inf
+            (waiting,) = (is_unsettled & ~(lacks_cutoff & self._best.is_full)).nonzero()
+            if not len(waiting):
+                break
+            self._candidates.next_round(is_unsettled | lacks_cutoff)
+            length *= _WIDENING
+            is_unsettled[waiting] = ~self._try(waiting, length)
+        rows.history.record(wanted, self._needed_lengths)
+        return unsettled
 
     def _try(self, queries: Array, length: int) -> Array:
         """Work through one shortlist for each query, and say for which that was enough."""
@@ -86,32 +90,36 @@ class Proof:
             some = queries[block]
             probes = self._probes if len(some) == len(self._everyone) else self._probes.take(some)
             lists = self._candidates.shortlists(some, probes, length)
-            self._work_through(some, probes, lists)
+            needed = self._work_through(some, probes, lists)
 
-            cutoffs = self._cutoffs.values[some]
-            enough[block] = (lists.frontier > cutoffs) | (lists.frontier == np.inf)
+            is_beyond_cutoff = lists.frontier > self._cutoffs.values[some]
+            enough[block] = is_beyond_cutoff | (lists.frontier == np.inf)
             if lists.costs.shape[1] == length:
-                needed = (lists.costs < cutoffs[:, None]).sum(axis=1)
-                self._needed_lengths += needed[enough[block]].tolist()
+                self._needed_lengths += needed[is_beyond_cutoff].tolist()
         return enough
 
-    def _work_through(self, queries: Array, probes: Probes, lists: Shortlists) -> None:
-        """Measure in steps that double, so that each is cut short by the last one's bound."""
-        slots, costs, start = lists.slots, lists.costs, 0
-        stop = self._wanted.limit + self._candidates.spare
+    def _work_through(self, queries: Array, probes: Probes, lists: Shortlists) -> Array:
+        """Measure in steps that double, so that each is cut short by the last one's bound.
+
+        It returns how much of each shortlist was needed.
+        """
+        slots, costs = lists.slots, lists.costs
+        start, stop = 0, self._wanted.limit + self._candidates.spare
         known = self._adapter.known_distances(costs, probes, self._wanted.radius, self._rows.exact)
         if known is not None:
             slots, stop = self._enter_known(queries, slots, known), UNLIMITED
 
+        may_prefetch = self._cutoffs.are_proved
         while True:
-            pairs = self._within_cutoffs(queries, slots, costs, start, stop)
-            self._measure(pairs)
-            if not pairs.has_more:
-                return
-            if start == 0 and self._cutoffs.are_proved:  # the rest can now come in one request
-                rest = self._within_cutoffs(queries, slots, costs, stop, UNLIMITED)
+            self._measure(self._within_cutoffs(queries, slots, costs, start, stop))
+            needed, most_needed = self._lengths_within_cutoffs(queries, costs)
+            if most_needed <= stop:
+                return needed
+            start, stop = stop, 2 * stop + _SHORTEST_STEP
+            if may_prefetch and most_needed > stop:  # all later steps can share one request
+                rest = self._within_cutoffs(queries, slots, costs, start, most_needed)
                 self._rows.prefetch(rest.slots)
-            start, stop = stop, min(2 * stop + _SHORTEST_STEP, UNLIMITED)
+                may_prefetch = False
 
     def _enter_known(self, queries: Array, slots: Array, distances: Array) -> Array:
         """Enter the rows whose distance is not NaN, and return the table without them."""
@@ -125,6 +133,11 @@ class Proof:
     ) -> _Pairs:
         kernel = compiled("bookkeeping").within_cutoffs
         return _Pairs(*call(kernel, queries, slots, costs, self._cutoffs.values, start, stop))
+
+    def _lengths_within_cutoffs(self, queries: Array, costs: Array) -> tuple[Array, int]:
+        kernel = compiled("bookkeeping").lengths_within_cutoffs
+        lengths, longest = call(kernel, queries, costs, self._cutoffs.values)
+        return lengths, longest
 
     def _measure(self, pairs: _Pairs) -> None:
         if len(pairs.slots):
@@ -140,7 +153,7 @@ class Proof:
     # The scan, for queries whose proof needs more than the index will return
 
     def _scan(self, queries: Array) -> None:
-        self._candidates.next_round(queries)
+        self._candidates.next_round(np.isin(self._everyone, queries))
         self._use(Cutoffs)
         for slots in self._rows.scan():
             # Slots come in order of id, so if the first cannot displace a copy, none can.

@@ -52,7 +52,7 @@ class Queries:
         best = TopK(self.rows, self.points, wanted)
         if (given := slots >= 0).any():
             best.measure(np.nonzero(given)[0], slots[given])
-        return best.neighbours(np.zeros(len(self), bool))
+        return best.neighbours(settled=False)
 
     def _usual_candidates(self, wanted: Wanted) -> int | None:
         """A manifold whose distance has no useful bound names a shortlist that serves."""

@@ -3,9 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -23,8 +22,7 @@ Filters = str | Sequence[str] | None
 FilterParams = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """The ``limit`` best rows within ``radius``, from a fixed shortlist if ``candidates`` is given.
 
     ``limit`` includes the first ``offset`` rows, which the caller does not want. With ``group_by``,
@@ -62,8 +60,7 @@ class Wanted:
         return cls(min(total, UNLIMITED), _radius(radius), candidates, offset, group_key(group_by))
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """All that a search is asked, but for its queries. Only a snapshot takes a ``mask``."""
 
     wanted: Wanted
@@ -78,7 +75,7 @@ class Request:
         self, parse: Callable[[Any, Any], Filter], count: int
     ) -> Iterator[tuple[Filter, Array]]:
         """Each distinct filter, with those of ``count`` queries that use it."""
-        if isinstance(self.filter, str | None) and not _is_list(self.filter_params):
+        if not _is_list(self.filter) and not _is_list(self.filter_params):
             yield parse(self.filter, self.filter_params), np.arange(count)
             return
         texts = _one_each("filters", self.filter, count)
@@ -115,7 +112,7 @@ def _radius(given: Any) -> float:
 
 
 def _is_list(given: Any) -> bool:
-    return given is not None and not isinstance(given, str | Mapping)
+    return given is not None and not isinstance(given, (str, Mapping))
 
 
 def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:

@@ -4,20 +4,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import BLOCK_NUMBERS, Array, blocks
+from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.history import ShortlistHistory
 from manifold_milvus.search.projection import Record
 from manifold_milvus.search.request import Request
 
-_LARGEST_BATCH = 4096
-
 
 class PointGroup(NamedTuple):
     """``points[rows]`` are the canonical points of the requested slots at ``places``."""
 
-    places: Array
+    places: Array | slice
     points: Array
     rows: Array
 
@@ -96,14 +94,9 @@ class Corpus(Protocol):
         """Whether a field of this name is declared, or any row has a value for it."""
 
     def parts(self, request: Request, count: int) -> Iterator[Part]:
-        """``count`` queries, in the batches in which they are best searched."""
+        """``count`` queries, split by the rows that they may have."""
 
 
 def require_group_key(corpus: Corpus, key: str) -> None:
     if not corpus.has_key(key):
         raise InvalidInputError(f"no row has the key {key!r} to group by; check its spelling")
-
-
-def query_batches(count: int, point_size: int) -> Iterator[slice]:
-    """Batches large enough to share round trips, and small enough to keep memory flat."""
-    return blocks(count, max(point_size, BLOCK_NUMBERS // _LARGEST_BATCH))

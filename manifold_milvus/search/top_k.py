@@ -3,7 +3,7 @@
 import numpy as np
 
 from manifold_milvus import deadlines, telemetry
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, all_true
 from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.search.groups import firsts_of_groups
 from manifold_milvus.search.neighbours import Neighbours
@@ -42,11 +42,11 @@ class TopK:
 
         A distance is infinite if its row is gone, or could not win.
         """
-        if np.count_nonzero(self.bounds) == len(self.bounds):  # no query has only copies
-            distances = self._geodesics(queries, slots)
-        else:
+        if not all_true(self.bounds):  # some query may have only copies
             hopeful, distances = ~self.cannot_displace(queries, slots), np.full(len(slots), np.inf)
             distances[hopeful] = self._geodesics(queries[hopeful], slots[hopeful])
+        else:
+            distances = self._geodesics(queries, slots)
         self.enter(queries, slots, distances)
         return distances
 
@@ -66,7 +66,8 @@ class TopK:
             self.bounds = np.minimum(self.bounds, distances[:, width - 1])
         else:  # without a limit, padding would pile up
             width = int((slots >= 0).sum(axis=1).max())
-        self._slots, self._distances = slots[:, :width].copy(), distances[:, :width].copy()
+        self._slots = np.ascontiguousarray(slots[:, :width])
+        self._distances = np.ascontiguousarray(distances[:, :width])
 
     def cannot_displace(self, queries: Array, slots: Array) -> Array:
         """Once all hits are copies of the query, only a row with a lower id can displace one."""
@@ -76,15 +77,16 @@ class TopK:
             marks[marks] = self._rows.ids(slots[marks]) > last_ids
         return np.asarray(marks)
 
-    def neighbours(self, settled: Array) -> Neighbours:
+    def neighbours(self, settled: Array | bool) -> Neighbours:
         """With slots for ids. ``settled`` marks the queries for which no other row can win."""
+        certified = np.empty(len(self.bounds), bool)
+        certified[:] = settled
         if (doubts := self._lowest_doubts) is not None:
-            is_beyond_doubt = (doubts > self.bounds) | (doubts == np.inf) | self._has_only_copies
-            settled = settled & is_beyond_doubt
+            certified &= (doubts > self.bounds) | (doubts == np.inf) | self._has_only_copies
         hits = self._slots >= 0
         counts = hits.sum(axis=1)
         return Neighbours(
-            self._slots[hits], self._distances[hits], counts, settled, self._n_geodesics
+            self._slots[hits], self._distances[hits], counts, certified, self._n_geodesics
         )
 
     @property
@@ -98,12 +100,13 @@ class TopK:
                 deadlines.check()
                 asking = queries[places]
                 pairs = (self._points, asking, points, rows)
-                distances[places] = measured = manifold.pair_distances(*pairs)
+                measured = manifold.pair_distances(*pairs)
                 floors = manifold.proved_floors(*pairs, measured)
                 # A manifold without doubts returns the very array that it was given.
-                if floors is not measured or np.count_nonzero(measured >= 0) < len(measured):
+                if floors is not measured or not all_true(measured >= 0):
                     self._note_doubts(asking, floors, measured)
-                    distances[places[~(measured >= 0)]] = np.inf
+                    measured = np.where(measured >= 0, measured, np.inf)
+                distances[places] = measured
                 self._n_geodesics += np.bincount(asking, minlength=len(self.bounds))
         return distances
 

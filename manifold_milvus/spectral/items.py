@@ -1,6 +1,5 @@
 """Regional search: several descriptors a query, and one score for each item of several rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def search_items(corpus: Corpus, request: Request, data: Any, build: Build) -> S
         raise InvalidInputError("data is a list with a stack of descriptors for each query")
     stacks = [_prepared(corpus, number, query) for number, query in enumerate(data)]
 
-    (part,) = corpus.parts(replace(request, projection=Projection(keys=options.item_keys)), 1)
+    (part,) = corpus.parts(request._replace(projection=Projection(keys=options.item_keys)), 1)
     parts = []
     with progress("searching", len(stacks), "queries") as advance:
         for points in stacks:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from math import prod
 from typing import Any
 
 from manifold_milvus.arrays import Array, positions
@@ -12,7 +11,7 @@ from manifold_milvus.schema import METADATA
 from manifold_milvus.search.ids import ID, as_ids, ids_of_hits
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import Request
-from manifold_milvus.search.source import Part, query_batches
+from manifold_milvus.search.source import Part
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.rows import StoredRows
 
@@ -51,5 +50,4 @@ class StoredCorpus:
         for condition, queries in request.conditions(collection.parse, count):
             scope = collection.scope(condition, request.partitions)
             open_rows = partial(StoredRows, collection, scope, request.projection, efforts)
-            for batch in query_batches(len(queries), prod(self.manifold.point_shape)):
-                yield Part(queries[batch], open_rows)
+            yield Part(queries, open_rows)
