@@ -24,8 +24,8 @@ from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, 
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
-from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.schema import Columns, Description, joined, take
+from manifold_milvus.threads import map_in_threads
 
 _LARGEST_REPLY_BYTES = 60 * 2**20
 # Enough to share a request's cost, few enough to overlap with the next.

@@ -18,7 +18,7 @@ import numpy as np
 
 from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, spans
-from manifold_milvus.kernels.threads import map_in_threads, thread_count
+from manifold_milvus.threads import map_in_threads, thread_count
 
 # Past this size a group of matrices leaves the cache, and LAPACK's blocked code wins.
 LARGEST_SIZE = 128

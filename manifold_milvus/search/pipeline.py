@@ -13,7 +13,6 @@ import numpy as np
 from manifold_milvus import deadlines
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array, pair_keys, positions, spans
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import objects
 from manifold_milvus.search.neighbours import Neighbours, as_table
@@ -21,6 +20,7 @@ from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import UNLIMITED, Request, Wanted
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.search.source import Corpus, Part, RowSource, require_group_key
+from manifold_milvus.threads import map_in_threads
 
 # So many queries share a round trip, unless their points are too large for a block.
 _LARGEST_BATCH = 4096

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from manifold_milvus.arrays import Array, blocks, spans
 from manifold_milvus.errors import ConvergenceError
-from manifold_milvus.kernels.threads import map_in_threads
 from manifold_milvus.progress import progress
+from manifold_milvus.threads import map_in_threads
 
 _DENSE_NODES = 2000
 _MOST_ROUNDS = 100

@@ -19,7 +19,6 @@ from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope, VectorQuery
 from manifold_milvus.errors import DamagedDataError, RefusedError, SpecError, StaleError
 from manifold_milvus.filters import Compare, Key
-from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import Description, Field, objects
 from manifold_milvus.search.ids import ID
@@ -31,6 +30,7 @@ from manifold_milvus.store.disk_cache import ArrayInfo, DiskCache, Fill, crc32
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import id_field, padded_dim
 from manifold_milvus.store.names import OWNER_PROPERTY, SPECTRAL_PROPERTY
+from manifold_milvus.threads import map_ahead
 
 _CHUNK_BYTES = codec.LONGEST_TEXT // 4 * 3
 _CHUNKS_A_REQUEST = 128

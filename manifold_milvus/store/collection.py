@@ -23,7 +23,6 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
-from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
@@ -41,6 +40,7 @@ from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.versions import UNKNOWN, Versions
+from manifold_milvus.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

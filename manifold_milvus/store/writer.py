@@ -28,7 +28,6 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.filters import Compare, Filter, Key
-from manifold_milvus.kernels.threads import map_ahead
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Columns, objects
 from manifold_milvus.search.batch import Batch
@@ -38,6 +37,7 @@ from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.versions import new_stamp
+from manifold_milvus.threads import map_ahead
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""Running work that releases the GIL on all cores."""
+"""Running work in threads: kernels that release the GIL, and requests."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
