@@ -73,7 +73,7 @@ class OwnVectorAdapter(Adapter):
         is_angle = isinstance(self.manifold, Sphere)
         radius_cost = float(chords(np.array(radius)) if is_angle else radius) ** 2
         roundings = likely, allowed, UNDERFLOW, _TOLERANCE
-        kernel = compiled("bookkeeping").told_distances
+        kernel = compiled("bookkeeping").known_distances
         distances: Array = call(kernel, costs, probes.sizes, is_angle, radius_cost, roundings)
         distances[~self._bounds(probes.sizes)] = np.nan
         return distances

@@ -46,33 +46,42 @@ def squared_cutoffs(radii: Array, norms: Array, allowances: tuple[float, ...]) -
 
 
 @kernel
-def told_distances(
+def _length_of(cost: float, norm: float) -> tuple[float, float, float]:
+    """The distance, the cost's slope by its logarithm, and the squares that the engine summed."""
+    length = math.sqrt(max(cost, 0.0))
+    return length, 2 * cost, norm**2 + (norm + length) ** 2
+
+
+@kernel
+def _angle_of(cost: float) -> tuple[float, float, float]:
+    """As ``_length_of`` for the cost 2 − 2·cos θ, whose slope is taken by θ itself."""
+    angle = 2 * math.asin(min(math.sqrt(max(cost, 0.0)) / 2, 1.0))
+    may_be_zero_vector = cost == 2
+    return angle, 0.0 if may_be_zero_vector else 2 * math.sin(angle), 2.0
+
+
+@kernel
+def known_distances(
     costs: Array, norms: Array, is_angle: bool, radius_cost: float, roundings: tuple[float, ...]
 ) -> Array:
-    """The distances that a table of squared lengths or chords tells, and NaN for the others."""
+    """The distances of a table of costs, or NaN where rounding could change a value or an order."""
     likely_rounding, allowed_rounding, underflow, tolerance = roundings
     count, width = costs.shape
     distances = np.empty((count, width))
     for line in range(count):
         for column in range(width):
-            cost, norm = costs[line, column], norms[line]
-            length = math.sqrt(max(cost, 0.0))
-            squares = 2.0 if is_angle else norm**2 + (norm + length) ** 2
-            error = allowed_rounding * squares + underflow
+            cost = costs[line, column]
+            distance, slope, squares = (
+                _angle_of(cost) if is_angle else _length_of(cost, norms[line])
+            )
+            is_precise = likely_rounding * squares + underflow < tolerance * slope
 
             # The last row's rival is outside the shortlist, so it is never clear of it.
             before = cost - costs[line, column - 1] if column > 0 else np.inf
             after = costs[line, column + 1] - cost if column + 1 < width else 0.0
+            error = allowed_rounding * squares + underflow
             is_clear = before > 2.01 * error and after > 2.01 * error
             is_clear = is_clear and abs(cost - radius_cost) > error
-
-            if is_angle:
-                # The cost 2 − 2·cos θ changes by 2·sin θ a radian. A zero vector costs exactly 2.
-                distance = 2 * math.asin(min(length / 2, 1.0))
-                slope = 0.0 if cost == 2 else 2 * math.sin(distance)
-            else:
-                distance, slope = length, 2 * cost
-            is_precise = likely_rounding * squares + underflow < tolerance * slope
             distances[line, column] = distance if is_clear and is_precise else np.nan
     return distances
 

@@ -7,13 +7,11 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.jit import kernel
 
-_STEEPEST = 3  # of the moves in ``warping``
-
 
 @kernel
 def _fill(x: Array, y: Array, moves: Array, weights: Array, products: Array, totals: Array) -> None:
     """``totals[i, j]`` is the best real inner product of the first i and j steps."""
-    n = len(x)
+    n, steepest = len(x), weights.shape[1]
     trial = np.empty(n + 1)
     real, imaginary = y.real.copy(), y.imag.copy()
     for i in range(n):
@@ -25,8 +23,8 @@ def _fill(x: Array, y: Array, moves: Array, weights: Array, products: Array, tot
     for end in range(1, n + 1):
         # No path from corner to corner leaves the band that the steepest slopes span.
         remaining = n - end
-        low = max(math.ceil(end / _STEEPEST), n - _STEEPEST * remaining)
-        high = min(_STEEPEST * end, n - math.ceil(remaining / _STEEPEST)) + 1
+        low = max(math.ceil(end / steepest), n - steepest * remaining)
+        high = min(steepest * end, n - math.ceil(remaining / steepest)) + 1
         for move in range(len(moves)):
             rows, columns = moves[move, 0], moves[move, 1]
             first = max(low, columns)

@@ -117,8 +117,9 @@ class Blueprint(FrozenModel):
             "num_shards": self.shards > 1 and not capabilities.distributed,
             "replica_number": REPLICAS_PROPERTY in self.properties and not capabilities.distributed,
         }
-        if option := next(filter(lacking.get, lacking), None):
-            raise InvalidInputError(f"{capabilities.name} cannot honour {option}; leave it out")
+        for option, is_lacking in lacking.items():
+            if is_lacking:
+                raise InvalidInputError(f"{capabilities.name} cannot honour {option}; leave it out")
         for field in self.fields:
             if (field.nullable or field.default is not None) and not capabilities.nullable_fields:
                 raise InvalidInputError(

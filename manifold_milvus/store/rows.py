@@ -104,8 +104,7 @@ class StoredRows:
     def _keep(self, rows: Columns) -> Array:
         """The slots of some hits. Any points and fields that they have go into the cache."""
         slots = self.slots(rows[ID])
-        row_of = np.full(len(self._slots), -1)
-        row_of[slots] = np.arange(len(slots))
+        row_of = self._slots.places_in(slots)
         (distinct,) = (row_of >= 0).nonzero()
         once = take(rows, row_of[distinct])
         self._note_stamps(distinct, once)
@@ -154,10 +153,9 @@ class StoredRows:
 
         telemetry.CACHE.add(len(slots) - len(cached), {"hit": False})
         for page, points in self._fetch_points(missing):
-            row_of = np.full(len(self._slots), -1)
-            row_of[page] = np.arange(len(page))
-            places = np.flatnonzero(row_of[slots] >= 0)
-            yield PointGroup(places, points, row_of[slots[places]])
+            rows = self._slots.places_in(page)[slots]
+            (fetched,) = (rows >= 0).nonzero()
+            yield PointGroup(fetched, points, rows[fetched])
 
     def have_moved(self, slots: Array, stamps: Array, digests: Array) -> Array:
         """A row with another stamp may have got only other metadata, which its point shows."""
@@ -265,7 +263,9 @@ class StoredRows:
             return
         earlier = table.find(rows[ID], np.full(len(slots), UNKNOWN))
         (again,) = (earlier >= 0).nonzero()
-        for name in names if len(again) else ():
+        if not len(again):
+            return
+        for name in names:
             former, latest = table.columns[name][earlier[again]], rows[name][again]
             differs = (former != latest) & (former == former)  # NaN differs from itself
             self._slots.rewritten.update(slots[again[differs]].tolist())

@@ -30,6 +30,12 @@ class Slots:
             self.stamps = padded(self.stamps, len(self), UNKNOWN)
         return slots
 
+    def places_in(self, slots: Array) -> Array:
+        """For every slot: where it last stands among these, or −1."""
+        places = np.full(len(self), -1)
+        places[slots] = np.arange(len(slots))
+        return places
+
     def note_stamps(self, slots: Array, stamps: Array) -> Array:
         """Remember these, and return the slots that had another."""
         former, is_known = self.stamps[slots], stamps != UNKNOWN
