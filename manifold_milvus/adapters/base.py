@@ -60,6 +60,8 @@ class Adapter(FrozenModel):
     """
 
     metric: ClassVar[Literal["L2", "IP"]] = "L2"
+    # Whether an exact index that returns fewer rows than it was asked for has no more.
+    ranks_every_row: ClassVar[bool] = True
     manifold: Manifold
     unit: PositiveFloat = 1
     stops_early: bool = False

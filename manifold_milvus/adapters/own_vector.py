@@ -21,6 +21,8 @@ from manifold_milvus.manifolds.bounds import chords
 
 # A score stands for a distance only if it gives that to within this, in radians or relatively.
 _TOLERANCE = 1e-5
+# The square of a longer distance may overflow float32.
+_LONGEST_DISTANCE = 1e18
 # Places beyond the last hit, for near ties. A shortlist of any great length is widened instead.
 _SPARE_PLACES, _LONGEST_FIRST_SHORTLIST = 3, 2**20
 
@@ -31,6 +33,8 @@ class OwnVectorAdapter(Adapter):
     ``is_unquantised`` says that the index compares the stored vectors themselves.
     """
 
+    # Milvus leaves out a row whose cost overflows float32.
+    ranks_every_row = False
     kind: Literal["own"] = "own"
     is_bounded: bool
     is_proved: bool
@@ -80,9 +84,8 @@ class OwnVectorAdapter(Adapter):
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         is_angle = isinstance(self.manifold, Sphere)
-        radius = np.where(
-            self._bounds(query_norm), chords(distance) if is_angle else distance, np.inf
-        )
+        is_bounded = self._bounds(query_norm) & (distance < _LONGEST_DISTANCE)
+        radius = np.where(is_bounded, chords(distance) if is_angle else distance, np.inf)
         if not self.precision:
             return radius
         # Narrow floats also have little range, and some engines normalise in them.

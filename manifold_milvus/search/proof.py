@@ -43,6 +43,8 @@ class Proof:
         self._best = TopK(rows, points, wanted)
         self._everyone = np.arange(len(points))
         self._needed_lengths: list[int] = []
+        # If so, a shortlist that has run out settles no query that is still without a cutoff.
+        self._may_miss_rows = not (rows.exact and rows.adapter.ranks_every_row)
         self._use(Cutoffs)
 
     def widened(self) -> Neighbours:
@@ -52,9 +54,11 @@ class Proof:
             self._use(LikelyCutoffs)
 
         unsettled = self._widen() if self._probes.gap < np.inf else self._everyone
-        if not rows.exact:  # only a query that is short of hits, or of a cutoff, is scanned
+        if not rows.exact:  # nothing can be proved, so a scan would only be for more hits
+            unsettled = unsettled[~best.is_full[unsettled]]
+        if self._may_miss_rows:
             needs_scan = self._cutoffs.values == np.inf
-            needs_scan[unsettled] |= ~best.is_full[unsettled]
+            needs_scan[unsettled] = True
             (unsettled,) = needs_scan.nonzero()
         if len(unsettled):
             self._scan(unsettled)
@@ -63,6 +67,8 @@ class Proof:
     def among_first(self, length: int) -> Neighbours:
         """From one shortlist of a fixed length, which may or may not prove the answer."""
         is_enough = self._try(self._everyone, length)
+        if self._may_miss_rows:
+            is_enough &= self._cutoffs.values < np.inf
         return self._best.neighbours(settled=is_enough & self._rows.exact)
 
     def _widen(self) -> Array:

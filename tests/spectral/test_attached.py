@@ -83,6 +83,17 @@ def test_very_long_vectors_are_found(lite):
     assert_brute_force(lite.search("c", vectors[:5]), cdist(vectors[:5], vectors), 10)
 
 
+@pytest.mark.parametrize("options", [{"limit": 9}, {"radius": 1e30}, {"limit": 9, "candidates": 9}])
+def test_rows_that_milvus_cannot_rank_are_found_or_nothing_is_certified(client, name, options):
+    vectors = np.concatenate([VECTORS[:5], 1e25 * VECTORS[5:8]])
+    make(client.milvus, name, "L2", vectors)
+    client.attach(name)
+    found = client.search(name, QUERIES[:1], **options)
+    expected = [KEYS[row] for row in cdist(QUERIES[:1], vectors)[0].argsort()]
+    assert found.certified[0] == ("candidates" not in options)
+    assert found.ids[0].tolist() == expected or not found.certified[0]
+
+
 def test_a_field_that_may_be_null_is_refused(lite):
     make_plain(lite.milvus, VECTORS, nullable=True)
     with pytest.raises(InvalidInputError, match="null"):
