@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from manifold_milvus.engine import Engine
+from manifold_milvus.errors import RefusedError
 
 READS = {
     "DescribeCollection",
@@ -44,6 +45,36 @@ def after_first(wanted, action):
         if verb == wanted and pending:
             pending.pop()()
         return reply
+
+    with intercepted(hook):
+        yield
+    assert not pending, f"there was no {wanted}"
+
+
+@contextmanager
+def failing(wanted, error=None, times=1):
+    """Have the next requests with that verb raise an error, by default a refusal."""
+    left = [error or RefusedError(wanted, "for no reason", 0)] * times
+
+    def hook(verb, send):
+        if verb == wanted and left:
+            raise left.pop()
+        return send()
+
+    with intercepted(hook):
+        yield
+    assert len(left) < times, f"there was no {wanted}"
+
+
+@contextmanager
+def before_first(wanted, action):
+    """Run ``action`` once, just before the first request with that verb."""
+    pending = [action]
+
+    def hook(verb, send):
+        if verb == wanted and pending:
+            pending.pop()()
+        return send()
 
     with intercepted(hook):
         yield

@@ -133,9 +133,13 @@ class Engine(ABC):
         found = self.describe(name)
         if found is None or found.name != name:
             return
-        for alias in self.aliases(found):
-            self._ask("DropAlias", self.milvus.drop_alias, alias)
-        self._ask("DropCollection", self.milvus.drop_collection, name)
+        try:
+            for alias in self.aliases(found):
+                self._ask("DropAlias", self.milvus.drop_alias, alias)
+            self._ask("DropCollection", self.milvus.drop_collection, name)
+        except RefusedError:
+            if self.describe(name):  # otherwise another client has just dropped it
+                raise
 
     def rename(self, name: str, new_name: str) -> None:
         self.capabilities.require_renames()

@@ -92,12 +92,7 @@ def finish(engine: Engine, name: str) -> None:
 
 def release(engine: Engine, name: str, token: str) -> None:
     """End a reindex, however far it has come. If it still runs elsewhere, its swap now fails."""
-    copy = copy_name(name, token)
-    try:
-        engine.drop(copy)
-    except RefusedError:
-        if engine.describe(copy):
-            raise
+    engine.drop(copy_name(name, token))
     finish(engine, name)
     current = engine.describe(name)
     if current and (lock := ReindexLock.on(current)) and lock.token == token:
