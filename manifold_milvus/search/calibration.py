@@ -29,8 +29,6 @@ def calibrated(adapter: A, points: Array) -> A:
     truth = queries.nearest(Wanted(DEFAULT_LIMIT))
     rows.adapter, rows.exact = adapter.replaced(stops_early=True), False
     found = queries.nearest(Wanted(DEFAULT_LIMIT))
-    if len(found.distances) != len(truth.distances):
-        return adapter
     last = truth.distances[np.cumsum(truth.counts) - 1]
     is_safe = np.mean(found.distances <= last[found.queries]) >= _GOOD_RECALL
     return adapter.replaced(stops_early=bool(is_safe))

@@ -6,7 +6,6 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine.lite.rows import Part, Rows, gather
 from manifold_milvus.engine.model import Hits, Scope, VectorQuery
-from manifold_milvus.errors import StoreError
 from manifold_milvus.schema import take
 
 _METRICS = {"L2": faiss.METRIC_L2, "IP": faiss.METRIC_INNER_PRODUCT}
@@ -16,8 +15,6 @@ _NARROW_SHARE = 0.05
 
 
 def search(rows: Rows, scope: Scope, query: VectorQuery) -> Hits:
-    if query.index.metric not in _METRICS:
-        raise StoreError(f"the metric {query.index.metric} is not searched; use L2, IP or COSINE")
     parts = [(part, mask) for part, mask in rows.within(scope) if mask.any()]
     if not parts:
         empty = scope.collection.empty(query.fields)
