@@ -9,6 +9,7 @@ from pymilvus import DataType, FieldSchema
 
 from manifold_milvus import (
     SPD,
+    Euclidean,
     Grassmann,
     ManifoldClient,
     ManifoldMilvusError,
@@ -121,6 +122,11 @@ REFUSED = {
     "searches exactly": lambda c: c.snapshot("c").search(P, search_params={"ef": 9}),
     "has no partition": lambda c: c.snapshot("c").search(P, partition_names=["p"]),
     "mask must be": lambda c: c.snapshot("c").search(P, mask=[True]),
+    "holds a NUL": lambda c: create(id_type=str)(c) and c.insert("new", P, "a\0"),
+    "shorten it": lambda c: create(id_type=str)(c) and c.insert("new", P, "a" * 70_000),
+    "too few labelled": lambda c: Snapshot.of(
+        SPACE, POINTS, metadata={"own": range(40), "label": [0, 1] * 20}
+    ).build_spectral(label="label", partition_by="own"),
     "no spectral build": lambda c: c.snapshot("c").search(P, rerank="spectral"),
 }
 MALFORMED = {
@@ -137,6 +143,8 @@ MALFORMED = {
     "result of arithmetic": ('n + 1 == "a"', None),
     "plain name": ("n + 1 in [1]", None),
     "whole numbers": ("n % 1.5 == 1", None),
+    "one field and numbers": ("n * m > 1", None),
+    "is no escape": (r't == "\q"', None),
     "only an attached": ('text_match(t, "a", minimum_should_match=2)', None),
 }
 MEANINGS = {
@@ -149,6 +157,7 @@ MEANINGS = {
     't like "%"': lambda n: True,
     't == "\\u00747"': lambda n: n == 7,
     "t % 2 == 0": lambda n: False,
+    "odd": lambda n: n % 2 == 1,
 }
 
 
@@ -194,6 +203,7 @@ def test_rarer_filters_and_fields_on_a_simulated_server(simulated, version):
     client.insert("c", POINTS, range(40), [row | {"price": row["n"] or None} for row in METADATA])
     assert [row["price"] for row in client.get("c", [0, 1])] == [None, 1]
     counts = {"n < m": 9, "n < 1e30": 40, "n > 1e30": 0, 't not like "%1%"': 27}
+    counts |= {'t like "%1%"': 13, "array_length(tags) < 5000": 40}
     assert {text: client.count("c", text) for text in counts} == counts
     for text, message in {"n < odd": "both are declared", 't like "%\\\\a%"': "backslash"}.items():
         with pytest.raises(ManifoldMilvusError, match=message):
@@ -291,3 +301,59 @@ def test_a_line_searches_subspaces_that_have_log_maps(lite):
     assert lite.search("c", planes[7, :, 0], limit=1).ids == 7
     with pytest.raises(ManifoldMilvusError, match="projector"):
         lite.search("c", planes[7, :, 0], candidates=20)
+
+
+def test_a_parameter_may_be_an_array_without_axes(filled):
+    assert filled.count("c", "n < {most}", filter_params={"most": np.array(3)}) == 3
+    with pytest.raises(ManifoldMilvusError, match="filter_params is a dict"):
+        filled.count("c", "n < {most}", filter_params=[3])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('t like "%1%"', "only prefixes"), ("array_length(tags) < 5000", "only by == and !=")],
+)
+def test_what_an_old_server_cannot_test_is_refused(simulated, text, message):
+    _, client = simulated("v2.3.5")
+    client.create_collection("c", SPACE)
+    with pytest.raises(ManifoldMilvusError, match=message):
+        client.count("c", text)
+
+
+def test_declared_lists_and_narrow_floats_are_tested_at_their_ends(simulated):
+    _, client = simulated("v2.4.23")
+    fields = {"tags": list[int], "x": FieldSchema("x", DataType.FLOAT)}
+    client.create_collection("c", SPACE, fields=fields)
+    client.insert("c", POINTS[:2], [0, 1], {"tags": [[1], [1, 2]], "x": [1.0, 2.0]})
+    counts = {"tags[1] is null": 1, "not exists tags[1]": 1, "x < 1e39": 2, "x > 1e39": 0}
+    assert {text: client.count("c", text) for text in counts} == counts
+
+
+def test_a_snapshot_remembers_only_so_many_keys_and_limits():
+    keys = [f"k{n}" for n in range(100)]
+    snapshot = Snapshot.of(SPACE, POINTS, metadata={key: range(40) for key in keys})
+    for limit, key in enumerate(keys, 1):
+        assert snapshot.search(P, f"{key} < 1", limit).ids.tolist() == [[0]]
+    assert len(snapshot._corpus.selection._columns) < 40
+    assert len(snapshot._corpus.history._kinds) < 70
+
+
+def test_a_row_without_an_item_is_no_item():
+    items = [None] + [n // 4 for n in range(1, 40)]
+    snapshot = Snapshot.of(SPACE, POINTS[1:], range(1, 40), {"item": items[1:]})
+    snapshot.build_spectral(group_by="item")
+    snapshot.add(P, 0)
+    assert set(snapshot.search_items([[P]], limit=40).ids[0]) == set(items[1:])
+
+
+def test_what_cannot_be_a_name_drops_nothing(filled):
+    filled.drop_collection("c ")
+    assert filled.count("c") == 40
+
+
+def test_large_classes_are_judged_by_a_deep_ranking(rng):
+    labels = np.arange(600) % 2
+    points = rng.normal(size=(600, 2)) + 20 * labels[:, None]
+    snapshot = Snapshot.of(Euclidean(n=2), points, metadata={"label": labels})
+    snapshot.build_spectral(label="label")
+    assert (snapshot.search(points[0], limit=100, rerank="spectral").ids % 2 == 0).all()

@@ -83,3 +83,17 @@ def test_reads_do_not_queue_behind_writes(uri, name):
 
     assert asyncio.run(scenario()).ids == 5
     assert waited == [True] * 80
+
+
+def test_a_closed_iterator_has_no_more_pages(lite, lite_uri):
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS)
+
+    async def scenario():
+        async with AsyncManifoldClient(lite_uri) as client:
+            pages = await client.query_iterator("c", 7)
+            first = await pages.next()
+            await pages.close()
+            return len(first), await pages.next()
+
+    assert asyncio.run(scenario()) == (7, [])

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import shutil
@@ -10,15 +11,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from manifold_milvus import HPD, SPD, Euclidean, ManifoldClient, cli
+from manifold_milvus import HPD, SPD, AsyncManifoldClient, Euclidean, ManifoldClient, cli
 from manifold_milvus.errors import UnreachableError
 from manifold_milvus.serve import create_app
+from manifold_milvus.serve.batching import Batcher
+from manifold_milvus.serve.replies import reply
 from manifold_milvus.testing import random_points
 from tests import faults, oracles
 
@@ -249,10 +253,8 @@ def test_work_stops_at_the_timeout(lite_uri, monkeypatch):
     with serving(lite_uri, client_options={"timeout": 1}) as http:
         monkeypatch.setattr(SPD, "pair_distances", slowly)
         assert http.post("/collections/c/search", json=body).status_code == 504
-        time.sleep(0.5)
-        made = len(calls)
-        time.sleep(0.5)
-    assert len(calls) == made < 200
+        time.sleep(1.5)
+    assert len(calls) <= 12  # ten fit into the timeout
 
 
 def test_readiness_does_not_queue_behind_searches(http, monkeypatch):
@@ -342,3 +344,71 @@ def test_schemathesis_finds_the_openapi_document_true(command, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-4000:]
+
+
+def test_only_the_named_collections_are_listed_and_a_missing_one_delays_nothing(lite_uri, caplog):
+    fill(lite_uri)
+    fill(lite_uri, "hidden")
+    with serving(lite_uri, collections=["c", "missing"]) as http:
+        assert http.get("/collections").json() == {"collections": ["c"]}
+    assert "'missing' is not warmed up" in caplog.text
+
+
+def test_warming_up_outlasts_an_outage(lite_uri, monkeypatch, caplog):
+    fill(lite_uri)
+    monkeypatch.setattr("manifold_milvus.serve.backend._RETRY_SECONDS", 0)
+    with faults.failing("Search", UnreachableError("away")), serving(lite_uri):
+        assert "not ready: away" in caplog.text
+
+
+def test_a_silent_milvus_holds_up_neither_readiness_nor_the_end(lite_uri, monkeypatch, caplog):
+    async def never(*_, **__):
+        await asyncio.Event().wait()
+
+    with serving(lite_uri) as http:
+        monkeypatch.setattr("manifold_milvus.serve.app._READY_SECONDS", 0.01)
+        monkeypatch.setattr("manifold_milvus.serve.app._CLOSING_SECONDS", 0.01)
+        close = AsyncManifoldClient.close
+
+        async def close_and_hang(client):
+            await asyncio.shield(close(client))
+            await never()
+
+        monkeypatch.setattr(AsyncManifoldClient, "has_collection", never)
+        monkeypatch.setattr(AsyncManifoldClient, "close", close_and_hang)
+        assert http.get("/ready").json() == {"detail": "Milvus does not answer"}
+    assert "still under way" in caplog.text
+
+
+def test_rarer_bodies(lite_uri):
+    with ManifoldClient(lite_uri) as client:
+        client.create_collection("c", Euclidean(n=1), id_type=str)
+        client.insert("c", [[0], [1]], ["7", "8"], {"n": [0, 1], "list": [[0.5], [1.5]]})
+    with serving(lite_uri, allow_writes=True) as http:
+
+        def post(verb, **body):
+            return http.post(f"/collections/c/{verb}", json=body)
+
+        fields = ["point", "list"]
+        ranked = post("rerank", data=[[1]], candidate_ids=["7", "8"], output_fields=fields)
+        assert ranked.json()["results"][0][0]["entity"] == {"point": [1], "list": [1.5]}
+        found = post(
+            "search", data=[[0], [0]], filter="n == {n}", filter_params=[{"n": 0}, {"n": 1}]
+        )
+        assert [hits[0]["id"] for hits in found.json()["results"]] == ["7", "8"]
+        assert post("upsert", data=[{"id": "9", "point": [2]}, [3]]).status_code == 422
+        assert http.get("/collections", headers={"host": "[::1"}).status_code == 403
+
+
+def test_large_integers_in_arrays_go_out_as_text():
+    assert json.loads(reply({"n": np.array([1, 2**60])}).body) == {"n": [1, str(2**60)]}
+
+
+def test_a_search_that_nobody_waits_for_is_not_made():
+    async def scenario():
+        batcher, search = Batcher(), AsyncMock()
+        batcher.ask("kind", search, QUERIES, 8).cancel()
+        await asyncio.gather(*batcher._workers)
+        return search.await_count
+
+    assert asyncio.run(scenario()) == 0

@@ -2,6 +2,7 @@ import gc
 import pickle
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -237,3 +238,11 @@ def test_a_missing_extra_says_what_to_install(package, extra):
     program = f"import sys; sys.modules[{package!r}] = None; import manifold_milvus.{extra}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert f"[{extra}] extra" in done.stderr
+
+
+def test_a_copy_shares_the_collection_of_its_original(lite, lite_uri):
+    fitted = ManifoldNearestNeighbors("spd", 3, uri=lite_uri).fit(POINTS)
+    expected, copied = fitted.kneighbors(POINTS[:2])[1], deepcopy(fitted)
+    del fitted
+    np.testing.assert_array_equal(copied.kneighbors(POINTS[:2])[1], expected)
+    assert len(lite.list_collections()) == 1

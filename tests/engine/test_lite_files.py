@@ -13,9 +13,11 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+from milvus_lite.engine.collection import Collection as LiteCollection
 from pymilvus import MilvusClient
 
 from manifold_milvus import SPD, DamagedDataError, ManifoldClient, StoreError, admin
+from manifold_milvus.engine.lite import hosting
 from tests import oracles
 from tests.oracles import assert_brute_force
 
@@ -117,6 +119,97 @@ def test_a_failed_flush_raises_and_loses_nothing(lite_uri, monkeypatch):
         client.insert("c", POINTS[299], 299)
         client.flush("c")
     assert_whole(lite_uri)
+
+
+def raising(code):
+    def fail(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def test_a_write_that_cannot_be_synced_raises_and_hides_no_later_one(crashed, monkeypatch):
+    with ManifoldClient(crashed) as client:
+        client.delete("c", 299)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", raising(errno.EIO))
+            with pytest.raises(StoreError, match="Input/output error"):
+                client.upsert("c", POINTS[0], 0)
+        client.insert("c", POINTS[299], 299)
+    assert_whole(crashed)
+
+
+def test_rows_are_read_where_their_index_cannot_be_saved(crashed, monkeypatch, caplog):
+    only(crashed, "indexes/*").unlink()
+    monkeypatch.setattr(LiteCollection, "load", raising(errno.ENOSPC))
+    assert_whole(crashed)
+    assert "could not be saved" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("method", "failure", "kind", "message"),
+    [
+        ("load", raising(errno.EACCES), StoreError, "Permission denied"),
+        ("__init__", raising(errno.EMFILE), StoreError, "Too many open files"),
+        ("__init__", lambda *_, **__: {}["key"], DamagedDataError, "from a backup"),
+    ],
+)
+def test_a_collection_that_cannot_be_opened_says_why(crashed, method, failure, kind, message):
+    with pytest.MonkeyPatch.context() as patch, ManifoldClient(crashed) as client:
+        patch.setattr(LiteCollection, method, failure)
+        with pytest.raises(kind, match=message):
+            client.count("c")
+    assert_whole(crashed)
+
+
+def test_a_database_that_cannot_be_started_says_why(lite_uri, monkeypatch):
+    monkeypatch.setattr(hosting, "start_server_in_thread", raising(errno.EMFILE))
+    with pytest.raises(StoreError, match="Too many open files"):
+        ManifoldClient(lite_uri)
+
+
+def test_a_failed_connection_frees_the_database(lite_uri, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.engine.lite.dial", raising(errno.EMFILE))
+    with pytest.raises(OSError, match="Too many"):
+        ManifoldClient(lite_uri)
+    assert str(Path(lite_uri).resolve()) not in hosting._hosts
+
+
+def test_a_missing_database_is_named(lite_uri):
+    with pytest.raises(StoreError, match="other"), ManifoldClient(lite_uri, db_name="other") as c:
+        c.list_collections()
+
+
+def test_a_log_that_outlasts_its_flush_is_not_counted_twice(crashed, tmp_path):
+    log = only(crashed, "wal_data*")
+    content = log.read_bytes()
+    with ManifoldClient(crashed) as client:
+        client.flush("c")
+    log.write_bytes(content)
+    assert_whole(crashed)
+    assert not log.exists()
+
+
+def test_a_log_that_lacks_whole_writes_is_damaged(crashed):
+    only(crashed, "wal_data*").write_bytes(b"")
+    with ManifoldClient(crashed) as client, pytest.raises(DamagedDataError, match="wal_data"):
+        client.count("c")
+
+
+def test_the_remains_of_an_interrupted_creation_keep_no_name_taken(crashed):
+    (only(crashed, "schema.json").parent.with_name("d") / "wal").mkdir(parents=True)
+    with ManifoldClient(crashed) as client:
+        assert client.create_collection("d", SPD(n=3))["count"] == 0
+
+
+def test_a_busy_database_times_out_reads_and_plain_requests(lite):
+    lite.create_collection("c", SPD(n=3))
+    lite.insert("c", POINTS[0], 0)
+    with ThreadPoolExecutor() as pool, lite.catalog.engine._database.turn(None):
+        ours = pool.submit(lite.count, "c", timeout=0.1).exception()
+        plain = pool.submit(lite.milvus.delete, "c", [0], timeout=0.1).exception()
+    assert "was busy" in str(ours)
+    assert "DEADLINE_EXCEEDED" in repr(plain) or "timeout" in str(plain).lower()
 
 
 def write_through_a_full_disk(folder):

@@ -1,15 +1,19 @@
 """Small files that are damaged or unusual."""
 
 import json
+from functools import partial
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+from openpyxl import Workbook
 from scipy.io import savemat
 from scipy.spatial.transform import Rotation as Turn
 
 from manifold_milvus import (
     SPD,
+    DuplicateIdError,
     Elastic,
     Euclidean,
     InvalidInputError,
@@ -60,12 +64,27 @@ REFUSED = {
     "beyond 2π": (".csv", f"{ANGLES}0,0,90", Rotation(), {"euler": "xyz"}),
     "not of unit length": (".csv", "x,y,z,w\n0,0,0,2", QUATERNION, {}),
     "form=quaternion": (".json", "[[0, 0, 0, 1]]", Rotation(), {}),
+    "share few landmarks": (
+        ".csv",
+        "id,lm,x,y\n" + "".join(f"s{n // 2},{n},0,1\n" for n in range(80)),
+        SHAPE,
+        {},
+    ),
+    "takes .3, 3.": (".json", "[[[1, 0], [0, 1]]]", Rotation(), {}),
     "0 0 0 1": (".json", json.dumps([[*MOVED.ravel(), 1, 0, 0, 1]]), POSE, {}),
 }
 PLACED = {"position": dict(x=1, y=2, z=3), "orientation": dict(x=0, y=0, z=0, w=1)}  # noqa: C408
 # The file's suffix, text, manifold and options, and its one point.
 READ = [
     (".csv", "A,B,region\n0.5,2,b\n1,0.5,a", SPD(n=2), {}, [[1, 0.5], [0.5, 2]]),
+    (".csv", ",0,1\n7,1,2", PLANE, {}, [1, 2]),
+    (
+        ".csv",
+        "id,a,b,c\nx,2,1,3",
+        SPD(n=2),
+        {"id_column": "id", "triangle": "upper"},
+        [[2, 1], [1, 3]],
+    ),
     (".nts", f"1 3 2 0\n{LINES}", SHAPE, {}, TRIANGLE),
     (".nts", "1 1B 6 0 dim=2\na 0 0 1 0 0 2", SHAPE, {}, TRIANGLE),
     (".nts", "1 1E 6 0 dim=2\n0 0 1 0 0 2 a", SHAPE, {}, TRIANGLE),
@@ -140,3 +159,151 @@ def test_a_companion_file_is_refused_with_its_cause(lite, tmp_path, message, opt
     with pytest.raises(InvalidInputError, match=message):
         admin.import_files(lite, "c", [tmp_path / "points.npy"], SPD(n=2), **{option: path})
     assert not lite.has_collection("c")
+
+
+def workbook(path, **sheets):
+    book = Workbook()
+    for name, row in sheets.items():
+        book.create_sheet(name).append(row)
+    book.save(path)
+
+
+def nifti(path, shape, intent=None):
+    image = nibabel.Nifti1Image(np.resize([2.0, 1, 3, 0, 0, 4], shape), np.eye(4))
+    if intent:
+        image.header.set_intent(intent, (3,))
+    nibabel.save(image, path)
+
+
+@pytest.mark.parametrize(
+    ("message", "name", "write"),
+    [
+        ("is empty", "a.xlsx", workbook),
+        ("needs its sheet named", "a.xlsx", partial(workbook, one=[1.5, 2], two=[3.5, 4])),
+        ("one number a voxel", "a.nii", partial(nifti, shape=(2, 2, 2))),
+        ("not numbers", "a.npy", partial(np.save, arr=[["a", "b"]])),
+        ("has id of shape", "a.npz", partial(np.savez, points=np.eye(2), id=np.arange(3))),
+        ("above 1000", "a.npz", lambda path: np.savez(path, *np.ones((1001, 2)))),
+    ],
+)
+def test_a_binary_file_is_refused_with_its_cause(tmp_path, message, name, write):
+    write(tmp_path / name)
+    with pytest.raises(InvalidInputError, match=message):
+        admin.read_points([tmp_path / name], PLANE)
+
+
+def test_no_files_are_refused(lite):
+    with pytest.raises(InvalidInputError, match="no file was given"):
+        admin.read_points([], PLANE)
+    with pytest.raises(InvalidInputError, match="list of files"):
+        admin.import_files(lite, "c", "points.npy", PLANE)
+
+
+def test_a_named_sheet_is_read(tmp_path):
+    workbook(path := tmp_path / "a.xlsx", one=[1.5, 2], two=[3.5, 4])
+    assert admin.read_points([path], PLANE, ReadOptions(key="two")).tolist() == [[3.5, 4]]
+
+
+def test_a_nifti_file_may_say_that_it_holds_lower_triangles(tmp_path):
+    nifti(path := tmp_path / "a.nii", (1, 1, 1, 1, 6), "symmetric matrix")
+    assert admin.read_points([path], SPD(n=3)).tolist() == [[[2, 1, 0], [1, 3, 0], [0, 0, 4]]]
+
+
+def test_matlab_cells_of_unequal_size_are_passed_over(tmp_path):
+    notes = np.array([np.ones(2), np.ones(3)], object)
+    savemat(path := tmp_path / "a.mat", {"points": np.arange(6.0).reshape(3, 2), "notes": notes})
+    assert admin.read_points([path], PLANE).tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_a_long_file_is_sampled_in_chunks(lite, tmp_path, monkeypatch, rng):
+    monkeypatch.setattr("manifold_milvus.admin.importing.plan.sample_size", lambda _: 2)
+    for number, point in enumerate(rng.normal(size=(40, 1, 2))):
+        np.save(tmp_path / f"{number}.npy", point)
+    assert admin.import_files(lite, "c", sorted(tmp_path.glob("*.npy")), PLANE)["imported"] == 40
+
+
+def test_points_of_another_size_are_named(lite, tmp_path):
+    np.save(tmp_path / "a.npy", [np.eye(2)] * 3)
+    np.save(tmp_path / "b.npy", [np.eye(3)])
+    with pytest.raises(InvalidInputError, match=r"b.npy.*has shape \(3, 3\)"):
+        admin.import_files(lite, "c", [tmp_path / "a.npy", tmp_path / "b.npy"], "spd")
+    with pytest.raises(InvalidInputError, match="no set of points"):
+        admin.import_files(lite, "c", [tmp_path / "a.npy"], SPD(n=3))
+    assert not lite.has_collection("c")
+
+
+def test_a_file_without_rows_makes_no_collection(lite, tmp_path):
+    np.save(tmp_path / "a.npy", np.empty((0, 2)))
+    with pytest.raises(InvalidInputError, match="no points|is empty"):  # noqa: RUF043
+        admin.import_files(lite, "c", [tmp_path / "a.npy"], "euclidean")
+
+
+def test_a_table_of_metadata_may_name_its_rows_in_a_column_without_a_name(lite, tmp_path):
+    (tmp_path / "points.csv").write_text("id,x,y\na,1.5,2\nb,3.5,4")
+    (tmp_path / "rows.csv").write_text(",n\nb,18.0\na,17.0")
+    options = {"metadata": tmp_path / "rows.csv", "fields": {"n": int}}
+    admin.import_files(lite, "c", [tmp_path / "points.csv"], PLANE, **options)
+    assert lite.query("c", output_fields=["n"]) == [{"id": "a", "n": 17}, {"id": "b", "n": 18}]
+
+
+def test_only_the_table_of_metadata_needs_the_named_column_of_ids(lite, tmp_path):
+    np.save(tmp_path / "points.npy", np.eye(2))
+    (tmp_path / "rows.csv").write_text("who,n\na,1\nb,2")
+    options = {"metadata": tmp_path / "rows.csv", "options": ReadOptions(id_column="who")}
+    admin.import_files(lite, "c", [tmp_path / "points.npy"], PLANE, **options)
+    assert lite.query("c", output_fields=["n"]) == [{"id": "a", "n": 1}, {"id": "b", "n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("message", "texts"),
+    [
+        ("which both", [f"LM=3\n{LINES}ID=a\nLM=3\n{LINES}ID=b\n"] * 2),
+        ("repeat or lack", [f"LM=3\n{LINES}ID=a\n" * 2]),
+    ],
+)
+def test_specimens_that_share_an_id_are_not_joined(lite, tmp_path, message, texts):
+    (tmp_path / "rows.csv").write_text("id,n\na,1\nb,2")
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.tps").write_text(text)
+    files = sorted(tmp_path.glob("*.tps"))
+    with pytest.raises(InvalidInputError, match=message):
+        admin.import_files(lite, "c", files, SHAPE, metadata=tmp_path / "rows.csv")
+
+
+def test_columns_that_only_count_are_taken_in_their_order(lite, tmp_path):
+    (tmp_path / "a.csv").write_text("f1,f2\n1.5,2.5")
+    (tmp_path / "b.csv").write_text("V1,V2\n3.5,4.5")
+    for name in "ab":
+        admin.import_files(lite, "c", [tmp_path / f"{name}.csv"], PLANE)
+    assert [row["point"].tolist() for row in lite.query("c")] == [[1.5, 2.5], [3.5, 4.5]]
+
+
+def test_a_collection_keeps_its_descriptor(lite, tmp_path):
+    (path := tmp_path / "a.tps").write_text(f"LM=3\n{LINES}")
+    admin.import_files(lite, "c", [path], Elastic(n_points=64), descriptor="elastic-shape")
+    with pytest.raises(InvalidInputError, match="leave --descriptor out"):
+        admin.import_files(lite, "c", [path], descriptor="affine-shape")
+
+
+def test_a_changed_copy_keeps_the_ids_of_its_rows(lite, tmp_path, rng):
+    points, path = rng.normal(size=(12, 2)), tmp_path / "a.npy"
+    np.save(path, points[:8])
+    admin.import_files(lite, "c", [path], PLANE)
+
+    np.save(path, points[:10])  # rows were added
+    admin.import_files(lite, "c", [path], upsert=True)
+    assert lite.count("c") == 10
+
+    np.save(path, [*points[:3], points[11], *points[4:10]])  # one was corrected
+    with pytest.raises(DuplicateIdError, match="row 3 differs"):
+        admin.import_files(lite, "c", [path])
+    admin.import_files(lite, "c", [path], upsert=True)
+    assert lite.get("c", 3)[0]["point"].tolist() == points[11].tolist()
+
+
+def test_a_file_that_shares_one_point_with_another_is_new(lite, tmp_path, rng):
+    points = rng.normal(size=(7, 2))
+    for name, rows in {"a.npy": points[:4], "b.npy": points[3:]}.items():
+        np.save(tmp_path / name, rows)
+        admin.import_files(lite, "c", [tmp_path / name], PLANE)
+    assert lite.count("c") == 8

@@ -1,7 +1,10 @@
 """What the geometry refuses, and its rarer paths."""
 
+import os
+
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import logm
 
 import manifold_milvus as mm
@@ -9,9 +12,20 @@ from manifold_milvus import SPD, Grassmann, InvalidInputError, Product, Snapshot
 from manifold_milvus import descriptors as d
 from manifold_milvus import sklearn as estimators
 from manifold_milvus.adapters import fit_adapter
-from manifold_milvus.kernels import definite, symmetric
-from manifold_milvus.testing import random_points
+from manifold_milvus.kernels import definite, rotations, symmetric
+from manifold_milvus.manifolds import refuse
+from manifold_milvus.spectral import diffusion, eigen
+from manifold_milvus.testing import check_manifold, random_points
+from manifold_milvus.threads import thread_count
 from tests import oracles
+
+
+class Pinched(mm.Euclidean):
+    kind = "pinched"
+
+    def log(self, base, x):
+        return np.where(x > 0, x - base, np.nan)
+
 
 POINTS, EYE, ONES = oracles.covariances(20), np.eye(3), np.ones
 MIXED = Product(factors=[SPD(n=3), Sphere(n=2)])
@@ -19,6 +33,10 @@ REFUSED = {
     "the sample is empty": lambda: fit_adapter(SPD(n=3), []),
     "does not suit SPD": lambda: fit_adapter(SPD(n=3), POINTS, "projector"),
     "two different points": lambda: mm.embedding_report(SPD(n=3), [EYE, EYE]),
+    "n: Field required": lambda: SPD(),
+    "do not form an array": lambda: Sphere(n=2).validate([[[1], [1, 2]]]),
+    "none is recentred": lambda: mm.Elastic(n_points=8).recentred(None, None),
+    "has no finite log vector": lambda: Snapshot.of(Pinched(n=1), [[1], [2]]).add([[-1]]),
     "real matrices": lambda: d.correlation_matrices(ONES(3)),
     "expected shape": lambda: d.signal_covariances(ONES(3)),
     "descriptor is real": lambda: d.histogram_to_sphere([1j, 2]),
@@ -132,3 +150,100 @@ def test_long_vectors_in_few_rows_are_searched_exactly(rng):
     vectors = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 800))
     found = Snapshot.of(mm.Euclidean(n=800), vectors).search(vectors[:3] + 0.1)
     oracles.assert_brute_force(found, np.linalg.norm(vectors[:3, None] + 0.1 - vectors, axis=2), 10)
+
+
+@pytest.mark.parametrize(
+    "manifold",
+    [
+        SPD(n=3, metric="wasserstein"),
+        Grassmann(n=4, k=2, metric="chordal"),
+        mm.Kendall(n_landmarks=5, size=True),
+    ],
+    ids=lambda manifold: manifold.kind,
+)
+def test_a_log_map_without_a_bound_claims_none(manifold):
+    assert manifold.search_radius(ONES(1), ONES(1)) == np.inf
+    point = manifold.prepare(random_points(manifold, 1))
+    assert np.abs(manifold.canonical_log(point[0], point)).max() <= manifold.rounding(point[0])
+
+
+def test_a_vector_whose_costs_are_no_distances_has_no_radius():
+    adapter, _ = fit_adapter(mm.Hyperbolic(n=2), [[0, 0.5], [0.5, 0]], "inner")
+    assert adapter.search_radius(ONES(1), ONES(1)) == np.inf
+
+
+@pytest.mark.parametrize("factor", [Grassmann(n=4, k=2), mm.Pose()], ids=["grassmann", "pose"])
+def test_an_embedding_stretches_no_more_than_it_says(factor):
+    points, rows = factor.prepare(random_points(factor, 40)), np.arange(40)
+    chords = np.linalg.norm(factor.embed(points) - factor.embed(points[::-1]), axis=1)
+    stretch = factor.stretch({*factor.vector_names()}.difference(["log"]).pop())
+    assert stretch == 1
+    assert (chords <= factor.pair_distances(points, rows, points, rows[::-1]) + 1e-12).all()
+
+
+@pytest.mark.parametrize("manifold", [mm.Rotation(), mm.Pose()], ids=["rotation", "pose"])
+def test_no_rotations_are_converted_to_none(manifold):
+    assert manifold.from_canonical(manifold.prepare([])).shape == (0, *manifold.point_shape)
+
+
+def leading_eigenpairs():
+    graph = sparse.random_array((3000, 3000), density=0.002, rng=0, dtype="f4")
+    return eigen.leading_eigenpairs((graph + graph.T).tocsr() / 20, 4, 0.9)
+
+
+def diffuse():
+    pair = sparse.csr_array([[0, 1.0], [1, 0]])
+    return diffusion.diffuse(pair, pair, 0.5)
+
+
+def stiefel_generator():
+    return rotations.sturdy_generator(np.linalg.qr(POINTS[0]).Q, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "solve"),
+    [
+        ("spectral.eigen._MOST_ROUNDS", 0, leading_eigenpairs),
+        ("spectral.diffusion.cg", lambda *_, **__: (0, 1), diffuse),
+        ("kernels.rotations._STURDY_STEPS", 0, stiefel_generator),
+        ("manifolds.correlation._MOST_STEPS", 0, lambda: mm.Correlation(n=2).exp(np.eye(2), [[1]])),
+        (
+            "kernels.definite.lapack.dgejsv",
+            lambda *_, **__: (None,) * 5 + (1,),
+            lambda: definite.cholesky_frame(np.diag([1, 1e-30])),
+        ),
+    ],
+)
+def test_a_solver_that_does_not_converge_raises(monkeypatch, name, value, solve):
+    monkeypatch.setattr(f"manifold_milvus.{name}", value)
+    with pytest.raises(mm.ConvergenceError):
+        solve()
+
+
+def test_check_manifold_notices_points_that_are_never_or_always_valid():
+    class Nowhere(mm.Euclidean):
+        def check(self, points, rounding):
+            refuse(np.ones(len(points), bool), "is nowhere")
+
+    class Careless(mm.Euclidean):
+        kind = "careless"
+
+        def check_finite(self, points):
+            pass
+
+    with pytest.raises(AssertionError, match="exp must give valid points"):
+        random_points(Nowhere(n=2), 2)
+    with pytest.raises(AssertionError, match="must refuse NaN"):
+        check_manifold(Careless(n=2))
+
+
+def test_all_cores_are_used_unless_openmp_is_limited(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert thread_count() == 3
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert 1 <= thread_count() <= os.cpu_count()
+
+
+def test_labels_that_are_text_get_a_legend():
+    ax = plot.tangent_pca(SPD(n=3), POINTS, labels=["a", "b"] * 10)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b"]

@@ -3,16 +3,21 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from importlib.metadata import version
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import typer
 
 from manifold_milvus import SPD, ManifoldClient, ManifoldMilvusError, StoreError, admin, cli
 from manifold_milvus.admin.mirror import Mirror
+from manifold_milvus.spectral import quality
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import ATTACHED_PROPERTY, SPECTRAL_PROPERTY
+from manifold_milvus.testing import random_points
 from tests import oracles
 
 POINTS = oracles.covariances(60)
@@ -205,3 +210,82 @@ def test_a_path_that_cannot_hold_a_database_is_refused(tmp_path, message, path):
     (tmp_path / "a.db").touch()
     with pytest.raises(StoreError, match=message):
         ManifoldClient(tmp_path / path)
+
+
+def test_the_command_alone_gives_help_and_can_load_a_module(capsys):
+    assert cli.main([]) == 0
+    assert "Usage" in capsys.readouterr().out
+    assert cli.main(["--load", "colorsys", "--version"]) == 0
+    assert capsys.readouterr().out.strip() == version("manifold-milvus")
+    assert cli.main(["--load", "no_such_module", "--version"]) == 1
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, typer.Abort])
+def test_an_interrupted_command_ends_with_one_line(monkeypatch, capsys, error):
+    monkeypatch.setattr("manifold_milvus.cli.app.app", Mock(side_effect=error))
+    assert cli.main(["list"]) == 130
+    assert capsys.readouterr().err == "error: interrupted\n"
+
+
+def test_a_fault_of_the_command_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr("manifold_milvus.cli.app.app", Mock(side_effect=ZeroDivisionError))
+    with pytest.raises(ZeroDivisionError):
+        cli.main(["list"])
+
+
+def test_a_search_names_the_files_that_it_leaves_out_and_prints_points(run, tmp_path):
+    (folder := tmp_path / "queries").mkdir()
+    np.save(folder / "a.npy", POINTS[:1])
+    (folder / "notes.doc").touch()
+    status, printed = run("search c queries --limit 1 --field point")
+    assert status == 0
+    assert "left out" in printed.err
+    assert "notes.doc" in printed.err
+    assert "array" not in printed.out
+
+
+def test_verify_names_rows_that_are_all_unreadable(filled):
+    (field,) = filled.catalog.open("c").layout.fields.points
+    rows = filled.milvus.query("c", "id >= 0")
+    filled.milvus.upsert("c", [row | {field: "é"} for row in rows])
+    assert len(admin.verify(filled, "c")["damaged"]) == 60
+
+
+def test_evaluate_advises_on_a_large_collection_with_loose_bounds(lite, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.admin.evaluation._LARGE_COLLECTION", 100)
+    points = random_points(SPD(n=12), 600, spread=12)
+    lite.create_collection("c", SPD(n=12), points)
+    lite.insert("c", points)
+    advice = admin.evaluate(lite, "c")["recommendation"]
+    assert "set-index HNSW" in advice
+    assert "Without a proof, candidates=" in advice
+
+
+def test_evaluate_finds_no_drift_in_vectors_that_were_shortened(lite, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.adapters.projections.LONGEST_VECTOR", 4)
+    lite.create_collection("c", SPD(n=3), POINTS)
+    lite.insert("c", POINTS)
+    assert lite.catalog.open("c").adapter.coordinates
+    assert admin.evaluate(lite, "c")["pole_drift"] < 0.01
+
+
+def test_evaluate_leaves_the_index_of_an_attached_collection_to_its_owner(filled, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.admin.evaluation._GOOD_RECALL", 2)
+    filled.attach("plain")
+    assert admin.evaluate(filled, "plain")["recommendation"].endswith("raise search_params.")
+
+
+def test_a_doubtful_gain_is_no_reason_to_switch():
+    plain, gains = np.full((3, 20), 50.0), np.resize([30.0, -28], (3, 20))
+    assert "until more queries" in quality.relevance(plain, plain + gains, 10)["summary"]
+
+
+def test_a_snapshot_of_an_attached_partition_knows_no_other(filled):
+    filled.milvus.create_partition("plain", "p")
+    filled.milvus.create_partition("plain", "q")
+    filled.milvus.insert("plain", [{"id": 9, "vector": [0.0, 0.0]}], partition_name="p")
+    filled.attach("plain")
+    snapshot = filled.snapshot("plain", partition_names=["p"])
+    assert snapshot.search([1, 1], partition_names=["p"]).ids.tolist() == [[9]]
+    with pytest.raises(ManifoldMilvusError, match="no partition 'q'"):
+        snapshot.search([1, 1], partition_names=["q"])

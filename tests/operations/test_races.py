@@ -3,8 +3,11 @@
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 
 from manifold_milvus import (
@@ -15,8 +18,13 @@ from manifold_milvus import (
     ManifoldClient,
     admin,
 )
+from manifold_milvus.admin import reindexing
+from manifold_milvus.admin.mirror import Mirror
+from manifold_milvus.schema import Field, IndexInfo
 from manifold_milvus.store import builds, catalog, spec_storage, swap
+from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.creation import UNFINISHED_PROPERTY
+from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import retired_name
 from tests import faults, oracles
 
@@ -169,3 +177,92 @@ def test_the_rows_of_an_interrupted_swap_outlast_a_stranger_of_the_same_name(lit
         swap.finish(lite.catalog.engine, "c")
     lite.milvus.rename_collection("c", "stranger")
     assert other.count("c") == 60
+
+
+def test_two_clients_create_one_partition(simulated):
+    _, client = simulated("2.6.12")
+    fill(client)
+    with faults.before_first("CreatePartition", partial(client.milvus.create_partition, "c", "p")):
+        client.create_partition("c", "p")
+    assert client.list_partitions("c") == ["_default", "p"]
+
+
+@pytest.mark.parametrize(("size", "is_joined"), [(3, True), (2, False)])
+def test_an_import_joins_a_collection_that_was_just_made(lite, other, tmp_path, size, is_joined):
+    np.save(tmp_path / "points.npy", POINTS)
+    theirs = partial(other.create_collection, "d", SPD(n=size))
+    outcome = nullcontext() if is_joined else pytest.raises(CollectionExistsError)
+    with faults.before_first("CreateCollection", theirs), outcome:
+        admin.import_files(lite, "d", [tmp_path / "points.npy"], SPD(n=3))
+    assert lite.count("d") == (60 if is_joined else 0)
+
+
+def test_two_imports_that_claim_the_same_ids_both_arrive(lite, other, tmp_path):
+    lite.create_collection("d", SPD(n=3))
+    np.save(tmp_path / "a.npy", POINTS[:30])
+    np.save(tmp_path / "b.npy", POINTS[30:])
+    theirs = partial(admin.import_files, other, "d", [tmp_path / "b.npy"])
+    with faults.before_first("AlterCollection", theirs):
+        admin.import_files(lite, "d", [tmp_path / "a.npy"])
+    assert lite.count("d") == 60
+
+
+def during_the_copy(monkeypatch, *actions):
+    """Each action comes before one round in which a reindex copies rows."""
+    pending, real = list(actions), Mirror.follow
+
+    def follow(*given):
+        if pending:
+            pending.pop(0)()
+        return real(*given)
+
+    monkeypatch.setattr(Mirror, "follow", follow)
+
+
+def test_a_reindex_catches_up_with_a_busy_writer(lite, other, monkeypatch):
+    monkeypatch.setattr(reindexing, "_FEW_CHANGES", 1)
+    writes = [partial(other.upsert, "c", 2 * POINTS[:n], range(n)) for n in (1, 30, 29)]
+    during_the_copy(monkeypatch, *writes)
+    admin.reindex(lite, "c")
+    stored = [row["point"] for row in lite.query("c")]
+    np.testing.assert_array_equal(stored, [*2 * POINTS[:30], *POINTS[30:]])
+
+
+def test_a_reindex_follows_a_dropped_partition(lite, other):
+    lite.create_partition("c", "p")
+    with faults.after_first("CreatePartition", partial(other.milvus.drop_partition, "c", "p")):
+        admin.reindex(lite, "c")
+    assert lite.list_partitions("c") == ["_default"]
+
+
+def test_a_reindex_follows_a_new_index(lite):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Blueprint, "scalar_indexes", lambda *_: [])
+        lite.create_collection("c", SPD(n=3), fields={"n": int})
+    engine, index = lite.catalog.engine, IndexInfo(field="n", type="INVERTED", name="n")
+    with faults.after_first("Flush", partial(engine.create_index, "c", index)):
+        admin.reindex(lite, "c")
+    assert engine.indexes("c", "n") == [index]
+
+
+def test_a_reindex_stops_if_the_schema_changes(lite, other, monkeypatch):
+    kind = type(lite.catalog.engine)
+    real = kind.describe
+    added = Field(name="added", type="INT64", nullable=True)
+
+    def with_a_new_field(engine, name):
+        found = real(engine, name)
+        return replace(found, fields=(*found.fields, added)) if found and name == "c" else found
+
+    add_field = partial(monkeypatch.setattr, kind, "describe", with_a_new_field)
+    with faults.after_first("Flush", add_field), pytest.raises(CollectionBusyError, match="schema"):
+        admin.reindex(lite, "c")
+    assert lite.milvus.list_collections() == ["c"]
+
+
+def test_a_reindex_stops_if_another_takes_its_lock(lite, other, monkeypatch):
+    theirs = ReindexLock("theirs", "c", False).as_property()
+    during_the_copy(monkeypatch, partial(other.milvus.alter_collection_properties, "c", theirs))
+    with pytest.raises(CollectionBusyError, match="took over"):
+        admin.reindex(lite, "c")
+    assert lite.catalog.open("c").lock.token == "theirs"

@@ -1,6 +1,8 @@
 """What a release stored must open for ever. ``verify`` also pins every tangent basis."""
 
+import json
 import shutil
+import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manifold_milvus import ManifoldClient, admin
+from manifold_milvus import AccessDeniedError, InvalidInputError, ManifoldClient, StoreError, admin
 from manifold_milvus.engine import Scope
 from manifold_milvus.schema import take
+from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from tests import faults
 
 
@@ -122,3 +125,37 @@ def test_stored_fields_and_attachments_open(stored):
             {"id": 1, "tenant": "b", "seen": datetime(2026, 1, 2, tzinfo=UTC), "tags": [1]}
         ]
         assert client.search("attached", [0, 1, 0, 0], limit=1, rerank="spectral").ids == [[1]]
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_a_build_of_format_1_is_repeated_with_its_settings_once_it_is_lost(stored):
+    points = np.load(stored / "expected.npz")["whole"]
+    with ManifoldClient(stored / "lite.db") as client:
+        old = json.loads(client.catalog.open("whole").properties[SPECTRAL_PROPERTY])
+        client.milvus.drop_collection(old["table"])
+        with pytest.raises(StoreError, match="build is gone"):
+            client.search("whole", points, rerank="spectral")
+        client.build_spectral("whole")
+        assert client.search_items("whole", [points[:2]]).ids[0, 0] == 0
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_format_1_is_written_by_a_role_that_may_not_alter_it(stored, caplog):
+    point = np.load(stored / "expected.npz")["whole"][0]
+    with ManifoldClient(stored / "lite.db") as client:
+        with faults.failing("AlterCollection", AccessDeniedError("AlterCollection")):
+            client.upsert("whole", point, "g", [{"text": "x" * 20_000}])
+        assert client.count("whole") == 7
+        with pytest.raises(InvalidInputError, match="bytes"):
+            client.upsert("whole", point, "g", [{"text": "x" * 65_520}])
+    assert "stays in its rows alone" in caplog.text
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_format_1_opens_with_the_partition_of_its_spec_released(server_uri, stored):
+    name = f"test_{uuid.uuid4().hex}"
+    with ManifoldClient(stored / "lite.db") as source, ManifoldClient(server_uri) as client:
+        transplant(source, client, name)
+        client.milvus.release_partitions(name, ["_mm_spec"])
+        assert client.count(name) == 6
+        client.drop_collection(name)
