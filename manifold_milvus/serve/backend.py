@@ -14,10 +14,10 @@ from manifold_milvus.aio import AsyncManifoldClient
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.client.warming import warm_up
 from manifold_milvus.errors import (
-    CollectionError,
     CollectionNotFoundError,
-    InvalidInputError,
+    ManifoldMilvusError,
     StoreError,
+    UnreachableError,
 )
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
@@ -166,5 +166,7 @@ def _try_out(name: str, client: ManifoldClient) -> None:
         ids = client.catalog.run(name, lambda collection: collection.ids(limit=1))
         has_build = table_in_service(client.catalog.open(name).properties)
         client.search(name, ids=ids, rerank="spectral" if has_build else "geodesic")
-    except (CollectionError, InvalidInputError) as error:
+    except UnreachableError:
+        raise
+    except ManifoldMilvusError as error:  # the other collections can still be served
         logger.warning("%r is not warmed up: %s", name, error)

@@ -412,3 +412,13 @@ def test_a_search_that_nobody_waits_for_is_not_made():
         return search.await_count
 
     assert asyncio.run(scenario()) == 0
+
+
+def test_one_broken_collection_keeps_no_other_from_being_served(lite, lite_uri):
+    fill(lite_uri)
+    fill(lite_uri, "broken")
+    field = lite.catalog.open("broken").layout.fields.vector
+    lite.milvus.release_collection("broken")
+    lite.milvus.drop_index("broken", field)
+    with serving(lite_uri) as http:
+        assert http.post("/collections/c/search", json=QUERY).status_code == 200
