@@ -15,6 +15,7 @@ from manifold_milvus.client import ManifoldClient
 from manifold_milvus.client.warming import warm_up
 from manifold_milvus.errors import (
     CollectionNotFoundError,
+    InvalidInputError,
     ManifoldMilvusError,
     StoreError,
     UnreachableError,
@@ -68,9 +69,13 @@ class Backend:
     async def search(self, name: str, body: bodies.Search) -> Answer:
         spec, options = await self._spec(name), body.options("data", "ids")
         manifold = spec.adapter.manifold
+        hits = body.limit or DEFAULT_LIMIT
         if body.radius is not None and not body.limit:
-            options["limit"] = min(limits.MOST_HITS, body.candidates or limits.MOST_HITS)
-        most = _most_queries(manifold, body, options.get("limit", DEFAULT_LIMIT))
+            if body.candidates and body.candidates - body.offset <= limits.MOST_HITS:
+                hits = min(body.candidates, limits.MOST_HITS)
+            else:
+                hits = options["limit"] = limits.MOST_HITS
+        most = _most_queries(manifold, body, hits)
 
         ids = decoding.ids(spec.id_type, body.ids)
         queries: Any = None if body.data is None else decoding.points(manifold, body.data)
@@ -150,10 +155,12 @@ def _most_queries(manifold: Manifold, body: bodies.Search, hits: int) -> int:
     """How many a search with these options may have."""
     rows_a_query = max(hits + body.offset, body.candidates or 0)
     points_a_query = hits if _asks_for_points(body.output_fields) else 1
+    if points_a_query > (most := limits.most_points(manifold)):
+        raise InvalidInputError(f"a reply has room for {most} of these points; pass a lower limit")
     return min(
         limits.MOST_QUERIES,
         limits.MOST_HITS_IN_ALL // rows_a_query,
-        limits.most_points(manifold) // points_a_query,
+        most // points_a_query,
     )
 
 

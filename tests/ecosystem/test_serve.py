@@ -422,3 +422,14 @@ def test_one_broken_collection_keeps_no_other_from_being_served(lite, lite_uri):
     lite.milvus.drop_index("broken", field)
     with serving(lite_uri) as http:
         assert http.post("/collections/c/search", json=QUERY).status_code == 200
+
+
+def test_a_radius_with_candidates_and_an_offset_needs_no_limit(http):
+    body = QUERY | {"radius": 99, "candidates": 20, "offset": 5}
+    assert len(http.post("/collections/c/search", json=body).json()["results"][0]) == 15
+
+
+def test_too_many_points_for_one_query_call_for_a_lower_limit(http, monkeypatch):
+    monkeypatch.setattr("manifold_milvus.serve.limits.MOST_REPLY_BYTES", 2**12)
+    body = QUERY | {"radius": 99, "output_fields": ["point"]}
+    assert "pass a lower limit" in http.post("/collections/c/search", json=body).json()["detail"]
