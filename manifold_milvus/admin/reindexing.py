@@ -36,7 +36,6 @@ from manifold_milvus.store import catalog, creation, helpers, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY
@@ -90,7 +89,7 @@ def reindex(
     """
     old = _open(client, name, manifold)
     chosen = _changed(old.manifold, manifold)
-    index = _index(old, index_type, index_params)
+    index = old.index.changed(index_type, index_params)
     sample = old.strongly().sample(sample_size(chosen.point_shape))
     if problems := _sample_problems(chosen, sample.points):
         row, problem = min(problems.items())
@@ -144,7 +143,7 @@ def set_index(
     """
     old = _open(client, name)
     sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
-    index = _index(old, index_type, index_params)
+    index = old.index.changed(index_type, index_params)
     spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
     _Rebuild(old).run(spec)
     return client.describe_collection(old.name) | {"collection_name": name}
@@ -212,12 +211,6 @@ def _sample_problems(manifold: Manifold, points: Array) -> dict[int, str]:
     with suppress(InvalidInputError):
         manifold = manifold.fit(points)
     return manifold.problems(points)
-
-
-def _index(old: Collection, index_type: str | None, params: Mapping[str, Any] | None) -> Index:
-    if index_type is not None and str(index_type).upper() != old.index.type:
-        return Index.of(index_type, params)
-    return old.index.changed(params)
 
 
 class _Rebuild:

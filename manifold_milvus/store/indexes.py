@@ -78,8 +78,10 @@ class Index(FrozenModel):
             return "scan"
         return "euclidean" if self.type == "LSH" else "approximate"
 
-    def changed(self, params: Mapping[str, Any] | None) -> Self:
-        """With some parameters replaced. The others stay, even those that an administrator set."""
+    def changed(self, index_type: str | None, params: Mapping[str, Any] | None) -> Self:
+        """Within one type, the other parameters stay, even those that an administrator set."""
+        if index_type is not None and str(index_type).upper() != self.type:
+            return self.of(index_type, params)
         if self.type == "LSH":
             return self.of(self.type, self.params | dict(params or {}))
         checked = self.of(self.type, params).params

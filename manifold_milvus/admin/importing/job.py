@@ -344,10 +344,7 @@ class _Import:
         return written, present
 
     def _index_over(self, index: Index) -> Index:
-        kind, params = self._settings.index_type, self._settings.index_params
-        if kind and kind.upper() != index.type:
-            return Index.of(kind, params)
-        return index.changed(params)
+        return index.changed(self._settings.index_type or None, self._settings.index_params)
 
     def _new_spec(self, plan: Plan) -> Spec:
         settings, capabilities = self._settings, self._client.catalog.engine.capabilities
