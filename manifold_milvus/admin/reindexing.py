@@ -105,7 +105,7 @@ def reindex(
         id_type=old.spec.id_type,
         index=index,
     )
-    _Rebuild(old).run(spec)
+    _Rebuild(_taken_over(old)).run(spec)
     is_same_space = bool(old.layout.text) and spec.adapter.manifold == old.manifold
     if table_in_service(old.properties) and not is_same_space:
         client.build_spectral(old.name)  # the former graph serves until then
@@ -145,7 +145,7 @@ def set_index(
     sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
     index = old.index.changed(index_type, index_params)
     spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
-    _Rebuild(old).run(spec)
+    _Rebuild(_taken_over(old)).run(spec)
     return client.describe_collection(old.name) | {"collection_name": name}
 
 
@@ -167,8 +167,7 @@ def abort_reindex(client: ManifoldClient, name: str) -> None:
     _clear_earlier(client.catalog.engine, name)
 
 
-def _clear_earlier(engine: Engine, name: str) -> str:
-    """Clear away any earlier reindex, and return the collection's own name."""
+def _clear_earlier(engine: Engine, name: str) -> None:
     found = swap.locate(engine, name)
     creation.require_fields(found)
     own = swap.own_name(engine, found, name)
@@ -177,7 +176,6 @@ def _clear_earlier(engine: Engine, name: str) -> str:
     if lock := ReindexLock.on(swap.locate(engine, own)):
         swap.release(engine, own, lock.token)
     helpers.drop_orphans(engine, own)
-    return own
 
 
 def _open(
@@ -188,7 +186,18 @@ def _open(
     own = client.catalog.afresh()
     if manifold is not None:
         own.lost_spec = partial(stand_in_spec, engine, as_choice(manifold))
-    collection = own.open(_clear_earlier(engine, name))
+    creation.require_fields(swap.locate(engine, name))
+    collection = own.open(name)
+    collection.load()
+    return collection
+
+
+def _taken_over(planned_for: Collection) -> Collection:
+    """This ends any other reindex, so it waits until all arguments are known to be good."""
+    _clear_earlier(planned_for.engine, planned_for.name)
+    collection = planned_for.reopened()
+    if collection.checksum != planned_for.checksum:
+        raise CollectionBusyError(_OUSTED)
     collection.load()
     return collection
 

@@ -15,7 +15,9 @@ from manifold_milvus import (
     CollectionBusyError,
     CollectionError,
     CollectionExistsError,
+    InvalidInputError,
     ManifoldClient,
+    ManifoldMilvusError,
     admin,
 )
 from manifold_milvus.admin import reindexing
@@ -266,3 +268,22 @@ def test_a_reindex_stops_if_another_takes_its_lock(lite, other, monkeypatch):
     with pytest.raises(CollectionBusyError, match="took over"):
         admin.reindex(lite, "c")
     assert lite.catalog.open("c").lock.token == "theirs"
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"manifold": SPD(n=4)}, {"vector": "projector"}, {"index_type": "NONE"}]
+)
+def test_a_mistyped_reindex_leaves_a_running_one_alone(lite, other, monkeypatch, mistake):
+    def mistype():
+        with pytest.raises(InvalidInputError):
+            admin.reindex(other, "c", **mistake)
+
+    during_the_copy(monkeypatch, mistype)
+    assert admin.reindex(lite, "c", SPD(n=3, metric="euclid"))["manifold"]["metric"] == "euclid"
+
+
+def test_a_reindex_does_not_undo_one_that_ended_while_it_was_planned(lite, other):
+    theirs = partial(admin.reindex, other, "c", SPD(n=3, metric="euclid"))
+    with faults.after_first("Query", theirs), pytest.raises(ManifoldMilvusError):
+        admin.reindex(lite, "c")
+    assert lite.get_manifold("c").metric == "euclid"
