@@ -94,7 +94,7 @@ def find_files(
     paths: Sequence[StrPath], companions: Sequence[Path] = ()
 ) -> tuple[list[File], list[str]]:
     """The files of points, and the other visible files of their folders but for ``companions``."""
-    found, left_out = list[File](), list[str]()
+    found, left_out = dict[Path, File](), list[str]()
     for path in dict.fromkeys(map(Path, paths)):
         if not path.exists():
             raise FileError(path, "does not exist")
@@ -106,11 +106,12 @@ def find_files(
         readable = [file for file in files if file]
         if not readable:
             raise FileError(path, f"has no points under a known suffix: {' '.join(FORMATS)}")
-        found += readable
+        for file in readable:  # one may be named, and lie in a named folder too
+            found.setdefault(file.path.parent.resolve() / file.path.name, file)
         left_out += map(str, sorted(set(inside) - {file.path for file in readable}))
     if not found:
         raise InvalidInputError("no file was given")
-    return found, left_out
+    return list(found.values()), left_out
 
 
 def _visible_files(folder: Path, companions: Sequence[Path]) -> list[Path]:

@@ -307,3 +307,10 @@ def test_a_file_that_shares_one_point_with_another_is_new(lite, tmp_path, rng):
         np.save(tmp_path / name, rows)
         admin.import_files(lite, "c", [tmp_path / name], PLANE)
     assert lite.count("c") == 8
+
+
+def test_a_file_that_is_named_twice_is_read_once(lite, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "a.csv").write_text("id,x,y\na,1.5,2\nb,3.5,4")
+    paths = [folder, folder / "a.csv", folder / ".." / "data" / "a.csv"]
+    assert admin.import_files(lite, "c", paths, PLANE)["imported"] == 2
