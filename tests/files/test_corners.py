@@ -314,3 +314,13 @@ def test_a_file_that_is_named_twice_is_read_once(lite, tmp_path):
     (folder / "a.csv").write_text("id,x,y\na,1.5,2\nb,3.5,4")
     paths = [folder, folder / "a.csv", folder / ".." / "data" / "a.csv"]
     assert admin.import_files(lite, "c", paths, PLANE)["imported"] == 2
+
+
+def test_an_export_keeps_its_fields_beside_a_readme(lite, tmp_path):
+    (folder := tmp_path / "backup").mkdir()
+    (folder / "README.txt").write_text("Our trials.")
+    made = lite.create_collection("c", PLANE, fields={"n": int})
+    lite.insert("c", [1, 2], 0, {"n": [3]})
+    admin.export_collection(lite, "c", folder / "trials.parquet")
+    admin.import_files(lite, "d", [folder])
+    assert lite.describe_collection("d")["fields"] == made["fields"]

@@ -31,7 +31,7 @@ from manifold_milvus.errors import (
     InvalidInputError,
     InvalidPointError,
 )
-from manifold_milvus.formats.files import StrPath, exported_spec, reading
+from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
 from manifold_milvus.formats.source import Chunk, ReadOptions
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
@@ -95,6 +95,8 @@ class _Origin:
     spec: Spec | None = None
     blueprint: Blueprint | None = None
     partitions: Sequence[str] = ()
+    descriptor: str | None = None
+    labels: Sequence[str] | None = None
 
 
 def import_files(
@@ -149,23 +151,15 @@ def import_files(
     """
     if isinstance(paths, str | Path) or not paths:
         raise InvalidInputError("paths is a list of files and folders, with at least one")
-    options, first, origin = options or ReadOptions(), Path(paths[0]), _Origin()
-    if first.is_dir():
-        first = min(first.glob("[!.]*"), default=first)
-    with reading(first):
-        if stored := exported_spec(first):
-            origin = _Origin(
-                Spec.parse(json.dumps(stored["spec"]), str(first)),
-                Blueprint(**stored.get("schema", {})).moved(client.catalog.engine.capabilities),
-                stored["partitions"],
-            )
+    origin = _origin_of(client, paths[0], [Path(own) for own in (ids, metadata) if own])
     job = _Import(client, name, manifold, Settings(**settings), origin)
-    if stored:  # an export's points have been through its descriptor already
-        applied, descriptor = None, stored.get("descriptor")
+    if origin.spec:  # an export's points have been through its descriptor already
+        to_apply, to_record = None, origin.descriptor
     else:
-        applied = descriptor = chosen_descriptor(job.existing, descriptor)
-    inputs = Inputs.of(paths, job.choice, options, applied, job.existing, ids, metadata)
-    inputs.labels = inputs.labels or (stored or {}).get("labels")
+        to_apply = to_record = chosen_descriptor(job.existing, descriptor)
+    options = options or ReadOptions()
+    inputs = Inputs.of(paths, job.choice, options, to_apply, job.existing, ids, metadata)
+    inputs.labels = inputs.labels or origin.labels
     with closing(inputs):
         plan = job.plan(inputs)
         if not ids and plan.restarting:
@@ -174,11 +168,26 @@ def import_files(
         labels = json.dumps(inputs.labels) if inputs.labels else ""
         # Too many labels for a property are a numbered series, which needs none.
         properties = {
-            DESCRIPTOR_PROPERTY: descriptor,
+            DESCRIPTOR_PROPERTY: to_record,
             LABELS_PROPERTY: labels if len(labels) < 2**16 else None,
         }
         part = json.dumps([options.key, list(options.columns), options.header])
         return job.run(inputs, plan, part, properties, inputs.files_left_out)
+
+
+def _origin_of(client: ManifoldClient, path: StrPath, companions: list[Path]) -> _Origin:
+    """What the first file of points says of itself, if it is an export."""
+    (first, *_), _ = find_files([path], [own for own in companions if own.exists()])
+    with reading(first.path):
+        if not (stored := exported_spec(first.path)):
+            return _Origin()
+        return _Origin(
+            Spec.parse(json.dumps(stored["spec"]), str(first.path)),
+            Blueprint(**stored.get("schema", {})).moved(client.catalog.engine.capabilities),
+            stored["partitions"],
+            stored.get("descriptor"),
+            stored.get("labels"),
+        )
 
 
 def import_collection(
