@@ -143,6 +143,7 @@ def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[
         heeded.discard("unscaled")
     if wanted.euler:
         heeded.add("degrees")
+        heeded.discard("quaternion")
     for option in fields(ReadOptions):
         value = getattr(wanted, option.name)
         if option.name not in heeded and value != option.default and value != []:

@@ -60,6 +60,12 @@ REFUSED = {
     "has quaternions at": (".csv", "ax,ay,az,aw,bx,by,bz,bw\n0,0,0,1,0,0,0,1", QUATERNION, {}),
     "leave --quaternion out": (".csv", "x,y,z,w\n0,0,0,1", QUATERNION, {"quaternion": "wxyz"}),
     "takes an order": (".csv", f"{ANGLES}0,0,1", Rotation(), {"euler": "xyx"}),
+    "--quaternion does not apply": (
+        ".csv",
+        f"{ANGLES}0,0,1",
+        QUATERNION,
+        {"euler": "xyz", "quaternion": "wxyz"},
+    ),
     "choose three": (".csv", f"a.roll,{ANGLES}0,0,0,1", Rotation(), {"euler": "xyz"}),
     "beyond 2π": (".csv", f"{ANGLES}0,0,90", Rotation(), {"euler": "xyz"}),
     "not of unit length": (".csv", "x,y,z,w\n0,0,0,2", QUATERNION, {}),
