@@ -330,3 +330,10 @@ def test_an_export_keeps_its_fields_beside_a_readme(lite, tmp_path):
     admin.export_collection(lite, "c", folder / "trials.parquet")
     admin.import_files(lite, "d", [folder])
     assert lite.describe_collection("d")["fields"] == made["fields"]
+
+
+def test_true_replaces_1(lite, tmp_path):
+    for flag in ([1], [True]):
+        (path := tmp_path / "a.jsonl").write_text(json.dumps({"id": 0, "point": [1, 2], "f": flag}))
+        admin.import_files(lite, "c", [path], PLANE, upsert=True)
+    assert lite.get("c", 0)[0]["f"][0] is True

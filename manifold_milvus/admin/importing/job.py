@@ -436,7 +436,7 @@ class _Import:
         held, fresh = dict(_contents(manifold, stored)), []
         for row, (id_, content) in enumerate(_contents(manifold, batch)):
             in_place = partitions[row] in ("", homes.get(id_))
-            if in_place and held.get(id_) == content:
+            if in_place and _is_same(held.get(id_), content):
                 continue
             if id_ in held:
                 self._require_replaceable(id_, held[id_][1], content[1], named=named)
@@ -493,3 +493,14 @@ def _contents(manifold: Manifold, batch: Batch) -> Iterator[tuple[Id, tuple[byte
     """Each id with its point and metadata, in a form that compares exactly."""
     points = map(np.ndarray.tobytes, manifold.pack(batch.points))
     return zip(batch.ids.tolist(), zip(points, batch.metadata, strict=True), strict=True)
+
+
+def _is_same(stored: Any, given: Any) -> bool:
+    """To Python 1 equals True, and to a filter it does not."""
+    if stored != given:
+        return False
+    if isinstance(stored, dict):
+        return all(_is_same(value, given[key]) for key, value in stored.items())
+    if isinstance(stored, list | tuple):
+        return all(map(_is_same, stored, given))
+    return isinstance(stored, bool) == isinstance(given, bool)
