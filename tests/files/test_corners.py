@@ -141,13 +141,14 @@ def test_a_table_of_metadata_gives_ids_by_order(lite, tmp_path, writer):
     assert lite.query("c", output_fields=["n"]) == [{"id": "a", "n": "17"}, {"id": "b", "n": "18"}]
 
 
-def test_a_subject_with_several_points_is_metadata(lite, tmp_path):
+@pytest.mark.parametrize("key", ["subject", "shape"])
+def test_a_subject_or_a_shape_with_several_points_is_metadata(lite, tmp_path, key):
     np.save(tmp_path / "points.npy", np.eye(2))
     np.save(tmp_path / "ids.npy", [5, 6])
-    (tmp_path / "rows.csv").write_text("subject,n\ns1,1\ns1,2\n")
+    (tmp_path / "rows.csv").write_text(f"{key},n\ns1,1\ns1,2\n")
     files = {"ids": tmp_path / "ids.npy", "metadata": tmp_path / "rows.csv"}
     admin.import_files(lite, "c", [tmp_path / "points.npy"], "euclidean", **files)
-    assert lite.get("c", 6, ["subject", "n"]) == [{"id": 6, "subject": "s1", "n": 2}]
+    assert lite.get("c", 6, [key, "n"]) == [{"id": 6, key: "s1", "n": 2}]
 
 
 @pytest.mark.parametrize(

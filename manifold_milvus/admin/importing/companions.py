@@ -19,6 +19,8 @@ from manifold_milvus.formats.source import (
 )
 from manifold_milvus.search.ids import is_whole
 
+# A subject may have several points, and "shape" may be a label. Such a column is only metadata.
+_MAY_REPEAT = re.compile(r"(subject|participant).*|individual|shape", re.IGNORECASE)
 _HEADER_HINT = "; its first line is taken for a header, so add one if it has none"
 
 
@@ -54,11 +56,14 @@ class Companions:
         counts = Counter(map(str, ids))
         if len(counts) == len(ids):
             return key
-        if not self.id_column and re.match("(?i)subject|participant", key):
+        if not self.id_column and _MAY_REPEAT.fullmatch(key):
             columns[key] = ids
-            return None  # a subject may have several points, and is then only their metadata
+            return None
         again = next(id_ for id_ in ids if counts[str(id_)] > 1)
-        raise FileError(self.paths[-1], f"has two rows for the id {again!r}; keep one")
+        raise FileError(
+            self.paths[-1],
+            f"has two rows for the id {again!r}; keep one, or if {key} holds no ids, rename it",
+        )
 
     def joined(self, chunk: Chunk, file_name: str, position: int) -> Chunk:
         part = slice(position, position + len(chunk.points))
