@@ -46,7 +46,9 @@ def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
     owners, ids = np.zeros(len(rows), int), None
     if specimen is not None:
         table.require_ids(rows[:1], specimen)
-        owners, ids = pd.factorize(cells[specimen].ffill())
+        owners, _ = pd.factorize(cells[specimen].ffill())
+        first_rows = np.unique(owners, return_index=True)[1]
+        ids = table.ids([rows[number] for number in first_rows], specimen)
     places, labels = pd.Series(owners).groupby(owners).cumcount().to_numpy(), None
     if landmark is not None:
         table.require_ids(rows, landmark)
@@ -63,7 +65,7 @@ def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
         metadata[name] = table.values([rows[number] for number in first_filled], column)
     return Chunk(
         points,
-        None if ids is None else ids.tolist(),
+        ids,
         records(metadata),
         labels=None if labels is None or wanted.family == "outlines" else list(map(str, labels)),
         single=ids is None,

@@ -338,3 +338,9 @@ def test_true_replaces_1(lite, tmp_path):
         (path := tmp_path / "a.jsonl").write_text(json.dumps({"id": 0, "point": [1, 2], "f": flag}))
         admin.import_files(lite, "c", [path], PLANE, upsert=True)
     assert lite.get("c", 0)[0]["f"][0] is True
+
+
+def test_a_data_frames_whole_floats_are_ids_in_a_table_of_landmarks_too(lite, tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,x,y\n7.0,0,0\n7.0,1,0\n7.0,0,2")
+    admin.import_files(lite, "c", [path], SHAPE)
+    assert lite.query("c", output_fields=["id"]) == [{"id": 7}]
