@@ -1,6 +1,7 @@
 """The verbs that move or read rows: import, export and search."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from manifold_milvus.cli.output import print_json, printable, show, show_table
 from manifold_milvus.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from manifold_milvus.search.results import SearchResults
     from manifold_milvus.store.collection import Collection
 
 app = Typer()
@@ -161,8 +163,17 @@ def search(
         names = "query", "hits", "certified", "n_geodesics"
         print_json([dict(zip(names, line, strict=True)) for line in zip(*values, strict=True)])
     else:
-        lines = results.to_dataframe().drop(columns="point", errors="ignore").to_dict("records")
-        show_table([line | {"query": queries[line["query"]]} for line in lines])
+        show_table(list(_table_lines(queries, results)))
+
+
+def _table_lines(queries: list[Any], results: "SearchResults") -> Iterator[dict[str, Any]]:
+    """The columns of ``to_dataframe``, which would turn a field with gaps into floats."""
+    for query, hits, certified in zip(queries, results, results.certified.tolist(), strict=True):
+        for rank, hit in enumerate(hits):
+            measures = {key: value for key, value in hit.items() if key != "entity"}
+            line = {"query": query, "rank": rank, **measures, "certified": certified}
+            fields = {key: value for key, value in hit["entity"].items() if key != "point"}
+            yield line | {f"entity.{k}" if k in line else k: value for k, value in fields.items()}
 
 
 def _read_queries(

@@ -86,8 +86,6 @@ def _text(value: Any) -> str:
         return ", ".join(
             f"{name}={_text(item)}" for name, item in value.items() if item is not None
         )
-    if hasattr(value, "tolist"):
-        value = value.tolist()
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     return "-" if value is None else _fraction(value) if isinstance(value, float) else str(value)

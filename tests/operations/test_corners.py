@@ -289,3 +289,10 @@ def test_a_snapshot_of_an_attached_partition_knows_no_other(filled):
     assert snapshot.search([1, 1], partition_names=["p"]).ids.tolist() == [[9]]
     with pytest.raises(ManifoldMilvusError, match="no partition 'q'"):
         snapshot.search([1, 1], partition_names=["q"])
+
+
+def test_a_field_with_gaps_is_printed_as_it_is(run, filled):
+    filled.update("c", [1, 2], {"x": [0.1, 0.2], "n": [2**60 + 1, 3]})
+    printed = run("search c --id 0 --limit 59 --field x --field n")[1].out
+    assert {"0.1", str(2**60 + 1), "-"} <= set(printed.split())
+    assert "nan" not in printed
