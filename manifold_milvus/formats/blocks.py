@@ -8,8 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.columns import selected
-from manifold_milvus.formats.landmarks import stacked
-from manifold_milvus.formats.points import row_shape
+from manifold_milvus.formats.points import row_shape, stacked
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, counts_up
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (

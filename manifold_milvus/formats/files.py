@@ -16,9 +16,13 @@ from manifold_milvus.formats import (
     json_files,
     landmarks,
     layouts,
+    morphologika,
+    nts,
     numpy_files,
     parquet,
     pose_files,
+    slicer,
+    tps,
 )
 from manifold_milvus.formats.columns import metadata_columns
 from manifold_milvus.formats.points import completed
@@ -41,7 +45,7 @@ def _read_txt(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     with open_text(path) as stream:
         head = stream.read(2**16)
     if re.search(r"(?im)^\s*\[individuals\]", head):
-        return landmarks.read_morphologika(path, wanted)
+        return morphologika.read_morphologika(path, wanted)
     if pose_files.COLMAP_HEADER in head.upper():
         return pose_files.read_colmap(path, wanted)
     return layouts.read_text_table(path, wanted)
@@ -66,9 +70,9 @@ FORMATS = {
         ".mrk.json .json .jsonl .ndjson": Format(json_files.read_json, _NAMED),
         ".g2o": Format(pose_files.read_g2o),
         ".pts": Format(landmarks.read_pts),
-        ".tps": Format(landmarks.read_tps, ("id_column", "curves", "unscaled")),
-        ".nts": Format(landmarks.read_nts),
-        ".fcsv": Format(landmarks.read_fcsv),
+        ".tps": Format(tps.read_tps, ("id_column", "curves", "unscaled")),
+        ".nts": Format(nts.read_nts),
+        ".fcsv": Format(slicer.read_fcsv),
     }.items()
     for suffix in suffixes.split()
 }

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.formats import source
-from manifold_milvus.formats.landmarks import read_markups, stacked
-from manifold_milvus.formats.points import from_rows
+from manifold_milvus.formats.points import from_rows, stacked
 from manifold_milvus.formats.poses import with_pose
+from manifold_milvus.formats.slicer import read_markups
 from manifold_milvus.formats.source import Chunk, FileError, Wanted
 from manifold_milvus.formats.text import open_text
 

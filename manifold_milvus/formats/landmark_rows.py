@@ -9,7 +9,7 @@ import pandas as pd
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.columns import metadata_columns, selected
-from manifold_milvus.formats.landmarks import RAS_TO_LPS
+from manifold_milvus.formats.slicer import RAS_TO_LPS
 from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, records
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (

@@ -1,15 +1,17 @@
 """From numbers as files hold them to whole points: triangles, poses and missing landmarks."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors import correlation_matrices
-from manifold_milvus.formats import poses
+from manifold_milvus.formats import poses, source
 from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, choices, listed
 
 _MISSING_CODES = (9999, -9999, -999, 99999, -99999)
@@ -153,3 +155,27 @@ def _missing_regions(chunk: Chunk) -> dict[int, str]:
         absent = listed([names[place] for place in np.flatnonzero(is_absent[row]).tolist()])
         problems[row] = f"is missing the region {absent}; leave it out of every matrix"
     return problems
+
+
+def stacked(
+    path: Path, points: Sequence[Any], *, outlines: bool = False
+) -> tuple[Array, dict[int, str]]:
+    """One array, and what is wrong with the points that are not of the usual shape.
+
+    A short outline repeats its last vertex, which changes nothing.
+    """
+    arrays = [np.asarray(point, float) for point in points]
+    usual = Counter(array.shape for array in arrays).most_common(1)[0][0]
+    if outlines:
+        usual = (max(map(len, arrays)), *usual[1:])
+    source.checked_chunk_rows(path, usual)
+    source.require_size(path, 8 * len(arrays) * int(np.prod(usual)), 4 * source.LARGEST_TEXT_BYTES)
+    stack, problems = np.full((len(arrays), *usual), np.nan), {}
+    for row, array in enumerate(arrays):
+        if outlines and len(array):
+            array = array[np.arange(usual[0]).clip(max=len(array) - 1)]
+        if array.shape == usual:
+            stack[row] = array
+        else:
+            problems[row] = f"has shape {array.shape}, and most have {usual}; mend or drop it"
+    return stack, problems

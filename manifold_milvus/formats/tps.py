@@ -1,0 +1,128 @@
+"""Rohlf's TPS files of landmarks, curves and scales."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manifold_milvus.formats import source
+from manifold_milvus.formats.landmarks import NUMBER, Line, parse_number, parse_shape, read_lines
+from manifold_milvus.formats.points import missing_codes, stacked, with_missing_named
+from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up
+
+_TPS_FIELD = re.compile(r"([a-z]\w*)\s*=(.*)", re.IGNORECASE | re.ASCII)
+_TPS_COUNT = re.compile(r"([0-9]{1,9})(?:\s+(.+))?")
+
+
+@dataclass
+class _Specimen:
+    line: int
+    landmarks: list[Line] = field(default_factory=list)
+    curves: list[Line] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+
+    def metadata(self, without: str) -> dict[str, Any]:
+        kept = {key: value for key, value in self.fields.items() if key != without}
+        return {"specimen" if key == "id" else key: value for key, value in kept.items()}
+
+
+def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+    """SCALE, IMAGE and other fields become metadata. Where size counts, SCALE is applied too."""
+    specimens = _parse_tps(path)
+    lines = [one.landmarks + one.curves if wanted.curves else one.landmarks for one in specimens]
+    shapes = [parse_shape(path, own) for own in lines]
+    if 2 * sum(map(bool, shapes)) <= len(shapes):
+        raise FileError(path, "has no landmarks; pass `--curves` to read the points of its curves")
+    points, problems = stacked(path, shapes, outlines=wanted.family == "outlines")
+
+    keys = list(dict.fromkeys(key for specimen in specimens for key in specimen.fields))
+    id_key = source.id_name(path, keys, wanted) or ""
+    ids = _specimen_ids(path, specimens, id_key, wanted)
+    drops_curves = not wanted.curves and any(specimen.curves for specimen in specimens)
+    chunk = Chunk(
+        points,
+        ids,
+        [specimen.metadata(without=id_key if ids else "") for specimen in specimens],
+        problems=problems,
+        single=len(points) == 1,
+        local_ids=ids is not None and ids[0] == "0" and counts_up(ids),  # as tpsDig numbers them
+        points_from="the landmarks and curves" if wanted.curves else "the landmarks",
+        ids_from=f"the lines {id_key.upper()}=",
+        left_out=["the curves"] if drops_curves else [],
+    )
+
+    # The format has a code of its own for a missing landmark, which scaling would hide.
+    chunk = with_missing_named(chunk, missing_codes(wanted, -1))
+    if wanted.keeps_size and not wanted.unscaled and "scale" in keys:
+        chunk = _scaled(path, chunk, specimens)
+    problems = {row: f"(line {specimens[row].line}) {text}" for row, text in chunk.problems.items()}
+    yield replace(chunk, problems=problems)
+
+
+def _specimen_ids(
+    path: Path, specimens: list[_Specimen], key: str, wanted: Wanted
+) -> list[Any] | None:
+    """Unless the user has named ``key``, its values are ids only if all are there and differ."""
+    names = [specimen.fields.get(key, "") for specimen in specimens]
+    if not wanted.id_column:
+        return names if all(names) and len(set(names)) == len(names) else None
+    if "" in names:
+        line = specimens[names.index("")].line
+        raise FileError(path, f"has no {key} for the specimen on line {line}")
+    return names
+
+
+def _scaled(path: Path, chunk: Chunk, specimens: list[_Specimen]) -> Chunk:
+    scales = [specimen.fields.get("scale") for specimen in specimens]
+    for specimen, scale in zip(specimens, scales, strict=True):
+        if not (isinstance(scale, float) and scale > 0):
+            raise FileError(
+                path,
+                f"has no SCALE= for the specimen on line {specimen.line}, and has it for others; "
+                "add it, or to apply none, pass `--unscaled`",
+            )
+    points = chunk.points * np.array(scales)[:, None, None]
+    return replace(chunk, points=points, points_from=f"{chunk.points_from}, times SCALE")
+
+
+def _parse_tps(path: Path) -> list[_Specimen]:
+    specimens: list[_Specimen] = []
+    target: list[Line] = []
+    owed, promise = 0, ""
+    for number, line in read_lines(path):
+        match = _TPS_FIELD.fullmatch(line)
+        key, value = (match[1].lower(), match[2].strip()) if match else ("", "")
+        if owed and match:
+            raise FileError(path, f"line {number} comes {owed} points too early for {promise}")
+        if key in ("lm", "lm3"):
+            specimens.append(_Specimen(number))
+        if not specimens:
+            if NUMBER.fullmatch(line.split()[0]) and NUMBER.fullmatch(line.split()[-1]):
+                raise FileError(path, f"line {number} has coordinates before any LM= line")
+            continue  # a title
+        specimen = specimens[-1]
+        if key in ("lm", "lm3", "points"):
+            if not (count := _TPS_COUNT.fullmatch(value)):
+                raise FileError(path, f"line {number} needs a count, not {value[:40]!r}")
+            owed, promise = int(count[1]), f"{line[:40]} on line {number}"
+            target = specimen.curves if key == "points" else specimen.landmarks
+            if count[2] and key != "points":
+                specimen.fields["id"] = count[2]
+        elif not match:
+            if not owed:
+                raise FileError(path, f"line {number}, {line[:40]!r}, is past the end of {promise}")
+            target.append((number, line))
+            owed -= 1
+        elif value and key not in ("curves", "outlines"):
+            is_number = (
+                key == "scale" and NUMBER.fullmatch(value) and np.isfinite(parse_number(value))
+            )
+            specimen.fields[key] = parse_number(value) if is_number else value
+    if owed:
+        raise FileError(path, f"ends {owed} points short of {promise}")
+    if not specimens:
+        raise FileError(path, "has no LM= line")
+    return specimens
