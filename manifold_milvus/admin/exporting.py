@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from manifold_milvus.admin.importing.inputs import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
@@ -17,6 +16,7 @@ from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
+from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 
 _WRITERS = {".npz": write_npz, ".parquet": write_parquet}
 

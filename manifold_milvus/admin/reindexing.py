@@ -18,7 +18,6 @@ from manifold_milvus.admin.lost_spec import stand_in_spec
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.client.collections import plan_spec
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
@@ -36,6 +35,7 @@ from manifold_milvus.store import catalog, creation, helpers, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY

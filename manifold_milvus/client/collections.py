@@ -6,20 +6,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.client import spectral
 from manifold_milvus.client.base import Connected
-from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import CollectionBusyError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import CollectionDescription
-from manifold_milvus.search.ids import as_id_type
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import stored_width
-from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.writer import writing
 
 
@@ -222,26 +218,6 @@ class CollectionVerbs(Connected):
         """
         self.catalog.run(old_name, lambda c: _rename(c, old_name, new_name), timeout)
         self.catalog.forget(old_name)
-
-
-def plan_spec(
-    capabilities: Capabilities,
-    manifold: Manifold,
-    sample: ArrayLike | None,
-    *,
-    vector: str,
-    id_type: Any,
-    index: Index,
-) -> Spec:
-    """The spec of a new collection. Cheap checks come before the fit."""
-    if not isinstance(manifold, Manifold):
-        raise InvalidInputError(f"expected a manifold such as SPD(n=5), got {manifold!r:.80}")
-    manifold.to_spec()
-    stored_width(manifold)
-    key = as_id_type(id_type)
-    index.require(capabilities)
-    fitted = fit_adapter(manifold, sample, vector, index.use)
-    return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)
 
 
 def _describe(collection: Collection, name: str) -> CollectionDescription:

@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.client.base import Connected
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import Filter, all_of, one_of
+from manifold_milvus.filters import all_of, one_of
 from manifold_milvus.reports import Deleted, Inserted, Updated, Upserted
 from manifold_milvus.search.batch import Batch, reusable
 from manifold_milvus.search.ids import ID, as_ids, distinct
@@ -16,7 +16,7 @@ from manifold_milvus.search.metadata import Metadata, as_metadata, as_rows
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.names import check_name
-from manifold_milvus.store.writer import Writer, writing
+from manifold_milvus.store.writer import Writer, delete_passing, writing
 from manifold_milvus.telemetry import observed
 
 
@@ -305,10 +305,3 @@ def _count_existing(writer: Writer, collection: Collection, ids: Array) -> int:
     if is_quick and len(collection.at_level("Bounded").existing(ids)) == len(ids):
         return len(ids)
     return len(collection.strongly().existing(ids))
-
-
-def delete_passing(writer: Writer, condition: Filter, among: Array | None = None) -> int:
-    count = writer.delete_where(lambda current: current.scope(condition), among)
-    if writer.collection.ttl:  # a longer TTL would bring back what had only expired
-        writer.delete_where(lambda current: current.expired(condition), among)
-    return count

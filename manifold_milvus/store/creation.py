@@ -2,8 +2,12 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
-from manifold_milvus.engine import Engine, Replicas
+from numpy.typing import ArrayLike
+
+from manifold_milvus.adapters import fit_adapter
+from manifold_milvus.engine import Capabilities, Engine, Replicas
 from manifold_milvus.errors import (
     CollectionError,
     CollectionExistsError,
@@ -13,11 +17,17 @@ from manifold_milvus.errors import (
     SpecError,
     UnreachableError,
 )
+from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import Description, IndexInfo
-from manifold_milvus.search.ids import RESERVED_PREFIX
+from manifold_milvus.search.ids import RESERVED_PREFIX, as_id_type
 from manifold_milvus.store import helpers, names, spec_storage, swap
-from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
-from manifold_milvus.store.layout import Fields, Layout
+from manifold_milvus.store.blueprint import (
+    REPLICAS_PROPERTY,
+    TIMES_PROPERTY,
+    Blueprint,
+)
+from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.layout import Fields, Layout, stored_width
 from manifold_milvus.store.spec import Spec, checksum
 
 # The indexes that a new collection is to have, until it has them and is loaded.
@@ -166,3 +176,23 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
     engine.drop(name)
     helpers.drop_helpers(engine, served)
     return served + helpers.drop_orphans(engine, name)
+
+
+def plan_spec(
+    capabilities: Capabilities,
+    manifold: Manifold,
+    sample: ArrayLike | None,
+    *,
+    vector: str,
+    id_type: Any,
+    index: Index,
+) -> Spec:
+    """The spec of a new collection. Cheap checks come before the fit."""
+    if not isinstance(manifold, Manifold):
+        raise InvalidInputError(f"expected a manifold such as SPD(n=5), got {manifold!r:.80}")
+    manifold.to_spec()
+    stored_width(manifold)
+    key = as_id_type(id_type)
+    index.require(capabilities)
+    fitted = fit_adapter(manifold, sample, vector, index.use)
+    return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)

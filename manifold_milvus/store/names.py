@@ -14,6 +14,9 @@ ATTACHED_PROPERTY = "manifold_milvus.attached"
 SPECTRAL_PROPERTY = "manifold_milvus.spectral"
 # The number of the spectral build that began last.
 BUILD_NUMBER_PROPERTY = "manifold_milvus.builds"
+# What an import has made its points with, and the names of their rows or coordinates.
+DESCRIPTOR_PROPERTY = "manifold_milvus.descriptor"
+LABELS_PROPERTY = "manifold_milvus.labels"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 

@@ -273,3 +273,10 @@ def taken(collection: Collection, ids: Array) -> Array:
         if not latest.count(within):
             return ids[:0]
     return ids[positions(collection.homes(ids)[ID], ids) >= 0]
+
+
+def delete_passing(writer: Writer, condition: Filter, among: Array | None = None) -> int:
+    count = writer.delete_where(lambda current: current.scope(condition), among)
+    if writer.collection.ttl:  # a longer TTL would bring back what had only expired
+        writer.delete_where(lambda current: current.expired(condition), among)
+    return count

@@ -24,8 +24,8 @@ from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY
 
-DESCRIPTOR_PROPERTY, LABELS_PROPERTY = "manifold_milvus.descriptor", "manifold_milvus.labels"
 ID_IN_FILE = "id_in_file"
 # Steps from the landmarks in a file to points.
 DESCRIPTORS: dict[str, Callable[[Array], Array]] = {

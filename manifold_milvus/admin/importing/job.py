@@ -14,17 +14,13 @@ import numpy as np
 from manifold_milvus.admin.importing import numbering
 from manifold_milvus.admin.importing.checking import Piece, RowCheck, Rows
 from manifold_milvus.admin.importing.inputs import (
-    DESCRIPTOR_PROPERTY,
     ID_IN_FILE,
-    LABELS_PROPERTY,
     Inputs,
     chosen_descriptor,
 )
 from manifold_milvus.admin.importing.plan import Plan, fit_despite_bad_rows
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.client.collections import plan_spec
-from manifold_milvus.client.partitions import create_partition
 from manifold_milvus.errors import (
     CollectionExistsError,
     DuplicateIdError,
@@ -43,10 +39,12 @@ from manifold_milvus.search.ids import ID, IdType, as_id_type, converted
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.foreign import ForeignCollection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, stored_width
-from manifold_milvus.store.names import check_name
+from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY, check_name
+from manifold_milvus.store.partitions import create_partition
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.writer import taken, writing
 
