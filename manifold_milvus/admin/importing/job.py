@@ -1,10 +1,9 @@
 """Loading files, exports and ordinary collections. Everything is checked before the first write."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.admin.importing import numbering
-from manifold_milvus.admin.importing.checking import Piece, RowCheck, Rows
+from manifold_milvus.admin.importing.checking import Piece, RowCheck
 from manifold_milvus.admin.importing.inputs import (
-    ID_IN_FILE,
     Inputs,
     chosen_descriptor,
 )
 from manifold_milvus.admin.importing.plan import Plan, fit_despite_bad_rows
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.admin.importing.settings import Settings
+from manifold_milvus.admin.importing.writing import RowWriter
+from manifold_milvus.arrays import Id
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     CollectionExistsError,
@@ -33,57 +33,16 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
 from manifold_milvus.reports import ImportReport
-from manifold_milvus.schema import DEFAULT_PARTITION
-from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID, IdType, as_id_type, converted
+from manifold_milvus.search.ids import IdType, as_id_type, converted
 from manifold_milvus.store import creation
 from manifold_milvus.store.blueprint import Blueprint
-from manifold_milvus.store.collection import WHOLE_ROWS, Collection
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.foreign import ForeignCollection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.layout import PARTITION, stored_width
+from manifold_milvus.store.layout import stored_width
 from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY, check_name
-from manifold_milvus.store.partitions import create_partition
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.writer import taken, writing
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The keyword arguments of an import. Those before ``partition`` shape a new collection.
-
-    ``upsert`` replaces stored rows that differ from the file's; without it they stop the import.
-    ``on_plan`` is called with the plan before anything is written, and ``dry_run`` stops there.
-    """
-
-    id_type: type[int] | type[str] | str | None = None
-    index_type: str | None = None
-    index_params: Mapping[str, Any] | None = None
-    vector: str = "auto"
-    fields: Mapping[str, Any] | Sequence[Any] | None = None
-    partition_key: str | None = None
-    ttl: float | timedelta | None = None
-    num_shards: int | None = None
-    replica_number: int | None = None
-    mmap: bool = False
-    partition: str | None = None
-    skip_invalid: bool = False
-    upsert: bool = False
-    dry_run: bool = False
-    on_plan: Callable[[dict[str, str]], object] | None = None
-
-    def blueprint(self, over: Blueprint | None) -> Blueprint:
-        """What is declared here, on top of what the source has."""
-        return Blueprint.declared(
-            self.fields,
-            self.partition_key,
-            self.ttl,
-            self.num_shards,
-            self.replica_number,
-            self.mmap,
-            over,
-        )
 
 
 @dataclass(frozen=True)
@@ -259,6 +218,7 @@ class _Import:
         origin: _Origin,
     ) -> None:
         self._client, self._name, self._settings, self._origin = client, name, settings, origin
+        self._writer = RowWriter(settings.upsert)
         self.existing = (
             client.catalog.read(name, _readable) if client.has_collection(name) else None
         )
@@ -345,7 +305,7 @@ class _Import:
         with progress("importing", plan.rows) as advance:
             for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
                 collection = collection.reopened()
-                fresh = collection.run(partial(self._write, rows))
+                fresh = collection.run(partial(self._writer.write, rows))
                 written, present = written + fresh, present + len(rows.batch) - fresh
                 advance(len(rows.batch))
         return written, present
@@ -383,7 +343,9 @@ class _Import:
                 named = rows.batch.take(np.flatnonzero(rows.named))
                 hashes.append(np.fromiter(map(hash, named.ids.tolist()), int))
                 if self.existing and len(named):
-                    self._new_rows(self.existing, named, rows.partitions[rows.named], named=True)
+                    self._writer.new_rows(
+                        self.existing, named, rows.partitions[rows.named], named=True
+                    )
                 advance(len(rows.batch))
         ordered = np.sort(np.concatenate(hashes))
         if suspects := set(ordered[1:][np.diff(ordered) == 0].tolist()):
@@ -421,53 +383,6 @@ class _Import:
                 raise
         return self._client.catalog.open(self._name)
 
-    def _new_rows(
-        self, collection: Collection, batch: Batch, partitions: Array, *, named: bool = False
-    ) -> Array:
-        """The rows that are not yet stored as they are."""
-        if not len(present := taken(collection, batch.ids)):
-            return np.arange(len(batch))
-        manifold = collection.manifold
-        rows = collection.fetch(present, WHOLE_ROWS, extra=[PARTITION])
-        stored = collection.layout.batch(rows)
-        homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
-        held, fresh = dict(_contents(manifold, stored)), []
-        for row, (id_, content) in enumerate(_contents(manifold, batch)):
-            in_place = partitions[row] in ("", homes.get(id_))
-            if in_place and _is_same(held.get(id_), content):
-                continue
-            if id_ in held:
-                self._require_replaceable(id_, held[id_][1], content[1], named=named)
-            fresh.append(row)
-        return np.array(fresh, int)
-
-    def _require_replaceable(self, id_: Id, stored: Any, given: Any, *, named: bool) -> None:
-        if ID_IN_FILE in stored and ID_IN_FILE not in given:
-            raise DuplicateIdError(
-                f"the id {id_!r} was counted for a row of {stored.get('file')!r}, and is not the "
-                "one that this file means; pass `--renumber`"
-            )
-        if not self._settings.upsert:
-            alternative = ", or `--renumber` to add new ones" if named else ""
-            raise DuplicateIdError(
-                f"the id {id_!r} is stored with another point, metadata or partition; pass "
-                f"`--upsert` to replace such rows{alternative}"
-            )
-
-    def _write(self, rows: Rows, collection: Collection) -> int:
-        batch, partitions = rows.batch, rows.partitions
-        with writing(collection, more_to_come=True) as writer:
-            fresh = writer.read(lambda current: self._new_rows(current, batch, partitions))
-            for partition in dict.fromkeys(partitions):
-                if partition and partition not in writer.collection.partitions:
-                    create_partition(writer, partition)
-                part = batch.take(fresh[partitions[fresh] == partition])
-                if self._settings.upsert:
-                    writer.upsert(part, partition or None)
-                else:
-                    writer.put(part, [partition or DEFAULT_PARTITION] * len(part))
-        return len(fresh)
-
 
 def _readable(collection: Collection) -> Collection:
     """A first read has it loaded, if it was released."""
@@ -485,20 +400,3 @@ def _refuse_repeats(pieces: Iterable[Piece], hashes: set[int], id_type: IdType) 
                     f"the id {id_!r} comes twice, in {seen[id_]} and {place}; keep one, or pass "
                     "`--renumber`"
                 )
-
-
-def _contents(manifold: Manifold, batch: Batch) -> Iterator[tuple[Id, tuple[bytes, Any]]]:
-    """Each id with its point and metadata, in a form that compares exactly."""
-    points = map(np.ndarray.tobytes, manifold.pack(batch.points))
-    return zip(batch.ids.tolist(), zip(points, batch.metadata, strict=True), strict=True)
-
-
-def _is_same(stored: Any, given: Any) -> bool:
-    """To Python 1 equals True, and to a filter it does not."""
-    if stored != given:
-        return False
-    if isinstance(stored, dict):
-        return all(_is_same(value, given[key]) for key, value in stored.items())
-    if isinstance(stored, list | tuple):
-        return all(map(_is_same, stored, given))
-    return isinstance(stored, bool) == isinstance(given, bool)
