@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.formats.cells import NUMERIC, Kind
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
 from manifold_milvus.formats.poses import pose_columns
 from manifold_milvus.formats.source import (
@@ -19,7 +20,6 @@ from manifold_milvus.formats.source import (
     listed,
     points_name,
 )
-from manifold_milvus.formats.table import NUMERIC, Kind
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
 _LANDMARK = re.compile(r"(?:\D*[\W_])?([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.formats.cells import Kind
 from manifold_milvus.formats.columns import assign_roles
 from manifold_milvus.formats.source import (
     Chunk,
@@ -21,7 +22,6 @@ from manifold_milvus.formats.source import (
     checked_chunk_rows,
     records,
 )
-from manifold_milvus.formats.table import Kind
 
 SPEC_KEY = b"manifold_milvus_spec"
 _INDEX = "__index_level_0__"  # a data frame's unnamed index

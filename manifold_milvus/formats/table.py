@@ -1,40 +1,34 @@
-"""Finding the table among rows of cells, and the numbers in the table."""
+"""A table of cells, and the numbers, vectors, ids and metadata in it."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.formats.cells import CODE, MISSING, NUMERIC, column_kind
+from manifold_milvus.formats.header import Header
 from manifold_milvus.formats.source import (
     LARGEST_TEXT_BYTES,
     FileError,
     ReadOptions,
     checked_chunk_rows,
-    counts_up,
     require_size,
 )
-from manifold_milvus.formats.text import Row, Rows, is_number, is_vector, usual_width
+from manifold_milvus.formats.text import Row, Rows, is_number
 from manifold_milvus.search.ids import WHOLE
 
 _HEAD_ROWS, _HEAD_CELLS = 50, 2**17
-_CODE = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII),
 }
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_UNIT = re.compile(r"[\[(]\D*[\])]")
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d{0,14})\.0+")
-_MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
-
-# A code is made of digits, but is text, such as 007. A stray word makes no column text.
-Kind = Literal["whole", "real", "code", "vector", "text", "empty"]
-NUMERIC = ("whole", "real", "code")
 
 
 class Table:
@@ -44,37 +38,20 @@ class Table:
         """A sheet has no ``separator``."""
         self.path, self._all_rows, self._options = path, rows, options
         self.separator, self.spaced = separator, separator == " "
-        self.left_out: list[str] = []
         top = list(islice(rows(), _HEAD_ROWS))
         if not top:
             raise FileError(path, "is empty")
-        self.width = usual_width(top)
-        self.has_words = self._starts_as_word2vec(top[0].cells)
-
-        start = self._first_row(top)
-        self.names = self._header(top[start], [cells for _, cells in top[start + 1 :]])
-        self._skip = start if self.names is None else start + 1
+        header = Header(path, top, self.spaced, options.header)
+        self.names, self.width, self.has_words = header.names, header.width, header.is_word2vec
+        self.left_out = ["the lines above the table"] if header.has_title else []
+        self._skip = header.first_data_row
         self.head = list(islice(self.rows(), max(_HEAD_ROWS, _HEAD_CELLS // self.width)))
         if not self.head:
             raise FileError(path, "has a header and no rows")
 
-        self.kinds = [_kind(self.cells(self.head, column)) for column in range(self.width)]
+        self.kinds = [column_kind(self.cells(self.head, column)) for column in range(self.width)]
         self.numeric = [column for column, kind in enumerate(self.kinds) if kind in NUMERIC]
         self._decimal = options.decimal or self._decimal_mark()
-
-    def _starts_as_word2vec(self, cells: list[str]) -> bool:
-        """Its first line has the number of words and of their coordinates."""
-        if not self.spaced or len(cells) != 2 or not all(map(str.isdecimal, cells)):
-            return False
-        return self.width > 2 and int(cells[1]) == self.width - 1
-
-    def _first_row(self, top: list[Row]) -> int:
-        """The place of the header or, without one, of the first row of data."""
-        start = 1 if self.has_words else 0
-        while start + 1 < len(top) and self._is_title(top[start], top[start + 1]):
-            self.left_out = ["the lines above the table"]
-            start += 1
-        return start
 
     def rows(self) -> Iterator[Row]:
         """Each as wide as the table."""
@@ -155,16 +132,16 @@ class Table:
 
     def values(self, block: Sequence[Row], column: int) -> list[Any]:
         """A column of metadata: numbers if its first cells all are, and otherwise text."""
-        head = [cell for cell in self.cells(self.head, column) if cell.lower() not in _MISSING]
+        head = [cell for cell in self.cells(self.head, column) if cell.lower() not in MISSING]
         if self.kinds[column] == "code" or not all(map(is_number, head)):
             return [cell or None for cell in self.cells(block, column)]
 
         def value(line: int, cell: str) -> Any:
-            if cell.lower() in _MISSING:
+            if cell.lower() in MISSING:
                 return None
             if self.kinds[column] != "real" and WHOLE.fullmatch(cell):
                 return int(cell)
-            is_real = is_number(cell) and not _CODE.fullmatch(cell)
+            is_real = is_number(cell) and not CODE.fullmatch(cell)
             return self._number(cell, line) if is_real else cell
 
         return [value(line, cells[column]) for line, cells in block]
@@ -184,7 +161,7 @@ class Table:
             if other not in plain:
                 return float(plain.replace(",", "."))
         except ValueError:
-            if cell.lower() in _MISSING:
+            if cell.lower() in MISSING:
                 return np.nan
         raise FileError(
             self.path,
@@ -207,70 +184,7 @@ class Table:
             )
         return "."
 
-    def _is_title(self, row: Row, following: Row) -> bool:
-        cells, width = self._uncommented(row.cells), self.width
-        if is_number(cells[0]) or 2 * sum(map(is_number, cells)) > len(cells):
-            return False
-        above_numbers = not any(map(is_number, cells)) and any(map(is_number, following.cells))
-        if above_numbers and all(cells) and cells is row.cells and len(cells) == width - 1 > 1:
-            return False  # R leaves out the name of the column of row names
-        is_lone = sum(map(bool, cells)) == 1 < width and bool(cells[0])
-        return is_lone or not (len(cells) == width or (above_numbers and _fills(cells, following)))
-
-    def _header(self, row: Row, body: list[list[str]]) -> list[str] | None:
-        first = self._uncommented(row.cells)
-        if not self._is_header(row.line, first, body):
-            return None
-        if len(first) == self.width - 1 and any(cells[-1] for cells in body):
-            first = ["", *first]
-        self.width = max(self.width, len(first))
-        return [first[0].lstrip("# "), *first[1:], *[""] * (self.width - len(first))]
-
-    def _uncommented(self, cells: list[str]) -> list[str]:
-        is_comment = self.spaced and cells[0] == "#" and len(cells) != self.width
-        if not is_comment:
-            return cells
-        return [cell for cell in cells[1:] if not _UNIT.fullmatch(cell)] or cells
-
-    def _is_header(self, line: int, first: list[str], body: list[list[str]]) -> bool:
-        if self._options.header is not None or self.has_words:
-            return bool(self._options.header)
-        if not (numerals := [cell for cell in first if is_number(cell) or is_vector(cell)]):
-            return True
-        below = [_kind([row[n] for row in body if n < len(row)]) for n in range(len(first))]
-        pairs = list(zip(first, below, strict=True))
-        odd = [cell for cell, kind in pairs if kind in NUMERIC and not is_number(cell)]
-        has_row_names = len(body) > 1 and {row[0] for row in body} <= set(first[1:])
-        # pandas names unnamed columns 0, 1, 2, …
-        counting = len(numerals) > 1 and counts_up(numerals) and numerals[0] == "0"
-        if (odd and (has_row_names or counting)) or (counting and "real" in below[3:]):
-            return True
-        if counting and not first[0] and body:
-            return True
-        if any(cell.lower() not in _MISSING for cell in odd) or (counting and body):
-            raise FileError(
-                self.path, f"line {line} may be a header or data; pass `--header` or `--no-header`"
-            )
-        return has_row_names and not is_number(first[0])
-
 
 def _is_side_note(cells: list[str]) -> bool:
     """Words that an empty cell keeps apart from the table, with whatever follows them."""
     return not cells[0] and not is_number(next(filter(None, cells)))
-
-
-def _fills(header: list[str], row: Row) -> bool:
-    """Whether a row has a cell for each name, and beyond them only empty ones."""
-    return len(header) <= len(row.cells) and not any(row.cells[len(header) :]) and all(header)
-
-
-def _kind(cells: Sequence[str]) -> Kind:
-    filled = [cell for cell in cells if cell.lower() not in _MISSING]
-    numbers = list(filter(is_number, filled))
-    if not filled:
-        return "real" if "nan" in map(str.lower, cells) else "empty"
-    if 2 * len(numbers) < len(filled):
-        return "vector" if 2 * sum(map(is_vector, filled)) > len(filled) else "text"
-    if all(map(WHOLE.fullmatch, numbers)):
-        return "whole"
-    return "code" if any(map(_CODE.fullmatch, numbers)) else "real"
