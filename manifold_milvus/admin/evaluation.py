@@ -80,17 +80,17 @@ def evaluate(
     has_queries = data is not None or relevant is not None
     data, relevant = read_judged(collection, data, relevant)
     relevance = on_queries(client, collection, data, relevant, limit) if has_queries else None
-    probes = collection.sample(whole_number("queries", queries))
+    query_rows = collection.sample(whole_number("queries", queries))
     # An index's own scores give distances to float32's precision.
     slack = 1e-5 if collection.adapter.has_true_scores else 1e-9
-    kth = _brute_force(collection, probes, limit) * (1 + slack)
+    kth = _brute_force(collection, query_rows, limit) * (1 + slack)
 
     shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
     searches: list[Trial] = []
     for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
-        client.search(own_name, ids=probes.ids[:1], limit=limit, candidates=candidates)
+        client.search(own_name, ids=query_rows.ids[:1], limit=limit, candidates=candidates)
         start = time.perf_counter()
-        results = client.search(own_name, ids=probes.ids, limit=limit, candidates=candidates)
+        results = client.search(own_name, ids=query_rows.ids, limit=limit, candidates=candidates)
         seconds = time.perf_counter() - start
         # By distance, so that either of two tied rows counts.
         found = [np.sum(row <= bound) for row, bound in zip(results.distances, kth, strict=True)]
@@ -100,14 +100,14 @@ def evaluate(
                 "recall": float(np.mean(found) / limit),
                 "certified": float(results.certified.mean()),
                 "geodesics": float(results.n_geodesics.mean()),
-                "ms_per_query": 1e3 * seconds / len(probes),
+                "ms_per_query": 1e3 * seconds / len(query_rows),
             }
         )
     report: Evaluation = {
         "collection": name,
         "count": count,
         "limit": limit,
-        "queries": len(probes),
+        "queries": len(query_rows),
         "searches": searches,
         **_drift(collection),
         "spectral": _spectral_verdict(client, collection, label, relevance),
@@ -118,10 +118,10 @@ def evaluate(
     return report
 
 
-def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
+def _brute_force(collection: Collection, query_rows: Batch, limit: int) -> Array:
     """Each probe's distance to its ``limit``-th neighbour, streaming every row past it."""
-    manifold, best = collection.manifold, np.full((len(probes), limit), np.inf)
-    queries = manifold.canonical(probes.points)
+    manifold, best = collection.manifold, np.full((len(query_rows), limit), np.inf)
+    queries = manifold.canonical(query_rows.points)
     with progress("brute force", collection.count()) as advance:
         for rows in collection.pages(Projection(point=True)):
             batch = collection.layout.batch(rows)
@@ -129,7 +129,7 @@ def _brute_force(collection: Collection, probes: Batch, limit: int) -> Array:
             for part in blocks(len(queries), len(points)):
                 first, second = np.mgrid[part, : len(points)].reshape(2, -1)
                 distances = manifold.pair_distances(queries, first, points, second)
-                distances[probes.ids[first] == batch.ids[second]] = np.inf
+                distances[query_rows.ids[first] == batch.ids[second]] = np.inf
                 rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
                 best[part] = np.sort(rivals)[:, :limit]
             advance(len(batch))

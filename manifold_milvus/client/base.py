@@ -18,14 +18,14 @@ class Connected:
 def scope_of(
     filter: str, params: Mapping[str, Any] | None, partitions: Sequence[str] | None
 ) -> Callable[[Collection], Scope]:
-    params, names = kept(params), as_names("partition_names", partitions)
+    params, names = copied(params), as_names("partition_names", partitions)
     return lambda collection: collection.scope(collection.parse(filter, params), names)
 
 
-def kept(argument: Any) -> Any:
+def copied(argument: Any) -> Any:
     """A copy for a snapshot or an iterator, which reads it when the caller may have reused it."""
     if isinstance(argument, Mapping):
-        return {key: kept(value) for key, value in argument.items()}
+        return {key: copied(value) for key, value in argument.items()}
     if isinstance(argument, list | tuple | Set | ValuesView | Iterator):
-        return (tuple if isinstance(argument, tuple) else list)(map(kept, argument))
+        return (tuple if isinstance(argument, tuple) else list)(map(copied, argument))
     return copy(argument)

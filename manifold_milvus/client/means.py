@@ -97,7 +97,7 @@ def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[A
 
         if len(labels) > 1:  # each group's points come to lie side by side
             order = np.argsort(groups, kind="stable")
-            together = _room(by_group, len(points), points)
+            together = _allocate(by_group, len(points), points)
             for block in blocks(len(points), points[0].size):
                 together[block] = points[order[block]]
             points = together
@@ -113,7 +113,7 @@ def _read(
 ) -> tuple[Array, list[Any]]:
     """The rows' canonical points, and their values of ``key``."""
     manifold, ids, values = collection.manifold, collection.ids(scope), list[Any]()
-    points = _room(spool, len(ids), manifold.prepare(manifold.origin()))
+    points = _allocate(spool, len(ids), manifold.prepare(manifold.origin()))
     with progress("reading", len(ids)) as advance:
         for page in collection.pages(Projection(True, (key,) if key else ()), scope, ids=ids):
             batch, start = collection.layout.batch(page), len(values)
@@ -127,7 +127,7 @@ def _read(
     return points[: len(values)], values
 
 
-def _room(spool: IO[bytes], count: int, like: Array) -> Array:
+def _allocate(spool: IO[bytes], count: int, like: Array) -> Array:
     """For ``count`` points: in memory if they are few, and otherwise in a file."""
     shape = count, *like.shape[1:]
     if count * like[0].nbytes <= _MOST_HELD_BYTES:

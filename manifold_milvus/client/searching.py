@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from manifold_milvus.client.base import Connected, kept
+from manifold_milvus.client.base import Connected, copied
 from manifold_milvus.client.iterators import HitPager, Pages, checked_limit
 from manifold_milvus.search import pipeline
 from manifold_milvus.search.batch import reusable
@@ -179,14 +179,14 @@ class SearchingVerbs(Connected):
         InvalidInputError
             If the filter or another argument cannot be used.
         """
-        query = kept(data)
+        query = copied(data)
         request = Request(
             Wanted.of(1, radius, group_by=group_by_field),
             Projection.of(output_fields, group_by_field),
-            kept(filter),
-            kept(filter_params),
+            copied(filter),
+            copied(filter_params),
             as_names("partition_names", partition_names),
-            kept(search_params),
+            copied(search_params),
         )
         collection = self.catalog.read(collection_name, lambda c: c, timeout, consistency_level)
 

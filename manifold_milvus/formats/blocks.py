@@ -9,14 +9,14 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.columns import selected
 from manifold_milvus.formats.points import row_shape, stacked
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, counts_up
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, choices, counts_up
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     Row,
 )
 
 
-def read_blocks(table: Table, wanted: Wanted) -> Chunk | None:
+def read_blocks(table: Table, wanted: WantedPoints) -> Chunk | None:
     """One matrix or shape, or several with empty lines between them. None if it is neither."""
     names = table.names or [str(column + 1) for column in range(table.width)]
     label_column, columns = _block_columns(table, names, wanted)
@@ -26,11 +26,11 @@ def read_blocks(table: Table, wanted: Wanted) -> Chunk | None:
 
     rows = list(islice(table.rows(), source.LARGEST_POINT_NUMBERS // len(columns) + 1))
     is_split = _is_split(table.path, rows, len(columns), wanted)
-    shape = len(_runs(rows)[0] if is_split else rows), len(columns)
+    shape = len(_split_at_blank_lines(rows)[0] if is_split else rows), len(columns)
     is_pose = wanted.family in ("pose", "rotation") and shape in ((3, 4), (4, 4))
     if not (is_pose or wanted.fits(shape)):
         return None
-    runs = _runs(table.all_rows()) if is_split else [rows]
+    runs = _split_at_blank_lines(table.all_rows()) if is_split else [rows]
     matrices = [table.numbers(run, columns) for run in runs]
     if wanted.family == "square" and not is_split and _are_flat_matrices(matrices[0], wanted):
         return None
@@ -58,7 +58,9 @@ def read_blocks(table: Table, wanted: Wanted) -> Chunk | None:
     )
 
 
-def _block_columns(table: Table, names: list[str], wanted: Wanted) -> tuple[int | None, list[int]]:
+def _block_columns(
+    table: Table, names: list[str], wanted: WantedPoints
+) -> tuple[int | None, list[int]]:
     """The column that labels the rows, if there is one, and those of the numbers."""
     first = table.cells(table.head, 0)
     has_corner = bool(table.names and (not names[0] or first[0] in names))
@@ -80,9 +82,12 @@ def _block_columns(table: Table, names: list[str], wanted: Wanted) -> tuple[int 
     return label_column, columns
 
 
-def _is_split(path: Path, rows: list[Row], width: int, wanted: Wanted) -> bool:
+def _is_split(path: Path, rows: list[Row], width: int, wanted: WantedPoints) -> bool:
     """Whether the empty lines among some first rows stand between points, not within one."""
-    lengths, shortest = [len(run) for run in _runs(rows)], 3 if wanted.has_landmarks else 2
+    lengths, shortest = (
+        [len(run) for run in _split_at_blank_lines(rows)],
+        3 if wanted.has_landmarks else 2,
+    )
     is_one_point = wanted.shape and len(rows) == wanted.shape[0]
     if len(lengths) < 2 or min(lengths[:-1]) < shortest or is_one_point:
         return False
@@ -118,12 +123,12 @@ def _labelled_columns(table: Table) -> tuple[int, list[int]] | None:
     return None
 
 
-def _runs(rows: list[Row]) -> list[list[Row]]:
+def _split_at_blank_lines(rows: list[Row]) -> list[list[Row]]:
     runs = groupby(enumerate(rows), lambda pair: pair[1].line - pair[0])
     return [[row for _, row in run] for _, run in runs]
 
 
-def _are_flat_matrices(matrix: Array, wanted: Wanted) -> bool:
+def _are_flat_matrices(matrix: Array, wanted: WantedPoints) -> bool:
     """Four rows of four numbers may also be four flattened 2 × 2 matrices."""
     if not (shape := row_shape(len(matrix), wanted)):
         return False

@@ -14,7 +14,7 @@ from manifold_milvus.formats.points import from_rows, no_points, row_shape
 from manifold_milvus.formats.poses import pose_columns
 from manifold_milvus.formats.source import (
     FileError,
-    Wanted,
+    WantedPoints,
     choices,
     id_name,
     listed,
@@ -38,7 +38,7 @@ class Roles:
     names: Sequence[str]
     coordinates: list[int]
     id: int | None
-    wanted: Wanted
+    wanted: WantedPoints
     packed: bool = False
 
     @property
@@ -65,7 +65,11 @@ class Roles:
 
 
 def assign_roles(
-    path: Path, names: Sequence[str], kinds: Sequence[Kind], wanted: Wanted, row_names: int | None
+    path: Path,
+    names: Sequence[str],
+    kinds: Sequence[Kind],
+    wanted: WantedPoints,
+    row_names: int | None,
 ) -> Roles:
     key = id_name(path, names, wanted)
     id_column = names.index(key) if key else row_names
@@ -114,7 +118,11 @@ def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -
 
 
 def _of_rotations(
-    path: Path, given: Sequence[str], names: dict[int, str], kinds: Sequence[Kind], wanted: Wanted
+    path: Path,
+    given: Sequence[str],
+    names: dict[int, str],
+    kinds: Sequence[Kind],
+    wanted: WantedPoints,
 ) -> list[int]:
     """By their names. Columns go by position only if they have none, or the user lists them."""
     if wanted.columns:
@@ -134,7 +142,11 @@ def _of_rotations(
 
 
 def _coordinates(
-    path: Path, given: Sequence[str], names: dict[int, str], kinds: Sequence[Kind], wanted: Wanted
+    path: Path,
+    given: Sequence[str],
+    names: dict[int, str],
+    kinds: Sequence[Kind],
+    wanted: WantedPoints,
 ) -> list[int]:
     numeric = [
         c for c, name in names.items() if kinds[c] in NUMERIC and not _LABELS.fullmatch(name)
@@ -174,7 +186,7 @@ def _series(names: dict[int, str]) -> list[list[int]]:
     return [sorted(columns, key=place) for columns in families.values() if len(columns) > 1]
 
 
-def _makes_points(names: dict[int, str], columns: list[int], wanted: Wanted) -> bool:
+def _makes_points(names: dict[int, str], columns: list[int], wanted: WantedPoints) -> bool:
     columns, wanted = _arranged(names, columns, wanted)
     return row_shape(len(columns), wanted) is not None
 
@@ -186,8 +198,8 @@ def _spelt(names: Sequence[str], columns: list[int]) -> str:
 
 
 def _arranged(
-    names: dict[int, str], columns: list[int], wanted: Wanted
-) -> tuple[list[int], Wanted]:
+    names: dict[int, str], columns: list[int], wanted: WantedPoints
+) -> tuple[list[int], WantedPoints]:
     """In the order that their names give: x1, y1, x2, …; Dxx, Dxy, …."""
     own = [names[column] for column in columns]
     if wanted.family == "square" and (entries := _matches(_TENSOR, own)):
@@ -202,7 +214,7 @@ def _arranged(
     return columns, wanted
 
 
-def _landmarks_and_axes(names: list[str], wanted: Wanted) -> list[tuple[int, str]]:
+def _landmarks_and_axes(names: list[str], wanted: WantedPoints) -> list[tuple[int, str]]:
     """For names such as x1 or nose_x: each one's landmark and axis."""
     if wanted.rank == 2 and not wanted.has_rotations and (found := _matches(_LANDMARK, names)):
         return [(int(match[2] or match[3]), match[1] or match[4]) for match in found]

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats.named_arrays import Stored, read_arrays
+from manifold_milvus.formats.named_arrays import LazyArray, read_arrays
 from manifold_milvus.formats.source import (
     LARGEST_LOADED_BYTES,
     Chunk,
     FileError,
-    Wanted,
+    WantedPoints,
     require_size,
 )
 
 _ANN_BENCHMARK = {"train", "test", "neighbors"}
 
 
-def read_mat(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_mat(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """The fields of a struct are named as in study.covs."""
     from pymatreader import read_mat as load
     from scipy.io import matlab
@@ -37,7 +37,7 @@ def read_mat(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     return read_arrays(path, dict(_variables(contents)), wanted, matlab=True)
 
 
-def _variables(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Stored]]:
+def _variables(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, LazyArray]]:
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _variables(value, f"{prefix}{name}.")
@@ -52,10 +52,10 @@ def _variables(struct: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         else:
             array = np.atleast_1d(value)
         array = np.char.rstrip(array) if array.dtype.kind == "U" else array
-        yield prefix + name, Stored.of(array, is_stack=is_cells)
+        yield prefix + name, LazyArray.of(array, is_stack=is_cells)
 
 
-def read_hdf5(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_hdf5(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     import h5py
 
     with h5py.File(path) as file:
@@ -65,13 +65,13 @@ def read_hdf5(path: Path, wanted: Wanted) -> Iterator[Chunk]:
         yield from read_arrays(path, arrays, wanted)
 
 
-def _datasets(file: Any) -> dict[str, Stored]:
+def _datasets(file: Any) -> dict[str, LazyArray]:
     names: list[str] = []
     file.visit(names.append)
-    return {name: Stored.of(file[name]) for name in names if getattr(file[name], "shape", None)}
+    return {name: LazyArray.of(file[name]) for name in names if getattr(file[name], "shape", None)}
 
 
-def read_nifti(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_nifti(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """A point a voxel, such as the six components of a diffusion tensor."""
     import nibabel
 
@@ -84,7 +84,7 @@ def read_nifti(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     values = np.asarray(image.dataobj).reshape(*image.shape[:3], -1)
     places = np.nonzero(np.nan_to_num(values).any(axis=-1))
     arrays = {"the voxels": values[places], **dict(zip("ijk", places, strict=True))}
-    stored = {name: Stored.of(array, is_stack=True) for name, array in arrays.items()}
+    stored = {name: LazyArray.of(array, is_stack=True) for name, array in arrays.items()}
     for chunk in read_arrays(path, stored, replace(wanted, key="the voxels")):
         order = f", as the triangle {wanted.triangle}" if wanted.triangle else ""
         yield replace(chunk, points_from=chunk.points_from + order, left_out=["the empty voxels"])

@@ -26,7 +26,7 @@ from manifold_milvus.formats import (
 )
 from manifold_milvus.formats.columns import metadata_columns
 from manifold_milvus.formats.points import completed
-from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, WantedPoints
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import open_text, sheet_rows, text_rows
 
@@ -36,12 +36,12 @@ StrPath = str | PathLike[str]
 class Format(NamedTuple):
     """A reader, and the options that it heeds. Text is worth parsing only once."""
 
-    read: Callable[[Path, Wanted], Iterator[Chunk]]
+    read: Callable[[Path, WantedPoints], Iterator[Chunk]]
     options: tuple[str, ...] = ()
     is_text: bool = True
 
 
-def _read_txt(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def _read_txt(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     with open_text(path) as stream:
         head = stream.read(2**16)
     if re.search(r"(?im)^\s*\[individuals\]", head):
@@ -86,7 +86,7 @@ class File(NamedTuple):
     name: str
     format: Format
 
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+    def chunks(self, wanted: WantedPoints) -> Iterator[Chunk]:
         with reading(self.path):
             for chunk in self.format.read(self.path, wanted):
                 if chunk.points.dtype.kind not in "biufc":
@@ -134,7 +134,9 @@ def _file(path: Path, folder: Path) -> File | None:
     return File(path, name[: -len(suffix)], FORMATS[suffix]) if suffix else None
 
 
-def refuse_idle_options(files: Sequence[File], wanted: Wanted, others: Sequence[str] = ()) -> None:
+def refuse_idle_options(
+    files: Sequence[File], wanted: WantedPoints, others: Sequence[str] = ()
+) -> None:
     heeded = {"shape", "ignore_labels", "renumber", *others}
     heeded.update(*(file.format.options for file in files))
     if wanted.family == "square":

@@ -13,11 +13,11 @@ from manifold_milvus.formats import source
 from manifold_milvus.formats.points import from_rows, stacked
 from manifold_milvus.formats.poses import with_pose
 from manifold_milvus.formats.slicer import read_markups
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import open_text
 
 
-def _read_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def _read_lines(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     def parsed(number: int, line: str) -> Any:
         try:
             return json.loads(line)
@@ -29,7 +29,7 @@ def _read_lines(path: Path, wanted: Wanted) -> Iterator[Chunk]:
         yield from _records(path, (parsed(*pair) for pair in lines), wanted)
 
 
-def read_json(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     with open_text(path) as stream:
         first = next((line for line in stream if _is_content(line)), "")
         with suppress(ValueError):
@@ -44,7 +44,7 @@ def read_json(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     return _records(path, content if isinstance(content, list) else [content], wanted)
 
 
-def _records(path: Path, values: Iterable[Any], wanted: Wanted) -> Iterator[Chunk]:
+def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
     rows: Iterator[dict[str, Any]] = (
         row if isinstance(row, dict) else {"point": row} for row in values
     )

@@ -10,7 +10,7 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.columns import metadata_columns, selected
 from manifold_milvus.formats.slicer import RAS_TO_LPS
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, records
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, choices, records
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     Row,
@@ -22,7 +22,7 @@ SPECIMEN = re.compile(
 _LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
 
 
-def landmark_axes(table: Table, wanted: Wanted) -> list[str]:
+def landmark_axes(table: Table, wanted: WantedPoints) -> list[str]:
     """The names of two or three columns of coordinates, if each row is one landmark."""
     if wanted.family in ("square", "pose", "rotation"):
         return []
@@ -33,7 +33,7 @@ def landmark_axes(table: Table, wanted: Wanted) -> list[str]:
     return next((list(axes) for axes in ("xyz", "lps", "ras", "xy") if set(axes) <= set(names)), [])
 
 
-def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
+def read_landmark_rows(table: Table, axes: list[str], wanted: WantedPoints) -> Chunk:
     path, rows, given = table.path, table.all_rows(), table.names or []
     names = [name.casefold() for name in given]
     columns = [names.index(axis) for axis in axes]
@@ -76,7 +76,7 @@ def read_landmark_rows(table: Table, axes: list[str], wanted: Wanted) -> Chunk:
 
 
 def _naming_columns(
-    table: Table, cells: pd.DataFrame, rest: list[int], wanted: Wanted
+    table: Table, cells: pd.DataFrame, rest: list[int], wanted: WantedPoints
 ) -> tuple[int | None, int | None]:
     """Among the ``rest``, the column that names the specimens and that which names landmarks."""
     given = table.names or []
@@ -103,7 +103,12 @@ def _naming_columns(
 
 
 def _shapes(
-    path: Path, rows: list[Row], owners: Array, places: Array, coordinates: Array, wanted: Wanted
+    path: Path,
+    rows: list[Row],
+    owners: Array,
+    places: Array,
+    coordinates: Array,
+    wanted: WantedPoints,
 ) -> Array:
     """A landmark that no row gives is NaN, and a short outline repeats its last vertex."""
     if (again := pd.MultiIndex.from_arrays([owners, places]).duplicated()).any():

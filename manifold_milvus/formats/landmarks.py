@@ -12,7 +12,7 @@ import numpy as np
 
 from manifold_milvus.formats import source
 from manifold_milvus.formats.points import stacked
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import open_text
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan?", re.IGNORECASE | re.ASCII)
@@ -22,7 +22,7 @@ Coordinates = list[float]
 Line = tuple[int, str]
 
 
-def read_pts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_pts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """Coordinates between braces after ``n_points: N``, or Landmark Editor's named ones."""
     lines, labels = read_lines(path), None
     texts = [text for _, text in lines]

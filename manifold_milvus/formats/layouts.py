@@ -11,7 +11,14 @@ from manifold_milvus.formats.cells import NUMERIC
 from manifold_milvus.formats.columns import Roles, assign_roles, metadata_columns
 from manifold_milvus.formats.landmark_rows import landmark_axes, read_landmark_rows
 from manifold_milvus.formats.points import stacked
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, counts_up, records
+from manifold_milvus.formats.source import (
+    Chunk,
+    FileError,
+    WantedPoints,
+    choices,
+    counts_up,
+    records,
+)
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     is_bare_vector,
@@ -24,18 +31,18 @@ from manifold_milvus.formats.text import (
 _ENDS_IN_A_FRACTION = re.compile(r".*[\s,;|]-?\d*\.\d+(e-?\d+)?")
 
 
-def read_text_table(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_text_table(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     rows, separator = text_rows(path, wanted)
     return _read(Table(path, rows, wanted, separator), wanted)
 
 
-def read_sheet(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_sheet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     rows, name = sheet_rows(path, wanted)
     for chunk in _read(Table(path, rows, wanted), replace(wanted, key=None)):
         yield replace(chunk, points_from=f"{chunk.points_from} of the sheet {name}")
 
 
-def _read(table: Table, wanted: Wanted) -> Iterator[Chunk]:
+def _read(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     whole = None
     if wanted.rank == 2 and "vector" not in table.kinds and not (wanted.triangle or wanted.key):
         axes = landmark_axes(table, wanted)
@@ -44,7 +51,7 @@ def _read(table: Table, wanted: Wanted) -> Iterator[Chunk]:
         yield replace(chunk, left_out=[*table.left_out, *chunk.left_out])
 
 
-def _point_rows(table: Table, wanted: Wanted) -> Iterator[Chunk]:
+def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     path, roles = table.path, _roles(table, wanted)
     names, kinds = roles.names, table.kinds
     filled = [column for column in roles.others if kinds[column] != "empty"]
@@ -71,7 +78,7 @@ def _point_rows(table: Table, wanted: Wanted) -> Iterator[Chunk]:
         )
 
 
-def _roles(table: Table, wanted: Wanted) -> Roles:
+def _roles(table: Table, wanted: WantedPoints) -> Roles:
     names = table.names or _numbered_names(table, wanted)
     if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
         problem = f"has numbers in column {nameless[0]}, which has no name; add one"
@@ -93,7 +100,7 @@ def _starts_with_ids(table: Table) -> bool:
     return table.has_words or ((is_word or is_before_vector) and _differ(first))
 
 
-def _require_one_reading(table: Table, names: list[str], wanted: Wanted) -> None:
+def _require_one_reading(table: Table, names: list[str], wanted: WantedPoints) -> None:
     """Without brackets, a cell of several numbers is no surer a point than a run of columns."""
     bare = [
         name for name, cell in zip(names, table.head[0].cells, strict=True) if is_bare_vector(cell)
@@ -123,7 +130,7 @@ def _separators_of_first_row(table: Table) -> str:
         return separator_choices(next(islice(stream, table.head[0].line - 1, None)))
 
 
-def _numbered_names(table: Table, wanted: Wanted) -> list[str]:
+def _numbered_names(table: Table, wanted: WantedPoints) -> list[str]:
     """They count from 1. A column of whole numbers at either end may be no coordinate."""
     if wanted.family in ("pose", "rotation") and table.width == 8:
         return ["timestamp", *"2345678"]  # as in TUM's files

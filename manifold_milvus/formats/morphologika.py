@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from manifold_milvus.formats.landmarks import Line, parse_shape, read_lines
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 
 
-def read_morphologika(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_morphologika(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     sections = _sections(path)
     texts = {name: [text for _, text in lines] for name, lines in sections.items()}
     sizes = ["".join(texts.pop(name, [])) for name in ("individuals", "landmarks", "dimensions")]

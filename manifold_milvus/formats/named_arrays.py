@@ -11,11 +11,18 @@ import numpy as np
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.formats import source
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
-from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, as_file_ids, records
+from manifold_milvus.formats.source import (
+    Chunk,
+    FileError,
+    Shape,
+    WantedPoints,
+    as_file_ids,
+    records,
+)
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
     """An array that is not read yet. ``pieces(step)`` gives so many of its first axis at a time."""
 
     shape: Shape
@@ -40,7 +47,7 @@ class Stored:
 
 
 def read_arrays(
-    path: Path, arrays: Mapping[str, Stored], wanted: Wanted, *, matlab: bool = False
+    path: Path, arrays: Mapping[str, LazyArray], wanted: WantedPoints, *, matlab: bool = False
 ) -> Iterator[Chunk]:
     numeric = [name for name, array in arrays.items() if array.dtype.kind in "iufc" and array.shape]
     plausible = [name for name in numeric if _readings(arrays[name], wanted)]
@@ -53,7 +60,7 @@ def read_arrays(
     order, points = _chosen(path, arrays[name], lengths, wanted, matlab), arrays[name]
     if order in ("last", "one"):
         whole = points.load(path)
-        points = Stored.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
+        points = LazyArray.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
     count, step = points.shape[0], source.checked_chunk_rows(path, points.shape[1:])
     columns = {n: a for n, a in others.items() if _is_column(a) and a.shape[0] == count}
     key = source.id_name(path, list(others), wanted)
@@ -75,7 +82,7 @@ def read_arrays(
         )
 
 
-def _readings(array: Stored, wanted: Wanted) -> dict[str, Shape]:
+def _readings(array: LazyArray, wanted: WantedPoints) -> dict[str, Shape]:
     """The shape of a point under each order of axes that gives one."""
     shape = array.shape
     if wanted.family in ("pose", "rotation") and shape[-2:] in ((3, 4), (4, 4)) and shape[2:]:
@@ -89,7 +96,9 @@ def _readings(array: Stored, wanted: Wanted) -> dict[str, Shape]:
     return found
 
 
-def _chosen(path: Path, array: Stored, lengths: set[int], wanted: Wanted, matlab: bool) -> str:
+def _chosen(
+    path: Path, array: LazyArray, lengths: set[int], wanted: WantedPoints, matlab: bool
+) -> str:
     """NumPy counts points along the first axis. MATLAB counts matrices along the last."""
     shape, found = array.shape, _readings(array, wanted)
     if not found:
@@ -112,7 +121,7 @@ def _chosen(path: Path, array: Stored, lengths: set[int], wanted: Wanted, matlab
     )
 
 
-def _is_column(array: Stored) -> bool:
+def _is_column(array: LazyArray) -> bool:
     return array.shape[1:] in ((), (1,)) and bool(array.shape) and array.dtype.kind not in "cV"
 
 

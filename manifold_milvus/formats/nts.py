@@ -9,7 +9,7 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.landmarks import NUMBER, one_shape, parse_number, read_lines
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 
 _NTS_HEADER = re.compile(
     r"1 +(?P<rows>\d{1,9})(?P<row_labels>[lbe]?) +(?P<columns>\d{1,9})(?P<column_labels>l?)"
@@ -18,7 +18,7 @@ _NTS_HEADER = re.compile(
 )
 
 
-def read_nts(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_nts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """NTSYS's matrix: a specimen a row or, without ``dim=``, one specimen's landmark a row."""
     lines = [text for _, text in read_lines(path) if text[0] not in "\"'"]
     if not lines or not (header := _NTS_HEADER.fullmatch(" ".join(lines[0].lower().split()))):

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from manifold_milvus.arrays import Array, spans
-from manifold_milvus.formats.named_arrays import Stored, read_arrays
+from manifold_milvus.formats.named_arrays import LazyArray, read_arrays
 from manifold_milvus.formats.source import (
     LARGEST_LOADED_BYTES,
     Chunk,
     FileError,
-    Wanted,
+    WantedPoints,
     checked_chunk_rows,
     require_size,
 )
@@ -33,15 +33,15 @@ _CUT_SHORT = "it is cut short or damaged"
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-def read_npy(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_npy(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     return read_arrays(path, {"the array": open_npy(path)}, wanted)
 
 
-def open_npy(path: Path) -> Stored:
+def open_npy(path: Path) -> LazyArray:
     return _stored(path, lambda: path.open("rb"), path.stat().st_size)
 
 
-def read_npz(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_npz(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     arrays = _members(path)
     if not (arrays.pop(SPEC, None) and arrays.pop(ROWS, None)):
         yield from read_arrays(path, arrays, wanted)
@@ -59,7 +59,7 @@ def npz_spec(path: Path) -> dict[str, Any] | None:
     return dict(json.loads(spec.load(path).tobytes())) if spec else None
 
 
-def read_fvecs(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_fvecs(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """Each vector follows its own length, as in the SIFT and GIST sets."""
     (dim,) = np.fromfile(path, "<i4", 1).tolist() or [0]
     checked_chunk_rows(path, (dim,))
@@ -77,7 +77,7 @@ def read_fvecs(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     if rest:
         raise FileError(path, f"ends within row {count}; {_CUT_SHORT}")
     return read_arrays(
-        path, {"the vectors": Stored((count, dim), np.dtype("f4"), pieces, True)}, wanted
+        path, {"the vectors": LazyArray((count, dim), np.dtype("f4"), pieces, True)}, wanted
     )
 
 
@@ -87,7 +87,7 @@ def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def _members(path: Path) -> dict[str, Stored]:
+def _members(path: Path) -> dict[str, LazyArray]:
     most = path.stat().st_size * _BEST_DEFLATE_RATIO
     with zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
@@ -106,7 +106,7 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
 
 
-def _stored(path: Path, opener: Opener, size: int) -> Stored:
+def _stored(path: Path, opener: Opener, size: int) -> LazyArray:
     with opener() as stream:
         (shape, fortran, dtype), offset = _header(stream), stream.tell()
     total = math.prod(shape) * dtype.itemsize
@@ -123,11 +123,11 @@ def _stored(path: Path, opener: Opener, size: int) -> Stored:
             if fortran:
                 require_size(path, total, LARGEST_LOADED_BYTES)
                 whole = np.frombuffer(stream.read(total), dtype).reshape(shape, order="F")
-                yield from Stored.of(whole).pieces(step)
+                yield from LazyArray.of(whole).pieces(step)
                 return
             for part in spans(shape[0], step):
                 wanted = total // shape[0] * (part.stop - part.start)
                 require_size(path, wanted, LARGEST_LOADED_BYTES)
                 yield np.frombuffer(stream.read(wanted), dtype).reshape(-1, *shape[1:])
 
-    return Stored(shape, dtype, pieces)
+    return LazyArray(shape, dtype, pieces)

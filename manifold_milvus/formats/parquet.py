@@ -17,7 +17,7 @@ from manifold_milvus.formats.columns import assign_roles
 from manifold_milvus.formats.source import (
     Chunk,
     FileError,
-    Wanted,
+    WantedPoints,
     as_file_ids,
     checked_chunk_rows,
     records,
@@ -32,7 +32,7 @@ def parquet_spec(path: Path) -> dict[str, Any] | None:
     return dict(json.loads(text)) if text else None
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     schema = pq.read_schema(path)
     names, is_export = schema.names, SPEC_KEY in (schema.metadata or {})
     kinds = ["text" if field.name == _INDEX else _kind(field.type) for field in schema]

@@ -12,12 +12,12 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors import correlation_matrices
 from manifold_milvus.formats import poses, source
-from manifold_milvus.formats.source import Chunk, FileError, Shape, Wanted, choices, listed
+from manifold_milvus.formats.source import Chunk, FileError, Shape, WantedPoints, choices, listed
 
 _MISSING_CODES = (9999, -9999, -999, 99999, -99999)
 
 
-def row_shape(width: int, wanted: Wanted) -> Shape | None:
+def row_shape(width: int, wanted: WantedPoints) -> Shape | None:
     """The shape of a point that is written as one row of ``width`` numbers."""
     if wanted.triangle:
         n = math.isqrt(2 * width)
@@ -32,7 +32,7 @@ def row_shape(width: int, wanted: Wanted) -> Shape | None:
     return found if math.prod(found) == width and wanted.fits(found) else None
 
 
-def from_rows(path: Path, rows: Array, wanted: Wanted) -> Array:
+def from_rows(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     if (shape := row_shape(rows.shape[1], wanted)) is None:
         raise no_points(path, f"has {rows.shape[1]} numbers a row", rows.shape[1], wanted)
     if wanted.triangle:
@@ -46,7 +46,7 @@ def from_rows(path: Path, rows: Array, wanted: Wanted) -> Array:
     return rows.reshape(len(rows), *shape)
 
 
-def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
+def no_points(path: Path, found: str, width: int, wanted: WantedPoints) -> FileError:
     """With the options, if any, under which rows of ``width`` numbers would be points."""
     orders = ("upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first")
     advice = "; check the manifold, and which numbers belong to a point"
@@ -65,7 +65,7 @@ def no_points(path: Path, found: str, width: int, wanted: Wanted) -> FileError:
     return FileError(path, f"{found}, which is no set of {wanted}{advice}")
 
 
-def completed(chunk: Chunk, wanted: Wanted) -> Chunk:
+def completed(chunk: Chunk, wanted: WantedPoints) -> Chunk:
     if chunk.partitions is not None:  # an export's are whole already
         return chunk
     if wanted.has_rotations:
@@ -79,7 +79,7 @@ def completed(chunk: Chunk, wanted: Wanted) -> Chunk:
     return chunk
 
 
-def missing_codes(wanted: Wanted, *of_the_format: float) -> Sequence[float]:
+def missing_codes(wanted: WantedPoints, *of_the_format: float) -> Sequence[float]:
     return (*_MISSING_CODES, *of_the_format) if wanted.missing is None else [wanted.missing]
 
 
@@ -107,7 +107,7 @@ def _from_triangles(rows: Array, n: int, order: str) -> Array:
     return matrices
 
 
-def _whole_matrices(chunk: Chunk, wanted: Wanted) -> Chunk:
+def _whole_matrices(chunk: Chunk, wanted: WantedPoints) -> Chunk:
     if wanted.unit_diagonal or wanted.fisher_z:
         step = ", as tanh z" if wanted.fisher_z else ""
         points = correlation_matrices(chunk.points, fisher_z=wanted.fisher_z)

@@ -8,13 +8,13 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats import source
 from manifold_milvus.formats.poses import rotation_matrices
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import Row, is_number, open_text
 
 COLMAP_HEADER = "IMAGE_ID, QW, QX, QY, QZ, TX, TY, TZ"
 
 
-def read_g2o(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     vertices = [
         Row(line, cells[1:])
         for line, cells in _rows(path, wanted)
@@ -30,7 +30,7 @@ def read_g2o(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     )
 
 
-def read_colmap(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """An image's line is followed by one of its keypoints, which are triples of numbers."""
     images = [
         row for row in _rows(path, wanted) if len(row.cells) % 3 or not is_number(row.cells[-1])
@@ -50,7 +50,7 @@ def read_colmap(path: Path, wanted: Wanted) -> Iterator[Chunk]:
     )
 
 
-def _rows(path: Path, wanted: Wanted) -> Iterator[Row]:
+def _rows(path: Path, wanted: WantedPoints) -> Iterator[Row]:
     if wanted.family not in ("pose", "rotation"):
         raise FileError(path, "holds poses; pass `--manifold pose` or `--manifold rotation`")
     with open_text(path) as stream:

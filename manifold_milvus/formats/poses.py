@@ -11,7 +11,14 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from manifold_milvus.arrays import Array, norms
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, choices, find_name, listed
+from manifold_milvus.formats.source import (
+    Chunk,
+    FileError,
+    WantedPoints,
+    choices,
+    find_name,
+    listed,
+)
 from manifold_milvus.manifolds.rotation import are_rigid
 
 # A quaternion that was printed with two digits stays within this of unit length.
@@ -24,15 +31,15 @@ _QUATERNION = re.compile(r"q|(.*[\W_])?(quat(ernion)?|rot(ation)?|ori(entation)?
 _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 
 
-def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[int] | None:
+def pose_columns(path: Path, names: Mapping[int, str], wanted: WantedPoints) -> list[int] | None:
     """The position's columns and then the rotation's, if their names say which they are."""
     vectors = _named_vectors(names)
-    turn = (
+    rotation = (
         _euler_columns(path, names, vectors, wanted)
         or _quaternion_columns(path, names, vectors, wanted)
         or _matrix_columns(names)
     )
-    if not turn:
+    if not rotation:
         return None
     triples = {
         stem: [axes[axis] for axis in "xyz"]
@@ -41,15 +48,15 @@ def pose_columns(path: Path, names: Mapping[int, str], wanted: Wanted) -> list[i
     }
     positions = [columns for stem, columns in triples.items() if _POSITION.fullmatch(stem)]
     if wanted.family == "quaternion" or (wanted.family == "rotation" and len(positions) != 1):
-        return turn
+        return rotation
     if not positions and wanted.columns:  # among the user's columns, any x, y and z will do
         positions = list(triples.values())
-    if len(positions) == 1 and len(turn) == 9:
-        return list(np.c_[np.reshape(turn, (3, 3)), positions[0]].ravel().tolist())
+    if len(positions) == 1 and len(rotation) == 9:
+        return list(np.c_[np.reshape(rotation, (3, 3)), positions[0]].ravel().tolist())
     if len(positions) == 1:
-        return turn + positions[0] if _comes_first(wanted) else positions[0] + turn
+        return rotation + positions[0] if _comes_first(wanted) else positions[0] + rotation
     found = positions or list(triples.values())
-    spelt = (",".join(names[column] for column in own + turn) for own in found)
+    spelt = (",".join(names[column] for column in own + rotation) for own in found)
     remedy = f"pass {choices('--columns', spelt)}" if found else "name its columns x, y and z"
     raise FileError(path, f"does not say which columns hold the position; {remedy}")
 
@@ -65,7 +72,10 @@ def _named_vectors(names: Mapping[int, str]) -> dict[str, dict[str, int]]:
 
 
 def _quaternion_columns(
-    path: Path, names: Mapping[int, str], vectors: Mapping[str, dict[str, int]], wanted: Wanted
+    path: Path,
+    names: Mapping[int, str],
+    vectors: Mapping[str, dict[str, int]],
+    wanted: WantedPoints,
 ) -> list[int]:
     lettered = [[a[x] for x in "xyzw"] for a in vectors.values() if a.keys() == set("xyzw")]
     numbered = [
@@ -85,7 +95,10 @@ def _quaternion_columns(
 
 
 def _euler_columns(
-    path: Path, names: Mapping[int, str], vectors: Mapping[str, dict[str, int]], wanted: Wanted
+    path: Path,
+    names: Mapping[int, str],
+    vectors: Mapping[str, dict[str, int]],
+    wanted: WantedPoints,
 ) -> list[int]:
     """In the order of ``wanted.euler``. A quaternion beside them goes first."""
     angles = {
@@ -123,17 +136,17 @@ def _matrix_columns(names: Mapping[int, str]) -> list[int]:
     return sorted(columns, key=names.__getitem__) if len(columns) == 9 else []
 
 
-def _require_order(path: Path, wanted: Wanted) -> None:
+def _require_order(path: Path, wanted: WantedPoints) -> None:
     if not wanted.quaternion:
         options = choices("--quaternion", ["wxyz", "xyzw"])
         raise FileError(path, f"does not say where its quaternion's scalar is; pass {options}")
 
 
-def _comes_first(wanted: Wanted) -> bool:
+def _comes_first(wanted: WantedPoints) -> bool:
     return (wanted.quaternion or "").endswith("first")
 
 
-def _scalar_last(quaternions: Array, wanted: Wanted) -> Array:
+def _scalar_last(quaternions: Array, wanted: WantedPoints) -> Array:
     is_first = (wanted.quaternion or "").startswith("w")
     return np.roll(quaternions, -1, axis=-1) if is_first else quaternions
 
@@ -142,7 +155,7 @@ def _is_unit(quaternions: Array) -> Array:
     return np.asarray(np.abs(norms(quaternions) - 1) <= _PRINTED)
 
 
-def from_quaternions(path: Path, rows: Array, wanted: Wanted) -> Array:
+def from_quaternions(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     """[R | t] from rows of seven numbers."""
     ends = rows[:, :4], rows[:, 3:]
     quaternions, other = ends if _comes_first(wanted) else ends[::-1]
@@ -167,39 +180,39 @@ def rotation_matrices(quaternions: Array) -> Array:
     return np.asarray(matrices * np.where(_is_unit(quaternions), 1, lengths)[:, None, None])
 
 
-def from_angles(path: Path, rows: Array, wanted: Wanted) -> Array:
+def from_angles(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     """From rows that end in three Euler angles, after a position if one is wanted."""
     angles, usable = rows[:, -3:], np.asarray(np.isfinite(rows).all(axis=1))
     if not wanted.degrees and (np.abs(angles) > 2.001 * np.pi).any():
         raise FileError(path, "has angles beyond 2π; if they are degrees, pass `--degrees`")
-    turns = Rotation.from_euler(wanted.euler, np.nan_to_num(angles), wanted.degrees)
+    rotations = Rotation.from_euler(wanted.euler, np.nan_to_num(angles), wanted.degrees)
     if wanted.family == "quaternion":
-        return np.where(usable[:, None], turns.as_quat(), np.nan)
-    matrices = np.where(usable[:, None, None], turns.as_matrix(), np.nan)
+        return np.where(usable[:, None], rotations.as_quat(), np.nan)
+    matrices = np.where(usable[:, None, None], rotations.as_matrix(), np.nan)
     return np.dstack([matrices, rows[:, :3]]) if rows.shape[1] == 6 else matrices
 
 
-def with_pose(path: Path, record: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
+def with_pose(path: Path, record: dict[str, Any], wanted: WantedPoints) -> dict[str, Any]:
     """A JSON record, with a rotation and a position that stand side by side joined as its point."""
-    turn_key = find_name(record, "rotation", "orientation", "quaternion", "R", "q")
+    rotation_key = find_name(record, "rotation", "orientation", "quaternion", "R", "q")
     place_key = find_name(record, "position", "translation", "t")
-    if not (turn_key and place_key) or find_name(record, "point", "points"):
+    if not (rotation_key and place_key) or find_name(record, "point", "points"):
         return record
     rest = dict(record)
-    turn, place = rest.pop(turn_key), rest.pop(place_key)
+    rotation, place = rest.pop(rotation_key), rest.pop(place_key)
     if isinstance(place, dict):
         place = [place[axis] for axis in "xyz"]
-    if isinstance(turn, dict):
-        turn = rotation_matrices(np.array([[turn[axis] for axis in "xyzw"]], float))
-    elif np.shape(turn) == (4,):
+    if isinstance(rotation, dict):
+        rotation = rotation_matrices(np.array([[rotation[axis] for axis in "xyzw"]], float))
+    elif np.shape(rotation) == (4,):
         _require_order(path, wanted)
-        turn = rotation_matrices(_scalar_last(np.array([turn], float), wanted))
-    is_pose = np.size(turn) == 9 and np.size(place) == 3
-    point = np.c_[np.reshape(turn, (3, 3)), np.ravel(place)].tolist() if is_pose else []
+        rotation = rotation_matrices(_scalar_last(np.array([rotation], float), wanted))
+    is_pose = np.size(rotation) == 9 and np.size(place) == 3
+    point = np.c_[np.reshape(rotation, (3, 3)), np.ravel(place)].tolist() if is_pose else []
     return rest | {"point": point}
 
 
-def completed_rotations(chunk: Chunk, wanted: Wanted) -> Chunk:
+def completed_rotations(chunk: Chunk, wanted: WantedPoints) -> Chunk:
     points, problems = chunk.points, dict(chunk.problems)
     if wanted.family == "quaternion" and points.shape[1:] == (4,):
         for row in np.flatnonzero(np.abs(norms(points) - 1) > _PRINTED).tolist():

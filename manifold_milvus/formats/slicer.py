@@ -14,12 +14,12 @@ from manifold_milvus.formats.landmarks import (
     parse_shape,
     read_lines,
 )
-from manifold_milvus.formats.source import Chunk, FileError, Wanted
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 
 RAS_TO_LPS = np.array([-1, -1, 1])
 
 
-def read_fcsv(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_fcsv(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """3D Slicer's fiducials, in LPS. A file that does not say is in RAS, as is one that says 0."""
     lines = read_lines(path)
     is_lps = any(re.match(r"(?i)\W*coordinatesystem *= *(lps|1)", text) for _, text in lines)

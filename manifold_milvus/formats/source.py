@@ -57,7 +57,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Wanted(ReadOptions):
+class WantedPoints(ReadOptions):
     """The options, with what the manifold says about a point. Outlines may differ in length."""
 
     rank: int = 2
@@ -175,7 +175,9 @@ def id_name(path: Path, names: Sequence[str], options: ReadOptions) -> str | Non
     raise FileError(path, f"has no {options.id_column!r} to take ids from, only {listed(names)}")
 
 
-def points_name(path: Path, names: Sequence[str], plausible: Sequence[str], wanted: Wanted) -> str:
+def points_name(
+    path: Path, names: Sequence[str], plausible: Sequence[str], wanted: WantedPoints
+) -> str:
     """Of the named things in a file, the one that holds the points."""
     if name := find_name(names, *([wanted.key] if wanted.key else ["points", "point"])):
         return name

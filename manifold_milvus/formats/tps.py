@@ -11,7 +11,7 @@ import numpy as np
 from manifold_milvus.formats import source
 from manifold_milvus.formats.landmarks import NUMBER, Line, parse_number, parse_shape, read_lines
 from manifold_milvus.formats.points import missing_codes, stacked, with_missing_named
-from manifold_milvus.formats.source import Chunk, FileError, Wanted, counts_up
+from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, counts_up
 
 _TPS_FIELD = re.compile(r"([a-z]\w*)\s*=(.*)", re.IGNORECASE | re.ASCII)
 _TPS_COUNT = re.compile(r"([0-9]{1,9})(?:\s+(.+))?")
@@ -29,7 +29,7 @@ class _Specimen:
         return {"specimen" if key == "id" else key: value for key, value in kept.items()}
 
 
-def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_tps(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """SCALE, IMAGE and other fields become metadata. Where size counts, SCALE is applied too."""
     specimens = _parse_tps(path)
     lines = [one.landmarks + one.curves if wanted.curves else one.landmarks for one in specimens]
@@ -63,7 +63,7 @@ def read_tps(path: Path, wanted: Wanted) -> Iterator[Chunk]:
 
 
 def _specimen_ids(
-    path: Path, specimens: list[_Specimen], key: str, wanted: Wanted
+    path: Path, specimens: list[_Specimen], key: str, wanted: WantedPoints
 ) -> list[Any] | None:
     """Unless the user has named ``key``, its values are ids only if all are there and differ."""
     names = [specimen.fields.get(key, "") for specimen in specimens]

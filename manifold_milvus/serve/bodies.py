@@ -19,8 +19,8 @@ Ranking = Literal["geodesic", "spectral", "fsr"]
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    def options(self, *but: str) -> dict[str, Any]:
-        return {name: value for name, value in self if value is not None and name not in but}
+    def options(self, *excluded: str) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None and name not in excluded}
 
 
 class Read(Body):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from manifold_milvus import Grassmann, InvalidPointError, Kendall, admin
 from manifold_milvus.formats import FileError
 from manifold_milvus.formats.landmarks import read_pts
-from manifold_milvus.formats.source import Wanted
+from manifold_milvus.formats.source import WantedPoints
 from manifold_milvus.formats.tps import read_tps
 from tests.files.test_readers import read
 
@@ -86,7 +86,7 @@ def test_written_coordinates_come_back_bit_for_bit(tmp_path_factory, landmarks):
     )
     for reader, text in ((read_pts, f"{{\n{body}}}"), (read_tps, f"LM={len(landmarks)}\n{body}")):
         path.write_text(text)
-        np.testing.assert_array_equal(next(reader(path, Wanted())).points, [landmarks])
+        np.testing.assert_array_equal(next(reader(path, WantedPoints())).points, [landmarks])
 
 
 def test_the_real_files(data, lite):

@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 
 from manifold_milvus import InvalidInputError, ManifoldClient, cli
 from manifold_milvus.formats.files import FORMATS
-from manifold_milvus.formats.source import Wanted
+from manifold_milvus.formats.source import WantedPoints
 from tests.files.test_readers import read
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -303,7 +303,9 @@ def test_a_fuzzed_file_gives_points_or_an_error_that_was_meant(tmp_path, file):
             text = text[:start] + draw.choice(pieces) + text[start + draw.randint(0, 12) :]
         path.write_text(text, "utf-8")
         with suppress(InvalidInputError, json.JSONDecodeError):
-            for chunk in reader(path, Wanted(rank=2 if family else 1, family=family or "other")):
+            for chunk in reader(
+                path, WantedPoints(rank=2 if family else 1, family=family or "other")
+            ):
                 assert chunk.points.ndim > 1
                 assert len(chunk.ids or chunk.points) == len(chunk.points)
 

@@ -31,7 +31,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ImportBatch:
     """``named`` marks the rows whose ids came from a file, not from counting."""
 
     batch: Batch
@@ -50,9 +50,9 @@ class RowCheck:
     digests: dict[Path, list[Array]] = field(default_factory=dict)
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
-    def batches(self, pieces: Iterable[Piece]) -> Iterator[Rows]:
+    def batches(self, pieces: Iterable[Piece]) -> Iterator[ImportBatch]:
         """Small files are joined, since each request to a server waits for its clock."""
-        waiting: list[Rows] = []
+        waiting: list[ImportBatch] = []
         count = 0
         for piece in pieces:
             waiting.append(rows := self._valid_rows(piece))
@@ -63,10 +63,10 @@ class RowCheck:
         if waiting:
             yield _joined(waiting)
 
-    def _valid_rows(self, piece: Piece) -> Rows:
+    def _valid_rows(self, piece: Piece) -> ImportBatch:
         chunk, path, manifold = piece.chunk, piece.path, self.spec.adapter.manifold
         count = len(chunk.points)
-        good = sound_rows(manifold, piece, self.skipped if self.skip_invalid else None)
+        good = good_rows(manifold, piece, self.skipped if self.skip_invalid else None)
         checks = {name: partial(_declared_cell, scalar) for name, scalar in self.scalars.items()}
         try:
             ids, metadata = self._ids(piece), as_metadata(chunk.metadata, count, checks)
@@ -76,14 +76,14 @@ class RowCheck:
             ) from None
         points = manifold.validate(chunk.points[good] if len(good) else [])
         if chunk.ids is None and path and not self.counted_ids:
-            marks = np.zeros(count, np.uint64)
-            marks[good] = numbering.digests(manifold, points)
-            self.digests.setdefault(path, []).append(marks)
-        homes = np.full(count, self.partition or "", object)
+            digests = np.zeros(count, np.uint64)
+            digests[good] = numbering.point_hashes(manifold, points)
+            self.digests.setdefault(path, []).append(digests)
+        partitions = np.full(count, self.partition or "", object)
         if chunk.partitions and not self.partition:
-            homes[:] = chunk.partitions
+            partitions[:] = chunk.partitions
         batch = Batch(points, ids[good], [metadata[row] for row in good.tolist()])
-        return Rows(batch, homes[good], np.full(len(good), chunk.ids is not None))
+        return ImportBatch(batch, partitions[good], np.full(len(good), chunk.ids is not None))
 
     def _ids(self, piece: Piece) -> Array:
         id_type = self.spec.id_type
@@ -104,7 +104,7 @@ def _declared_cell(scalar: Scalar, value: Any) -> Any:
     return scalar.checked(value)
 
 
-def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] | None) -> Array:
+def good_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] | None) -> Array:
     """The valid rows of a piece. The others are listed in ``skipped``, or without it refused."""
     chunk, count = piece.chunk, len(piece.chunk.points)
     if chunk.points.shape[1:] == manifold.point_shape:
@@ -126,8 +126,8 @@ def sound_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] |
     return np.delete(np.arange(count), list(problems))
 
 
-def _joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(
+def _joined(parts: Sequence[ImportBatch]) -> ImportBatch:
+    return ImportBatch(
         Batch.join([part.batch for part in parts]),
         np.concatenate([part.partitions for part in parts]),
         np.concatenate([part.named for part in parts]),

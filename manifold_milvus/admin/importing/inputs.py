@@ -14,13 +14,13 @@ from typing import IO, Any, Self
 import numpy as np
 
 from manifold_milvus import descriptors
-from manifold_milvus.admin.importing.checking import Piece, sound_rows
+from manifold_milvus.admin.importing.checking import Piece, good_rows
 from manifold_milvus.admin.importing.companions import Companions
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats import files
 from manifold_milvus.formats.files import File, StrPath
-from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, Wanted, listed
+from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, WantedPoints, listed
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection
@@ -45,7 +45,7 @@ class Inputs:
     """It can be read again and again. ``labels`` are the collection's, or else the first file's."""
 
     files: list[File]
-    wanted: Wanted
+    wanted: WantedPoints
     descriptor: str | None = None
     companions: Companions = field(default_factory=Companions)
     labels: Sequence[str] | None = None
@@ -122,13 +122,13 @@ class Inputs:
         return _described(chunk, self.descriptor) if self.descriptor else chunk
 
 
-def _wanted(choice: ManifoldChoice, options: ReadOptions, descriptor: str | None) -> Wanted:
+def _wanted(choice: ManifoldChoice, options: ReadOptions, descriptor: str | None) -> WantedPoints:
     if descriptor:
         if descriptor not in DESCRIPTORS:
             raise InvalidInputError(
                 f"descriptor must be one of {list(DESCRIPTORS)}, not {descriptor!r}"
             )
-        return Wanted(**vars(options), family=_FAMILIES[descriptor])
+        return WantedPoints(**vars(options), family=_FAMILIES[descriptor])
     axes, family = choice.axes, _FAMILIES.get(choice.kind, "other")
     sizes = tuple(choice.fields.get(axis) if isinstance(axis, str) else axis for axis in axes)
     if axes == ("n", "n"):
@@ -138,7 +138,7 @@ def _wanted(choice: ManifoldChoice, options: ReadOptions, descriptor: str | None
     shape: Any = options.shape or (None if None in sizes else sizes)
     keeps_size = bool(choice.fields.get("size"))
     given = vars(options) | {"shape": shape}
-    return Wanted(**given, rank=len(axes), family=family, keeps_size=keeps_size)
+    return WantedPoints(**given, rank=len(axes), family=family, keeps_size=keeps_size)
 
 
 def _aligned(path: Path, chunk: Chunk, labels: Sequence[str], *, both_axes: bool) -> Chunk:
@@ -231,7 +231,7 @@ def named_points(
     """The valid points, each with its id or else its position in the input."""
     stacks, names, position = [manifold.validate([])], list[Id](), 0
     for piece in pieces:
-        chunk, good = piece.chunk, sound_rows(manifold, piece, skipped).tolist()
+        chunk, good = piece.chunk, good_rows(manifold, piece, skipped).tolist()
         if good:
             stacks.append(manifold.validate(chunk.points[good]))
         names += [chunk.ids[row] if chunk.ids else position + row for row in good]

@@ -33,7 +33,7 @@ def next_free(ids: Sequence[Id]) -> int:
     return 1 + max((n for n in numbers if 0 <= n < LOWEST_GENERATED_ID), default=-1)
 
 
-def digests(manifold: Manifold, points: Array) -> Array:
+def point_hashes(manifold: Manifold, points: Array) -> Array:
     """A hash of each point as it is stored."""
     words = np.ascontiguousarray(manifold.pack(points)).view(np.uint64)
     factors = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
@@ -51,7 +51,7 @@ def assign_ids(
         if (first := firsts.setdefault(key, path)) != path:
             raise DuplicateIdError(f"{path} is a copy of {first}; leave one out")
     unknown = [path for path in files if keys[path] not in ranges]
-    ids = {path: np.full(len(marks), -1) for path, marks in files.items()}
+    ids = {path: np.full(len(digests), -1) for path, digests in files.items()}
     if unknown:
         stored = collection.strongly().ids().tolist()
         lowest = max(lowest, next_free(stored))
@@ -85,12 +85,12 @@ class _EarlierFiles:
             np.array([found.get(n, 1) for n in ids.tolist()], np.uint64) for ids in probes
         ]
 
-    def ids_for(self, path: Path, marks: Array, may_replace: bool) -> Array | None:
+    def ids_for(self, path: Path, digests: Array, may_replace: bool) -> Array | None:
         """If this is a new version of an earlier file: its rows' ids, and −1 for new rows."""
         related = [
             number
             for number, probe in enumerate(self._probes)
-            if len(probe) and np.isin(probe, marks).mean() >= 0.25
+            if len(probe) and np.isin(probe, digests).mean() >= 0.25
         ]
         if not related:
             return None
@@ -99,10 +99,10 @@ class _EarlierFiles:
         for id_, digest in reversed(stored.items()):
             holders[digest].append(id_)
         # Distinct points, so that files of few values do not pass for each other.
-        shared = len(holders.keys() & set(marks.tolist()))
+        shared = len(holders.keys() & set(digests.tolist()))
         if 2 * shared < len(stored) and (4 * shared < len(stored) or shared < 2):
             return None
-        ids = np.array([holders[m].pop() if holders.get(m) else -1 for m in marks.tolist()], int)
+        ids = np.array([holders[m].pop() if holders.get(m) else -1 for m in digests.tolist()], int)
 
         # A mended row takes the id that follows its predecessor's, if no other row has it.
         taken, ranges = set(ids.tolist()), [self._ranges[number] for number in related]
@@ -110,7 +110,7 @@ class _EarlierFiles:
             guess = int(ids[row - 1]) + 1 if row else min(r.start for r in ranges)
             if guess in taken or (row and ids[row - 1] < 0) or not any(guess in r for r in ranges):
                 continue
-            if guess in stored and marks[row] != _INVALID and not may_replace:
+            if guess in stored and digests[row] != _INVALID and not may_replace:
                 raise DuplicateIdError(
                     f"{path} is a changed copy of a file that was imported before, and its row "
                     f"{row} differs from the stored id {guess}; pass `--upsert` to replace such "
@@ -124,8 +124,8 @@ class _EarlierFiles:
         collection, found = self._collection, dict[int, int]()
         ids = collection.as_ids(converted(numbers.tolist(), collection.spec.id_type))
         for rows in collection.pages(Projection(point=True), ids=ids):
-            marks = digests(collection.manifold, collection.layout.points(rows))
-            found |= dict(zip(map(int, rows[ID].tolist()), marks.tolist(), strict=True))
+            digests = point_hashes(collection.manifold, collection.layout.points(rows))
+            found |= dict(zip(map(int, rows[ID].tolist()), digests.tolist(), strict=True))
         return found
 
 

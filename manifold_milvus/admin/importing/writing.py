@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin.importing.checking import Rows
+from manifold_milvus.admin.importing.checking import ImportBatch
 from manifold_milvus.admin.importing.inputs import (
     ID_IN_FILE,
 )
@@ -39,10 +39,10 @@ class RowWriter:
         manifold = collection.manifold
         rows = collection.fetch(present, WHOLE_ROWS, extra=[PARTITION])
         stored = collection.layout.batch(rows)
-        homes = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
+        partition_of = dict(zip(rows[ID].tolist(), rows[PARTITION], strict=True))
         held, fresh = dict(_contents(manifold, stored)), []
         for row, (id_, content) in enumerate(_contents(manifold, batch)):
-            in_place = partitions[row] in ("", homes.get(id_))
+            in_place = partitions[row] in ("", partition_of.get(id_))
             if in_place and _is_same(held.get(id_), content):
                 continue
             if id_ in held:
@@ -63,7 +63,7 @@ class RowWriter:
                 f"`--upsert` to replace such rows{alternative}"
             )
 
-    def write(self, rows: Rows, collection: Collection) -> int:
+    def write(self, rows: ImportBatch, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
         with writing(collection, more_to_come=True) as writer:
             fresh = writer.read(lambda current: self.new_rows(current, batch, partitions))
