@@ -47,6 +47,7 @@ class AsyncPages(Generic[Page]):
     def __init__(self, client: "AsyncManifoldClient", start: Callable[[], Pages[Page]]) -> None:
         self._client, self._start = client, start
         self._pages: Pages[Page] | None = None
+        self._is_closed = False
         # Kept across a cancelled wait, so that its page is not lost.
         self._coming: asyncio.Future[Page] | None = None
 
@@ -64,6 +65,8 @@ class AsyncPages(Generic[Page]):
 
     async def next(self) -> Page:
         """The next page, which is empty once there are no more."""
+        if self._is_closed:
+            return []  # type: ignore[return-value]
         coming = self._coming or self._client._run("read", lambda: self._started().next())
         self._coming = coming
         await asyncio.wait([coming])
@@ -71,7 +74,7 @@ class AsyncPages(Generic[Page]):
         return coming.result()
 
     async def close(self) -> None:
-        self._pages = Pages(list)  # type: ignore[arg-type]
+        self._is_closed = True
 
     def _started(self) -> Pages[Page]:
         self._pages = self._pages or self._start()

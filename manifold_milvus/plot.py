@@ -154,14 +154,18 @@ def tangent_pca(
     mean = mean_of(manifold, canonical)
     tangents = manifold.canonical_log(mean, canonical)
     _, spreads, directions = np.linalg.svd(tangents, full_matrices=False)
-    axes, ax = np.pad(directions, ((0, 1), (0, 0)))[:2].T, _axes(ax)
-    plane, shares = tangents @ axes, np.append(spreads**2, 0) / (np.sum(spreads**2) or 1)
+    # A manifold of one dimension gets a second component of zeros.
+    components = np.pad(directions, ((0, 1), (0, 0)))[:2].T
+    shares = np.append(spreads**2, 0) / (np.sum(spreads**2) or 1)
+    plane = tangents @ components
+
+    ax = _axes(ax)
     _scatter(ax, plane, labels)
     if len(rows):
         x, y = plane[rows.astype(int)].T
         ax.scatter(x, y, s=60, color="none", edgecolors="k", label="hits")
     if query is not None:
-        x, y = (manifold.canonical_log(mean, manifold.prepare(query)) @ axes).T
+        x, y = (manifold.canonical_log(mean, manifold.prepare(query)) @ components).T
         ax.scatter(x, y, s=160, marker="*", color="red", label="query")
     ax.set(xlabel=f"axis 1, {shares[0]:.0%} of the variance", ylabel=f"axis 2, {shares[1]:.0%}")
     ax.set_aspect("equal", "datalim")

@@ -47,6 +47,10 @@ _FILTERS = {
 }
 
 
+class _UnavailableError(Exception):
+    """The engine does not offer what a step would try."""
+
+
 class _WrongAnswerError(Exception):
     pass
 
@@ -94,7 +98,7 @@ def _if_offered() -> Iterator[None]:
     try:
         yield
     except InvalidInputError as error:
-        raise NotImplementedError(str(error)) from error
+        raise _UnavailableError(str(error)) from error
 
 
 class _Trial:
@@ -140,7 +144,7 @@ class _Trial:
                 status, detail = "skipped", self._obstacle
             else:
                 detail = step()
-        except NotImplementedError as error:
+        except _UnavailableError as error:
             status, detail = "unavailable", str(error)
         except (ManifoldMilvusError, _WrongAnswerError) as error:
             status, detail = "failed", str(error)
@@ -173,7 +177,7 @@ class _Trial:
 
     def proof(self) -> str:
         if not self._client.describe_collection(self._name)["exact"]:
-            raise NotImplementedError("this service has no exact index, so nothing is certified")
+            raise _UnavailableError("this service has no exact index, so nothing is certified")
         _expect("certified", True, self._client.search(self._name, self._queries).certified.all())
         return "every query is certified"
 

@@ -85,9 +85,11 @@ def evaluate(
     slack = 1e-5 if collection.adapter.has_true_scores else 1e-9
     kth = _brute_force(collection, query_rows, limit) * (1 + slack)
 
-    shortlists = [n for n in limit * 2 ** np.arange(7) if n <= min(most, max(count, limit))]
+    longest = 0 if collection.spec.hashes else min(most, max(count, limit))  # LSH has no shortlist
+    shortlists = [limit * 2**n for n in range(7) if limit * 2**n <= longest]
     searches: list[Trial] = []
-    for candidates in [*([] if collection.spec.hashes else map(int, shortlists)), None]:
+    for candidates in [*shortlists, None]:
+        # One query warms up, so that the time is that of the search alone.
         client.search(own_name, ids=query_rows.ids[:1], limit=limit, candidates=candidates)
         start = time.perf_counter()
         results = client.search(own_name, ids=query_rows.ids, limit=limit, candidates=candidates)

@@ -30,8 +30,11 @@ def stand_in_spec(engine: Engine, choice: ManifoldChoice, found: Description) ->
 def _sized(choice: ManifoldChoice, width: int) -> Manifold:
     """The manifold whose points take ``width`` doubles: a vector, a triangle or a square."""
     free = {axis for axis in choice.axes if isinstance(axis, str)} - choice.fields.keys()
-    sizes = width, math.isqrt(2 * width), math.isqrt(width), width // 2
-    for size in sizes if len(free) < 2 else ():
+    vector, triangle, square = width, math.isqrt(2 * width), math.isqrt(width)
+    two_columns = width // 2
+    # Two free sizes cannot be told from their product.
+    guesses = [vector, triangle, square, two_columns] if len(free) < 2 else []
+    for size in guesses:
         try:
             manifold = choice.sized((size, size))
             if stored_width(manifold) == width:

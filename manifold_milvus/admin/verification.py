@@ -107,7 +107,8 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
     right = norms(own.astype(float) - vectors) <= allowed
     right &= np.isclose(stored, layout.stored_vectors(own), rtol=1e-6, atol=0).all(axis=1)
     if hashes := collection.spec.hashes:
-        right &= list(map(list.__eq__, hashes.buckets(own).tolist(), rows[BUCKETS][sound]))
+        pairs = zip(hashes.buckets(own).tolist(), rows[BUCKETS][sound], strict=True)
+        right &= [computed == held for computed, held in pairs]
     for row in sound[~right]:
         yield ids[row], "has a vector that does not match its point; run reindex"
 

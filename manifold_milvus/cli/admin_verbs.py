@@ -58,7 +58,7 @@ def drop(
 
     with server.open() as client:
         with suppress(DamagedDataError):
-            locate(client.catalog.engine, name)
+            locate(client.catalog.engine, name)  # a name that is mistyped is an error here
         if not yes:
             print(f"Drop {name} and all its rows? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -98,7 +98,7 @@ def detach(
     from manifold_milvus.store.swap import locate
 
     with server.open() as client:
-        locate(client.catalog.engine, name)
+        locate(client.catalog.engine, name)  # a name that is mistyped is an error here
         client.detach(name)
     show({"detached": name}, as_json)
 

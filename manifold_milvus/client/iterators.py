@@ -1,6 +1,7 @@
 """Results a page at a time."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 
 from manifold_milvus.arrays import Array, spans
@@ -43,7 +44,9 @@ class Pages(Generic[Page]):
 
 def checked_limit(limit: int | None) -> int:
     """pymilvus writes −1 for no limit."""
-    return UNLIMITED if str(limit) in ("None", "-1") else whole_number("limit", limit, least=0)
+    if limit is None or (isinstance(limit, Integral) and limit == -1):
+        return UNLIMITED
+    return whole_number("limit", limit, least=0)
 
 
 class RowPager:

@@ -15,11 +15,14 @@ def read_all(
     collection: Collection, scope: Scope, projection: Projection, ids: Array | None = None
 ) -> tuple[Batch, Array]:
     """Every point of a scope, or those with ``ids``, with the wanted metadata, and their stamps."""
-    ids, manifold = collection.ids(scope) if ids is None else ids, collection.manifold
+    if ids is None:
+        ids = collection.ids(scope)
+    manifold = collection.manifold
     points: Array = np.empty((len(ids), *manifold.point_shape), manifold.dtype)
-    found, stamps, count = np.empty_like(ids), np.empty(len(ids), np.int64), 0
+    found, stamps = np.empty_like(ids), np.empty(len(ids), np.int64)
+    count = 0
     metadata: list[Record] = []
-    nothing: Record = {}
+    nothing: Record = {}  # rows without metadata share it, to save memory
     with progress("reading", len(ids)) as advance:
         for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
             batch = collection.layout.batch(page)

@@ -65,9 +65,8 @@ class SnapshotVerbs(Connected):
         run = partial(
             self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level
         )
-        return Snapshot(
-            run(_Follower(run, scope_of(filter, filter_params, partition_names)).changes)
-        )
+        follower = _Follower(run, scope_of(filter, filter_params, partition_names))
+        return Snapshot(run(follower.changes))
 
 
 @dataclass(frozen=True)

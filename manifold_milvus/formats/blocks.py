@@ -1,6 +1,6 @@
 """A table in which a block of lines is a matrix or a shape."""
 
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ def read_blocks(table: Table, wanted: WantedPoints) -> Chunk | None:
     rows = list(islice(table.rows(), source.LARGEST_POINT_NUMBERS // len(columns) + 1))
     is_split = _is_split(table.path, rows, len(columns), wanted)
     shape = len(_split_at_blank_lines(rows)[0] if is_split else rows), len(columns)
-    is_pose = wanted.family in ("pose", "rotation") and shape in ((3, 4), (4, 4))
+    is_pose = wanted.has_rotation_matrix and shape in ((3, 4), (4, 4))
     if not (is_pose or wanted.fits(shape)):
         return None
     runs = _split_at_blank_lines(table.all_rows()) if is_split else [rows]
@@ -124,8 +124,13 @@ def _labelled_columns(table: Table) -> tuple[int, list[int]] | None:
 
 
 def _split_at_blank_lines(rows: list[Row]) -> list[list[Row]]:
-    runs = groupby(enumerate(rows), lambda pair: pair[1].line - pair[0])
-    return [[row for _, row in run] for _, run in runs]
+    runs: list[list[Row]] = []
+    for row in rows:
+        if runs and row.line == runs[-1][-1].line + 1:
+            runs[-1].append(row)
+        else:
+            runs.append([row])
+    return runs
 
 
 def _are_flat_matrices(matrix: Array, wanted: WantedPoints) -> bool:

@@ -54,27 +54,37 @@ def _read_txt(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 _NAMED = "key", "id_column"
 _TABLE = *_NAMED, "columns", "header", "decimal"
 _TEXT = *_TABLE, "separator"
+_DELIMITED = Format(layouts.read_text_table, _TEXT)
+_HDF5 = Format(containers.read_hdf5, _NAMED, is_text=False)
+_NIFTI = Format(containers.read_nifti, is_text=False)
+_JSON = Format(json_files.read_json, _NAMED)
+# The first suffix that a name ends in counts, so .mrk.json stands before .json.
 FORMATS = {
-    suffix: form
-    for suffixes, form in {
-        ".npy": Format(numpy_files.read_npy, (), is_text=False),
-        ".npz": Format(numpy_files.read_npz, _NAMED, is_text=False),
-        ".fvecs": Format(numpy_files.read_fvecs, (), is_text=False),
-        ".mat": Format(containers.read_mat, _NAMED, is_text=False),
-        ".h5 .hdf5": Format(containers.read_hdf5, _NAMED, is_text=False),
-        ".nii .nii.gz": Format(containers.read_nifti, (), is_text=False),
-        ".parquet": Format(parquet.read_parquet, (*_NAMED, "columns"), is_text=False),
-        ".csv .tsv .vec .emb .tum": Format(layouts.read_text_table, _TEXT),
-        ".txt": Format(_read_txt, _TEXT),
-        ".xlsx": Format(layouts.read_sheet, _TABLE),
-        ".mrk.json .json .jsonl .ndjson": Format(json_files.read_json, _NAMED),
-        ".g2o": Format(pose_files.read_g2o),
-        ".pts": Format(landmarks.read_pts),
-        ".tps": Format(tps.read_tps, ("id_column", "curves", "unscaled")),
-        ".nts": Format(nts.read_nts),
-        ".fcsv": Format(slicer.read_fcsv),
-    }.items()
-    for suffix in suffixes.split()
+    ".npy": Format(numpy_files.read_npy, is_text=False),
+    ".npz": Format(numpy_files.read_npz, _NAMED, is_text=False),
+    ".fvecs": Format(numpy_files.read_fvecs, is_text=False),
+    ".mat": Format(containers.read_mat, _NAMED, is_text=False),
+    ".h5": _HDF5,
+    ".hdf5": _HDF5,
+    ".nii": _NIFTI,
+    ".nii.gz": _NIFTI,
+    ".parquet": Format(parquet.read_parquet, (*_NAMED, "columns"), is_text=False),
+    ".csv": _DELIMITED,
+    ".tsv": _DELIMITED,
+    ".vec": _DELIMITED,
+    ".emb": _DELIMITED,
+    ".tum": _DELIMITED,
+    ".txt": Format(_read_txt, _TEXT),
+    ".xlsx": Format(layouts.read_sheet, _TABLE),
+    ".mrk.json": _JSON,
+    ".json": _JSON,
+    ".jsonl": _JSON,
+    ".ndjson": _JSON,
+    ".g2o": Format(pose_files.read_g2o),
+    ".pts": Format(landmarks.read_pts),
+    ".tps": Format(tps.read_tps, ("id_column", "curves", "unscaled")),
+    ".nts": Format(nts.read_nts),
+    ".fcsv": Format(slicer.read_fcsv),
 }
 _NOTES = re.compile(r"(read_?me|licen[cs]e|notes?|changes|changelog)\.txt", re.IGNORECASE)
 
@@ -129,7 +139,7 @@ def _visible_files(folder: Path, companions: Sequence[Path]) -> list[Path]:
 
 
 def _file(path: Path, folder: Path) -> File | None:
-    suffix = next(filter(path.name.lower().endswith, FORMATS), None)
+    suffix = next((known for known in FORMATS if path.name.lower().endswith(known)), None)
     name = path.relative_to(folder).as_posix()
     return File(path, name[: -len(suffix)], FORMATS[suffix]) if suffix else None
 
@@ -152,7 +162,8 @@ def refuse_idle_options(
         heeded.discard("quaternion")
     for option in fields(ReadOptions):
         value = getattr(wanted, option.name)
-        if option.name not in heeded and value != option.default and value != []:
+        is_given = value not in (option.default, [])
+        if is_given and option.name not in heeded:
             flag = "no-header" if value is False else option.name.replace("_", "-")
             raise InvalidInputError(f"--{flag} does not apply to these {wanted}; leave it out")
 

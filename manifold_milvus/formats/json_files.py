@@ -48,7 +48,7 @@ def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterato
     rows: Iterator[dict[str, Any]] = (
         row if isinstance(row, dict) else {"point": row} for row in values
     )
-    if wanted.family in ("pose", "rotation") and not wanted.key:
+    if wanted.has_rotation_matrix and not wanted.key:
         rows = (with_pose(path, row, wanted) for row in rows)
     if (first := next(rows, None)) is None:
         raise FileError(path, "is empty")
@@ -76,7 +76,8 @@ def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterato
 
 def _is_content(line: str) -> bool:
     """Neither empty nor a comment."""
-    return line.lstrip()[:1] not in "#/"
+    text = line.lstrip()
+    return bool(text) and not text.startswith(("#", "/"))
 
 
 def _has_numbers(value: Any) -> bool:

@@ -97,7 +97,7 @@ def _starts_with_ids(table: Table) -> bool:
         return any(first) and not counts_up(first)
     is_word = not table.names and table.kinds[0] == "text"
     is_before_vector = table.kinds[1:] == ["vector"] and is_bare_vector(table.head[0].cells[1])
-    return table.has_words or ((is_word or is_before_vector) and _differ(first))
+    return table.has_words or ((is_word or is_before_vector) and _mostly_distinct(first))
 
 
 def _require_one_reading(table: Table, names: list[str], wanted: WantedPoints) -> None:
@@ -132,24 +132,26 @@ def _separators_of_first_row(table: Table) -> str:
 
 def _numbered_names(table: Table, wanted: WantedPoints) -> list[str]:
     """They count from 1. A column of whole numbers at either end may be no coordinate."""
-    if wanted.family in ("pose", "rotation") and table.width == 8:
-        return ["timestamp", *"2345678"]  # as in TUM's files
+    if wanted.has_rotation_matrix and table.width == 8:
+        return ["timestamp", "2", "3", "4", "5", "6", "7", "8"]  # as in TUM's files
     numeric, kinds = table.numeric, table.kinds
     is_open = wanted.rank == 1 and not (wanted.columns or wanted.id_column or table.has_words)
-    odd = [column for column in numeric if kinds[column] != "real"]
-    if is_open and len(numeric) > 2 and odd in (numeric[:1], numeric[-1:]):
-        rest, cells = sorted(set(numeric) - set(odd)), table.cells(table.head, odd[0])
+    whole = [column for column in numeric if kinds[column] != "real"]
+    is_lone_at_an_end = len(whole) == 1 and whole[0] in (numeric[0], numeric[-1])
+    if is_open and len(numeric) > 2 and is_lone_at_an_end:
+        (odd,) = whole
+        rest, cells = [column for column in numeric if column != odd], table.cells(table.head, odd)
         if wanted.shape != (len(numeric),) and len(set(cells)) > 1:
             options = choices("--columns", (f"{c[0] + 1}..{c[-1] + 1}" for c in (rest, numeric)))
-            if _differ(cells):
-                options = f"`--id-column {odd[0] + 1}` or {options}"
+            if _mostly_distinct(cells):
+                options = f"`--id-column {odd + 1}` or {options}"
             raise FileError(
                 table.path,
-                f"has whole numbers in column {odd[0] + 1} alone, which may be ids, labels or "
+                f"has whole numbers in column {odd + 1} alone, which may be ids, labels or "
                 f"coordinates; pass {options}",
             )
     return [str(c + 1) if kind in NUMERIC else f"text_{c + 1}" for c, kind in enumerate(kinds)]
 
 
-def _differ(cells: Sequence[str]) -> bool:
-    return 10 * len(set(cells)) > 9 * len(cells)
+def _mostly_distinct(cells: Sequence[str]) -> bool:
+    return len(set(cells)) / len(cells) > 0.9

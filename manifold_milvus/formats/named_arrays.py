@@ -53,19 +53,24 @@ def read_arrays(
     plausible = [name for name in numeric if _readings(arrays[name], wanted)]
     # A vector of labels could pass for one point, so stacks come first.
     stacks = [n for n in plausible if sum(size > 1 for size in arrays[n].shape) > wanted.rank]
-    candidates = stacks or plausible or (numeric if numeric[1:] else list(arrays))
-    name = source.points_name(path, list(arrays), candidates, wanted)
+    last_resort = numeric if len(numeric) > 1 else list(arrays)
+    name = source.points_name(path, list(arrays), stacks or plausible or last_resort, wanted)
+
     others = {key: array for key, array in arrays.items() if key != name}
     lengths = {array.shape[0] for array in others.values() if _is_column(array)}
-    order, points = _chosen(path, arrays[name], lengths, wanted, matlab), arrays[name]
+    points = arrays[name]
+    order = _chosen(path, points, lengths, wanted, matlab)
     if order in ("last", "one"):
         whole = points.load(path)
         points = LazyArray.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
-    count, step = points.shape[0], source.checked_chunk_rows(path, points.shape[1:])
+
+    count = points.shape[0]
+    step = source.checked_chunk_rows(path, points.shape[1:])
     columns = {n: a for n, a in others.items() if _is_column(a) and a.shape[0] == count}
     key = source.id_name(path, list(others), wanted)
     if key and key not in columns:
         raise FileError(path, f"has {key} of shape {others[key].shape} for {count} points")
+
     streams = {column: array.pieces(step) for column, array in columns.items()}
     way = {"last": ", along its last axis", "first": ", along its first axis"}.get(order, "")
     for piece in points.pieces(step):
@@ -85,12 +90,14 @@ def read_arrays(
 def _readings(array: LazyArray, wanted: WantedPoints) -> dict[str, Shape]:
     """The shape of a point under each order of axes that gives one."""
     shape = array.shape
-    if wanted.family in ("pose", "rotation") and shape[-2:] in ((3, 4), (4, 4)) and shape[2:]:
+    if wanted.has_rotation_matrix and shape[-2:] in ((3, 4), (4, 4)) and len(shape) > 2:
         wanted = replace(wanted, shape=shape[-2:])
-    found = {"one": shape, "first": shape[1:], "last": shape[:-1]}
-    found = {k: v for k, v in found.items() if v and wanted.fits(v) and not wanted.triangle}
-    if array.is_stack:
-        found = {key: found[key] for key in found.keys() & {"first"}}
+    orders = {"one": shape, "first": shape[1:], "last": shape[:-1]}
+    if wanted.triangle:  # a triangle is always a row of numbers
+        orders = {}
+    elif array.is_stack:
+        orders = {"first": shape[1:]}
+    found = {order: point for order, point in orders.items() if point and wanted.fits(point)}
     if not found and len(shape) == 2 and (flat := row_shape(shape[1], wanted)):
         return {"rows": flat}
     return found

@@ -45,7 +45,7 @@ def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
             columns = (batch[c].cast(pa.float64()).to_numpy(False) for c in roles.coordinates)
             return roles.points(path, np.column_stack(list(columns)))
         values = _nested(path, batch[roles.coordinates[0]], start)
-        is_complex = is_export and values.shape[1] == 2 * np.prod(wanted.shape or 0)
+        is_complex = is_export and wanted.shape and values.shape[1] == 2 * np.prod(wanted.shape)
         return roles.points(path, values.view(complex) if is_complex else values)
 
     options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}

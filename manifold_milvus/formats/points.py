@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def row_shape(width: int, wanted: WantedPoints) -> Shape | None:
         return shape if n * (n + 1) == 2 * width and wanted.fits(shape) else None
     if wanted.euler:
         return wanted.shape if width in (3, 6) else None
-    if wanted.family in ("pose", "rotation") and width in (7, 12, 16):
+    if wanted.has_rotation_matrix and width in (7, 12, 16):
         return 3, 4
     side = math.isqrt(width)
     found = wanted.shape or ((side, side) if wanted.family == "square" else (width,))
@@ -39,7 +39,7 @@ def from_rows(path: Path, rows: Array, wanted: WantedPoints) -> Array:
         return _from_triangles(rows, shape[0], wanted.triangle)
     if wanted.euler:
         return poses.from_angles(path, rows, wanted)
-    if wanted.family in ("pose", "rotation") and rows.shape[1] == 7:
+    if wanted.has_rotation_matrix and rows.shape[1] == 7:
         return poses.from_quaternions(path, rows, wanted)
     if rows.shape[1] > math.prod(shape):  # a pose with its last row
         shape = 4, 4
@@ -48,10 +48,10 @@ def from_rows(path: Path, rows: Array, wanted: WantedPoints) -> Array:
 
 def no_points(path: Path, found: str, width: int, wanted: WantedPoints) -> FileError:
     """With the options, if any, under which rows of ``width`` numbers would be points."""
-    orders = ("upper", "lower", "upper-no-diagonal", "lower-no-diagonal", "diagonal-first")
+    orders = get_args(source.Triangle)
     advice = "; check the manifold, and which numbers belong to a point"
     if wanted.family == "square":
-        usable = [o for o in orders if row_shape(width, replace(wanted, triangle=o))]  # type: ignore[arg-type]
+        usable = [o for o in orders if row_shape(width, replace(wanted, triangle=o))]
         if usable and width > 1:
             advice = f"; if each is a triangle, row by row, pass {choices('--triangle', usable)}"
     elif wanted.family == "rotation" and width == 4:

@@ -51,7 +51,7 @@ def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 
 
 def _rows(path: Path, wanted: WantedPoints) -> Iterator[Row]:
-    if wanted.family not in ("pose", "rotation"):
+    if not wanted.has_rotation_matrix:
         raise FileError(path, "holds poses; pass `--manifold pose` or `--manifold rotation`")
     with open_text(path) as stream:
         for line, text in enumerate(stream, 1):

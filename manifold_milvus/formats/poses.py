@@ -157,16 +157,17 @@ def _is_unit(quaternions: Array) -> Array:
 
 def from_quaternions(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     """[R | t] from rows of seven numbers."""
-    ends = rows[:, :4], rows[:, 3:]
-    quaternions, other = ends if _comes_first(wanted) else ends[::-1]
-    if _is_unit(other).mean() > max(0.5, _is_unit(quaternions).mean()):
+    if _comes_first(wanted):
+        quaternions, positions, other_end = rows[:, :4], rows[:, 4:], rows[:, 3:]
+    else:
+        quaternions, positions, other_end = rows[:, 3:], rows[:, :3], rows[:, :4]
+    if _is_unit(other_end).mean() > max(0.5, _is_unit(quaternions).mean()):
         orders = ["xyzw", "wxyz"] if _comes_first(wanted) else ["xyzw-first", "wxyz-first"]
         raise FileError(
             path,
             "has numbers that are not of unit length where the quaternion belongs, and such "
             f"numbers at the other end; pass {choices('--quaternion', orders)}",
         )
-    positions = rows[:, 4:] if _comes_first(wanted) else rows[:, :3]
     return np.dstack([rotation_matrices(_scalar_last(quaternions, wanted)), positions])
 
 

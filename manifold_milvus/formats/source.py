@@ -69,6 +69,10 @@ class WantedPoints(ReadOptions):
         return self.family in ("pose", "rotation", "quaternion")
 
     @property
+    def has_rotation_matrix(self) -> bool:
+        return self.family in ("pose", "rotation")
+
+    @property
     def has_landmarks(self) -> bool:
         return self.family in ("landmarks", "outlines")
 

@@ -22,6 +22,8 @@ _NUMBER = re.compile(
     rf"[+−-]?(({_DIGITS})(e[+−-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
 _VECTOR = re.compile(r"(array\(|tensor\()?[\[({][\s\[]*[+-]?[\d.].*[\])}]", re.DOTALL)
+# The letters of "nan" and of an exponent do not count.
+_TWO_LETTERS = re.compile("[b-df-mo-z]{2}")
 _BRACKETED = re.compile(r"[\[({][-+\d\s.,;e\[\]]+[\])}]")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _WORD = re.compile(r"[^ \t\n]+")
@@ -40,7 +42,9 @@ def is_number(cell: str) -> bool:
 
 
 def is_vector(cell: str) -> bool:
-    is_bracketed = _VECTOR.fullmatch(cell) and not re.search("[b-df-mo-z]{2}", cell[6:-16])
+    # "tensor(" may stand at its start, and ", dtype=float32)" at its end.
+    middle = cell[len("tensor") : -len(", dtype=float32)")]
+    is_bracketed = _VECTOR.fullmatch(cell) and not _TWO_LETTERS.search(middle)
     is_accountants_minus = cell[:1] == "(" and is_number(cell[1:-1])
     return bool(is_bracketed and not is_accountants_minus) or is_bare_vector(cell)
 
@@ -70,7 +74,7 @@ def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
     dialect = clevercsv.Detector().detect(head, marks)
     if dialect is None:
         raise FileError(path, f"has no clear separator; pass {separator_choices(head)}")
-    separator = dialect.delimiter or ("\t" if marks[1:] else marks[0])
+    separator = dialect.delimiter or ("\t" if len(marks) > 1 else marks[0])
     # Between spaces a quote is a word like any other, unless R has quoted every name.
     if separator == " ":
         quoted = dialect.quotechar == '"' and '"' in head.partition("\n")[0]
@@ -119,7 +123,7 @@ def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
 
     with closing(load_workbook(path, read_only=True)) as book:
         names = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
-        if names[1:] and not options.key:  # a sheet without numbers holds notes
+        if len(names) > 1 and not options.key:  # a sheet without numbers holds notes
             names = [name for name in names if _has_numbers(rows_of(name))] or names
     if options.key or len(names) != 1:
         if not names:

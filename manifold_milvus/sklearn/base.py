@@ -17,6 +17,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 _NESTED = "manifold__"
 # These take tuples, or SciPy's objects, which scikit-learn's checks do not know.
 _KINDS_WITH_OWN_FORMS = "product", "pose", "rotation"
+_FLOATS = [np.float64, np.float32]
 
 
 class OnManifold(BaseEstimator):
@@ -38,18 +39,27 @@ class OnManifold(BaseEstimator):
             self.manifold = _changed(self.manifold, changes)
         return self
 
-    def _validated(self, X: Any, *y: Any, reset: bool, **checks: Any) -> Any:
+    def _validated(self, X: Any, *, reset: bool) -> Any:
+        X, are_vectors = self._stacked(X)
+        if are_vectors:
+            return validate_data(self, X, reset=reset, dtype=_FLOATS)
+        # The manifold checks matrices itself, names the bad row, and may take complex ones.
+        return np.asarray(X)
+
+    def _validated_with_targets(self, X: Any, y: Any, **checks: Any) -> Any:
+        X, are_vectors = self._stacked(X)
+        if are_vectors:
+            return validate_data(self, X, y, dtype=_FLOATS, **checks)
+        if len(targets := validate_data(self, y=y, **checks)) != len(X):
+            raise InvalidInputError(f"there are {len(targets)} targets for {len(X)} points")
+        return np.asarray(X), targets
+
+    def _stacked(self, X: Any) -> tuple[Any, bool]:
+        """The points, and whether each is a vector, as scikit-learn expects."""
         choice = as_choice(self.manifold)
         if choice.kind in _KINDS_WITH_OWN_FORMS:
             X = choice.sized(()).stack(X)
-        if len(choice.axes) == 1:
-            return validate_data(self, X, *y, reset=reset, dtype=[np.float64, np.float32], **checks)
-        # The manifold checks matrices itself, names the bad row, and may take complex ones.
-        if not y:
-            return np.asarray(X)
-        if len(targets := validate_data(self, y=y[0], **checks)) != len(X):
-            raise InvalidInputError(f"there are {len(targets)} targets for {len(X)} points")
-        return np.asarray(X), targets
+        return X, len(choice.axes) == 1
 
     def _fit_manifold(self, points: Array) -> None:
         manifold = self.manifold

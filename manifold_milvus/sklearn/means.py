@@ -135,7 +135,7 @@ class ManifoldNearestMean(
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        points, labels = self._validated(X, y, reset=True)
+        points, labels = self._validated_with_targets(X, y)
         check_classification_targets(labels)
         self._fit_manifold(points)
         self.classes_ = np.unique(labels)

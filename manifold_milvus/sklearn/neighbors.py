@@ -361,7 +361,7 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        points, labels = self._validated(X, y, reset=True)
+        points, labels = self._validated_with_targets(X, y)
         check_classification_targets(labels)
         self.classes_, self._class_of_row = np.unique(labels, return_inverse=True)
         self._index(points)
@@ -447,7 +447,9 @@ class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNei
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         """
-        points, self._targets = self._validated(X, y, reset=True, multi_output=True, y_numeric=True)
+        points, self._targets = self._validated_with_targets(
+            X, y, multi_output=True, y_numeric=True
+        )
         self._index(points)
         return self
 

@@ -190,8 +190,8 @@ def plan_spec(
     """The spec of a new collection. Cheap checks come before the fit."""
     if not isinstance(manifold, Manifold):
         raise InvalidInputError(f"expected a manifold such as SPD(n=5), got {manifold!r:.80}")
-    manifold.to_spec()
-    stored_width(manifold)
+    manifold.to_spec()  # it refuses a manifold without a kind
+    stored_width(manifold)  # and this, points that are too large
     key = as_id_type(id_type)
     index.require(capabilities)
     fitted = fit_adapter(manifold, sample, vector, index.use)

@@ -14,7 +14,7 @@ from manifold_milvus.store.writer import Writer, delete_passing
 def create_partition(writer: Writer, partition: str) -> None:
     def create(collection: Collection) -> None:
         if collection.description.partition_key:
-            collection.require_partitions([partition])
+            collection.require_partitions([partition])  # it refuses any but the default
         if partition not in collection.partitions:
             try:
                 collection.engine.create_partition(collection.description.name, partition)

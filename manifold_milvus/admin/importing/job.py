@@ -258,7 +258,8 @@ class _Import:
         files_left_out: Sequence[str] = (),
     ) -> ImportReport:
         """``part`` says which part of each file is read, and so tells its ranges of ids apart."""
-        settings, lines = self._settings, plan.lines(files_left_out)
+        settings = self._settings
+        lines = plan.lines(files_left_out)
         if settings.on_plan:
             settings.on_plan(lines)
         spec = self.existing.spec if self.existing else self._new_spec(plan)
@@ -266,7 +267,9 @@ class _Import:
             spec, settings.skip_invalid, settings.partition, self._blueprint.scalars
         )
         self._check(pieces, checking, plan.rows)
-        collection, imported, already_stored = self.existing, 0, 0
+
+        collection = self.existing
+        imported = already_stored = 0
         if not settings.dry_run:
             collection = collection or self._create(spec)
             known = collection.properties
@@ -306,7 +309,8 @@ class _Import:
             for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
                 collection = collection.reopened()
                 fresh = collection.run(partial(self._writer.write, rows))
-                written, present = written + fresh, present + len(rows.batch) - fresh
+                written += fresh
+                present += len(rows.batch) - fresh
                 advance(len(rows.batch))
         return written, present
 
@@ -325,7 +329,7 @@ class _Import:
             manifold = self.choice.sized(shape)
         except InvalidInputError as error:
             raise InvalidInputError(f"{error} (the points have shape {shape})") from None
-        stored_width(manifold)
+        stored_width(manifold)  # it refuses points that are too large, before the fit
         manifold, sample = fit_despite_bad_rows(manifold, plan.samples[shape][1])
         return plan_spec(
             capabilities,
@@ -358,21 +362,14 @@ class _Import:
 
     def _refuse_other_settings(self, spec: Spec) -> None:
         settings = self._settings
-        held = {"--id-type": spec.id_type, "--vector": spec.adapter.name}
-        wanted = {
-            "--id-type": settings.id_type and as_id_type(settings.id_type),
-            "--vector": settings.vector != "auto" and settings.vector,
-        }
+        if settings.id_type:
+            _require_same("--id-type", spec.id_type, as_id_type(settings.id_type))
+        if settings.vector != "auto":
+            _require_same("--vector", spec.adapter.name, settings.vector)
         if self.existing:
-            held["--index"] = spec.index.type
-            wanted["--index"] = settings.index_type and settings.index_type.upper()
-            held["--param"] = str(spec.index.params)
-            wanted["--param"] = str(self._index_over(spec.index).params)
-        for option, value in wanted.items():
-            if value and value != held[option]:
-                raise InvalidInputError(
-                    f"{option} is {held[option]} already; leave it out, or reindex"
-                )
+            index = self._index_over(spec.index)
+            _require_same("--index", spec.index.type, index.type)
+            _require_same("--param", spec.index.params, index.params)
 
     def _create(self, spec: Spec) -> Collection:
         try:
@@ -382,6 +379,11 @@ class _Import:
             if theirs.manifold != spec.adapter.manifold or theirs.spec.id_type != spec.id_type:
                 raise
         return self._client.catalog.open(self._name)
+
+
+def _require_same(option: str, held: object, wanted: object) -> None:
+    if wanted != held:
+        raise InvalidInputError(f"{option} is {held} already; leave it out, or reindex")
 
 
 def _readable(collection: Collection) -> Collection:

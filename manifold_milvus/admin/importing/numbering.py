@@ -34,7 +34,10 @@ def next_free(ids: Sequence[Id]) -> int:
 
 
 def point_hashes(manifold: Manifold, points: Array) -> Array:
-    """A hash of each point as it is stored."""
+    """A hash of each point as it is stored, without ``arrays.digests``'s call for each row.
+
+    It is odd, which keeps 0 for a row that is not valid.
+    """
     words = np.ascontiguousarray(manifold.pack(points)).view(np.uint64)
     factors = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
     mixed = (words ^ (words >> 32)) * factors
@@ -75,9 +78,7 @@ class _EarlierFiles:
         self, collection: Collection, ranges: list[range], stored: list[int | str]
     ) -> None:
         self._collection, self._ranges = collection, ranges
-        numbers = np.sort(
-            np.array([int(id_) for id_ in stored if is_whole(id_)] if ranges else [], int)
-        )
+        numbers = np.sort(np.array([int(id_) for id_ in stored if is_whole(id_)], int))
         self._members = [numbers[slice(*numbers.searchsorted([r.start, r.stop]))] for r in ranges]
         probes = [members[draw(len(members), _PROBES)] for members in self._members]
         found = self._digests(np.concatenate([numbers[:0], *probes]))
@@ -100,7 +101,8 @@ class _EarlierFiles:
             holders[digest].append(id_)
         # Distinct points, so that files of few values do not pass for each other.
         shared = len(holders.keys() & set(digests.tolist()))
-        if 2 * shared < len(stored) and (4 * shared < len(stored) or shared < 2):
+        is_revision = shared >= len(stored) / 2 or (shared >= len(stored) / 4 and shared >= 2)
+        if not is_revision:
             return None
         ids = np.array([holders[m].pop() if holders.get(m) else -1 for m in digests.tolist()], int)
 

@@ -50,7 +50,8 @@ class Plan:
     @property
     def restarting(self) -> set[Path]:
         """The files whose ids count from 0 or 1 as another's do."""
-        return {path for paths in self._starting_at.values() if paths[1:] for path in paths}
+        shared = [paths for paths in self._starting_at.values() if len(paths) > 1]
+        return {path for paths in shared for path in paths}
 
     def lines(self, files_left_out: Iterable[str] = ()) -> dict[str, str]:
         self.accounts["left out"] |= dict.fromkeys(files_left_out)
