@@ -131,6 +131,8 @@ class Pretender:
         return reply
 
     def RenameCollection(self, request):
+        if request.oldName not in self._ids:
+            raise RefusalError(100, "collection not found")
         if self.release == (2, 5, 14):  # #43407: a rename can lose the collection
             return self.DropCollection(pb.DropCollectionRequest(collection_name=request.oldName))
         self._written_at[request.newName] = self._written_at.pop(request.oldName, {})

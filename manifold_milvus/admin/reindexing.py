@@ -22,6 +22,7 @@ from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
     CollectionBusyError,
     CollectionError,
+    CollectionNotFoundError,
     InvalidInputError,
     RefusedError,
     StaleError,
@@ -238,7 +239,8 @@ class _Rebuild:
             swap.swap(engine, old.description, token)
         except BaseException as error:
             try:
-                is_ousted = isinstance(error, RefusedError | StaleError) and self._is_ousted()
+                lost_something = RefusedError | StaleError | CollectionNotFoundError
+                is_ousted = isinstance(error, lost_something) and self._is_ousted()
                 swap.release(engine, old.name, token)
                 helpers.drop_orphans(engine, old.name)
             except StoreError as later:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.engine import Capabilities, Engine, Replicas
 from manifold_milvus.errors import (
+    CollectionBusyError,
     CollectionError,
     CollectionExistsError,
     DamagedDataError,
@@ -32,7 +33,7 @@ from manifold_milvus.store.spec import Spec, checksum
 
 # The indexes that a new collection is to have, until it has them and is loaded.
 UNFINISHED_PROPERTY = "manifold_milvus.unfinished"
-_LISTINGS = 3
+_LISTINGS = _DROPS = 3
 _UNEXPECTED = 1
 
 
@@ -160,22 +161,35 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
     """Drop a collection with its helpers, and return their prefixes. It needs no spec."""
     if not names.is_name(name):
         return ()
+    found = None
     with suppress(DamagedDataError):
         if found := swap.find(engine, name):
             require_fields(found)
             if (own := swap.own_name(engine, found, name)) != name:
                 raise InvalidInputError(f"{name!r} is an alias of {own!r}; drop that by its name")
-    served: tuple[str, ...] = ()
-    with suppress(DamagedDataError):
-        if found := engine.describe(name):
-            served = helpers.helper_prefixes(found)
-    # A swap is settled first, or a retired original would take the name back.
-    helpers.drop_helpers(engine, names.helper_prefix("next", name))
-    with suppress(DamagedDataError):
-        swap.finish(engine, name)
-    engine.drop(name)
+
+    for _ in range(_DROPS):
+        # A swap is settled first, or a retired original would take the name back.
+        helpers.drop_helpers(engine, names.helper_prefix("next", name))
+        with suppress(DamagedDataError):
+            swap.finish(engine, name)
+        engine.drop(name)
+        if not (found and _has_survived(engine, name, found)):
+            break
+    else:
+        raise CollectionBusyError(f"{name!r} keeps being reindexed; drop it again")
+
+    served = helpers.helper_prefixes(found) if found else ()
     helpers.drop_helpers(engine, served)
     return served + helpers.drop_orphans(engine, name)
+
+
+def _has_survived(engine: Engine, name: str, dropped: Description) -> bool:
+    """A reindex may have renamed it away, just before it was dropped by its name."""
+    if (left := swap.find(engine, name)) is None or not Fields.found_in(left):
+        return False
+    origins = {swap.origin(one, require_fields(one).checksum) for one in (dropped, left)}
+    return len(origins) == 1
 
 
 def plan_spec(

@@ -63,7 +63,9 @@ def origin(collection: Description, checksum: str) -> str:
 def swap(engine: Engine, original: Description, token: str) -> None:
     name, retired = original.name, retired_name(original.name)
     engine.rename(name, retired)
-    if Fields.found_in(locate(engine, retired)) != Fields.found_in(original):
+    # If it is gone, a late drop of an earlier reindex has met it, and the copy is all that is left.
+    renamed = engine.describe(retired) or original
+    if Fields.found_in(renamed) != Fields.found_in(original):
         raise CollectionError(f"another collection has taken the name {name!r}, and keeps it")
     engine.rename(copy_name(name, token), name)
     release(engine, name, token)
@@ -78,6 +80,8 @@ def finish(engine: Engine, name: str) -> None:
             engine.rename(retired.name, name)
             return
         if not replaces(current, retired):
+            if engine.describe(retired.name) is None:  # another process has just undone it
+                return
             raise CollectionError(
                 f"an interrupted reindex left the rows in {retired.name!r}, and another collection "
                 f"has taken the name {name!r}; rename one of them"

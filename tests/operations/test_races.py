@@ -287,3 +287,59 @@ def test_a_reindex_does_not_undo_one_that_ended_while_it_was_planned(lite, other
     with faults.after_first("Query", theirs), pytest.raises(ManifoldMilvusError):
         admin.reindex(lite, "c")
     assert lite.get_manifold("c").metric == "euclid"
+
+
+def retire(client, name="c"):
+    """As the first rename of a reindex does."""
+    client.milvus.rename_collection(name, retired_name(name))
+
+
+def restore(client, name="c"):
+    client.milvus.rename_collection(retired_name(name), name)
+
+
+def test_a_reindex_outlasts_the_late_drop_of_an_earlier_one(lite, other):
+    late_drop = partial(other.milvus.drop_collection, retired_name("c"))
+    with faults.after_first("RenameCollection", late_drop):
+        admin.reindex(lite, "c")
+    assert [row["id"] for row in other.query("c")] == list(range(60))
+
+
+def test_a_drop_catches_a_collection_that_a_reindex_renames_away(lite, other):
+    with faults.before_first("DropCollection", partial(retire, other)):
+        lite.drop_collection("c")
+    assert lite.milvus.list_collections() == []
+
+
+def test_a_drop_spares_a_new_collection_of_the_same_name(lite, other):
+    with faults.after_first("DropCollection", partial(fill, other)):
+        lite.drop_collection("c")
+    assert lite.count("c") == 60
+
+
+def test_a_drop_gives_up_on_a_collection_that_keeps_slipping_away(lite, other):
+    def slip_away(verb, send):
+        if verb == "DropCollection":
+            retire(other)
+        return send()
+
+    with faults.intercepted(slip_away), pytest.raises(CollectionBusyError):
+        lite.drop_collection("c")
+    assert lite.count("c") == 60
+
+
+def test_two_clients_undo_one_swap(lite, other):
+    retire(lite)
+    with faults.after_first("DescribeCollection", partial(restore, other)):
+        swap.finish(lite.catalog.engine, "c")
+    assert lite.count("c") == 60
+
+
+def test_a_reindex_whose_new_copy_is_dropped_says_that_it_was_ousted(lite, other):
+    abort = partial(admin.abort_reindex, other, "c")
+    with (
+        faults.after_first("AlterCollection", abort),
+        pytest.raises(CollectionBusyError, match="took over"),
+    ):
+        admin.reindex(lite, "c")
+    assert lite.count("c") == 60
