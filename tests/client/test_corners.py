@@ -352,8 +352,8 @@ def test_what_cannot_be_a_name_drops_nothing(filled):
 
 
 def test_large_classes_are_judged_by_a_deep_ranking(rng):
-    labels = np.arange(600) % 2
+    labels = np.arange(600) % 6
     points = rng.normal(size=(600, 2)) + 20 * labels[:, None]
     snapshot = Snapshot.of(Euclidean(n=2), points, metadata={"label": labels})
     snapshot.build_spectral(label="label")
-    assert (snapshot.search(points[0], limit=100, rerank="spectral").ids % 2 == 0).all()
+    assert (snapshot.search(points[0], limit=50, rerank="spectral").ids % 6 == 0).all()

@@ -344,3 +344,16 @@ def test_a_data_frames_whole_floats_are_ids_in_a_table_of_landmarks_too(lite, tm
     (path := tmp_path / "a.csv").write_text("id,x,y\n7.0,0,0\n7.0,1,0\n7.0,0,2")
     admin.import_files(lite, "c", [path], SHAPE)
     assert lite.query("c", output_fields=["id"]) == [{"id": 7}]
+
+
+def test_a_shape_that_the_manifold_does_not_take_is_refused(lite, tmp_path):
+    np.save(tmp_path / "a.npy", [np.eye(2)] * 3)
+    options = ReadOptions(shape=(2, 2))
+    with pytest.raises(InvalidInputError, match=r"has shape \(2, 2\)"):
+        admin.import_files(lite, "c", [tmp_path / "a.npy"], SPD(n=3), options=options)
+
+
+def test_matrices_in_rows_may_have_a_named_column_of_ids(tmp_path):
+    text = "who,a,b,c,d\nx,2,1,1,3\ny,4,1,1,5"
+    found = read(tmp_path, ".csv", text, SPD(n=2), {"id_column": "who"})
+    assert found.tolist() == [[[2, 1], [1, 3]], [[4, 1], [1, 5]]]

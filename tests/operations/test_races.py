@@ -343,3 +343,12 @@ def test_a_reindex_whose_new_copy_is_dropped_says_that_it_was_ousted(lite, other
     ):
         admin.reindex(lite, "c")
     assert lite.count("c") == 60
+
+
+def test_a_reindex_names_a_late_row_that_is_not_on_the_new_manifold(lite, monkeypatch):
+    lite.create_collection("c", SPD(n=3, metric="euclid"))
+    lite.insert("c", POINTS, range(60))
+    during_the_copy(monkeypatch, partial(lite.insert, "c", np.zeros((3, 3)), 77))
+    with pytest.raises(InvalidInputError, match="point of id 77"):
+        admin.reindex(lite, "c", SPD(n=3))
+    assert lite.count("c") == 61

@@ -3,6 +3,7 @@
 import errno
 import json
 import uuid
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -21,9 +22,11 @@ from manifold_milvus import (
     SpecError,
     StoreError,
     admin,
+    filters,
 )
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedSpecError, RefusedError, StaleError
+from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.store import spec_storage, swap
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
@@ -58,7 +61,8 @@ def make_plain(milvus, metric="L2", **fields):
     for name, kind in fields.items():
         schema.add_field(name, kind)
     milvus.create_collection("plain", schema=schema)
-    milvus.insert("plain", [{"id": 1, "v": [3.0, 4.0]} | dict.fromkeys(fields, 1)])
+    values = {name: {} if kind == DataType.JSON else 1 for name, kind in fields.items()}
+    milvus.insert("plain", [{"id": 1, "v": [3.0, 4.0]} | values])
     if metric:
         indexes = MilvusClient.prepare_index_params()
         indexes.add_index("v", "FLAT", metric_type=metric)
@@ -238,7 +242,8 @@ def test_a_spec_that_does_not_fit_names_the_place(filled):
 
 
 @pytest.mark.parametrize(
-    ("rows", "manifold", "message"), [(0, "spd", "no rows to save"), (60, "kendall", "not settle")]
+    ("rows", "manifold", "message"),
+    [(0, "spd", "no rows to save"), (60, "kendall", "not settle"), (60, "rotation", "not settle")],
 )
 def test_a_lost_spec_that_cannot_be_replaced_is_refused(lite, lite_uri, rows, manifold, message):
     lite.create_collection("c", SPD(n=3))
@@ -328,3 +333,32 @@ def test_verify_counts_an_id_that_plain_pymilvus_has_doubled(server_uri):
         problems = admin.verify(client, name)["problems"]
         client.drop_collection(name)
     assert "Milvus counts 4 rows for 3 ids" in problems[0]
+
+
+def test_a_reindex_refuses_to_lose_a_function_that_an_administrator_has_added(filled, monkeypatch):
+    kind = type(filled.catalog.engine)
+    real = kind.describe
+
+    def with_a_function(engine, name):
+        found = real(engine, name)
+        return found and replace(found, functions=("bm25",))
+
+    monkeypatch.setattr(kind, "describe", with_a_function)
+    with pytest.raises(CollectionError, match="would lack 'bm25'"):
+        admin.reindex(filled, "c")
+
+
+def test_a_test_that_only_milvus_knows_confirms_no_deletion(served):
+    _, client = served
+    native = filters.parse("random_sample(0.9)", None, undeclared)
+    collection = client.catalog.open("c")
+    with pytest.raises(TypeError, match="only an engine"):
+        collection.confirmed_ids(Scope(collection.description, native))
+
+
+def test_json_of_a_collection_without_dynamic_fields_is_tested_for_keys(served):
+    _, client = served
+    make_plain(client.milvus, info=DataType.JSON)
+    client.milvus.insert("plain", [{"id": 2, "v": [1.0, 1.0], "info": {"a": 1}}])
+    client.attach("plain")
+    assert client.query("plain", 'exists info["a"]', ["id"]) == [{"id": 2}]
