@@ -22,7 +22,7 @@ _NOTHING = nullcontext()
 _is_in_unheard_verb = ContextVar("is_in_unheard_verb", default=False)
 _SECONDS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
 
-_DURATION = _meter.create_histogram(
+DURATION = _meter.create_histogram(
     f"{_NAME}.duration", "s", "Time by stage", explicit_bucket_boundaries_advisory=_SECONDS
 )
 REQUESTS = _meter.create_counter(f"{_NAME}.requests", "", "Requests to Milvus")
@@ -97,7 +97,7 @@ def _observed(name: str, attributes: dict[str, str]) -> Iterator[None]:
             span.set_status(trace.StatusCode.ERROR, type(error).__name__)
             raise
         finally:
-            _DURATION.record(time.perf_counter() - started, attributes | {"stage": name})
+            DURATION.record(time.perf_counter() - started, attributes | {"stage": name})
 
 
 def _count(results: Any) -> None:

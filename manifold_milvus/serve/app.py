@@ -25,6 +25,7 @@ from manifold_milvus.serve.guard import PAGE_FILES, Guard
 from manifold_milvus.serve.problems import documented, explain_errors
 from manifold_milvus.serve.replies import reply
 from manifold_milvus.serve.routing import TimedRoute
+from manifold_milvus.serve.timing import Timing
 
 logger = logging.getLogger(__name__)
 
@@ -85,9 +86,11 @@ def create_app(
         lifespan=lifespan,
         redoc_url=None,
         static_url=PAGE_FILES,
+        telemetry={"metrics": False},
     )
     app.state.timeout = timeout
     app.add_middleware(Guard, token=token)
+    app.add_middleware(Timing)
     explain_errors(app)
     # The guard checks the token. This gives the pages their field for it.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []

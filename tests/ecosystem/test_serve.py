@@ -11,14 +11,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from manifold_milvus import HPD, SPD, AsyncManifoldClient, Euclidean, ManifoldClient, cli
+from manifold_milvus import HPD, SPD, AsyncManifoldClient, Euclidean, ManifoldClient, cli, telemetry
 from manifold_milvus.errors import UnreachableError
 from manifold_milvus.serve import create_app
 from manifold_milvus.serve.batching import Batcher
@@ -433,3 +433,11 @@ def test_too_many_points_for_one_query_call_for_a_lower_limit(http, monkeypatch)
     monkeypatch.setattr("manifold_milvus.serve.limits.MOST_REPLY_BYTES", 2**12)
     body = QUERY | {"radius": 99, "output_fields": ["point"]}
     assert "pass a lower limit" in http.post("/collections/c/search", json=body).json()["detail"]
+
+
+def test_replies_are_timed_by_their_status(http, monkeypatch):
+    monkeypatch.setattr(telemetry, "DURATION", histogram := Mock())
+    http.get("/collections/missing")
+    http.get("/health")
+    recorded = [call.args[1] for call in histogram.record.call_args_list]
+    assert [own["status"] for own in recorded if own["stage"] == "http"] == [404, 200]
