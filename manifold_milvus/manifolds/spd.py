@@ -117,7 +117,7 @@ class SPD(Manifold):
         return shared.expand(moved, keep_units=True) if shared else moved
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        if self._formulas.vector != "log":
+        if METRICS[self.metric].vector != "log":
             return super().search_radius(distance, query_norm)
         return distance
 

@@ -93,9 +93,10 @@ def neighbours(
 ) -> Neighbours:
     """As ``search``, from canonical points to arrays. ``own_ids`` has a row to ignore for each."""
 
-    def find(rows: RowSource, queries: Array) -> Neighbours:
-        left_out = None if own_ids is None else rows.slots(own_ids[queries])
-        return ranking.best(Queries(rows, points[queries], left_out), request.wanted)
+    def find(rows: RowSource, numbers: Array) -> Neighbours:
+        some = points if len(numbers) == len(points) else points[numbers]
+        left_out = None if own_ids is None else rows.slots(own_ids[numbers])
+        return ranking.best(Queries(rows, some, left_out), request.wanted)
 
     return _run(corpus, request, len(points), ranking, find)
 
@@ -113,15 +114,15 @@ def rerank(
             f"there are {len(lists)} lists of candidates for {len(points)} queries"
         )
 
-    def find(rows: RowSource, queries: Array) -> Neighbours:
-        ids = [lists[query] for query in queries]
+    def find(rows: RowSource, numbers: Array) -> Neighbours:
+        ids = [lists[number] for number in numbers]
         counts = np.fromiter(map(len, ids), int)
         given = Neighbours.unmeasured(rows.slots(np.concatenate(ids)), counts)
         given = given.keep(given.ids >= 0)
         if points is None:
             return ranking.reorder(given.keep(rows.exist(given.ids)), rows, None)
-        given = _measured(given, Queries(rows, points[queries]))
-        return ranking.reorder(given, rows, points[queries])
+        given = _measured(given, Queries(rows, points[numbers]))
+        return ranking.reorder(given, rows, points[numbers])
 
     found = _run(corpus, request, len(lists), ranking, find)
     return SearchResults(found, has_distances=points is not None)

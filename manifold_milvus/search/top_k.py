@@ -84,7 +84,7 @@ class TopK:
         if (doubts := self._lowest_doubts) is not None:
             certified &= (doubts > self.bounds) | (doubts == np.inf) | self._has_only_copies
         hits = self._slots >= 0
-        counts = hits.sum(axis=1)
+        counts = np.bincount(hits.nonzero()[0], minlength=len(hits))
         return Neighbours(
             self._slots[hits], self._distances[hits], counts, certified, self._n_geodesics
         )
