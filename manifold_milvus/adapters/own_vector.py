@@ -84,8 +84,8 @@ class OwnVectorAdapter(Adapter):
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         is_angle = isinstance(self.manifold, Sphere)
-        is_bounded = self._bounds(query_norm) & (distance < _LONGEST_DISTANCE)
-        radius = np.where(is_bounded, chords(distance) if is_angle else distance, np.inf)
+        radius = chords(distance) if is_angle else distance
+        radius = np.where(self._bounds(query_norm) & (radius < _LONGEST_DISTANCE), radius, np.inf)
         if not self.precision:
             return radius
         # Narrow floats also have little range, and some engines normalise in them.

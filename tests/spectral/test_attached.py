@@ -94,6 +94,13 @@ def test_rows_that_milvus_cannot_rank_are_found_or_nothing_is_certified(client, 
     assert found.ids[0].tolist() == expected or not found.certified[0]
 
 
+def test_a_short_reply_of_directions_calls_for_no_scan(lite, monkeypatch):
+    make_plain(lite.milvus, VECTORS[:5], "COSINE")
+    lite.attach("c")
+    monkeypatch.delattr("manifold_milvus.store.rows.StoredRows.scan")
+    assert_brute_force(lite.search("c", QUERIES), ANGLES[:, :5], 5, atol=1e-5)
+
+
 def test_a_field_that_may_be_null_is_refused(lite):
     make_plain(lite.milvus, VECTORS, nullable=True)
     with pytest.raises(InvalidInputError, match="null"):
