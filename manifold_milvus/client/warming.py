@@ -1,5 +1,7 @@
 """Loading the compiled kernels ahead of the first request."""
 
+import gc
+
 import numpy as np
 
 from manifold_milvus.adapters import fit_adapter
@@ -31,6 +33,7 @@ def warm_up(*manifolds: Manifold) -> None:
     if not manifolds:
         _warm_up_spectral()
         _warm_up_attached()
+    gc.collect()  # Numba leaves so many new objects that an early request would pause for this
 
 
 def _warm_up_spectral() -> None:
