@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
-from manifold_milvus.formats.source import Chunk, FileError
 from manifold_milvus.progress import progress
 from manifold_milvus.reports import ExportReport
 from manifold_milvus.schema import DEFAULT_PARTITION

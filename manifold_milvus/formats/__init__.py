@@ -1,5 +1,6 @@
 """Files to points, and points to files."""
 
-from manifold_milvus.formats.source import FileError, ReadOptions
+from manifold_milvus.formats.chunks import FileError
+from manifold_milvus.formats.options import ReadOptions
 
 __all__ = ["FileError", "ReadOptions"]

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError, counts_up
 from manifold_milvus.formats.columns import selected
+from manifold_milvus.formats.limits import LARGEST_POINT_NUMBERS
+from manifold_milvus.formats.names import choices
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import row_shape, stacked
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, choices, counts_up
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     Row,
@@ -24,7 +26,7 @@ def read_blocks(table: Table, wanted: WantedPoints) -> Chunk | None:
     if not columns or wanted.id_column or has_named_coordinates:
         return None
 
-    rows = list(islice(table.rows(), source.LARGEST_POINT_NUMBERS // len(columns) + 1))
+    rows = list(islice(table.rows(), LARGEST_POINT_NUMBERS // len(columns) + 1))
     is_split = _is_split(table.path, rows, len(columns), wanted)
     shape = len(_split_at_blank_lines(rows)[0] if is_split else rows), len(columns)
     is_pose = wanted.has_rotation_matrix and shape in ((3, 4), (4, 4))

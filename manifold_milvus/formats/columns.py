@@ -10,16 +10,11 @@ from typing import Any
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.cells import NUMERIC, Kind
+from manifold_milvus.formats.chunks import FileError
+from manifold_milvus.formats.names import choices, id_name, listed, points_name
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
 from manifold_milvus.formats.poses import pose_columns
-from manifold_milvus.formats.source import (
-    FileError,
-    WantedPoints,
-    choices,
-    id_name,
-    listed,
-    points_name,
-)
 
 _NUMBERED = re.compile(r"([^\d]*)\d+(?:\D+\d+)?\W*")
 _LANDMARK = re.compile(r"(?:\D*[\W_])?([xyz])[\W_]?(\d+)|\D*(\d+)[\W_]?([xyz])")

@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, require_size
 from manifold_milvus.formats.named_arrays import LazyArray, read_arrays
-from manifold_milvus.formats.source import (
-    LARGEST_LOADED_BYTES,
-    Chunk,
-    FileError,
-    WantedPoints,
-    require_size,
-)
+from manifold_milvus.formats.options import WantedPoints
 
 _ANN_BENCHMARK = {"train", "test", "neighbors"}
 

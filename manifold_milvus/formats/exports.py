@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manifold_milvus.arrays import spans
+from manifold_milvus.formats.chunks import Chunk
+from manifold_milvus.formats.limits import CHUNK_ROWS
 from manifold_milvus.formats.numpy_files import ROWS, SPEC
 from manifold_milvus.formats.parquet import SPEC_KEY
-from manifold_milvus.formats.source import CHUNK_ROWS, Chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.ids import IdType
 

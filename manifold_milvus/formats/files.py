@@ -24,9 +24,10 @@ from manifold_milvus.formats import (
     slicer,
     tps,
 )
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.columns import metadata_columns
+from manifold_milvus.formats.options import ReadOptions, WantedPoints
 from manifold_milvus.formats.points import completed
-from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, WantedPoints
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import open_text, sheet_rows, text_rows
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from manifold_milvus.formats.cells import MISSING, NUMERIC, column_kind
-from manifold_milvus.formats.source import FileError, counts_up
+from manifold_milvus.formats.chunks import FileError, counts_up
 from manifold_milvus.formats.text import Row, is_number, is_vector, usual_width
 
 _UNIT = re.compile(r"[\[(]\D*[\])]")

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.names import id_name, points_name
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import from_rows, stacked
 from manifold_milvus.formats.poses import with_pose
 from manifold_milvus.formats.slicer import read_markups
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import open_text
 
 
@@ -36,7 +38,7 @@ def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
             json.loads(first)
             if any(_is_content(line) for line in stream):
                 return _read_lines(path, wanted)
-    source.require_size(path, path.stat().st_size, source.LARGEST_TEXT_BYTES)
+    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
     with open_text(path) as stream:
         content = json.loads("".join(line for line in stream if _is_content(line)))
     if isinstance(content, dict) and "markups" in content:
@@ -53,9 +55,9 @@ def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterato
     if (first := next(rows, None)) is None:
         raise FileError(path, "is empty")
     lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]
-    name = source.points_name(path, list(first), lists, wanted)
-    key = source.id_name(path, list(first), wanted)
-    rows, step = chain([first], rows), source.checked_chunk_rows(path, (np.size(first[name]),))
+    name = points_name(path, list(first), lists, wanted)
+    key = id_name(path, list(first), wanted)
+    rows, step = chain([first], rows), checked_chunk_rows(path, (np.size(first[name]),))
     start = 0
     while block := list(islice(rows, step // 8 + 1)):
         for number, row in enumerate(block, start):
@@ -65,7 +67,7 @@ def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterato
         points, problems = stacked(path, [point if _has_numbers(point) else [] for point in given])
         yield Chunk(
             from_rows(path, points, wanted) if points.ndim == 2 else points,
-            source.as_file_ids([row.pop(key) for row in block]) if key else None,
+            as_file_ids([row.pop(key) for row in block]) if key else None,
             block,
             problems=problems,
             points_from=f"the key {name}",

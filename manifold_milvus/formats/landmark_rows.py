@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError, records
 from manifold_milvus.formats.columns import metadata_columns, selected
+from manifold_milvus.formats.names import choices, id_name
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.slicer import RAS_TO_LPS
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, choices, records
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     Row,
@@ -86,7 +87,7 @@ def _naming_columns(
     distinct = [c for c in rest if cells[c].nunique() == len(cells) and c != landmark]
     repeated = [c for c in rest if c not in (*distinct, landmark) and cells[c].notna().any()]
     if wanted.id_column:
-        return names.index(source.id_name(table.path, names, wanted) or ""), landmark
+        return names.index(id_name(table.path, names, wanted) or ""), landmark
     if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c])]:
         return specimens[0], landmark
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import stacked
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import open_text
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan?", re.IGNORECASE | re.ASCII)
@@ -63,7 +64,7 @@ def one_shape(path: Path, landmarks: Any, labels: list[str] | None, note: str = 
 
 
 def read_lines(path: Path) -> list[Line]:
-    source.require_size(path, path.stat().st_size, source.LARGEST_TEXT_BYTES)
+    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
     with open_text(path) as stream:  # DOS programs end a file with 0x1A
         lines = enumerate((line.replace("\x1a", "").strip() for line in stream), 1)
         return [(number, text) for number, text in lines if text and not text.startswith("```")]

@@ -8,17 +8,12 @@ from pathlib import Path
 
 from manifold_milvus.formats.blocks import read_blocks
 from manifold_milvus.formats.cells import NUMERIC
+from manifold_milvus.formats.chunks import Chunk, FileError, counts_up, records
 from manifold_milvus.formats.columns import Roles, assign_roles, metadata_columns
 from manifold_milvus.formats.landmark_rows import landmark_axes, read_landmark_rows
+from manifold_milvus.formats.names import choices
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import stacked
-from manifold_milvus.formats.source import (
-    Chunk,
-    FileError,
-    WantedPoints,
-    choices,
-    counts_up,
-    records,
-)
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import (
     is_bare_vector,

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.landmarks import Line, parse_shape, read_lines
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
+from manifold_milvus.formats.options import WantedPoints
 
 
 def read_morphologika(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:

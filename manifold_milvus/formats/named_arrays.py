@@ -9,16 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from manifold_milvus.arrays import Array, spans
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
+from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.names import choices, id_name, points_name
+from manifold_milvus.formats.options import Shape, WantedPoints
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
-from manifold_milvus.formats.source import (
-    Chunk,
-    FileError,
-    Shape,
-    WantedPoints,
-    as_file_ids,
-    records,
-)
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,7 @@ class LazyArray:
 
     def load(self, path: Path) -> Array:
         size = math.prod(self.shape) * self.dtype.itemsize
-        source.require_size(path, size, source.LARGEST_LOADED_BYTES)
+        require_size(path, size, LARGEST_LOADED_BYTES)
         return next(self.pieces(self.shape[0]), np.empty(self.shape, self.dtype))
 
 
@@ -54,7 +49,7 @@ def read_arrays(
     # A vector of labels could pass for one point, so stacks come first.
     stacks = [n for n in plausible if sum(size > 1 for size in arrays[n].shape) > wanted.rank]
     last_resort = numeric if len(numeric) > 1 else list(arrays)
-    name = source.points_name(path, list(arrays), stacks or plausible or last_resort, wanted)
+    name = points_name(path, list(arrays), stacks or plausible or last_resort, wanted)
 
     others = {key: array for key, array in arrays.items() if key != name}
     lengths = {array.shape[0] for array in others.values() if _is_column(array)}
@@ -65,9 +60,9 @@ def read_arrays(
         points = LazyArray.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
 
     count = points.shape[0]
-    step = source.checked_chunk_rows(path, points.shape[1:])
+    step = checked_chunk_rows(path, points.shape[1:])
     columns = {n: a for n, a in others.items() if _is_column(a) and a.shape[0] == count}
-    key = source.id_name(path, list(others), wanted)
+    key = id_name(path, list(others), wanted)
     if key and key not in columns:
         raise FileError(path, f"has {key} of shape {others[key].shape} for {count} points")
 
@@ -121,7 +116,7 @@ def _chosen(
         return "first"
     if len(labelled) == 1 and not is_tall:
         return labelled[0]
-    options = source.choices("--shape", (",".join(map(str, size)) for size in found.values()))
+    options = choices("--shape", (",".join(map(str, size)) for size in found.values()))
     raise FileError(
         path,
         f"holds an array of shape {shape}, whose points may lie along either end; pass {options}",

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.landmarks import NUMBER, one_shape, parse_number, read_lines
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
+from manifold_milvus.formats.names import choices
+from manifold_milvus.formats.options import WantedPoints
 
 _NTS_HEADER = re.compile(
     r"1 +(?P<rows>\d{1,9})(?P<row_labels>[lbe]?) +(?P<columns>\d{1,9})(?P<column_labels>l?)"
@@ -34,7 +35,7 @@ def read_nts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     n_dims = int(header["n_dims"] or (wanted.shape[-1] if wanted.shape else 0))
     if not n_dims or columns % n_dims:
         shapes = (f"{columns // n},{n}" for n in (2, 3) if columns % n == 0)
-        options = source.choices("--shape", shapes)
+        options = choices("--shape", shapes)
         raise FileError(path, f"has no fitting dim= in its header; add it, or pass {options}")
     points = numbers.reshape(rows, -1, n_dims)
     yield Chunk(points, names, single=rows == 1, points_from="the rows", ids_from="the row labels")

@@ -15,15 +15,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from manifold_milvus.arrays import Array, spans
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, checked_chunk_rows, require_size
 from manifold_milvus.formats.named_arrays import LazyArray, read_arrays
-from manifold_milvus.formats.source import (
-    LARGEST_LOADED_BYTES,
-    Chunk,
-    FileError,
-    WantedPoints,
-    checked_chunk_rows,
-    require_size,
-)
+from manifold_milvus.formats.options import WantedPoints
 
 # The members of an export beside "points" and "ids": JSON, and a line of JSON for each row.
 SPEC, ROWS = "manifold_milvus_spec", "manifold_milvus_rows"

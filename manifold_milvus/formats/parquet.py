@@ -13,15 +13,10 @@ import pyarrow.parquet as pq
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.cells import Kind
+from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
 from manifold_milvus.formats.columns import assign_roles
-from manifold_milvus.formats.source import (
-    Chunk,
-    FileError,
-    WantedPoints,
-    as_file_ids,
-    checked_chunk_rows,
-    records,
-)
+from manifold_milvus.formats.limits import checked_chunk_rows
+from manifold_milvus.formats.options import WantedPoints
 
 SPEC_KEY = b"manifold_milvus_spec"
 _INDEX = "__index_level_0__"  # a data frame's unnamed index

@@ -11,8 +11,11 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.descriptors import correlation_matrices
-from manifold_milvus.formats import poses, source
-from manifold_milvus.formats.source import Chunk, FileError, Shape, WantedPoints, choices, listed
+from manifold_milvus.formats import poses
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.names import choices, listed
+from manifold_milvus.formats.options import Shape, Triangle, WantedPoints
 
 _MISSING_CODES = (9999, -9999, -999, 99999, -99999)
 
@@ -48,7 +51,7 @@ def from_rows(path: Path, rows: Array, wanted: WantedPoints) -> Array:
 
 def no_points(path: Path, found: str, width: int, wanted: WantedPoints) -> FileError:
     """With the options, if any, under which rows of ``width`` numbers would be points."""
-    orders = get_args(source.Triangle)
+    orders = get_args(Triangle)
     advice = "; check the manifold, and which numbers belong to a point"
     if wanted.family == "square":
         usable = [o for o in orders if row_shape(width, replace(wanted, triangle=o))]
@@ -168,8 +171,8 @@ def stacked(
     usual = Counter(array.shape for array in arrays).most_common(1)[0][0]
     if outlines:
         usual = (max(map(len, arrays)), *usual[1:])
-    source.checked_chunk_rows(path, usual)
-    source.require_size(path, 8 * len(arrays) * int(np.prod(usual)), 4 * source.LARGEST_TEXT_BYTES)
+    checked_chunk_rows(path, usual)
+    require_size(path, 8 * len(arrays) * int(np.prod(usual)), 4 * LARGEST_TEXT_BYTES)
     stack, problems = np.full((len(arrays), *usual), np.nan), {}
     for row, array in enumerate(arrays):
         if outlines and len(array):

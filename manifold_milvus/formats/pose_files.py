@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, require_size
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.poses import rotation_matrices
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
 from manifold_milvus.formats.text import Row, is_number, open_text
 
 COLMAP_HEADER = "IMAGE_ID, QW, QX, QY, QZ, TX, TY, TZ"
@@ -63,7 +64,7 @@ def _seven_numbers(path: Path, rows: list[Row], what: str) -> Array:
     """Those that follow each row's id."""
     if not rows:
         raise FileError(path, f"has no {what}")
-    source.require_size(path, 1024 * len(rows), source.LARGEST_LOADED_BYTES)
+    require_size(path, 1024 * len(rows), LARGEST_LOADED_BYTES)
     for line, cells in rows:
         if len(cells) < 8 or not all(is_number(cell) and "," not in cell for cell in cells[:8]):
             raise FileError(path, f"line {line} needs an id and seven numbers with decimal points")

@@ -11,14 +11,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from manifold_milvus.arrays import Array, norms
-from manifold_milvus.formats.source import (
-    Chunk,
-    FileError,
-    WantedPoints,
-    choices,
-    find_name,
-    listed,
-)
+from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.names import choices, find_name, listed
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.manifolds.rotation import are_rigid
 
 # A quaternion that was printed with two digits stays within this of unit length.

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.arrays import Array
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.landmarks import (
     one_shape,
     parse_shape,
     read_lines,
 )
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints
+from manifold_milvus.formats.options import WantedPoints
 
 RAS_TO_LPS = np.array([-1, -1, 1])
 

@@ -11,14 +11,10 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.cells import CODE, MISSING, NUMERIC, column_kind
+from manifold_milvus.formats.chunks import FileError
 from manifold_milvus.formats.header import Header
-from manifold_milvus.formats.source import (
-    LARGEST_TEXT_BYTES,
-    FileError,
-    ReadOptions,
-    checked_chunk_rows,
-    require_size,
-)
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.formats.text import Row, Rows, is_number
 from manifold_milvus.search.ids import WHOLE
 

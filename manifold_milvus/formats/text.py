@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, TextIO
 import chardet
 import clevercsv
 
-from manifold_milvus.formats.source import FileError, ReadOptions, choices, find_name
+from manifold_milvus.formats.chunks import FileError
+from manifold_milvus.formats.names import choices, find_name
+from manifold_milvus.formats.options import ReadOptions
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _HEAD_BYTES, _SNIFFED_CHARACTERS, _LONGEST_CELL = 2**22, 2**14, 2**24

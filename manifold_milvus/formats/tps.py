@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats import source
+from manifold_milvus.formats.chunks import Chunk, FileError, counts_up
 from manifold_milvus.formats.landmarks import NUMBER, Line, parse_number, parse_shape, read_lines
+from manifold_milvus.formats.names import id_name
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import missing_codes, stacked, with_missing_named
-from manifold_milvus.formats.source import Chunk, FileError, WantedPoints, counts_up
 
 _TPS_FIELD = re.compile(r"([a-z]\w*)\s*=(.*)", re.IGNORECASE | re.ASCII)
 _TPS_COUNT = re.compile(r"([0-9]{1,9})(?:\s+(.+))?")
@@ -39,7 +40,7 @@ def read_tps(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     points, problems = stacked(path, shapes, outlines=wanted.family == "outlines")
 
     keys = list(dict.fromkeys(key for specimen in specimens for key in specimen.fields))
-    id_key = source.id_name(path, keys, wanted) or ""
+    id_key = id_name(path, keys, wanted) or ""
     ids = _specimen_ids(path, specimens, id_key, wanted)
     drops_curves = not wanted.curves and any(specimen.curves for specimen in specimens)
     chunk = Chunk(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from manifold_milvus import Grassmann, InvalidPointError, Kendall, admin
 from manifold_milvus.formats import FileError
 from manifold_milvus.formats.landmarks import read_pts
-from manifold_milvus.formats.source import WantedPoints
+from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.tps import read_tps
 from tests.files.test_readers import read
 

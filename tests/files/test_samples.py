@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 
 from manifold_milvus import InvalidInputError, ManifoldClient, cli
 from manifold_milvus.formats.files import FORMATS
-from manifold_milvus.formats.source import WantedPoints
+from manifold_milvus.formats.options import WantedPoints
 from tests.files.test_readers import read
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -122,7 +122,7 @@ def test_a_build_lands_on_the_collection_that_it_read(lite):
 
 
 def test_an_import_stays_with_its_collection(lite, tmp_path, monkeypatch):
-    monkeypatch.setattr("manifold_milvus.formats.source.CHUNK_ROWS", 10)
+    monkeypatch.setattr("manifold_milvus.formats.limits.CHUNK_ROWS", 10)
     pair = Pair(lite, "c", "alias")
     np.savez(tmp_path / "in.npz", points=POINTS, ids=range(30))
     with faults.after_first("Insert", pair.swap):

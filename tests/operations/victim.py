@@ -13,7 +13,7 @@ import sys
 import numpy as np
 
 from manifold_milvus import ManifoldClient, cli
-from manifold_milvus.formats import source
+from manifold_milvus.formats import limits
 from tests import faults
 
 
@@ -27,7 +27,7 @@ def main(fatal_verb, fatal_count, *arguments):
             os.kill(os.getpid(), signal.SIGKILL)
         return reply
 
-    source.CHUNK_ROWS = 100
+    limits.CHUNK_ROWS = 100
     with faults.intercepted(die_after):
         work(*arguments)
 

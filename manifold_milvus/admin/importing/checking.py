@@ -11,7 +11,8 @@ import numpy as np
 from manifold_milvus.admin.importing import numbering
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
-from manifold_milvus.formats.source import Chunk, rows_per_chunk
+from manifold_milvus.formats.chunks import Chunk
+from manifold_milvus.formats.limits import rows_per_chunk
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.ids import as_ids, converted

@@ -7,16 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.landmark_rows import SPECIMEN
-from manifold_milvus.formats.source import (
-    Chunk,
-    FileError,
-    ReadOptions,
-    as_file_ids,
-    find_name,
-    records,
-)
+from manifold_milvus.formats.names import find_name
+from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.search.ids import is_whole
 
 # A subject may have several points, and "shape" may be a label. Such a column is only metadata.

@@ -19,8 +19,10 @@ from manifold_milvus.admin.importing.companions import Companions
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats import files
+from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.files import File, StrPath
-from manifold_milvus.formats.source import Chunk, FileError, ReadOptions, WantedPoints, listed
+from manifold_milvus.formats.names import listed
+from manifold_milvus.formats.options import ReadOptions, WantedPoints
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.store.collection import Collection

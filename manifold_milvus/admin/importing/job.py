@@ -27,8 +27,9 @@ from manifold_milvus.errors import (
     InvalidInputError,
     InvalidPointError,
 )
+from manifold_milvus.formats.chunks import Chunk
 from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
-from manifold_milvus.formats.source import Chunk, ReadOptions
+from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress

@@ -13,7 +13,9 @@ from manifold_milvus.admin.importing.checking import Piece
 from manifold_milvus.admin.importing.numbering import next_free
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidPointError
-from manifold_milvus.formats.source import Shape, counts_up, listed
+from manifold_milvus.formats.chunks import counts_up
+from manifold_milvus.formats.names import listed
+from manifold_milvus.formats.options import Shape
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.progress import progress
 from manifold_milvus.search.ids import is_whole

@@ -1,0 +1,60 @@
+"""What every reader gives: labelled points in chunks, or an error that names the file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from manifold_milvus.arrays import Array, Id
+from manifold_milvus.errors import InvalidInputError
+
+
+class FileError(InvalidInputError):
+    """A file that cannot be read, or that can be read in two ways."""
+
+    def __init__(self, path: Path | str, problem: str) -> None:
+        super().__init__(path, problem)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.args[1]}"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some points of a file, and an account of how they were read."""
+
+    points: Array
+    ids: Sequence[Id] | None = None
+    metadata: Sequence[dict[str, Any]] | None = None
+    partitions: Sequence[str] | None = None
+    # Rows that the reader already knows to be bad.
+    problems: Mapping[int, str] = field(default_factory=dict)
+    # The names of a vector's coordinates, a matrix's rows and columns, or a shape's landmarks.
+    labels: Sequence[str] | None = None
+    # The file holds just this point, so the file's name may be its id.
+    single: bool = False
+    # The ids are counted anew in each file, and so name nothing.
+    local_ids: bool = False
+    points_from: str = ""
+    ids_from: str = ""
+    left_out: Sequence[str] = ()
+
+
+def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]] | None:
+    """Columns as metadata rows. NaN is how these formats write a missing value."""
+    cleaned = [[value if value == value else None for value in own] for own in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cleaned, strict=True)] or None
+
+
+def as_file_ids(values: Sequence[Any]) -> list[Id]:
+    """MATLAB and data frames keep whole numbers as floats."""
+    return [
+        int(value) if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53 else value
+        for value in values
+    ]
+
+
+def counts_up(values: Sequence[Any]) -> bool:
+    """Whether these are 0, 1, 2, … or 1, 2, 3, …, as numbers or as text."""
+    texts = list(map(str, values))
+    return any(texts == [str(start + n) for n in range(len(texts))] for start in (0, 1))

@@ -1,0 +1,48 @@
+"""Finding the ids and the points among a file's names, and listing names in a message."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from manifold_milvus.formats.chunks import FileError
+from manifold_milvus.formats.options import ReadOptions, WantedPoints
+
+
+def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
+    """The first of ``wanted`` that is among ``names``, in any letter case."""
+    names = list(names)
+    known = {name.casefold(): name for name in names} | {name: name for name in names}
+    found = (known.get(name, known.get(name.casefold())) for name in wanted if name)
+    return next((name for name in found if name), None)
+
+
+def id_name(path: Path, names: Sequence[str], options: ReadOptions) -> str | None:
+    if options.id_column is None:
+        return find_name(names, "ids", "id", "_id")
+    if name := find_name(names, options.id_column):
+        return name
+    raise FileError(path, f"has no {options.id_column!r} to take ids from, only {listed(names)}")
+
+
+def points_name(
+    path: Path, names: Sequence[str], plausible: Sequence[str], wanted: WantedPoints
+) -> str:
+    """Of the named things in a file, the one that holds the points."""
+    if name := find_name(names, *([wanted.key] if wanted.key else ["points", "point"])):
+        return name
+    if len(plausible) == 1 and not wanted.key:
+        return plausible[0]
+    if not plausible:
+        raise FileError(path, f"has no {wanted} among {listed(names)}")
+    cause = f"has no {wanted.key!r}" if wanted.key else f"has several sets of {wanted}"
+    raise FileError(path, f"{cause}; pass {choices('--key', plausible[:8])}")
+
+
+def choices(option: str, values: Iterable[Any]) -> str:
+    return " or ".join(f"`{option} {shlex.quote(str(value))}`" for value in values)
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = [*names[: most - 2], f"… {len(names) - most + 1} more …", *names[-1:]]
+    return ", ".join(shown if len(names) > most else names) or "nothing"
