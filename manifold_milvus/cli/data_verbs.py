@@ -14,6 +14,7 @@ from typer import Argument, Option, Typer
 from manifold_milvus.cli import options as o
 from manifold_milvus.cli.output import print_json, printable, show, show_table
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.uris import lacks_folder
 
 if TYPE_CHECKING:
     from manifold_milvus.search.results import SearchResults
@@ -68,7 +69,7 @@ def import_(
         "on_plan": None if as_json else partial(show, as_json=False),
     }
     with ExitStack() as stack:
-        if dry_run and server.lacks_folder:
+        if dry_run and lacks_folder(server.uri):
             folder = stack.enter_context(TemporaryDirectory())
             server = replace(server, uri=f"{folder}/dry.db", database=None)
         client = stack.enter_context(server.open(may_create=True))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.uris import lacks_folder
 
 if TYPE_CHECKING:
     from manifold_milvus.client import ManifoldClient
@@ -100,17 +101,13 @@ class Connection:
     timeout: Timeout = 60
 
     @property
-    def lacks_folder(self) -> bool:
-        return self.uri.endswith(".db") and not Path(self.uri).expanduser().exists()
-
-    @property
     def client_options(self) -> dict[str, Any]:
         return {"timeout": self.timeout, "token": token(), "db_name": self.database or ""}
 
     def open(self, *, may_create: bool = False) -> "ManifoldClient":
         from manifold_milvus.client import ManifoldClient
 
-        if self.lacks_folder and not may_create:
+        if lacks_folder(self.uri) and not may_create:
             raise InvalidInputError(
                 f"there is no database at {self.uri}; check the path, or import first"
             )

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from manifold_milvus.cli import options as o
+from manifold_milvus.uris import lite_folder
 
 app = Typer()
 
@@ -30,7 +31,7 @@ def serve(
     from manifold_milvus.serve import running
 
     server = o.Connection(uri, database, timeout)
-    if uri.endswith(".db"):  # unlike a server, it will not come up later
+    if lite_folder(uri):  # unlike a server, it will not come up later
         server.open().close()
     running.run(
         uri,

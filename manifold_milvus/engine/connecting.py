@@ -8,6 +8,7 @@ from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, dial, our_errors
 from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.uris import lite_folder
 
 # pymilvus passes over any option that it does not know.
 _OPTIONS = (
@@ -40,7 +41,7 @@ def connect(target: Any, timeout: float | None = None, **options: Any) -> Engine
         return _behind(Channel(target, owned=False), timeout)
 
     uri = os.fspath(target) if isinstance(target, str | os.PathLike) else ""
-    if uri.endswith(".db"):
+    if lite_folder(uri):
         from manifold_milvus.engine.lite import open_lite
 
         return open_lite(uri, options.get("db_name") or "default").using(timeout)

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
@@ -15,6 +14,7 @@ from filelock import FileLock
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.manifolds import Manifold
+from manifold_milvus.uris import lacks_folder, lite_folder
 
 
 class StoredFit:
@@ -31,7 +31,7 @@ class StoredFit:
 
     @classmethod
     def of(cls, uri: str, content: str, manifold: Manifold, points: Array) -> "StoredFit":
-        uri = str(Path(uri).expanduser().absolute()) if uri.endswith(".db") else uri
+        uri = str(lite_folder(uri) or uri)
         with cls._lock, connect(uri) as client:
             key = uri, content, os.getpid()
             stored = cls._in_use.get(key)
@@ -51,8 +51,8 @@ class StoredFit:
 
 
 def drop_collection(uri: str, name: str, owner: int) -> None:
-    is_gone = str(uri).endswith(".db") and not Path(uri).expanduser().exists()
-    if os.getpid() == owner and not is_gone:  # a forked child leaves its parent's collections alone
+    # A forked child leaves its parent's collections alone.
+    if os.getpid() == owner and not lacks_folder(uri):
         with connect(uri) as client:
             client.drop_collection(name)
 
@@ -61,7 +61,7 @@ def drop_collection(uri: str, name: str, owner: int) -> None:
 def connect(uri: str) -> Iterator[ManifoldClient]:
     """A client for one call. Parallel jobs take turns at Lite, which allows one process."""
     turn: AbstractContextManager[Any] = nullcontext()
-    if str(uri).endswith(".db"):  # one lock object, since a drop can come in the midst of a call
-        turn = FileLock(f"{Path(uri).expanduser().absolute()}.lock", is_singleton=True)
+    if folder := lite_folder(uri):  # one lock object, since a drop can come in the midst of a call
+        turn = FileLock(f"{folder}.lock", is_singleton=True)
     with turn, ManifoldClient(uri, token=os.environ.get("MILVUS_TOKEN", "")) as client:
         yield client
