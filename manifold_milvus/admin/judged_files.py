@@ -2,17 +2,15 @@
 
 import json
 import os
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, named_points
+from manifold_milvus.admin.importing.inputs import read_queries
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
 from manifold_milvus.formats.files import reading
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import open_text, text_rows
-from manifold_milvus.manifolds.choice import as_choice
 from manifold_milvus.search.ids import converted
 from manifold_milvus.store.collection import Collection
 
@@ -26,10 +24,7 @@ def read_judged(collection: Collection, data: Any, relevant: Any) -> tuple[Any, 
     """
     manifold, names = collection.manifold, None
     if isinstance(data, str | os.PathLike):
-        descriptor = chosen_descriptor(collection, None)
-        inputs = Inputs.of([data], as_choice(manifold), ReadOptions(), descriptor, collection)
-        with closing(inputs):
-            data, names = named_points(inputs, manifold, None)
+        data, names, _ = read_queries(collection, [data], ReadOptions())
     if data is None or not isinstance(relevant, str | os.PathLike):
         return data, relevant
 

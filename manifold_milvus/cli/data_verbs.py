@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -185,15 +185,13 @@ def _read_queries(
     skip_invalid: bool,
 ) -> tuple[Any, list[Any]]:
     """The points and their names. Whatever is left out is told on standard error."""
-    from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor, named_points
-    from manifold_milvus.manifolds.choice import as_choice
+    from manifold_milvus.admin.importing.inputs import read_queries
 
-    manifold, skipped = collection.manifold, list[dict[str, Any]]()
-    descriptor = chosen_descriptor(collection, descriptor)
-    inputs = Inputs.of(files, as_choice(manifold), reading.options(), descriptor, collection)
-    with closing(inputs):
-        points, names = named_points(inputs, manifold, skipped if skip_invalid else None)
-    for file in inputs.files_left_out:
+    skipped: list[dict[str, Any]] = []
+    points, names, files_left_out = read_queries(
+        collection, files, reading.options(), descriptor, skipped if skip_invalid else None
+    )
+    for file in files_left_out:
         print(printable(f"left out: {file}"), file=sys.stderr)
     for line in skipped:
         print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)

@@ -224,10 +224,25 @@ def read_points(
     """
     inputs = Inputs.of(paths, as_choice(manifold), options or ReadOptions(), descriptor)
     with closing(inputs):
-        return named_points(inputs, manifold, None)[0]
+        return _named_points(inputs, manifold, None)[0]
 
 
-def named_points(
+def read_queries(
+    collection: Collection,
+    paths: Sequence[StrPath],
+    options: ReadOptions,
+    descriptor: str | None = None,
+    skipped: list[dict[str, Any]] | None = None,
+) -> tuple[Array, list[Id], list[str]]:
+    """Points with their names, read as the collection's own were, and the files left out."""
+    manifold, descriptor = collection.manifold, chosen_descriptor(collection, descriptor)
+    inputs = Inputs.of(paths, as_choice(manifold), options, descriptor, collection)
+    with closing(inputs):
+        points, names = _named_points(inputs, manifold, skipped)
+    return points, names, inputs.files_left_out
+
+
+def _named_points(
     pieces: Iterable[Piece], manifold: Manifold, skipped: list[dict[str, Any]] | None
 ) -> tuple[Array, list[Id]]:
     """The valid points, each with its id or else its position in the input."""
