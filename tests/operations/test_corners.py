@@ -1,9 +1,11 @@
 """What the command and the administration refuse, and their rarer paths."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from importlib.metadata import version
+from typing import get_args
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,7 +14,11 @@ import typer
 
 from manifold_milvus import SPD, ManifoldClient, ManifoldMilvusError, StoreError, admin, cli
 from manifold_milvus.admin.mirror import Mirror
+from manifold_milvus.formats.options import Quaternion, Triangle
+from manifold_milvus.search.ids import IdType
+from manifold_milvus.search.request import RankingName
 from manifold_milvus.spectral import quality
+from manifold_milvus.spectral.pooling import Pooling
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.lock import ReindexLock
@@ -218,6 +224,23 @@ def test_the_command_alone_gives_help_and_can_load_a_module(capsys):
     assert cli.main(["--load", "colorsys", "--version"]) == 0
     assert capsys.readouterr().out.strip() == version("manifold-milvus")
     assert cli.main(["--load", "no_such_module", "--version"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("verb", "option", "known"),
+    [
+        ("search", "--rerank", RankingName),
+        ("build-spectral", "--pooling", Pooling),
+        ("import", "--id-type", IdType),
+        ("import", "--triangle", Triangle),
+        ("import", "--quaternion", Quaternion),
+    ],
+)
+def test_the_command_offers_the_choices_of_the_library(capsys, verb, option, known):
+    """It spells them out again, since importing them would make --help slow."""
+    assert cli.main([verb, "c", option, "other"]) == 2
+    offered = re.findall(r"'([\w-]+)'", capsys.readouterr().err.partition("one of")[2])
+    assert tuple(offered) == get_args(known)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, typer.Abort])
