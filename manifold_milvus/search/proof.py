@@ -53,14 +53,13 @@ class Proof:
         if self._adapter.stops_early and not rows.exact and self._wanted.radius == np.inf:
             self._use(LikelyCutoffs)
 
-        unsettled = self._widen() if self._probes.gap < np.inf else self._everyone
-        if not rows.exact:  # nothing can be proved, so a scan would only be for more hits
-            unsettled = unsettled[~best.is_full[unsettled]]
+        has_vectors = self._probes.gap < np.inf
+        needs_scan = self._widen() if has_vectors else np.ones(len(self._everyone), bool)
+        if not rows.exact:  # nothing can be proved, so a scan is only for hits that are missing
+            needs_scan = (needs_scan & ~best.is_full) | (best.bounds == np.inf)
         if self._may_miss_rows:
-            needs_scan = self._cutoffs.values == np.inf
-            needs_scan[unsettled] = True
-            (unsettled,) = needs_scan.nonzero()
-        if len(unsettled):
+            needs_scan |= self._cutoffs.values == np.inf
+        if len(unsettled := needs_scan.nonzero()[0]):
             self._scan(unsettled)
         return best.neighbours(settled=rows.exact)
 
@@ -72,11 +71,11 @@ class Proof:
         return self._best.neighbours(settled=is_enough & self._rows.exact)
 
     def _widen(self) -> Array:
-        """Try ever longer shortlists, and return the queries for which none was enough."""
+        """Try ever longer shortlists, and mark the queries for which none was enough."""
         rows, wanted = self._rows, self._wanted
         length = self._adapter.enough_for(wanted.limit) or rows.history.first_length(wanted)
         is_unsettled = ~self._try(self._everyone, length)
-        while len(unsettled := is_unsettled.nonzero()[0]) and length < rows.longest_shortlist:
+        while np.count_nonzero(is_unsettled) and length < rows.longest_shortlist:
             # With all its hits and still no cutoff, a query can prove nothing by any shortlist.
             lacks_cutoff = self._cutoffs.values == np.inf
             (waiting,) = (is_unsettled & ~(lacks_cutoff & self._best.is_full)).nonzero()
@@ -86,7 +85,7 @@ class Proof:
             length *= _WIDENING
             is_unsettled[waiting] = ~self._try(waiting, length)
         rows.history.record(wanted, self._needed_lengths)
-        return unsettled
+        return is_unsettled
 
     def _try(self, queries: Array, length: int) -> Array:
         """Work through one shortlist for each query, and say for which that was enough."""

@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
+from benchmarks.harness import settle
 from examples.custom_manifold import Torus
 from manifold_milvus import (
     HPD,
@@ -162,12 +164,17 @@ def test_approximate_indexes_find_neighbours_and_claim_no_proof(client, name, in
     assert client.search(name, QUERIES[0], limit=3000).ids.shape == (1, 3000)
 
 
-def test_a_narrow_probe_leaves_no_query_short(lite, rng):
+@pytest.mark.parametrize(
+    ("manifold", "vector", "oracle"),
+    [(Sphere(n=3), "point", oracles.sphere), (Euclidean(n=3), "log", cdist)],
+)
+def test_a_narrow_probe_leaves_no_query_short(client, name, rng, manifold, vector, oracle):
     points = rng.normal(size=(6000, 3))
-    lite.create_collection("c", Sphere(n=3), points, vector="point", index_type="IVF_FLAT")
-    lite.insert("c", points, range(6000))
-    results = lite.search("c", points[:3], "id < 20", search_params={"nprobe": 1})
-    assert_brute_force(results, oracles.sphere(points[:3], points[:20]), 10, certified=False)
+    client.create_collection(name, manifold, points, vector=vector, index_type="IVF_FLAT")
+    client.insert(name, points, range(6000))
+    settle(client.milvus, name)
+    results = client.search(name, points[:3], "id < 20", search_params={"nprobe": 1})
+    assert_brute_force(results, oracle(points[:3], points[:20]), 10, certified=False)
 
 
 def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
