@@ -1,7 +1,6 @@
 """Opening a collection whose spec is lost, with a manifold that the user names."""
 
 import math
-from functools import partial
 
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.engine import Engine, Scope
@@ -12,6 +11,7 @@ from manifold_milvus.schema import Description
 from manifold_milvus.store import codec, creation, format1
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import stored_width
+from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import Spec
 
 
@@ -19,8 +19,7 @@ def stand_in_spec(engine: Engine, choice: ManifoldChoice, found: Description) ->
     """A spec under which points, ids and metadata read right. Its vectors mean nothing."""
     fields = creation.require_fields(found)
     users_rows = Scope(found).where(format1.NOT_THE_SPEC)
-    scan = partial(engine.using(None, "Strong").scan, users_rows, fields.points, limit=1)
-    rows = engine.with_loading(found.name, scan)
+    rows = load_and_scan(engine, users_rows, fields.points, limit=1)
     if not (texts := fields.point_texts(rows)):
         raise InvalidInputError(f"{found.name!r} has no rows to save; drop it and create it again")
     manifold = _sized(choice, codec.count_doubles(texts[0]))

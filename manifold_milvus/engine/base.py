@@ -251,19 +251,6 @@ class Engine(ABC):
         timeout = _PATIENCE * self.timeout
         self._ask("LoadCollection", self.milvus.load_collection, name, timeout=timeout, **options)
 
-    def with_loading(self, name: str, read: Callable[[], T]) -> T:
-        """Read, and load the collection if that is refused for want of it.
-
-        Asking first would take the privilege to load, even where nothing is released.
-        """
-        try:
-            return read()
-        except RefusedError:
-            if self.is_loaded(name):
-                raise
-        self.load(name)
-        return read()
-
     def replicas(self, name: str) -> Replicas | None:
         """Those of a loaded collection, unless the engine chooses them."""
         if self.capabilities.hosted or not self.capabilities.distributed:

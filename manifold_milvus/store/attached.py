@@ -7,7 +7,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import Fields, Layout
 from manifold_milvus.store.names import ATTACHED_PROPERTY
+from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import Spec, checksum
 
 VERSION = 1
@@ -111,8 +112,7 @@ def _vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
 
 
 def _have_unit_length(engine: Engine, found: Description, field: str) -> bool:
-    sample = partial(engine.using(None, "Strong").scan, Scope(found), [field], _UNIT_SAMPLE)
-    vectors = engine.with_loading(found.name, sample)[field]
+    vectors = load_and_scan(engine, Scope(found), [field], _UNIT_SAMPLE)[field]
     return bool(len(vectors) and np.abs(norms(vectors.astype(float)) - 1).max() <= _UNIT_TOLERANCE)
 
 

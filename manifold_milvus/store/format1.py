@@ -7,7 +7,6 @@ Milvus's own. A reindex brings such a collection to the current format.
 import json
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from manifold_milvus.spectral.pooling import weights_of_rows
 from manifold_milvus.store import codec, spec_storage
 from manifold_milvus.store.collection import Collection, UnstampedCollection
 from manifold_milvus.store.layout import PARTITION, STAMP, Fields
+from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
 from manifold_milvus.store.versions import UNKNOWN, Versions
 
@@ -48,7 +48,8 @@ def read_spec(engine: Engine, description: Description, fields: Fields) -> str |
         rows = engine.using(None, "Strong").fetch(Scope(description), ids, fields.points[:1])
         return list(rows[fields.points[0]])
 
-    parts = engine.with_loading(description.name, partial(read, range(1)))
+    first = Scope(description, one_of(ID, [spec_id(0)]))
+    parts = list(load_and_scan(engine, first, fields.points[:1], limit=1)[fields.points[0]])
     if not parts:  # its partition alone may be released
         engine.load(description.name, engine.replicas(description.name))
         parts = read(range(1))
@@ -87,7 +88,7 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     if (table := engine.describe(old["table"])) is None:
         raise StaleError("the spectral build is gone; run build_spectral")
     scope = Scope(table).where(one_of("state", [0]))
-    ids = engine.with_loading(table.name, partial(engine.using(None, "Strong").scan, scope))[ID]
+    ids = load_and_scan(engine, scope)[ID]
     rows = engine.fetch(scope, ids, ["vector", "links", "node", "digest", "item"])
 
     nodes, first = np.unique(rows["node"], return_index=True)

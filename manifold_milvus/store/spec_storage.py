@@ -2,7 +2,6 @@
 
 import zlib
 from binascii import a2b_base64, b2a_base64
-from functools import partial
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.schema import Description, Field, IndexInfo, objects
 from manifold_milvus.store.codec import LONGEST_TEXT
 from manifold_milvus.store.names import OWNER_PROPERTY, spec_name
+from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
 
 SPEC_PROPERTY = "manifold_milvus.spec"
@@ -56,6 +56,5 @@ def read(engine: Engine, collection: Description, wanted: str) -> str | None:
         except (ValueError, zlib.error):
             return None
     elif (table := engine.describe(spec_name(wanted))) and engine.indexes(table.name):
-        scan = partial(engine.using(None, "Strong").scan, Scope(table), ["text"])
-        text = "".join(engine.with_loading(table.name, scan)["text"])
+        text = "".join(load_and_scan(engine, Scope(table), ["text"])["text"])
     return text if checksum(text) == wanted else None
