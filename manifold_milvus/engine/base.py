@@ -24,7 +24,7 @@ from manifold_milvus.errors import (
     RefusedError,
     UnsupportedError,
 )
-from manifold_milvus.filters import Filter
+from manifold_milvus.filters import Filter, tree
 from manifold_milvus.schema import (
     MISPLACED_PROPERTY,
     Columns,
@@ -273,8 +273,8 @@ class Engine(ABC):
     # Rows
 
     @abstractmethod
-    def resolve(self, collection: Description, filter: Filter) -> Filter:
-        """A user's filter in a form that this engine answers rightly, and alike each time."""
+    def resolve(self, collection: Description, test: tree.Test | tree.Native) -> Filter:
+        """A user's test in a form that this engine answers rightly, and alike each time."""
 
     def expect_unseen_writes(self, collection: Description) -> None:  # noqa: B027
         """Have the next read see all that any process has written."""

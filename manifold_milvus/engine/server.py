@@ -63,18 +63,15 @@ class ServerEngine(Engine):
         # A reindex waits out the lease, but whoever moves an alias does not.
         return not alias and time.monotonic() - described_at < self.capabilities.lease_seconds
 
-    def resolve(self, collection: Description, filter: Filter) -> Filter:
-        def resolved(test: tree.Test | tree.Native) -> Filter:
-            if isinstance(test, tree.Remainder):
-                return self._exact_remainder(collection, test)
-            if isinstance(test, tree.Native) and test.form.lower().startswith("random_sample"):
-                # It is drawn once, since each request would draw another.
-                key = collection.key.name
-                drawn = self.scan(Scope(collection, replace(test, negated=False)))[key]
-                return tree.Member(Key(key), test.negated, tuple(drawn.tolist()))
-            return test
-
-        return tree.rewritten(filter, resolved)
+    def resolve(self, collection: Description, test: tree.Test | tree.Native) -> Filter:
+        if isinstance(test, tree.Remainder):
+            return self._exact_remainder(collection, test)
+        if isinstance(test, tree.Native) and test.form.lower().startswith("random_sample"):
+            # It is drawn once, since each request would draw another.
+            key = collection.key.name
+            drawn = self.scan(Scope(collection, replace(test, negated=False)))[key]
+            return tree.Member(Key(key), test.negated, tuple(drawn.tolist()))
+        return test
 
     def _exact_remainder(self, collection: Description, test: tree.Remainder) -> Filter:
         """A server would round large numbers first, so their rows are tested here."""

@@ -235,7 +235,7 @@ class Collection:
             return parsed
         if not self.is_attached:
             filters.refuse_native_tests(parsed)
-        return self.engine.resolve(self.description, parsed)
+        return tree.rewritten(parsed, partial(self.engine.resolve, self.description))
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         """The live rows that pass ``filter`` and lie in ``partitions``."""

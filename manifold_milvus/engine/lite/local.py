@@ -18,7 +18,7 @@ from manifold_milvus.engine.lite.database import Database
 from manifold_milvus.engine.lite.rows import Rows
 from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.errors import InvalidInputError, StaleError, StoreError
-from manifold_milvus.filters import Filter, Key, one_of, tree
+from manifold_milvus.filters import Filter, one_of, tree
 from manifold_milvus.filters.spelling import Expression
 from manifold_milvus.schema import Columns, Description, IndexInfo
 
@@ -107,26 +107,19 @@ class LiteEngine(Engine):
 
     # Rows
 
-    def resolve(self, collection: Description, filter: Filter) -> Filter:
+    def resolve(self, collection: Description, test: tree.Test | tree.Native) -> Filter:
         """Lite evaluates what we cannot, and the ids of its rows take that test's place."""
-        key = collection.key.name
-
-        def resolved(test: tree.Test | tree.Native) -> Filter:
-            if not isinstance(test, tree.Native):
-                return test
-            text = Expression(test, collection, self.capabilities.dialect).text
-            with self._database.turn(self.timeout):
-                self._rows(collection)
-                try:
-                    found = self._database.collection(self._db_name, collection.name).query(
-                        text, [key]
-                    )
-                except FilterError as error:
-                    name = self.capabilities.name
-                    raise InvalidInputError(f"{name} cannot use the filter: {error}") from None
-            return tree.Member(Key(key), False, tuple(row[key] for row in found))
-
-        return tree.rewritten(filter, resolved)
+        if not isinstance(test, tree.Native):
+            return test
+        key, dialect = collection.key.name, self.capabilities.dialect
+        with self._database.turn(self.timeout):
+            self._rows(collection)
+            lite = self._database.collection(self._db_name, collection.name)
+            try:
+                found = lite.query(Expression(test, collection, dialect).text, [key])
+            except FilterError as error:
+                raise InvalidInputError(f"{dialect.name} cannot use the filter: {error}") from None
+        return one_of(key, [row[key] for row in found])
 
     def count(self, scope: Scope) -> int:
         return self._read("Query", scope, lambda rows: rows.count(scope))
