@@ -155,10 +155,8 @@ class Engine(ABC):
 
     def remove_properties(self, collection: Description, keys: Sequence[str]) -> None:
         """Where they cannot be removed, they are left empty."""
-        if (
-            self.capabilities.removes_properties
-            and _ISOLATION_PROPERTY not in collection.properties
-        ):
+        is_isolated = _ISOLATION_PROPERTY in collection.properties
+        if self.capabilities.removes_properties and not is_isolated:
             remove = self.milvus.drop_collection_properties
             self._ask("AlterCollection", remove, collection.name, list(keys))
         else:

@@ -5,8 +5,7 @@ Left alone, Lite loses rows when writes overlap, and hides rows from a read duri
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import grpc
@@ -51,8 +50,11 @@ class Guard:
                 return handle(request, context)
             if verb in _ROW_CHANGES:
                 return self._change(verb, request, context, db_name)
-            with self._changing_catalog():
+            self.catalog_changed_at = math.inf
+            try:
                 return self._change_catalog(verb, request, context, db_name)
+            finally:
+                self.catalog_changed_at = time.monotonic()
 
     def _change_catalog(self, verb: str, request: Any, context: Any, db_name: str) -> Any:
         database = self._database
@@ -82,14 +84,6 @@ class Guard:
                 for name in names:
                     database.abandon(db_name, name)
             return reply
-
-    @contextmanager
-    def _changing_catalog(self) -> Iterator[None]:
-        self.catalog_changed_at = math.inf
-        try:
-            yield
-        finally:
-            self.catalog_changed_at = time.monotonic()
 
 
 def _subjects(request: Any) -> list[str]:

@@ -49,9 +49,8 @@ def _nearest(part: Part, mask: Array, scope: Scope, query: VectorQuery) -> tuple
             query.vectors, count, None if is_whole else mask, dict(query.params)
         )
         return costs**2 if metric == "L2" else costs - (metric == "COSINE"), members
-    vectors = (part.directions if metric == "COSINE" else part.vectors)(
-        scope.collection.by_name[name]
-    )
+    field = scope.collection.by_name[name]
+    vectors = part.directions(field) if metric == "COSINE" else part.vectors(field)
     costs, members = faiss.knn(
         query.vectors, vectors if is_whole else vectors[mask], count, _METRICS[metric]
     )

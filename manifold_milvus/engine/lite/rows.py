@@ -101,12 +101,9 @@ class Part:
         return np.asarray(self._remembered(repr(test), partial(evaluation.mask_of, test, values)))
 
     def directions(self, field: Field) -> Array:
-        def scaled() -> Array:
-            lengths = norms(self.vectors(field).astype(float))[:, None]
-            return np.asarray(self.vectors(field) / np.where(lengths > 0, lengths, 1), np.float32)
-
         if (name := f"{field.name} of unit length") not in self._vectors:
-            self._vectors[name] = scaled()
+            lengths = norms(self.vectors(field).astype(float))[:, None]
+            self._vectors[name] = field.column(self.vectors(field) / np.where(lengths, lengths, 1))
         return self._vectors[name]
 
     def _remembered(self, key: Any, make: Any) -> Any:
