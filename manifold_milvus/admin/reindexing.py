@@ -31,6 +31,7 @@ from manifold_milvus.errors import (
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.reports import CollectionDescription
+from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.store import catalog, creation, helpers, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
@@ -91,7 +92,7 @@ def reindex(
     old = _open(client, name, manifold)
     chosen = _changed(old.manifold, manifold)
     index = old.index.changed(index_type, index_params)
-    sample = old.strongly().sample(sample_size(chosen.point_shape))
+    sample = _sample(old, chosen)
     if problems := _sample_problems(chosen, sample.points):
         row, problem = min(problems.items())
         raise InvalidInputError(f"the stored point of id {sample.ids.tolist()[row]!r} {problem}")
@@ -143,7 +144,7 @@ def set_index(
         If the engine has no such index.
     """
     old = _open(client, name)
-    sample = old.strongly().sample(sample_size(old.manifold.point_shape)).points
+    sample = _sample(old, old.manifold).points
     index = old.index.changed(index_type, index_params)
     spec = old.spec.moved(index, old.engine.capabilities, sample if len(sample) else None)
     _Rebuild(_taken_over(old)).run(spec)
@@ -191,6 +192,11 @@ def _open(
     collection = own.open(name)
     collection.load()
     return collection
+
+
+def _sample(collection: Collection, manifold: Manifold) -> Batch:
+    size = sample_size(manifold.point_shape)
+    return collection.run(lambda current: current.strongly().sample(size))
 
 
 def _taken_over(planned_for: Collection) -> Collection:

@@ -24,7 +24,8 @@ from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, 
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
-from manifold_milvus.schema import Columns, Description, joined, take
+from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, joined, take
+from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
 
 _LARGEST_REPLY_BYTES = 60 * 2**20
@@ -133,6 +134,11 @@ class ServerEngine(Engine):
     # Reading
 
     def count(self, scope: Scope) -> int:
+        if not (count := self._count(scope)):
+            self._require_in_service(scope)
+        return count
+
+    def _count(self, scope: Scope) -> int:
         build = partial(messages.query, scope, self._filter(scope), ["count(*)"])
         reply = self._read("Query", scope, build)
         return int(reply.fields_data[0].scalars.long_data.data[0])
@@ -147,6 +153,8 @@ class ServerEngine(Engine):
             if found >= most:
                 break
         else:
+            if not len(pages[-1][key]):
+                self._require_in_service(scope)
             if all(_LARGEST_KEY not in page[key][-1:].tolist() for page in pages):
                 pages.append(self._row_of_largest_key(scope, fields))
         return take(joined(pages), slice(limit))
@@ -201,9 +209,13 @@ class ServerEngine(Engine):
             # A server takes longer to parse a long list of ids than to read a run of them.
             if _is_run(wanted):
                 low, high = int(wanted.min()), int(wanted.max())
-                run = scope.where(Compare(Key(key), ">=", low), Compare(Key(key), "<=", high))
-                return self._query(run, fields)
-            return self._query(scope.where(one_of(key, wanted.tolist())), fields)
+                some = scope.where(Compare(Key(key), ">=", low), Compare(Key(key), "<=", high))
+            else:
+                some = scope.where(one_of(key, wanted.tolist()))
+            rows = self._query(some, fields)
+            if not len(rows[key]):
+                self._require_in_service(scope)
+            return rows
 
         # Strong reads that go at once share their wait for the server's clock.
         at_once = _STRONG_READS_AT_ONCE if self.consistency == "Strong" else 1
@@ -217,7 +229,7 @@ class ServerEngine(Engine):
         """The row that no query returns, if there is one, by way of a search."""
         collection = scope.collection
         alone = scope.where(one_of(collection.key.name, [_LARGEST_KEY]))
-        if collection.key.type != "INT64" or not self.using(None, "Session").count(alone):
+        if collection.key.type != "INT64" or not self.using(None, "Session")._count(alone):
             return collection.empty(fields)
         dims = {own.name: own.dim for own in collection.fields if own.type == "FLOAT_VECTOR"}
         index = next(found for found in self.indexes(collection.name) if found.field in dims)
@@ -241,6 +253,18 @@ class ServerEngine(Engine):
         build = partial(messages.query, scope, self._filter(scope), names)
         return _rows(scope, names, self._read("Query", scope, build))
 
+    def _require_in_service(self, scope: Scope) -> None:
+        """Get a second opinion on an empty reply, which a server also gives for a collection that
+        is being released or dropped.
+
+        It then refuses a new request for a named partition. And a collection that has taken the
+        name lacks the fields that are named after this one's spec.
+        """
+        collection = scope.collection
+        scalars = [field.name for field in collection.fields if not field.is_vector]
+        own = [name for name in scalars if name.startswith(RESERVED_PREFIX)]
+        self.using(None, "Eventually")._query(_in_named_partitions(scope), own)
+
     def search(self, scope: Scope, query: VectorQuery) -> Hits:
         collection, filter = scope.collection, self._filter(scope)
 
@@ -250,6 +274,7 @@ class ServerEngine(Engine):
             found = reply.results
             counts = np.array(found.topks[:] or [0] * len(some.vectors), int)
             if not counts.any():
+                self._require_in_service(scope)
                 return Hits(counts, np.empty(0), collection.empty(query.fields))
             columns = codec.read_columns(collection, query.fields, found.fields_data)
             columns[collection.key.name] = codec.read_keys(collection.key, found.ids)
@@ -303,6 +328,17 @@ def _is_run(keys: Array) -> bool:
     if keys.dtype == object or len(keys) <= 16:
         return False
     return int(keys.max()) - int(keys.min()) < 1.05 * len(keys)
+
+
+def _in_named_partitions(scope: Scope) -> Scope:
+    """One row at most, asked for so that the server must look up a partition."""
+    collection = scope.collection
+    if not collection.partition_key:
+        only = (DEFAULT_PARTITION,) if collection.partition_count == 1 else ()
+        return Scope(collection, tree.NOTHING, scope.partitions or only)
+    keys = collection.key, collection.by_name[collection.partition_key]
+    tests = (Compare(Key(key.name), "==", "" if key.type == "VARCHAR" else 0) for key in keys)
+    return Scope(collection).where(*tests)
 
 
 def _with_key(scope: Scope, fields: Sequence[str]) -> list[str]:

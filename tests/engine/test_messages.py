@@ -152,6 +152,15 @@ def test_reads(pair):
         )
 
 
+def test_the_second_opinion_on_an_empty_reply(pair):
+    options = {"consistency_level": "Eventually", "partition_names": ["_default"]}
+    with recorded(pair.milvus) as recorder:
+        pair.milvus.query(pair.name, "id in []", ["id"], **options)
+        pair.engine.fetch(pair.scope, np.array([99]))
+    expected, _, sent = recorder.requests
+    assert without(sent, "collection_id") == without(expected, "collection_id")
+
+
 def test_an_old_session_is_read_as_bounded(pair, monkeypatch):
     monkeypatch.setattr(sessions, "_SESSION_SECONDS", -1)
     options = {"consistency_level": "Bounded", "partition_names": ["_default"]}
@@ -238,6 +247,7 @@ def test_every_page_of_a_scan(pair, monkeypatch, level):
 def test_a_text_that_needs_a_template(simulated, monkeypatch):
     monkeypatch.setattr(sessions, "_SESSION_SECONDS", math.inf)
     pair, text = Pair(simulated("3.0.5")[1], "c"), "\U00020bb7"
+    pair.milvus.insert("c", [ROWS[0] | {"name": text}])
     query = partial(
         pair.milvus.query, "c", "name == {v0}", ["count(*)"], consistency_level="Session"
     )
