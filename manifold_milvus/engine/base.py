@@ -3,7 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -164,7 +164,8 @@ class Engine(ABC):
 
     # Aliases and grants
 
-    def aliases(self, collection: Description) -> list[str]:
+    def aliases(self, collection: Description) -> Iterator[str]:
+        """Each is checked as its turn comes, since it may have moved, and a server's list lags."""
         database = self._channel.database
         try:
             listed = self._ask(
@@ -172,11 +173,9 @@ class Engine(ABC):
             )["aliases"]
         except (UnsupportedError, AccessDeniedError):  # a description lists them too
             listed = collection.aliases
-        # A server may list an alias from its cache after it has moved.
-        targets = {alias: self.describe(alias) for alias in listed}
-        return [
-            alias for alias, found in targets.items() if found and found.name == collection.name
-        ]
+        for alias in listed:
+            if (found := self.describe(alias)) and found.name == collection.name:
+                yield alias
 
     def create_alias(self, alias: str, name: str) -> None:
         self._ask("CreateAlias", self.milvus.create_alias, name, alias)

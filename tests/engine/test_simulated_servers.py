@@ -200,6 +200,20 @@ def test_a_reindex_keeps_the_aliases_that_it_has_moved(simulated):
     assert client.count("live") == 20
 
 
+@pytest.mark.parametrize(
+    ("act", "verb"), [(admin.reindex, "AlterAlias"), (ManifoldClient.drop_collection, "DropAlias")]
+)
+def test_an_alias_may_move_while_the_others_are_dealt_with(simulated, act, verb):
+    _, client = simulated("2.6.12")
+    fill(client, 20)
+    client.create_collection("new", SPD(n=3))
+    for alias in ("a", "b"):
+        client.milvus.create_alias("c", alias)
+    with faults.after_first(verb, lambda: client.milvus.alter_alias("new", "b")):
+        act(client, "c")
+    assert client.milvus.describe_collection("b")["collection_name"] == "new"
+
+
 def test_a_drop_leaves_an_alias_that_has_moved_away(simulated):
     _, client = simulated("2.6.12")
     fill(client, 20)
