@@ -254,8 +254,7 @@ class ServerEngine(Engine):
         return _rows(scope, names, self._read("Query", scope, build))
 
     def _require_in_service(self, scope: Scope) -> None:
-        """Get a second opinion on an empty reply, which a server also gives for a collection that
-        is being released or dropped.
+        """Check an empty reply, which a server also gives while it releases or drops a collection.
 
         It then refuses a new request for a named partition. And a collection that has taken the
         name lacks the fields that are named after this one's spec.
