@@ -66,6 +66,8 @@ class UnreachableError(StoreError):
 class RefusedError(StoreError):
     """Milvus answered a request with an error."""
 
+    COLLECTION_NOT_FOUND = 100
+
     def __init__(self, verb: str, reason: str, code: int) -> None:
         super().__init__(verb, reason, code)
         self.reason, self.code = reason, code

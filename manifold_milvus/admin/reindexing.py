@@ -279,7 +279,13 @@ class _Rebuild:
                 )
         engine.grants(old.name)  # so that a missing privilege stops it before the work
         replicas = engine.replicas(old.name)
-        creation.create(engine, self._copy, spec, self._blueprint(), replicas, owner=old.name)
+        blueprint = self._blueprint()
+        try:
+            creation.create(engine, self._copy, spec, blueprint, replicas, owner=old.name)
+        except RefusedError as error:
+            if error.code == error.COLLECTION_NOT_FOUND:
+                raise CollectionBusyError(_OUSTED) from error
+            raise
         self._has_copy = True
         return catalog.Catalog(engine, old.memory.stores).open(self._copy)
 

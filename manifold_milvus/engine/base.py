@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 60.0
 _CONSISTENCY_LEVELS = ("Strong", "Session", "Bounded", "Eventually")
-_RATE_LIMIT, _COLLECTION_NOT_FOUND = 8, 100
+_RATE_LIMIT = 8
 # Loading and flushing may take this many times the timeout.
 _PATIENCE = 10
 _DEFAULT_RESOURCE_GROUP = "__default_resource_group"
@@ -105,7 +105,7 @@ class Engine(ABC):
             found = self._ask("DescribeCollection", self.milvus.describe_collection, name)
         except RefusedError as error:
             # Old servers have no code for it, and pymilvus knows how they say so.
-            is_missing = error.code == _COLLECTION_NOT_FOUND
+            is_missing = error.code == error.COLLECTION_NOT_FOUND
             if is_missing or not self._ask("HasCollection", self.milvus.has_collection, name):
                 return None
             raise

@@ -345,6 +345,17 @@ def test_a_reindex_whose_new_copy_is_dropped_says_that_it_was_ousted(lite, other
     assert lite.count("c") == 60
 
 
+@pytest.mark.parametrize("verb", ["CreateIndex", "LoadCollection", "AlterCollection"])
+def test_a_reindex_whose_unfinished_copy_is_dropped_says_so_too(client, name, verb):
+    fill(client, name)
+    with (
+        faults.before_first(verb, partial(admin.abort_reindex, client, name)),
+        pytest.raises(CollectionBusyError, match="took over"),
+    ):
+        admin.reindex(client, name)
+    assert client.count(name) == 60
+
+
 def test_a_reindex_names_a_late_row_that_is_not_on_the_new_manifold(lite, monkeypatch):
     lite.create_collection("c", SPD(n=3, metric="euclid"))
     lite.insert("c", POINTS, range(60))

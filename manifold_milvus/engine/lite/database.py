@@ -24,7 +24,6 @@ from manifold_milvus.errors import RefusedError, StoreError, UnreachableError
 
 logger = logging.getLogger(__name__)
 
-_NOT_FOUND = 100
 _GLANCE_SECONDS = 0.005
 _RENAMING = "renaming.json"
 
@@ -242,7 +241,8 @@ class Database:
         self._require(db_name)
         folder = self._folder(db_name, name)
         if not files.is_collection(folder):
-            raise RefusedError("the request", f"there is no collection {name!r}", _NOT_FOUND)
+            reason = f"there is no collection {name!r}"
+            raise RefusedError("the request", reason, RefusedError.COLLECTION_NOT_FOUND)
         is_fresh = (db_name, name) not in self._lite._collections
         if is_fresh:
             files.prepare(folder)
