@@ -21,7 +21,17 @@ class Candidates:
         rows = self._rows
         lists = rows.adapter.shortlists(rows.nearest, probes, length, rows.exact)
         self._this_round.append((queries, lists.slots))
-        return Shortlists(self.eligible(queries, lists.slots), lists.costs, lists.frontier)
+        return Shortlists(self.eligible(queries, lists.slots), lists.costs, self._frontier(lists))
+
+    def _frontier(self, lists: Shortlists) -> Array:
+        """An index that can miss rows has run out only when it has given as many as there are."""
+        rows, is_short = self._rows, lists.frontier == np.inf
+        if (rows.exact and rows.adapter.ranks_every_row) or not np.count_nonzero(is_short):
+            return lists.frontier
+        is_filled = lists.costs < np.inf
+        has_missed = is_short & (is_filled.sum(axis=1) < rows.size)
+        last_costs = np.where(is_filled, lists.costs, -np.inf).max(axis=1)
+        return np.where(has_missed, last_costs, lists.frontier)
 
     def eligible(self, queries: Array, slots: Array) -> Array:
         """A table of slots, with −1 for each that its query is not to have."""

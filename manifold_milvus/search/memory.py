@@ -101,12 +101,12 @@ class MemoryRows:
         self._corpus, self._mask, self._projection = corpus, mask, projection
         self.adapter, self.history, self.exact = corpus.adapter, corpus.history, corpus.index.exact
         self._index: VectorIndex = corpus.index
-        size = len(corpus.canonical)
+        self.size = len(corpus.canonical)
         if mask is not None:
             self._index = MaskedIndex(corpus.index, corpus.vectors, self.adapter.metric, mask)
-            size = int(np.count_nonzero(mask))
+            self.size = int(np.count_nonzero(mask))
         # One more than there are rows shows that a shortlist has run out.
-        self.longest_shortlist = min(size + 1, corpus.index.longest_shortlist)
+        self.longest_shortlist = min(self.size + 1, corpus.index.longest_shortlist)
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)

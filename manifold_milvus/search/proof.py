@@ -43,8 +43,6 @@ class Proof:
         self._best = TopK(rows, points, wanted)
         self._everyone = np.arange(len(points))
         self._needed_lengths: list[int] = []
-        # If so, a shortlist that has run out settles no query that is still without a cutoff.
-        self._may_miss_rows = not (rows.exact and rows.adapter.ranks_every_row)
         self._use(Cutoffs)
 
     def widened(self) -> Neighbours:
@@ -55,10 +53,8 @@ class Proof:
 
         has_vectors = self._probes.gap < np.inf
         needs_scan = self._widen() if has_vectors else np.ones(len(self._everyone), bool)
-        if not rows.exact:  # nothing can be proved, so a scan is only for hits that are missing
-            needs_scan = (needs_scan & ~best.is_full) | (best.bounds == np.inf)
-        if self._may_miss_rows:
-            needs_scan |= self._cutoffs.values == np.inf
+        if not rows.exact:  # only a query that is short of hits, or of a cutoff, is scanned
+            needs_scan &= ~best.is_full | (self._cutoffs.values == np.inf)
         if len(unsettled := needs_scan.nonzero()[0]):
             self._scan(unsettled)
         return best.neighbours(settled=rows.exact)
@@ -66,8 +62,6 @@ class Proof:
     def among_first(self, length: int) -> Neighbours:
         """From one shortlist of a fixed length, which may or may not prove the answer."""
         is_enough = self._try(self._everyone, length)
-        if self._may_miss_rows:
-            is_enough &= self._cutoffs.values < np.inf
         return self._best.neighbours(settled=is_enough & self._rows.exact)
 
     def _widen(self) -> Array:
@@ -81,7 +75,7 @@ class Proof:
             (waiting,) = (is_unsettled & ~(lacks_cutoff & self._best.is_full)).nonzero()
             if not len(waiting):
                 break
-            self._candidates.next_round(is_unsettled | lacks_cutoff)
+            self._candidates.next_round(is_unsettled)
             length *= _WIDENING
             is_unsettled[waiting] = ~self._try(waiting, length)
         rows.history.record(wanted, self._needed_lengths)

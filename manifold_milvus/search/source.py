@@ -35,6 +35,10 @@ class RowSource(Protocol):
     has_stamps: bool
 
     @property
+    def size(self) -> int:
+        """How many rows there are, which may take a request."""
+
+    @property
     def buckets(self) -> Callable[[Array], Array] | None:
         """Under LSH: from some vectors to a table of the slots that share a bucket with each."""
 

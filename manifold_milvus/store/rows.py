@@ -1,6 +1,7 @@
 """A collection as a source of candidates, for one batch of queries."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -54,6 +55,10 @@ class StoredRows:
         # For each slot: its point's row in the cache, and the number of its group.
         self._point_rows, self._group_numbers = np.empty(0, int), np.empty(0, int)
         self._groups = Groups()
+
+    @cached_property
+    def size(self) -> int:
+        return self._collection.count(self._scope)
 
     def slots(self, ids: Array) -> Array:
         slots = self._slots.of(ids)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -173,8 +174,16 @@ def test_a_narrow_probe_leaves_no_query_short(client, name, rng, manifold, vecto
     client.create_collection(name, manifold, points, vector=vector, index_type="IVF_FLAT")
     client.insert(name, points, range(6000))
     settle(client.milvus, name)
-    results = client.search(name, points[:3], "id < 20", search_params={"nprobe": 1})
-    assert_brute_force(results, oracle(points[:3], points[:20]), 10, certified=False)
+    search = partial(client.search, name, points[:3], "id < 20", search_params={"nprobe": 1})
+    distances = oracle(points[:3], points[:20])
+    assert_brute_force(search(), distances, 10, certified=False)
+    assert_brute_force(search(radius=100), distances, 20, certified=False)
+
+
+def test_a_short_reply_that_has_every_row_is_not_followed_up(lite, monkeypatch):
+    fill(lite, "c", index_type="HNSW")
+    monkeypatch.delattr("manifold_milvus.store.rows.StoredRows.scan")
+    assert_brute_force(lite.search("c", QUERIES, "id < 4"), DISTANCES[:, :4], 4, certified=False)
 
 
 def test_an_index_replaced_by_an_administrator_ends_certification(client, name):
