@@ -1,4 +1,4 @@
-"""Trying a Milvus with this library, for an administrator who must trust the pair."""
+"""Scratch collections, taken through their whole life."""
 
 import secrets
 import time
