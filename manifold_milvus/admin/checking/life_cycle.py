@@ -5,15 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from manifold_milvus.admin.exporting import export_collection
-from manifold_milvus.admin.importing import import_files
+from manifold_milvus.admin.checking.comparisons import drop_scratch, try_draw
+from manifold_milvus.admin.checking.model import WrongAnswerError, expect
 from manifold_milvus.admin.reindexing import reindex
 from manifold_milvus.admin.verification import verify
 from manifold_milvus.arrays import Array
@@ -28,6 +26,7 @@ from manifold_milvus.errors import (
 from manifold_milvus.manifolds import SPD
 from manifold_milvus.progress import progress
 from manifold_milvus.reports import CheckLine, CheckReport, Status
+from manifold_milvus.search.request import whole_number
 
 _ROWS = 300
 _MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
@@ -51,12 +50,8 @@ class _UnavailableError(Exception):
     """The engine does not offer what a step would try."""
 
 
-class _WrongAnswerError(Exception):
-    pass
-
-
-def check(client: ManifoldClient) -> CheckReport:
-    """Run a life cycle in scratch collections, compare it with brute force, and drop them.
+def check(client: ManifoldClient, seed: int = 0) -> CheckReport:
+    """Compare tidy and untidy scratch collections with brute force, two at a time at most.
 
     A line is "denied" for want of a privilege, and "unavailable" if the engine lacks a feature,
     which the library then refuses by name. ``ok`` says that none failed or was denied.
@@ -65,13 +60,15 @@ def check(client: ManifoldClient) -> CheckReport:
     ----------
     client : ManifoldClient
         An open client.
+    seed : int, default 0
+        Of the first untidy collection. A failure names its own, so that it can be drawn again.
 
     Returns
     -------
     CheckReport
         A line for each check, and the privileges that are missing.
     """
-    started, trial = time.monotonic(), _Trial(client)
+    started, trial = time.monotonic(), _Trial(client, whole_number("seed", seed, least=0))
     try:
         with progress("checking", len(trial.steps), "checks") as advance:
             for step in trial.steps:
@@ -88,11 +85,6 @@ def check(client: ManifoldClient) -> CheckReport:
     }
 
 
-def _expect(what: str, expected: Any, found: Any) -> None:
-    if expected != found:
-        raise _WrongAnswerError(f"{what}: expected {expected!r:.80}, found {found!r:.80}")
-
-
 @contextmanager
 def _if_offered() -> Iterator[None]:
     try:
@@ -104,7 +96,8 @@ def _if_offered() -> Iterator[None]:
 class _Trial:
     """Each step is a method, which is named after what it checks and returns a detail."""
 
-    def __init__(self, client: ManifoldClient) -> None:
+    def __init__(self, client: ManifoldClient, seed: int) -> None:
+        self._seed = seed
         self._client, self._name = client, f"manifold_check_{secrets.token_hex(4)}"
         signals = np.random.default_rng(0).normal(size=(_ROWS + 12, 3, 8))
         self._points, self._queries = np.split(signals @ signals.swapaxes(1, 2), [_ROWS])
@@ -122,19 +115,16 @@ class _Trial:
             self.scans,
             self.filters,
             self.negated_filters,
-            self.upsert_and_update,
-            self.delete,
             self.partitions,
-            self.flush,
-            self.export_and_import,
-            self.spectral_ranking,
             self.reindex_with_an_alias,
+            self.spectral_ranking,
             self.text_ids_partition_key_and_ttl,
             self.approximate_index,
             self.optional_fields,
             self.mmap,
-            self.shards,
             self.replicas,
+            self.untidy_collection,
+            self.another_untidy_collection,
         ]
 
     def run(self, step: Callable[[], str], *, always: bool = False) -> None:
@@ -146,8 +136,8 @@ class _Trial:
                 detail = step()
         except _UnavailableError as error:
             status, detail = "unavailable", str(error)
-        except (ManifoldMilvusError, _WrongAnswerError) as error:
-            status, detail = "failed", str(error)
+        except (ManifoldMilvusError, WrongAnswerError) as error:
+            status, detail = "failed", ", ".join([str(error), *getattr(error, "__notes__", ())])
             causes = [error, error.__cause__]
             if denial := next((c for c in causes if isinstance(c, AccessDeniedError)), None):
                 status, detail = "denied", str(error if step == self.clean_up else denial)
@@ -169,7 +159,7 @@ class _Trial:
         except DuplicateIdError:
             self._compare_rows(self._name)
             return f"{_ROWS} rows read back bit for bit, and a stored id is refused"
-        raise _WrongAnswerError("a stored id was inserted again")
+        raise WrongAnswerError("a stored id was inserted again")
 
     def search(self) -> str:
         self._compare_search(self._name)
@@ -178,22 +168,22 @@ class _Trial:
     def proof(self) -> str:
         if not self._client.describe_collection(self._name)["exact"]:
             raise _UnavailableError("this service has no exact index, so nothing is certified")
-        _expect("certified", True, self._client.search(self._name, self._queries).certified.all())
+        expect("certified", True, self._client.search(self._name, self._queries).certified.all())
         return "every query is certified"
 
     def typed_fields(self) -> str:
         params = {"tenant": "t1", "seen": _MOMENT}
         condition = "tenant == {tenant} and seen == {seen}"
         rows = self._client.query(self._name, condition, ["seen"], filter_params=params)
-        _expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in self._held if id_ % 3 == 1], rows)
+        expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in self._held if id_ % 3 == 1], rows)
         return "text and dates filter and come back"
 
     def scans(self) -> str:
         for level in ("Strong", "Session", "Bounded", "Eventually"):
             rows = self._client.query(self._name, "", ["id"], consistency_level=level)
-            _expect(f"ids at {level}", list(self._held), [row["id"] for row in rows])
+            expect(f"ids at {level}", list(self._held), [row["id"] for row in rows])
         pages = self._client.query_iterator(self._name, 70, output_fields=["id"])
-        _expect("ids by pages", list(self._held), [row["id"] for page in pages for row in page])
+        expect("ids by pages", list(self._held), [row["id"] for page in pages for row in page])
         return "every row is found at each consistency level"
 
     def negated_filters(self) -> str:
@@ -202,56 +192,24 @@ class _Trial:
             'id < 5 and not (tenant in ["t1", "t2"])': [0, 3],
         }.items():
             rows = self._client.query(self._name, text, ["id"])
-            _expect(text, expected, [row["id"] for row in rows])
+            expect(text, expected, [row["id"] for row in rows])
             (hits,) = self._client.search(self._name, self._queries[0], text).ids
-            _expect(f"hits of {text}", expected, sorted(hits.tolist()))
+            expect(f"hits of {text}", expected, sorted(hits.tolist()))
         return "queries and searches leave out the listed values"
 
     def filters(self) -> str:
         self._client.update(self._name, range(len(_ODD_VALUES)), _ODD_VALUES)
         for text, expected in _FILTERS.items():
             rows = self._client.query(self._name, f"id < {len(_ODD_VALUES)} and ({text})", ["id"])
-            _expect(text, expected, [row["id"] for row in rows])
+            expect(text, expected, [row["id"] for row in rows])
         return "missing keys and None are treated as on every engine"
-
-    def upsert_and_update(self) -> str:
-        self._write(self._client.upsert, range(20), 2 * self._points[:20])
-        self._client.update(self._name, 1, {"note": ["new"]})
-        _expect(
-            "metadata", [{"id": 1, "note": "new"}], self._client.get(self._name, 1, ["note", "key"])
-        )
-        self._compare_rows(self._name)
-        return "rows are replaced whole"
-
-    def delete(self) -> str:
-        _expect("by id", {"delete_count": 1}, self._client.delete(self._name, [20, -1]))
-        del self._held[20]
-        _expect(
-            "by filter", {"delete_count": 10}, self._client.delete(self._name, filter="id >= 290")
-        )
-        self._held = {id_: point for id_, point in self._held.items() if id_ < 290}
-        self._compare_search(self._name)
-        return "deleted rows are gone at once"
 
     def partitions(self) -> str:
         self._client.create_partition(self._name, "moved")
         self._write(self._client.upsert, [30], self._points[30:31], partition_name="moved")
-        _expect("rows", 1, self._client.count(self._name, partition_names=["moved"]))
+        expect("rows", 1, self._client.count(self._name, partition_names=["moved"]))
         self._compare_rows(self._name)
         return "a row moves, and stays one"
-
-    def flush(self) -> str:
-        self._client.flush(self._name)
-        self._compare_search(self._name)
-        return "sealed rows give the same answers"
-
-    def export_and_import(self) -> str:
-        with TemporaryDirectory() as folder:
-            export_collection(self._client, self._name, path := Path(folder, "check.parquet"))
-            import_files(self._client, copy := self._reserve("_copy"), [path])
-        self._compare_rows(copy)
-        self._client.drop_collection(copy)
-        return "the copy is equal"
 
     def spectral_ranking(self) -> str:
         self._client.build_spectral(self._name, rank=_ROWS)
@@ -259,7 +217,7 @@ class _Trial:
             self._client.search(self._name, self._queries, rerank=method).scores
             for method in ("fsr", "diffusion")
         )
-        _expect("scores equal to diffusion's", True, np.allclose(ranked, diffused, atol=1e-4))
+        expect("scores equal to diffusion's", True, np.allclose(ranked, diffused, atol=1e-4))
         return "equal to diffusion at full rank"
 
     def reindex_with_an_alias(self) -> str:
@@ -270,7 +228,7 @@ class _Trial:
         self._compare_rows(alias)
         self._compare_search(alias)
         report = verify(self._client, self._name)
-        _expect("problems", [], report["problems"] + report["damaged"])
+        expect("problems", [], report["problems"] + report["damaged"])
         return "the rows and the alias are kept"
 
     def text_ids_partition_key_and_ttl(self) -> str:
@@ -279,10 +237,9 @@ class _Trial:
         for shift in (0, 1):
             tenants = {"tenant": np.arange(count) + shift}
             self._client.upsert(name, self._points[:count], _AWKWARD_IDS, tenants)
-        _expect("rows", count, self._client.count(name))
-        _expect("rows of two keys", 2, self._client.count(name, "tenant in [1, 2]"))
-        _expect("ids", _AWKWARD_IDS, [row["id"] for row in self._client.get(name, _AWKWARD_IDS)])
-        self._client.drop_collection(name)
+        expect("rows", count, self._client.count(name))
+        expect("rows of two keys", 2, self._client.count(name, "tenant in [1, 2]"))
+        expect("ids", _AWKWARD_IDS, [row["id"] for row in self._client.get(name, _AWKWARD_IDS)])
         return "awkward ids match, and a row that changes its key stays one"
 
     def approximate_index(self) -> str:
@@ -294,29 +251,42 @@ class _Trial:
     def mmap(self) -> str:
         return self._option("_mmap", mmap=True)
 
-    def shards(self) -> str:
-        return self._option("_shards", num_shards=2)
-
     def replicas(self) -> str:
         return self._option("_replicas", replica_number=2)
 
+    def untidy_collection(self) -> str:
+        return self._draw(self._seed)
+
+    def another_untidy_collection(self) -> str:
+        return self._draw(self._seed + 1)
+
     def clean_up(self) -> str:
         try:
-            for name in self._made:
-                self._client.drop_collection(name)
+            self._drop_all()
         except AccessDeniedError as error:
-            raise _WrongAnswerError(f"{error}, and drop {self._name}* by hand") from error
+            raise WrongAnswerError(f"{error}, and drop {self._name}* by hand") from error
         return "no scratch collection is left"
+
+    def _draw(self, seed: int) -> str:
+        name = self._reserve(f"_{seed}")
+        self._made.append(f"{name}_copy")
+        return f"seed {seed}: {try_draw(self._client, name, seed)}"
+
+    def _drop_all(self) -> None:
+        while self._made:
+            drop_scratch(self._client, self._made[-1])
+            self._made.pop()
 
     def _option(self, suffix: str, **options: Any) -> str:
         with _if_offered():
             name = self._create(suffix, **options)
         self._client.insert(name, list(self._held.values()), list(self._held))
         self._compare_search(name)
-        self._client.drop_collection(name)
         return "equal to brute force"
 
     def _reserve(self, suffix: str) -> str:
+        """A name for the next collection. The former ones go, as a plan may allow only a few."""
+        self._drop_all()
         self._made.append(self._name + suffix)
         return self._made[-1]
 
@@ -334,12 +304,12 @@ class _Trial:
 
     def _compare_rows(self, name: str) -> None:
         rows = {row["id"]: row["point"].tobytes() for row in self._client.query(name)}
-        _expect("count", len(self._held), self._client.count(name))
-        _expect("equal points", True, rows == {i: p.tobytes() for i, p in self._held.items()})
+        expect("count", len(self._held), self._client.count(name))
+        expect("equal points", True, rows == {i: p.tobytes() for i, p in self._held.items()})
 
     def _compare_search(self, name: str) -> None:
         ids, results = np.array(list(self._held)), self._client.search(name, self._queries)
         for query, found in zip(self._queries, results.ids, strict=True):
             logs = np.log([eigvalsh(point, query) for point in self._held.values()])
             nearest = ids[np.argsort(np.linalg.norm(logs, axis=1))[:10]]
-            _expect("nearest ids", nearest.tolist(), found.tolist())
+            expect("nearest ids", nearest.tolist(), found.tolist())
