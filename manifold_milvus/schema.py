@@ -13,6 +13,9 @@ from manifold_milvus.errors import InvalidInputError
 DEFAULT_PARTITION = "_default"
 # The column of the dynamic field: one dict a row.
 METADATA = "$meta"
+# Among the names of a read: every field but the vectors. A server leaves out of this the fields
+# that are not loaded, while it refuses a read that names one.
+ALL_FIELDS = "*"
 LARGEST_VALUE_BYTES = 65_536
 # On a collection that was made by a server which misplaces upserts. It outlasts an upgrade.
 MISPLACED_PROPERTY = "manifold_milvus.misplaced"
@@ -50,6 +53,8 @@ def take(columns: Columns, rows: Array | slice) -> Columns:
 
 
 def joined(parts: Sequence[Columns]) -> Columns:
+    # An empty part may have columns that a server has left out of the others.
+    parts = [part for part in parts if any(map(len, part.values()))] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -144,11 +149,19 @@ class Description:
     def partition_key(self) -> str | None:
         return next((found.name for found in self.fields if found.partition_key), None)
 
+    def with_key(self, names: Sequence[str]) -> list[str]:
+        """The columns that a read of ``names`` gives."""
+        if ALL_FIELDS in names:
+            scalars = [name for name, found in self.by_name.items() if not found.is_vector]
+            names = [*(name for name in names if name != ALL_FIELDS), *scalars]
+        return list(dict.fromkeys([self.key.name, *names]))
+
     def row_bytes(self, names: Sequence[str]) -> int:
-        return sum(self.by_name[name].most_bytes for name in {self.key.name, *names})
+        sent = self.by_name if ALL_FIELDS in names else self.with_key(names)
+        return sum(self.by_name[name].most_bytes for name in sent)
 
     def empty(self, names: Sequence[str]) -> Columns:
-        return {name: self.by_name[name].column([]) for name in (self.key.name, *names)}
+        return {name: self.by_name[name].column([]) for name in self.with_key(names)}
 
     def field_of(self, name: str) -> Field:
         """The field that holds a filter's key."""

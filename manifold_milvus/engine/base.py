@@ -276,6 +276,10 @@ class Engine(ABC):
     def expect_unseen_writes(self, collection: Description) -> None:  # noqa: B027
         """Have the next read see all that any process has written."""
 
+    def caught_up(self) -> Self:
+        """For many reads. If they are to be Strong, they all wait for this one moment."""
+        return self
+
     @abstractmethod
     def count(self, scope: Scope) -> int: ...
 

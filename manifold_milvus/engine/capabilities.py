@@ -40,8 +40,11 @@ class Capabilities:
     nests_index_params: bool = False
     reserved_keys: tuple[str, ...] = ()
 
-    # Whether an upsert removes the row's copies in other partitions.
-    replaces_across_partitions: bool = False
+    # Whether every write replaces the rows that have its keys, in whichever partition.
+    has_unique_keys: bool = False
+    # A server that merges segments takes scores within 1.19·10⁻⁸ for ties, and so may put a hit
+    # before a cheaper one. Each segment can add that much, and this allows for dozens.
+    tie_margin: float = 1e-6
 
     # How a search is best served. A reply of this size costs less than a second request.
     small_reply_bytes: int = 2**16
@@ -82,7 +85,8 @@ class Capabilities:
                 expires_rows=False,
                 nests_index_params=True,
                 reserved_keys=("_seq", "_partition"),
-                replaces_across_partitions=True,
+                has_unique_keys=True,
+                tie_margin=0,
                 lease_seconds=0,
                 flush_rows=1000,
                 flush_seconds=0,

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from pymilvus import DataType
+from pymilvus.client.entity_helper import extract_struct_array_from_column_data
 from pymilvus.grpc_gen import common_pb2
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, StaleError
 from manifold_milvus.filters.nulls import NULL_PATHS
-from manifold_milvus.schema import METADATA, Columns, Description, Field
+from manifold_milvus.schema import METADATA, Columns, Description, Field, objects
 
 # The member of a message that holds each type's values.
 _MEMBERS = {
@@ -88,6 +89,9 @@ def _read_column(field: Field, message: Any) -> Array:
         halves = np.frombuffer(message.vectors.bfloat16_vector, "<u2")
         return field.column((halves.astype("<u4") << 16).view("<f4"))
 
+    if message.HasField("struct_arrays"):
+        return objects(_structs(message.struct_arrays))
+
     values = _scalars(message.scalars)
     if field.type == "JSON":
         values = json.loads(b"[" + b",".join([text or b"null" for text in values]) + b"]")
@@ -105,6 +109,14 @@ def _read_column(field: Field, message: Any) -> Array:
 def _scalars(message: Any) -> list[Any]:
     member = message.WhichOneof("data")
     return list(getattr(message, member).data[:]) if member else []
+
+
+def _structs(message: Any) -> list[Any]:
+    """A list of dicts for each row, from a column of lists for each member."""
+    first = message.fields[0]
+    count = len(first.scalars.array_data.data) or len(first.vectors.vector_array.data)
+    rows = range(len(first.valid_data) or count)
+    return [extract_struct_array_from_column_data(message, row) for row in rows]
 
 
 def _with_nulls(values: list[Any], valid: list[bool]) -> list[Any]:

@@ -17,17 +17,10 @@ from manifold_milvus.schema import Columns, Description
 
 
 class Consistency(NamedTuple):
-    """What a read waits for. Without a ``level``, the collection's own applies."""
+    """What a read waits for."""
 
-    level: str | None
+    level: str
     timestamp: int
-
-
-class Page(NamedTuple):
-    """The first rows by key. Unless it is to be ``full``, a server may give fewer or more."""
-
-    size: int
-    full: bool = False
 
 
 def search(scope: Scope, filter: Expression, query: VectorQuery, consistency: Consistency) -> Any:
@@ -56,14 +49,14 @@ def query(
     scope: Scope,
     filter: Expression,
     fields: Sequence[str],
+    limit: int | None,
     consistency: Consistency,
-    page: Page | None = None,
 ) -> Any:
     params = {
         **_collection_id(scope.collection),
-        **({"limit": page.size, "iterator": True} if page else {}),
+        **({"limit": limit} if limit else {}),
         "ignore_growing": False,
-        "reduce_stop_for_best": page is not None and not page.full,
+        "reduce_stop_for_best": False,
     }
     return pb.QueryRequest(
         expr=filter.text,
@@ -71,6 +64,24 @@ def query(
         query_params=_pairs(params),
         **_read(scope, filter, consistency),
     )
+
+
+def first_rows(
+    scope: Scope, filter: Expression, fields: Sequence[str], limit: int, consistency: Consistency
+) -> Any:
+    """An iterator's page, which alone is in order of key.
+
+    A server reads it as of its timestamp, so the small numbers that stand for levels are left out.
+    """
+    if consistency.level != "Session":
+        consistency = consistency._replace(timestamp=0)
+    request = query(scope, filter, fields, limit, consistency)
+    request.query_params.add(key="iterator", value="True")
+    return request
+
+
+def server_time() -> Any:
+    return pb.AllocTimestampRequest()
 
 
 def write(verb: str, collection: Description, rows: Columns, partition: str) -> Any:
@@ -103,7 +114,6 @@ def _read(scope: Scope, filter: Expression, consistency: Consistency) -> dict[st
         "collection_name": scope.collection.name,
         "partition_names": scope.partitions,
         "expr_template_values": _templates(filter),
-        "use_default_consistency": consistency.level is None,
         "consistency_level": consistency.level,
         "guarantee_timestamp": consistency.timestamp,
     }

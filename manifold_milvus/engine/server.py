@@ -5,33 +5,34 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, spans
+from manifold_milvus.arrays import Array, positions, spans
 from manifold_milvus.engine import codec, messages
 from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel
-from manifold_milvus.engine.messages import Consistency, Page
+from manifold_milvus.engine.messages import Consistency
 from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Scope, VectorQuery
 from manifold_milvus.engine.sessions import Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import values_of
 from manifold_milvus.filters.spelling import Expression, beyond_doubles
-from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, joined, take
+from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Description, joined, take
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
 
 _LARGEST_REPLY_BYTES = 60 * 2**20
 # Enough to share a request's cost, few enough to overlap with the next.
 _QUERIES_PER_REQUEST = 512
-_SEARCHES_AT_ONCE, _STRONG_READS_AT_ONCE = 2, 10
+_SEARCHES_AT_ONCE = 2
 # A server's queries use this key as a mark of their own, and never return its row.
 _LARGEST_KEY = 2**63 - 1
 _MOST_LARGE_NUMBERS = 100_000
@@ -54,6 +55,8 @@ class ServerEngine(Engine):
     def __init__(self, channel: Channel, capabilities: Capabilities) -> None:
         super().__init__(channel, capabilities)
         self._shared = _SHARED.setdefault(self.location, _Shared())
+        # The server's time that reads at the level Session wait for, once it is caught up.
+        self._moment = 0
 
     @property
     def capabilities(self) -> Capabilities:
@@ -125,13 +128,26 @@ class ServerEngine(Engine):
     def expect_unseen_writes(self, collection: Description) -> None:
         self._session(collection).note_undated_write()
 
+    def caught_up(self) -> Self:
+        if self.consistency != "Strong":
+            return self
+        engine = copy(self)
+        engine.consistency, engine._moment = "Session", self._server_time()
+        return engine
+
+    def _server_time(self) -> int:
+        send = partial(self._channel.send, "AllocTimestamp", messages.server_time(), self.timeout)
+        return int(self.call("AllocTimestamp", "", send).timestamp)
+
     def _session(self, collection: Description) -> Session:
         """With the writes of any plain ``MilvusClient`` of this process."""
         session = self._shared.sessions[collection.id or collection.name]
         session.note_write(self._channel.last_write([collection.name, *collection.aliases]))
         return session
 
-    # Reading
+    # Reading. A server removes the copies of a repeated key after it has cut a reply to length,
+    # so a reply can be short, or have gaps, while rows remain. Only a count or an empty reply
+    # shows that none is left.
 
     def count(self, scope: Scope) -> int:
         if not (count := self._count(scope)):
@@ -139,91 +155,79 @@ class ServerEngine(Engine):
         return count
 
     def _count(self, scope: Scope) -> int:
-        build = partial(messages.query, scope, self._filter(scope), ["count(*)"])
+        build = partial(messages.query, scope, self._filter(scope), ["count(*)"], None)
         reply = self._read("Query", scope, build)
         return int(reply.fields_data[0].scalars.long_data.data[0])
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
         key, most = scope.collection.key.name, _LARGEST_KEY if limit is None else limit
-        size = max(1, min(self._rows_per_reply(scope, fields), most))
+        # A reply keeps room for the rows that arrive after they were counted.
+        size = max(1, min(3 * self._rows_per_reply(scope, fields) // 4, most))
         pages, found = [], 0
-        for page in self._pages(scope, fields, size):
-            pages.append(page)
+        for page in self.caught_up()._pages(scope, fields, size):
+            pages.append(take(page, np.unique(page[key], return_index=True)[1]))
             found += len(page[key])
             if found >= most:
                 break
-        else:
-            if not len(pages[-1][key]):
-                self._require_in_service(scope)
-            if all(_LARGEST_KEY not in page[key][-1:].tolist() for page in pages):
-                pages.append(self._row_of_largest_key(scope, fields))
         return take(joined(pages), slice(limit))
 
     def _pages(self, scope: Scope, fields: Sequence[str], size: int) -> Iterator[Columns]:
-        """As pymilvus's iterator reads: by key, all as of one moment, and until a page is empty.
+        """All rows of one range of keys after another."""
+        key, rest = Key(scope.collection.key.name), scope
+        while (left := self.count(rest)) > size:
+            page = self._query(rest, fields, size, messages.first_rows)
+            if not len(page[key.name]):  # the rows are newer than the page, or have just gone
+                break
+            last = max(page[key.name].tolist())
+            covered = rest.where(Compare(key, "<=", last))
+            count = self.count(covered)
+            yield page if count == len(page[key.name]) else self._all_rows(covered, fields, count)
+            rest = scope.where(Compare(key, ">", last))
+        yield self._all_rows(rest, fields, left)
 
-        Before Milvus 2.5 there is no such moment, and that would chase new rows for ever. There
-        the later pages are asked to be full, so that a short one is the last.
-        """
-        key = Key(scope.collection.key.name)
-        page, moment = self._first_page(scope, fields, size)
-        fewest = 1
-        while True:
-            keys, rows = np.unique(page[key.name], return_index=True)
-            yield take(page, rows)
-            if len(page[key.name]) < fewest:
-                return
-            rest = scope.where(Compare(key, ">", keys[-1:].item()))
-            following = Page(size, full=not moment)
-            page, _ = self._page(rest, fields, following, Consistency(None, moment))
-            fewest = 1 if moment else size // 2 + 1  # repeated keys shorten a full page
+    def _all_rows(self, scope: Scope, fields: Sequence[str], count: int) -> Columns:
+        """Those of a scope in which the server has just counted ``count``."""
+        key, unseen = scope.collection.key.name, scope
+        rows, limit = scope.collection.empty(fields), self._rows_per_reply(scope, fields)
+        while count:
+            page = self._query(unseen, fields, limit)
+            if not len(page[key]):
+                page = self.using(None, "Strong")._unlisted_rows(unseen, fields)
+            rows = joined([rows, page])
+            if count <= len(page[key]) < limit:
+                break
+            unseen = scope.where(~one_of(key, rows[key].tolist()))
+            count = self._count(unseen)
+        return rows
 
-    def _first_page(self, scope: Scope, fields: Sequence[str], size: int) -> tuple[Columns, int]:
-        """An iterator's timestamp is the moment that it reads, so this page can carry none."""
-        session = self._session(scope.collection)
-        undated, (level, last_write) = session.undated, session.consistency(self.consistency)
-        if level == "Session":
-            self._query(scope.where(tree.NOTHING), ())  # it waits for the last write instead
-        page, moment = self._page(scope, fields, Page(size), Consistency(level, 0))
-        if level == "Strong":
-            session.note_strong_read(undated)
-        if level == "Session" and 0 < moment < last_write:  # a replica that lags has answered
-            moment = last_write
-            page, _ = self._page(scope, fields, Page(size), Consistency(None, moment))
-        return page, moment
-
-    def _page(
-        self, scope: Scope, fields: Sequence[str], page: Page, consistency: Consistency
-    ) -> tuple[Columns, int]:
-        names = _with_key(scope, fields)
-        reply = self._send(
-            "Query", messages.query(scope, self._filter(scope), names, consistency, page)
-        )
-        return _rows(scope, names, reply), reply.session_ts
+    def _unlisted_rows(self, scope: Scope, fields: Sequence[str]) -> Columns:
+        """Of a scope in which rows were counted, and a query then found none."""
+        key = scope.collection.key.name
+        rows = joined([self._query(scope, fields, 1), self._row_of_largest_key(scope, fields)])
+        if not len(rows[key]) and (count := self.count(scope)):
+            raise StaleError(
+                f"{self.capabilities.name} counts {count} rows that it does not return; try again, "
+                "and if this stays, run `manifold-milvus check`"
+            )
+        return rows
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        key = scope.collection.key.name
-
-        def request(part: slice) -> Columns:
-            wanted = ids[part]
-            # A server takes longer to parse a long list of ids than to read a run of them.
-            if _is_run(wanted):
-                low, high = int(wanted.min()), int(wanted.max())
-                some = scope.where(Compare(Key(key), ">=", low), Compare(Key(key), "<=", high))
-            else:
-                some = scope.where(one_of(key, wanted.tolist()))
-            rows = self._query(some, fields)
-            if not len(rows[key]):
-                self._require_in_service(scope)
-            return rows
-
-        # Strong reads that go at once share their wait for the server's clock.
-        at_once = _STRONG_READS_AT_ONCE if self.consistency == "Strong" else 1
-        parts = spans(len(ids), self._rows_per_reply(scope, fields))
-        found = joined(map_in_threads(request, parts, at_once))
+        key, parts = scope.collection.key.name, spans(len(ids), self._rows_per_reply(scope, fields))
+        batches = [ids[part] for part in parts]
+        reader = self.caught_up() if len(batches) > 1 else self
+        found = joined([reader._rows_with(scope, batch, fields) for batch in batches])
         if ids.dtype != object and _LARGEST_KEY in ids and _LARGEST_KEY not in found[key]:
             return joined([found, self._row_of_largest_key(scope, fields)])
         return found
+
+    def _rows_with(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
+        key = scope.collection.key.name
+        pages = [self._query(scope.where(_covering(key, ids)), fields)]
+        if not len(pages[0][key]):
+            self._require_in_service(scope)
+        while len(pages[-1][key]) and len(ids := ids[positions(pages[-1][key], ids) < 0]):
+            pages.append(self._query(scope.where(one_of(key, ids.tolist())), fields))
+        return joined(pages)
 
     def _row_of_largest_key(self, scope: Scope, fields: Sequence[str]) -> Columns:
         """The row that no query returns, if there is one, by way of a search."""
@@ -248,10 +252,25 @@ class ServerEngine(Engine):
         fitting = _LARGEST_REPLY_BYTES // scope.collection.row_bytes(fields)
         return max(1, min(fitting, self.capabilities.most_hits))
 
-    def _query(self, scope: Scope, fields: Sequence[str]) -> Columns:
-        names = _with_key(scope, fields)
-        build = partial(messages.query, scope, self._filter(scope), names)
-        return _rows(scope, names, self._read("Query", scope, build))
+    def _query(
+        self,
+        scope: Scope,
+        fields: Sequence[str],
+        limit: int | None = None,
+        message: Callable[..., Any] = messages.query,
+    ) -> Columns:
+        collection = scope.collection
+        names = collection.with_key(fields)
+        asked = [ALL_FIELDS] if ALL_FIELDS in fields else names
+        reply = self._read(
+            "Query", scope, partial(message, scope, self._filter(scope), asked, limit)
+        )
+        if not reply.fields_data:
+            return collection.empty(names)
+        if ALL_FIELDS in fields:
+            loaded = {column.field_name for column in reply.fields_data}
+            names = [name for name in names if name in loaded or name in fields]
+        return codec.read_columns(collection, names, reply.fields_data)
 
     def _require_in_service(self, scope: Scope) -> None:
         """Check an empty reply, which a server also gives while it releases or drops a collection.
@@ -293,11 +312,10 @@ class ServerEngine(Engine):
 
     def _read(self, verb: str, scope: Scope, build: Callable[[Consistency], Any]) -> Any:
         session = self._session(scope.collection)
-        undated, consistency = session.undated, session.consistency(self.consistency)
-        reply = self._send(verb, build(consistency))
-        if consistency.level == "Strong":
-            session.note_strong_read(undated)
-        return reply
+        consistency = session.consistency(self.consistency, self._server_time)
+        if self._moment and self.consistency == "Session":
+            consistency = Consistency("Session", max(self._moment, session.timestamp))
+        return self._send(verb, build(consistency))
 
     def _send(self, verb: str, request: Any) -> Any:
         send = partial(self._channel.send, verb, request, self.timeout)
@@ -322,11 +340,13 @@ class ServerEngine(Engine):
         return error
 
 
-def _is_run(keys: Array) -> bool:
-    """Whether these are many integers, and nearly all of those in their range."""
-    if keys.dtype == object or len(keys) <= 16:
-        return False
-    return int(keys.max()) - int(keys.min()) < 1.05 * len(keys)
+def _covering(key: str, ids: Array) -> Filter:
+    """At least these ids. A server takes longer to parse a long list than to read a run of them."""
+    if ids.dtype != object and len(ids) > 16:
+        low, high = int(ids.min()), int(ids.max())
+        if high - low < 1.05 * len(ids):
+            return tree.all_of(Compare(Key(key), ">=", low), Compare(Key(key), "<=", high))
+    return one_of(key, ids.tolist())
 
 
 def _in_named_partitions(scope: Scope) -> Scope:
@@ -338,13 +358,3 @@ def _in_named_partitions(scope: Scope) -> Scope:
     keys = collection.key, collection.by_name[collection.partition_key]
     tests = (Compare(Key(key.name), "==", "" if key.type == "VARCHAR" else 0) for key in keys)
     return Scope(collection).where(*tests)
-
-
-def _with_key(scope: Scope, fields: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([scope.collection.key.name, *fields]))
-
-
-def _rows(scope: Scope, names: Sequence[str], reply: Any) -> Columns:
-    if not reply.fields_data:
-        return scope.collection.empty(names)
-    return codec.read_columns(scope.collection, names, reply.fields_data)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from manifold_milvus.engine.messages import Consistency
 
@@ -16,8 +17,8 @@ class Session:
 
     def __init__(self) -> None:
         self.timestamp, self._written_at = 0, float("-inf")
-        # How many writes have no known time, and how many of those a Strong read has followed.
-        self.undated, self._followed = 0, 0
+        # How many writes came without a time, and how many of those ``timestamp`` covers.
+        self._undated, self._covered = 0, 0
         self._lock = threading.Lock()
 
     def note_write(self, timestamp: int) -> None:
@@ -27,17 +28,13 @@ class Session:
 
     def note_undated_write(self) -> None:
         with self._lock:
-            self.undated += 1
+            self._undated += 1
 
-    def note_strong_read(self, undated: int) -> None:
-        """Of a read that began when there were so many ``undated`` writes."""
-        with self._lock:
-            self._followed = max(self._followed, undated)
-
-    def consistency(self, level: str) -> Consistency:
-        if level == "Session":
-            if self.undated > self._followed:
-                level = "Strong"
-            elif time.monotonic() - self._written_at > _SESSION_SECONDS:
-                level = "Bounded"  # a session that waits for nothing recent has no bound on its lag
+    def consistency(self, level: str, server_time: Callable[[], int]) -> Consistency:
+        if level in ("Session", "Strong") and (undated := self._undated) > self._covered:
+            self.note_write(server_time())
+            with self._lock:
+                self._covered = max(self._covered, undated)
+        if level == "Session" and time.monotonic() - self._written_at > _SESSION_SECONDS:
+            level = "Bounded"  # a session that waits for nothing recent has no bound on its lag
         return Consistency(level, _LEVELS.get(level, self.timestamp))

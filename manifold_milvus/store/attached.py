@@ -22,7 +22,7 @@ from manifold_milvus.filters import EVERYTHING, Filter, Key
 from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
-from manifold_milvus.schema import METADATA, Columns, Description, IndexInfo, take
+from manifold_milvus.schema import ALL_FIELDS, METADATA, Columns, Description, IndexInfo, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store.collection import Collection, UnstampedCollection
@@ -170,10 +170,10 @@ class AttachedLayout(Layout):
         return [self.vector_field]
 
     def names(self, projection: Projection) -> list[str]:
-        keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
-        held = {
-            key if key in self.scalars or key == self.vector_field else METADATA for key in keys
-        }
+        if projection.keys is None:
+            return [ALL_FIELDS, self.vector_field]
+        declared = {*self.scalars, self.vector_field}
+        held = {key if key in declared else METADATA for key in projection.keys}
         if projection.point:
             held.add(self.vector_field)
         if not self.dynamic:

@@ -226,6 +226,11 @@ class Collection:
         """A view that sees every write that any client has had acknowledged."""
         return self.at_level("Strong")
 
+    def caught_up(self) -> Self:
+        """A view in which many Strong reads share one wait for the server's clock."""
+        engine = self.engine.caught_up()
+        return self if engine is self.engine else replace(self, engine=engine)
+
     def set_properties(self, properties: Mapping[str, str]) -> None:
         self.engine.set_properties(self.description, properties)
 
@@ -321,7 +326,7 @@ class Collection:
 
     @property
     def cache(self) -> RowCache | None:
-        """Where its points and fields can wait for later calls."""
+        """Where its points can wait for later calls."""
         cache = self.memory.stores.rows
         return cache if cache.most_bytes else None
 
@@ -386,11 +391,8 @@ class Collection:
         ids: Array | None = None,
     ) -> Iterator[Columns]:
         """Every row, or those with ``ids``, in pages of bounded size."""
-        ids, reader = self.ids(scope) if ids is None else ids, self
-        if self.engine.consistency == "Strong" and len(ids) > self.rows_per_page:
-            # One wait for the server's clock serves all the pages.
-            self.engine.expect_unseen_writes(self.description)
-            reader = self.at_level("Session")
+        ids = self.ids(scope) if ids is None else ids
+        reader = self.caught_up() if len(ids) > self.rows_per_page else self
         parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
         fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
         return (page for page in map_ahead(fetch, parts) if len(page[ID]))

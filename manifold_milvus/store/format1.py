@@ -180,7 +180,7 @@ class Format1Collection(UnstampedCollection):
             pairs = zip(columns[METADATA], stamps, strict=True)
             columns[METADATA] = objects([row | {STAMP: stamp} for row, stamp in pairs])
         may_double = not new and len(self.partitions) > 1
-        if may_double and not self.engine.capabilities.replaces_across_partitions:
+        if may_double and not self.engine.capabilities.has_unique_keys:
             self._put_once(columns)
         else:
             self._put_in_partitions(columns, new=new)

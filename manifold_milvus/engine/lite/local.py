@@ -128,7 +128,8 @@ class LiteEngine(Engine):
         return self._read("Query", scope, lambda rows: rows.scan(scope, fields, limit))
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        return self._read("Query", scope, lambda rows: rows.lookup(scope, ids, fields))
+        names = scope.collection.with_key(fields)
+        return self._read("Query", scope, lambda rows: rows.lookup(scope, ids, names))
 
     def search(self, scope: Scope, query: VectorQuery) -> Hits:
         return self._read("Search", scope, lambda rows: nearest.search(rows, scope, query))

@@ -27,6 +27,10 @@ class RemoteLiteEngine(ServerEngine):
         # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
         super().put(collection, columns, partition, new=True)
 
+    def _server_time(self) -> int:
+        # Lite has no clock, and each read sees every write.
+        return 0
+
     def count(self, scope: Scope) -> int:
         # Without a filter, Lite counts every partition.
         return super().count(scope.where(~one_of(scope.collection.key.name, [])))
