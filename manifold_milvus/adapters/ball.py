@@ -106,13 +106,15 @@ class BandAdapter(Adapter):
     def probes(self, queries: Array) -> Probes:
         return Probes(self.index_vectors(queries), _radii(queries))
 
-    def shortlists(self, nearest: Nearest, probes: Probes, count: int, exact: bool) -> Shortlists:
+    def shortlists(
+        self, nearest: Nearest, probes: Probes, count: int, cutoffs: Array, exact: bool
+    ) -> Shortlists:
         bands, queries = np.arange(self.bands), len(probes.sizes)
         vectors = np.repeat(probes.vectors[:, None], self.bands, axis=1)
         vectors[:, :, -1] = self._offsets(bands)
         slots, squares = (
             side.reshape(queries, self.bands, count)
-            for side in nearest(vectors.reshape(-1, self.dim), count)
+            for side in nearest(vectors.reshape(-1, self.dim), count, None)
         )
         own = squares < (4 + _BAND_SPACING**2) / 2
         floors = self._floors(

@@ -25,8 +25,8 @@ UNDERFLOW = 1e-30
 # An allowance for the relative float64 error of a distance.
 LENIENCE = 1 + 1e-9
 
-# For some vectors and a count: slots and costs, cheapest first, padded with −1 and infinity.
-Nearest = Callable[[Array, int], tuple[Array, Array]]
+# As ``RowSource.nearest``: from vectors, a count and any cutoffs, to tables of slots and costs.
+Nearest = Callable[[Array, int, Array | None], tuple[Array, Array]]
 
 
 class Probes(NamedTuple):
@@ -125,8 +125,10 @@ class Adapter(FrozenModel):
     def probes(self, queries: Array) -> Probes:
         return self._scaled(self.encode_canonical(queries), self.manifold.query_gap(queries))
 
-    def shortlists(self, nearest: Nearest, probes: Probes, count: int, exact: bool) -> Shortlists:
-        slots, costs = nearest(probes.vectors, count)
+    def shortlists(
+        self, nearest: Nearest, probes: Probes, count: int, cutoffs: Array, exact: bool
+    ) -> Shortlists:
+        slots, costs = nearest(probes.vectors, count, cutoffs)
         return Shortlists(slots, costs, costs[:, -1])
 
     @property
@@ -138,11 +140,9 @@ class Adapter(FrozenModel):
         """A length of shortlist that nearly always proves ``limit`` hits, if one is known."""
         return None
 
-    def known_distances(
-        self, costs: Array, probes: Probes, radius: float, exact: bool
-    ) -> Array | None:
-        """If costs can tell distances: a table of those that they tell, with NaN for the rest."""
-        return None
+    def known_distances(self, costs: Array, probes: Probes, radius: float, exact: bool) -> Array:
+        """A table of the distances that true scores tell, with NaN for the rest."""
+        return np.full(costs.shape, np.nan)
 
     def costs(self, probes: Probes, stored: Array) -> Array:
         """What an index would report for each query and each of some index vectors."""

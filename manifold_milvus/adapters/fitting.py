@@ -101,8 +101,9 @@ def _fit(manifold: Manifold, points: Array, name: str) -> BuiltinAdapter:
         adapter = (LogMapAdapter if name == "log" else EmbeddingAdapter).fit(manifold, points)
     spread = np.median(norms(adapter.encode_canonical(points[draw(len(points), 64)])))
     is_only_rounding = spread <= adapter.rounding or (points == points[0]).all()
-    # Data of ordinary size keeps its own scale, so stored vectors are the plain log maps.
-    if is_only_rounding or 1e-4 < spread < 1e4:
+    # Data of ordinary size keeps its own scale, so stored vectors are the plain log maps. Among
+    # smaller vectors, a server would take too many costs for ties.
+    if is_only_rounding or 0.1 < spread < 1e4:
         return adapter
     return adapter.replaced(unit=2.0 ** np.round(np.log2(spread)))
 

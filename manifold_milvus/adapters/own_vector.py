@@ -8,7 +8,6 @@ import numpy as np
 from manifold_milvus.adapters.base import (
     FLOAT32_ROUNDING,
     LARGEST_NORM,
-    UNDERFLOW,
     Adapter,
     Nearest,
     Probes,
@@ -21,6 +20,8 @@ from manifold_milvus.manifolds.bounds import chords
 
 # A score stands for a distance only if it gives that to within this, in radians or relatively.
 _TOLERANCE = 1e-5
+# Some servers give a hit the score of another that ties with it, which moves its cost this far.
+_TIE = 2.4e-8
 # The square of a longer distance may overflow float32.
 _LONGEST_DISTANCE = 1e18
 # Places beyond the last hit, for near ties. A shortlist of any great length is widened instead.
@@ -49,8 +50,10 @@ class OwnVectorAdapter(Adapter):
     def dim(self) -> int:
         return prod(self.manifold.point_shape)
 
-    def shortlists(self, nearest: Nearest, probes: Probes, count: int, exact: bool) -> Shortlists:
-        lists = super().shortlists(nearest, probes, count, exact)
+    def shortlists(
+        self, nearest: Nearest, probes: Probes, count: int, cutoffs: Array, exact: bool
+    ) -> Shortlists:
+        lists = super().shortlists(nearest, probes, count, cutoffs, exact)
         return lists._replace(
             frontier=np.where(self._bounds(probes.sizes), lists.frontier, -np.inf)
         )
@@ -63,20 +66,16 @@ class OwnVectorAdapter(Adapter):
         is_tight = self.is_bounded and not self.precision and limit < _LONGEST_FIRST_SHORTLIST
         return limit + _SPARE_PLACES + limit // 64 if is_tight else None
 
-    def known_distances(
-        self, costs: Array, probes: Probes, radius: float, exact: bool
-    ) -> Array | None:
+    def known_distances(self, costs: Array, probes: Probes, radius: float, exact: bool) -> Array:
         """A cost tells its distance unless rounding could move it too far, or past another row.
 
         A sum of D products errs by about √D roundings. A proof allows for the worst, which is D.
         """
-        if not self.has_true_scores:
-            return None
         likely = (self.dim + 16) ** 0.5 * FLOAT32_ROUNDING
         allowed = 2 * self._slack if exact else likely
         is_angle = isinstance(self.manifold, Sphere)
         radius_cost = float(chords(np.array(radius)) if is_angle else radius) ** 2
-        roundings = likely, allowed, UNDERFLOW, _TOLERANCE
+        roundings = likely, allowed, _TIE, _TOLERANCE
         kernel = compiled("bookkeeping").known_distances
         distances: Array = call(kernel, costs, probes.sizes, is_angle, radius_cost, roundings)
         distances[~self._bounds(probes.sizes)] = np.nan

@@ -45,7 +45,7 @@ class ManifoldClient(
     timeout : float, default 60
         Seconds to wait for each request.
     cache_bytes : int, default 256 MiB
-        The most that the cache of decoded points and fields holds between calls.
+        The most that the cache of decoded points holds between calls.
     cache_dir : str or path, optional
         Where spectral builds are cached. By default ``MANIFOLD_MILVUS_CACHE``, or else the user's
         cache folder.

@@ -65,7 +65,7 @@ def known_distances(
     costs: Array, norms: Array, is_angle: bool, radius_cost: float, roundings: tuple[float, ...]
 ) -> Array:
     """The distances of a table of costs, or NaN where rounding could change a value or an order."""
-    likely_rounding, allowed_rounding, underflow, tolerance = roundings
+    likely_rounding, allowed_rounding, tie, tolerance = roundings
     count, width = costs.shape
     distances = np.empty((count, width))
     for line in range(count):
@@ -74,12 +74,12 @@ def known_distances(
             distance, slope, squares = (
                 _angle_of(cost) if is_angle else _length_of(cost, norms[line])
             )
-            is_precise = likely_rounding * squares + underflow < tolerance * slope
+            is_precise = likely_rounding * squares + tie < tolerance * slope
 
             # The last row's rival is outside the shortlist, so it is never clear of it.
             before = cost - costs[line, column - 1] if column > 0 else np.inf
             after = costs[line, column + 1] - cost if column + 1 < width else 0.0
-            error = allowed_rounding * squares + underflow
+            error = allowed_rounding * squares + tie
             is_clear = before > 2.01 * error and after > 2.01 * error
             is_clear = is_clear and abs(cost - radius_cost) > error
             distances[line, column] = distance if is_clear and is_precise else np.nan

@@ -17,11 +17,12 @@ class Candidates:
         self._this_round: list[tuple[Array, Array]] = []
         self._earlier_pairs: Array | None = None
 
-    def shortlists(self, queries: Array, probes: Probes, length: int) -> Shortlists:
+    def shortlists(self, queries: Array, probes: Probes, length: int, cutoffs: Array) -> Shortlists:
+        """With every slot, so ``eligible`` is still to be applied."""
         rows = self._rows
-        lists = rows.adapter.shortlists(rows.nearest, probes, length, rows.exact)
+        lists = rows.adapter.shortlists(rows.nearest, probes, length, cutoffs, rows.exact)
         self._this_round.append((queries, lists.slots))
-        return Shortlists(self.eligible(queries, lists.slots), lists.costs, self._frontier(lists))
+        return Shortlists(lists.slots, lists.costs, self._frontier(lists) - rows.tie_margin)
 
     def _frontier(self, lists: Shortlists) -> Array:
         """An index that can miss rows has run out only when it has given as many as there are."""

@@ -94,6 +94,8 @@ class MemoryRows:
 
     buckets = None
     has_stamps = True
+    may_repeat_keys = trusts_costs = False
+    tie_margin = 0.0
 
     def __init__(
         self, corpus: MemoryCorpus, mask: Array | None = None, projection: Projection = NO_FIELDS
@@ -108,8 +110,14 @@ class MemoryRows:
         # One more than there are rows shows that a shortlist has run out.
         self.longest_shortlist = min(self.size + 1, corpus.index.longest_shortlist)
 
-    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
+    def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)
+
+    def may_hide_rows(self, slots: Array, count: int) -> Array:
+        return np.zeros(len(slots), bool)
+
+    def read_whole(self) -> Self:
+        return self
 
     def scan(self) -> Iterator[Array]:
         points = self._corpus.canonical

@@ -139,18 +139,19 @@ def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: F
     with progress("searching", count, "queries") as advance:
 
         def answer(part: Part) -> tuple[Array, Neighbours]:
-            found = _answer(part, request, find, _REPEATS)
+            found = _answer(part.open_rows(), part.queries, request, find, _REPEATS)
             advance(len(part.queries))
             return part.queries, found
 
         return Neighbours.in_order(map_in_threads(answer, parts, corpus.parts_at_once))
 
 
-def _answer(part: Part, request: Request, find: Find, repeats: int) -> Neighbours:
-    """One part's hits, with their ids and fields."""
+def _answer(
+    rows: RowSource, queries: Array, request: Request, find: Find, repeats: int
+) -> Neighbours:
+    """The hits of some queries, with their ids and fields."""
     deadlines.check()
-    rows, wanted = part.open_rows(), request.wanted
-    found = find(rows, part.queries)
+    wanted, found = request.wanted, find(rows, queries)
     if wanted.offset or found.scores is not None:
         found = found.between(wanted.offset, wanted.limit)
     slots = found.ids
@@ -163,13 +164,13 @@ def _answer(part: Part, request: Request, find: Find, repeats: int) -> Neighbour
     if None not in entities:
         return found
 
-    # A row was rewritten or deleted after it was measured, so its fields belong to no hit.
+    # A row has changed since it was measured, or has two copies, so its fields belong to no hit.
     is_lost = np.array([entity is None for entity in entities])
-    has_lost = np.isin(np.arange(len(part.queries)), found.queries[is_lost])
+    has_lost = np.isin(np.arange(len(queries)), found.queries[is_lost])
     if not repeats:
         return found.keep(~is_lost)._replace(certified=found.certified & ~has_lost)
     kept, again = np.flatnonzero(~has_lost), np.flatnonzero(has_lost)
-    repeated = _answer(Part(part.queries[again], part.open_rows), request, find, repeats - 1)
+    repeated = _answer(rows.read_whole(), queries[again], request, find, repeats - 1)
     return Neighbours.in_order([(kept, found.take(kept)), (again, repeated)])
 
 

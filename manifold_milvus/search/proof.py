@@ -88,11 +88,15 @@ class Proof:
         for block in blocks(len(queries), 4 * length):
             some = queries[block]
             probes = self._probes if len(some) == len(self._everyone) else self._probes.take(some)
-            lists = self._candidates.shortlists(some, probes, length)
+            lists = self._candidates.shortlists(some, probes, length, self._cutoffs.values[some])
             needed = self._work_through(some, probes, lists)
 
             is_beyond_cutoff = lists.frontier > self._cutoffs.values[some]
-            enough[block] = is_beyond_cutoff | (lists.frontier == np.inf)
+            is_enough = is_beyond_cutoff | (lists.frontier == np.inf)
+            if self._rows.exact and self._rows.may_repeat_keys:
+                is_needed = is_enough[:, None] & (np.arange(lists.slots.shape[1]) < needed[:, None])
+                is_enough &= ~self._rows.may_hide_rows(np.where(is_needed, lists.slots, -1), length)
+            enough[block] = is_enough
             if lists.costs.shape[1] == length:
                 self._needed_lengths += needed[is_beyond_cutoff].tolist()
         return enough
@@ -102,10 +106,12 @@ class Proof:
 
         It returns how much of each shortlist was needed.
         """
-        slots, costs = lists.slots, lists.costs
+        rows, radius = self._rows, self._wanted.radius
+        slots = self._candidates.eligible(queries, lists.slots)
+        costs = lists.costs - rows.tie_margin
         start, stop = 0, self._wanted.limit + self._candidates.spare
-        known = self._adapter.known_distances(costs, probes, self._wanted.radius, self._rows.exact)
-        if known is not None:
+        if rows.trusts_costs:
+            known = self._adapter.known_distances(lists.costs, probes, radius, rows.exact)
             slots, stop = self._enter_known(queries, slots, known), UNLIMITED
 
         may_prefetch = self._cutoffs.are_proved

@@ -33,6 +33,11 @@ class RowSource(Protocol):
     longest_shortlist: int
     # Whether a row shows that it was rewritten, without its point being read.
     has_stamps: bool
+    may_repeat_keys: bool
+    # Whether a cost from ``nearest`` may stand for a distance, without the point being read.
+    trusts_costs: bool
+    # How much cheaper than a hit of ``nearest`` a later or a missing row may be.
+    tie_margin: float
 
     @property
     def size(self) -> int:
@@ -42,8 +47,16 @@ class RowSource(Protocol):
     def buckets(self) -> Callable[[Array], Array] | None:
         """Under LSH: from some vectors to a table of the slots that share a bucket with each."""
 
-    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        """Tables of slots and costs, cheapest first, padded with −1 and infinity."""
+    def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
+        """Tables of slots and costs, cheapest first, padded with −1 and infinity.
+
+        Rows beyond ``cutoffs`` may be left out. The padding then has a cost beyond the cutoff.
+        """
+
+    def may_hide_rows(self, slots: Array, count: int) -> Array:
+        """For each line of hits of ``nearest``: whether they are so often stored twice that they
+        may have filled all ``count`` places, and kept other rows as cheap as they are out.
+        """
 
     def scan(self) -> Iterator[Array]:
         """Every slot once, in blocks and in order of id."""
@@ -67,6 +80,9 @@ class RowSource(Protocol):
 
     def entities(self, slots: Array) -> list[Record | None]:
         """The request's fields for each slot. None says that the row has changed or gone."""
+
+    def read_whole(self) -> "RowSource":
+        """The same rows, each read by its id in one piece, whatever a search says of it."""
 
     def have_moved(self, slots: Array, stamps: Array, digests: Array) -> Array:
         """Which rows hold another point than when they had these stamps and digests."""

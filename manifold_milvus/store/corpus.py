@@ -18,7 +18,7 @@ from manifold_milvus.store.rows import StoredRows
 
 class StoredCorpus:
     def __init__(self, collection: Collection) -> None:
-        self._collection, self.manifold = collection, collection.manifold
+        self._collection, self.manifold = collection.caught_up(), collection.manifold
         self.parts_at_once = collection.engine.capabilities.searches_at_once
 
     def as_ids(self, given: Any) -> Array:

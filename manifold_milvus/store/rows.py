@@ -1,6 +1,6 @@
 """A collection as a source of candidates, for one batch of queries."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,24 +12,27 @@ from manifold_milvus.errors import StaleError
 from manifold_milvus.filters.tree import one_of
 from manifold_milvus.schema import Columns, objects, take
 from manifold_milvus.search.groups import Groups
-from manifold_milvus.search.ids import ID, POINT
+from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import as_table
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.search.source import PointGroup
 from manifold_milvus.store.buckets import bucket_members
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.layout import STAMP
 from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.slots import Slots, padded
-from manifold_milvus.store.versions import UNKNOWN
 
 _SEARCH_CACHE_BYTES = 128 * 2**20
 _NOT_GROUPED = -2
+# Of a longer shortlist few rows end up as hits, so their fields are better read afterwards.
+_LONGEST_LIST_WITH_FIELDS = 128
 
 
 class StoredRows:
-    """A ``RowSource`` that reads each point and field once, always under the scope's filter.
+    """A ``RowSource`` that reads points and fields under the scope's filter.
 
-    Both come with the hits if the reply is small, and otherwise from the cache or by a request.
+    A point comes from the cache if its stamp is unchanged, but fields come from Milvus in each
+    call. Both may come with the hits, unless the rows are to be ``read_whole``.
     """
 
     def __init__(
@@ -38,23 +41,35 @@ class StoredRows:
         scope: Scope,
         projection: Projection,
         efforts: Mapping[str, float],
+        *,
+        trusts_hits: bool = True,
     ) -> None:
         self._collection, self._scope, self._efforts = collection, scope, efforts
         self._layout, self._projection = collection.layout, projection
+        self._capabilities = capabilities = collection.engine.capabilities
         self.adapter, self.history = collection.adapter, collection.memory.shortlists
         self.exact, self.has_stamps = collection.is_exact, not collection.is_attached
-        self.longest_shortlist = collection.engine.capabilities.most_hits
+        self.longest_shortlist, self.tie_margin = capabilities.most_hits, capabilities.tie_margin
+        self.may_repeat_keys = not capabilities.has_unique_keys
+
+        self._field_names = self._layout.names(projection)
+        # A server reads a hit's vector by its key alone, and so may take it from another copy.
+        self._trusts_hits = trusts_hits and collection.vector_index.field not in self._field_names
+        self.trusts_costs = self._trusts_hits and self.adapter.has_true_scores
         self._slots = Slots(collection.as_ids(()))
         self._found_by_search: list[Array] = []
+        self._is_scanning = False
 
         self._cache = collection.cache or RowCache(_SEARCH_CACHE_BYTES)
-        self._field_names = self._layout.names(projection)
-        self._fields_key = collection.checksum, *self._field_names
-        self._points_key = collection.checksum
-        self._cached_points = self._cache.table(self._points_key)
+        self._cached_points = self._cache.table(collection.checksum)
         # For each slot: its point's row in the cache, and the number of its group.
         self._point_rows, self._group_numbers = np.empty(0, int), np.empty(0, int)
         self._groups = Groups()
+
+    def read_whole(self) -> "StoredRows":
+        return StoredRows(
+            self._collection, self._scope, self._projection, self._efforts, trusts_hits=False
+        )
 
     @cached_property
     def size(self) -> int:
@@ -70,10 +85,27 @@ class StoredRows:
 
     # Candidates
 
-    def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        names = self._names_with_hits(len(vectors) * count)
-        hits = self._collection.search(self._scope, vectors, count, self._efforts, names)
-        slots = self._keep(hits.columns)
+    def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
+        # Where the margin of ties is much of a cutoff, no frontier would soon lie beyond both. But
+        # a server tests a radius exactly, so such queries ask only for the rows within one.
+        is_tiny = cutoffs is not None and cutoffs < self.tie_margin * self.adapter.dim
+        if cutoffs is None or self._layout.spec.metric != "L2" or not np.count_nonzero(is_tiny):
+            return self._nearest(vectors, count, np.inf)
+
+        # A request has one radius. Each step lets in about four times as many rows.
+        steps = self.adapter.dim / 4
+        radii = np.where(is_tiny, 2 ** (np.floor(np.log2(cutoffs) * steps + 1) / steps), np.inf)
+        slots, costs = np.empty((len(vectors), count), int), np.empty((len(vectors), count))
+        for radius in np.unique(radii).tolist():
+            sharing = radii == radius
+            slots[sharing], costs[sharing] = self._nearest(vectors[sharing], count, radius)
+        return slots, costs
+
+    def _nearest(self, vectors: Array, count: int, radius: float) -> tuple[Array, Array]:
+        names = self._names_with_hits(len(vectors), count)
+        params = self._efforts if radius == np.inf else {**self._efforts, "radius": radius}
+        hits = self._collection.search(self._scope, vectors, count, params, names)
+        slots = self._slots_of_hits(hits.columns, names)
         self._found_by_search.append(slots)
         if len(slots) == len(vectors) * count:
             costs = self._layout.costs(vectors, hits.scores.reshape(-1, count))
@@ -82,14 +114,33 @@ class StoredRows:
         filled = np.arange(count) < hits.counts[:, None]
         table, scores = np.full(filled.shape, -1), np.zeros(filled.shape)
         table[filled], scores[filled] = slots, hits.scores
-        return table, np.where(filled, self._layout.costs(vectors, scores), np.inf)
+        beyond = radius + 2 * self.tie_margin
+        return table, np.where(filled, self._layout.costs(vectors, scores), beyond)
 
-    def _names_with_hits(self, hits: int) -> list[str]:
-        if self.adapter.has_true_scores:  # no point is read, so no later request would bring them
+    def _names_with_hits(self, queries: int, count: int) -> list[str]:
+        if self.trusts_costs:  # few points are read, so no later request would bring the fields
             return self._field_names
-        if hits * self._layout.point_bytes > self._collection.engine.capabilities.small_reply_bytes:
+        if self._collection.is_attached or not self._trusts_hits:
             return []
-        return list(dict.fromkeys([*self._layout.point_names, *self._field_names]))
+        if queries * count * self._layout.point_bytes <= self._capabilities.small_reply_bytes:
+            return list(dict.fromkeys([*self._layout.point_names, *self._field_names]))
+        is_short = count <= _LONGEST_LIST_WITH_FIELDS and not self._projection.point
+        return self._field_names if is_short else []
+
+    def may_hide_rows(self, slots: Array, count: int) -> Array:
+        """One count clears a whole batch, unless some of its keys are repeated."""
+        lengths = np.count_nonzero(slots >= 0, axis=1)
+        surplus = self._surplus(slots, Scope(self._collection.description))
+        hides = np.asarray((lengths + surplus >= count) & (lengths > 0) & (surplus > 0))
+        for line in np.flatnonzero(hides):
+            surplus = self._surplus(slots[line], self._scope)
+            hides[line] = surplus > 0 and lengths[line] + surplus >= count
+        return hides
+
+    def _surplus(self, slots: Array, scope: Scope) -> int:
+        """How many more rows than keys these slots have."""
+        ids = self.ids(np.unique(slots[slots >= 0]))
+        return self._collection.count_among(ids, scope) - len(ids)
 
     @property
     def buckets(self) -> Callable[[Array], Array] | None:
@@ -97,25 +148,32 @@ class StoredRows:
 
     def _bucket_members(self, vectors: Array) -> Array:
         rows, counts, members = bucket_members(self._collection, self._scope, vectors)
-        return as_table(counts, self._keep(rows)[members])
+        return as_table(counts, self._slots_of_hits(rows)[members])
 
     def scan(self) -> Iterator[Array]:
         rows, known = self._collection.scan(self._scope), self._slots.ids
         self._require_search_to_agree(known[positions(rows[ID], known) < 0])
-        slots = self.slots(rows[ID])
-        self._note_stamps(slots, rows)
+        slots, self._is_scanning = self._slots_of_hits(rows), True
         return (slots[page] for page in spans(len(slots), self._collection.rows_per_page))
 
-    def _keep(self, rows: Columns) -> Array:
-        """The slots of some hits. Any points and fields that they have go into the cache."""
+    def _slots_of_hits(self, rows: Columns, names: Sequence[str] = ()) -> Array:
+        """Of rows that were not read by their ids, and have the columns ``names``."""
+        if not self._trusts_hits:
+            return self.slots(rows[ID])
+        return self._keep(rows, has_fields=set(names) >= set(self._field_names))
+
+    def _keep(self, rows: Columns, *, has_fields: bool) -> Array:
+        """The slots of some rows, which may repeat. Their stamps, points and fields are kept."""
         slots = self.slots(rows[ID])
         row_of = self._slots.places_in(slots)
         (distinct,) = (row_of >= 0).nonzero()
         once = take(rows, row_of[distinct])
         self._note_stamps(distinct, once)
-        self._keep_fields(distinct, once)
+        if has_fields and self._projection:
+            self._slots.keep_fields(distinct, self._only_fields(once))
+            self._slots.compare_fields(slots, rows)
         if self._layout.point_names[0] in rows and len(missing := self._look_in_cache(distinct)):
-            self._keep_points(self._layout.usable(take(rows, row_of[missing])))
+            self._keep_points(take(rows, row_of[missing]))
         return slots
 
     def _note_stamps(self, slots: Array, rows: Columns) -> None:
@@ -152,7 +210,7 @@ class StoredRows:
         (cached,) = (rows >= 0).nonzero()
         telemetry.CACHE.add(len(cached), {"hit": True})
         if len(cached):
-            yield PointGroup(cached, self._cached_points.columns[POINT], rows[cached])
+            yield PointGroup(cached, self._cached_points.points, rows[cached])
         if not len(missing):
             return
 
@@ -171,7 +229,7 @@ class StoredRows:
 
     def _look_in_cache(self, slots: Array) -> Array:
         """Note where the points of these slots are, and return the slots that have none."""
-        if (table := self._cache.table(self._points_key)) is not self._cached_points:
+        if (table := self._cache.table(self._collection.checksum)) is not self._cached_points:
             self._cached_points = table  # the cache has started again
             self._point_rows[:] = -1
         is_sought = np.zeros(len(self._slots), bool)
@@ -183,21 +241,23 @@ class StoredRows:
         return np.asarray(sought[found < 0])
 
     def _fetch_points(self, slots: Array) -> Iterator[tuple[Array, Array]]:
-        """Pages of slots with their canonical points. Their fields go into the cache too."""
+        """Pages of slots with their canonical points. Their fields come along."""
         ids, with_points = np.sort(self.ids(slots)), Projection(True, self._projection.keys)
         found = [ids[:0]]
         for rows in self._collection.pages(with_points, self._scope, ids=ids):
             found.append(rows[ID])
             page = self.slots(rows[ID])
             self._note_stamps(page, rows)
-            self._keep_fields(page, rows)
+            self._slots.compare_fields(page, rows)
+            if self._projection and not self._is_scanning:  # a scan would keep every row's
+                self._slots.keep_fields(page, self._only_fields(rows))
             yield page, self._keep_points(rows)
         self._require_search_to_agree(ids[positions(np.concatenate(found), ids) < 0])
 
     def _keep_points(self, rows: Columns) -> Array:
         points = self._layout.manifold.canonical(self._layout.points(rows))
         stamps = self._slots.stamps[self._slots.of(rows[ID])]
-        self._cache.add(self._points_key, rows[ID], stamps, {POINT: points})
+        self._cache.add(self._collection.checksum, rows[ID], stamps, points)
         return points
 
     # Fields
@@ -219,26 +279,18 @@ class StoredRows:
         entities = self._entities(slots, self._projection)
         if not (rewritten := self._slots.rewritten):
             return entities
+        if len(self._group_numbers):  # a row in the wrong group may have displaced any hit
+            return [None] * len(slots)
         pairs = zip(slots.tolist(), entities, strict=True)
         return [None if slot in rewritten else entity for slot, entity in pairs]
 
     def _entities(self, slots: Array, projection: Projection) -> list[Record | None]:
-        ids, layout = self.ids(slots), self._layout
-        if not self._field_names:
-            keys = layout.keyed({self._collection.description.key.name: ids})
-            return list(layout.entities(keys, projection))
-
-        entities = np.full(len(slots), None)
-        table = self._cache.table(self._fields_key)
-        rows = table.find(ids, self._slots.stamps[slots])
-        if (is_cached := rows >= 0).any():
-            cached = take(table.columns, rows[is_cached])
-            entities[is_cached] = objects(layout.entities(cached, projection))
-        if not is_cached.all():
-            fetched = self._fetch_fields(np.unique(ids[~is_cached]))
-            rows = np.where(is_cached, -1, positions(fetched[ID], ids))
-            found = take(fetched, rows[rows >= 0])
-            entities[rows >= 0] = objects(layout.entities(found, projection))
+        if len(missing := slots[~self._slots.have_fields(slots)]):
+            self._fetch_fields(np.unique(self.ids(missing)))
+        entities, is_there = np.full(len(slots), None), self._slots.have_fields(slots)
+        if np.count_nonzero(is_there):
+            fields = take(self._slots.fields, slots[is_there])
+            entities[is_there] = objects(self._layout.entities(fields, projection))
         return list(entities)
 
     def _fetch_fields(self, ids: Array) -> Columns:
@@ -246,31 +298,9 @@ class StoredRows:
         if len(self._cached_points):  # a row may have changed since its point was measured
             wanted = self._collection.showing_changes(wanted)
         rows = self._collection.fetch(ids, wanted, self._scope)
-        self._keep(rows)
+        self._keep(rows, has_fields=True)
         return rows
 
-    def _keep_fields(self, slots: Array, rows: Columns) -> None:
-        names = list(map(self._layout.column_of, self._field_names))
-        if not names or not rows.keys() >= set(names):
-            return
-        if not self.has_stamps:
-            self._note_other_fields(slots, rows, names)
-        stamps = self._slots.stamps[slots]
-        is_new = self._cache.table(self._fields_key).find(rows[ID], stamps) < 0
-        names += [ID, self._collection.description.key.name]
-        fields = {name: rows[name][is_new] for name in names}
-        self._cache.add(self._fields_key, fields[ID], stamps[is_new], fields)
-
-    def _note_other_fields(self, slots: Array, rows: Columns, names: list[str]) -> None:
-        """A hit that came without its point shows a change only by its fields."""
-        table = self._cache.table(self._fields_key)
-        if not len(table):
-            return
-        earlier = table.find(rows[ID], np.full(len(slots), UNKNOWN))
-        (again,) = (earlier >= 0).nonzero()
-        if not len(again):
-            return
-        for name in names:
-            former, latest = table.columns[name][earlier[again]], rows[name][again]
-            differs = (former != latest) & (former == former)  # NaN differs from itself
-            self._slots.rewritten.update(slots[again[differs]].tolist())
+    def _only_fields(self, rows: Columns) -> Columns:
+        unwanted = {STAMP, *self._layout.point_names} - set(self._field_names)
+        return {name: column for name, column in rows.items() if name not in unwanted}
