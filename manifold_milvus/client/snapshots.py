@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import positions
+from manifold_milvus.arrays import Array, positions
 from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import AccessDeniedError, CollectionError
 from manifold_milvus.schema import DEFAULT_PARTITION
+from manifold_milvus.search.ids import ID
+from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.search.selection import Schema
 from manifold_milvus.snapshot import Changes, Snapshot
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.fields import Scalar
-from manifold_milvus.store.versions import UNKNOWN, Versions
+from manifold_milvus.store.versions import Versions
 from manifold_milvus.telemetry import observed
 
 
@@ -76,31 +78,34 @@ class _Follower:
     run: Callable[..., Changes]
     scope_of: Callable[[Collection], Scope]
     held: Versions | None = None
-    point_shape: tuple[int, ...] = ()
+    kind: object = None
     checksum: str = ""
     adapter: Adapter | None = None
 
     def changes(self, collection: Collection) -> Changes:
-        scope, shape = self.scope_of(collection), collection.manifold.point_shape
-        current = collection.versions(scope)
-        held = self.held or Versions(current.ids[:0], current.stamps[:0])
-        if self.held and (shape, current.ids.dtype) != (self.point_shape, held.ids.dtype):
+        collection = collection.caught_up()
+        scope = self.scope_of(collection)
+        kind = collection.manifold.point_shape, collection.spec.id_type
+        if self.held and kind != self.kind:
             raise CollectionError(
                 f"{collection.name!r} now holds another kind of point or id; take a new snapshot"
             )
 
-        # A row without a stamp may have changed.
-        changed = np.union1d(current.since(held)[0], current.ids[current.stamps == UNKNOWN])
-        written, _ = read_all(collection, scope, WHOLE_ROWS, changed)
-        vanished = changed[positions(written.ids, changed) < 0]
-        is_present = positions(vanished, current.ids) < 0
-        now = Versions(current.ids[is_present], current.stamps[is_present])
+        held = self.held or Versions(collection.as_ids(()), np.empty(0, np.int64))
+        if self.held:
+            changed, removed = _versions(collection, scope).since(held)
+        else:
+            changed, removed = collection.ids(scope), held.ids
+        written, stamps = read_all(collection, scope, WHOLE_ROWS, changed)
+        is_kept = positions(np.concatenate([changed, removed]), held.ids) < 0
+        now = Versions(
+            np.concatenate([held.ids[is_kept], written.ids]),
+            np.concatenate([held.stamps[is_kept], _with_fields(stamps, written.metadata)]),
+        )
 
         adapter = self.adapter if self.checksum == collection.checksum else None
         adapter = adapter or adapter_for_memory(collection, written.points)
-        follower = replace(
-            self, held=now, point_shape=shape, checksum=collection.checksum, adapter=adapter
-        )
+        follower = replace(self, held=now, kind=kind, checksum=collection.checksum, adapter=adapter)
         return Changes(
             adapter,
             written,
@@ -109,6 +114,20 @@ class _Follower:
             schema=_schema(collection, scope),
             following=partial(self.run, follower.changes),
         )
+
+
+def _versions(collection: Collection, scope: Scope) -> Versions:
+    """With every row's fields, since other tools edit those and keep the stamp."""
+    ids, stamps = [collection.as_ids(())], [np.empty(0, np.int64)]
+    for rows in collection.pages(collection.showing_changes(Projection(keys=None)), scope):
+        ids.append(rows[ID])
+        stamps.append(_with_fields(collection.stamps(rows), collection.layout.metadata(rows)))
+    return Versions(np.concatenate(ids), np.concatenate(stamps))
+
+
+def _with_fields(stamps: Array, metadata: Sequence[Record]) -> Array:
+    """Stamps that also change with any field."""
+    return np.asarray(stamps ^ np.fromiter(map(hash, map(repr, metadata)), np.int64))
 
 
 def _schema(collection: Collection, scope: Scope) -> Schema:

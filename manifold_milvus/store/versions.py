@@ -28,7 +28,7 @@ def new_stamp() -> int:
 
 
 class Versions(NamedTuple):
-    """Rows in ascending order of id."""
+    """A stamp for each of some rows."""
 
     ids: Array
     stamps: Array
