@@ -13,6 +13,7 @@ from manifold_milvus.errors import InvalidInputError, StoreError
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import METADATA, Columns, take
 from manifold_milvus.search.ids import ID
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION, STAMP
 from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamp
@@ -27,30 +28,22 @@ class Mirror:
 
     def __init__(self, target: Collection, heartbeat: Callable[[], None]) -> None:
         self._target, self._heartbeat = target, heartbeat
-        self._copied = Versions(target.as_ids(()), np.empty(0, np.int64))
+        # Of the rows that were copied: their stamps, and digests of all that they held.
+        self._copied = self._contents = Versions(target.as_ids(()), np.empty(0, np.int64))
         self._carried = [ID, PARTITION, METADATA, *target.layout.scalars]
-        # Without its TTL, so that a row which expires meanwhile is still accounted for.
-        self._everything = Scope(target.description)
 
-    def follow(self, source: Collection, scope: Scope | None = None) -> int:
-        """Copy and check what has changed since the last call, and say how many rows that was."""
-        scope = scope or source.scope()
+    @property
+    def _everything(self) -> Scope:
+        """Without the TTL, so that a row which expires meanwhile is still accounted for."""
+        return Scope(self._target.description)
+
+    def follow(self, source: Collection) -> int:
+        """Copy and check the rows that have new stamps, and say how many that was."""
+        scope = source.scope()
         current = source.strongly().versions(scope)
         self._heartbeat()
         written, removed = current.since(self._copied)
-        is_first = not len(self._copied.ids)
-        self._target.delete(removed)
-        copies, expected = [written[:0]], [np.empty(0, np.uint64)]
-        stamps = [np.empty(0, np.int64)]
-        with progress("copying", len(written)) as advance:
-            for rows in source.strongly().pages(WHOLE_ROWS, scope, [PARTITION], written):
-                copies.append(rows[ID])
-                stamps.append(rows[STAMP])
-                expected.append(self._copy(source, rows, new=is_first))
-                advance(len(rows[ID]))
-                self._heartbeat()
-        ids, found = np.concatenate(copies), np.concatenate(stamps)
-        self._check(ids, np.concatenate(expected))
+        ids, found = self._apply(source, scope, written, removed)
 
         # A row that had gone, or that came in another version, is left to the next round.
         is_as_listed = (found == UNKNOWN) | (found == current.stamps[positions(current.ids, ids)])
@@ -60,20 +53,66 @@ class Mirror:
         return len(written) + len(removed)
 
     def finish(self, source: Collection) -> None:
-        """The last round, with writers waiting. It raises unless both then hold the same rows."""
+        """The last round, with this library's writers waiting."""
         for _ in range(_LAST_ROUNDS):
-            scope = source.scope()
-            self.follow(source, scope)
-            ids, stamps = self._copied
-            counted = source.count(scope)
-            is_whole = counted == len(ids) or counted == source.count_among(ids, scope)
-            is_copied = _MISSED not in stamps and self._target.count(self._everything) == len(ids)
-            if is_whole and is_copied:
-                return
-        raise StoreError(
-            f"the copy has other rows than the {counted} of the original, which is unchanged; "
-            "stop any writes through plain pymilvus, and run it again"
-        )
+            self.follow(source)
+            if _MISSED not in self._copied.stamps:
+                break
+        if (counted := self._target.count(self._everything)) != len(self._contents.ids):
+            raise StoreError(
+                f"the copy has {counted} rows where {len(self._contents.ids)} were copied; the "
+                "original is unchanged, so run it again"
+            )
+
+    def notice_edits(self, source: Collection) -> None:
+        """Have the next round copy the rows that another tool has edited without a new stamp."""
+        edited, _ = self._contents_of(source.strongly(), source.scope()).since(self._contents)
+        self._copied.stamps[positions(edited, self._copied.ids) >= 0] = _MISSED
+
+    def catch_up(self, retired: Collection, frozen_successor: Callable[[], Collection]) -> None:
+        """After the swap, bring over what other tools wrote to the original in its last moments."""
+        scope = retired.scope()
+        written, removed = self._contents_of(retired.strongly(), scope).since(self._contents)
+        if not len(written) + len(removed):
+            return
+        self._target = frozen_successor()
+        # A row that has been written to the successor as well has its later version there.
+        latest, ids = self._target.strongly(), np.concatenate([written, removed])
+        stamped = latest.fetch(ids, Projection(), self._everything)
+        restamped = Versions(stamped[ID], stamped[STAMP]).since(self._copied)[0]
+        unstamped = self._copied.ids[self._copied.stamps == UNKNOWN]
+        edits = self._contents_of(latest, self._everything, ids).since(self._contents)
+        later = np.concatenate([restamped[positions(unstamped, restamped) < 0], *edits])
+        written, removed = (some[positions(later, some) < 0] for some in (written, removed))
+        self._apply(retired, scope, written, removed)
+
+    def _apply(self, source: Collection, scope: Scope, written: Array, removed: Array) -> Versions:
+        """Copy and delete rows, and give the stamps with which the former were found."""
+        is_first = not len(self._contents.ids) and self._target.name != source.name
+        self._target.delete(removed)
+        copies, stamps, digests = [written[:0]], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        with progress("copying", len(written)) as advance:
+            for rows in source.strongly().pages(WHOLE_ROWS, scope, [PARTITION], written):
+                copies.append(rows[ID])
+                stamps.append(rows[STAMP])
+                digests.append(self._copy(source, rows, new=is_first))
+                advance(len(rows[ID]))
+                self._heartbeat()
+        ids, expected = np.concatenate(copies), np.concatenate(digests)
+        self._check(ids, expected)
+
+        is_kept = positions(np.concatenate([ids, removed]), self._contents.ids) < 0
+        kept_ids, kept_digests = (column[is_kept] for column in self._contents)
+        self._contents = Versions(np.append(kept_ids, ids), np.append(kept_digests, expected))
+        return Versions(ids, np.concatenate(stamps))
+
+    def _contents_of(self, source: Collection, scope: Scope, ids: Array | None = None) -> Versions:
+        found, digests = [source.as_ids(())], [np.empty(0, np.int64)]
+        for rows in source.pages(WHOLE_ROWS, scope, [PARTITION], ids):
+            found.append(rows[ID])
+            digests.append(self._digests(source.layout.points(rows), rows)[0])
+            self._heartbeat()
+        return Versions(np.concatenate(found), np.concatenate(digests))
 
     def _copy(self, source: Collection, rows: Columns, *, new: bool) -> Array:
         target, points = self._target, source.layout.points(rows)
@@ -116,7 +155,7 @@ class Mirror:
             hashlib.blake2b(packed.tobytes() + text, digest_size=8).digest()
             for packed, text in zip(self._target.manifold.pack(points), texts, strict=True)
         )
-        return np.frombuffer(b"".join(hashes), np.uint64), np.fromiter(map(len, texts), int)
+        return np.frombuffer(b"".join(hashes), np.int64), np.fromiter(map(len, texts), int)
 
 
 _canonical_json = json.JSONEncoder(sort_keys=True).encode

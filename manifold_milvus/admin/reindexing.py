@@ -1,8 +1,8 @@
 """Rebuilding a collection from its raw points, and swapping the result in under the same name.
 
 Readers and writers go on while a copy is filled and checked. Writers then wait while the last
-changes are copied and two renames swap the pair. The original is dropped last, so a kill at any
-point loses nothing.
+changes are copied and two renames swap the pair. Other tools do not wait, so the original is
+compared with what was copied once more, and only then dropped.
 """
 
 import logging
@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,10 @@ logger = logging.getLogger(__name__)
 _FEW_CHANGES = 2000
 _HEARTBEAT_SECONDS = 1.0
 _OUSTED = "another reindex, or an abort, took over; this one changed nothing"
+_OUSTED_LATE = (
+    "the collection is reindexed, but another reindex, or an abort, took over before the last "
+    "comparison; repeat any write that plain pymilvus made during this one"
+)
 _NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, LOCK_PROPERTY, creation.UNFINISHED_PROPERTY)
 
 
@@ -232,6 +237,8 @@ def _sample_problems(manifold: Manifold, points: Array) -> dict[int, str]:
 class _Rebuild:
     def __init__(self, old: Collection) -> None:
         self._old, self._engine = old, old.engine
+        # The one that bears the lock: the original, and after the swap its successor.
+        self._locked = old
         self._lock, self._last_heartbeat = ReindexLock(secrets.token_hex(4), old.name), 0.0
         self._copy = names.copy_name(old.name, self._lock.token)
         self._has_copy = False
@@ -241,8 +248,11 @@ class _Rebuild:
         running = old.memory.stores.process.reindexes
         running.add(token)
         try:
-            self._fill(self._create_copy(spec))
+            copy = self._create_copy(spec)
+            mirror = self._fill(copy)
             swap.swap(engine, old.description, token)
+            self._catch_up(mirror, copy)
+            swap.release(engine, old.name, token)
         except BaseException as error:
             try:
                 lost_something = RefusedError | StaleError | CollectionNotFoundError
@@ -295,12 +305,14 @@ class _Rebuild:
         kept = tuple(index for index in blueprint.indexes or () if index.field not in points)
         return blueprint.model_copy(update={"indexes": kept})
 
-    def _fill(self, copy: Collection) -> None:
+    def _fill(self, copy: Collection) -> Mirror:
         mirror = Mirror(copy, self._heartbeat)
         self._announce(self._lock)
-        changes = mirror.follow(self._old)
+        mirror.follow(self._old)
         copy.flush()
         self._match_partitions()
+        mirror.notice_edits(self._old)
+        changes = mirror.follow(self._old)
         while changes > _FEW_CHANGES:
             changes, before = mirror.follow(self._old), changes
             if changes > 0.8 * before:
@@ -309,27 +321,52 @@ class _Rebuild:
         mirror.finish(self._old)
         self._hand_over(copy)
         self._require_lock()
+        return mirror
+
+    def _catch_up(self, mirror: Mirror, copy: Collection) -> None:
+        """Writers go on while the original is read, and wait again only if it has news."""
+        renamed = self._engine.describe(names.retired_name(self._old.name))
+        self._locked = self._old.reopened()
+        if not renamed or (self._locked.checksum, self._locked.lock) != (copy.checksum, self._lock):
+            raise CollectionBusyError(_OUSTED_LATE)
+        self._set_lock(self._lock._replace(frozen=False))
+
+        def frozen_successor() -> Collection:
+            self._announce(self._lock._replace(frozen=True))
+            self._locked.load()
+            return self._locked
+
+        retired = replace(
+            self._old, description=replace(renamed, fields=self._old.description.fields)
+        )
+        retired.load()
+        mirror.catch_up(retired, frozen_successor)
 
     def _announce(self, lock: ReindexLock) -> None:
         if lock.frozen:
             self._require_lock()
-        self._lock = lock
-        self._old.set_properties(lock.as_property())
+        self._set_lock(lock)
         time.sleep(self._engine.capabilities.lease_seconds)
         self._require_lock()
+
+    def _set_lock(self, lock: ReindexLock) -> None:
+        self._lock = lock
+        self._locked.set_properties(lock.as_property())
 
     def _heartbeat(self) -> None:
         """Show waiting writers that this reindex lives."""
         if self._lock.frozen and time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._require_lock()
-            self._lock = self._lock._replace(heartbeat=self._lock.heartbeat + 1)
-            self._old.set_properties(self._lock.as_property())
+            self._set_lock(self._lock._replace(heartbeat=self._lock.heartbeat + 1))
             self._last_heartbeat = time.monotonic()
 
     def _require_lock(self) -> None:
-        current = self._old.reopened()
-        if current.lock != self._lock or current.checksum != self._old.checksum:
-            raise CollectionBusyError(_OUSTED)
+        current, is_swapped = self._locked.reopened(), self._locked.checksum != self._old.checksum
+        if current.lock != self._lock or current.checksum != self._locked.checksum:
+            raise CollectionBusyError(_OUSTED_LATE if is_swapped else _OUSTED)
+        self._locked = current
+        if is_swapped:
+            return
         if current.description.fields != self._old.description.fields:
             raise CollectionBusyError("the schema changed meanwhile; run the reindex again")
         self._old = current

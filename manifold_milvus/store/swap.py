@@ -1,8 +1,8 @@
 """Giving a collection's name to its rebuilt copy, in steps that a kill can interrupt anywhere.
 
-The original is renamed away, the copy takes the name, the aliases follow, and the original is
-dropped. Writers wait until then. The second rename decides: whoever drops the copy before it has
-undone the reindex.
+The original is renamed away, the copy takes the name, and the aliases follow. Writers wait until
+then, and the original is dropped last. The second rename decides: whoever drops the copy before it
+has undone the reindex.
 """
 
 from manifold_milvus.engine import Engine
@@ -68,7 +68,12 @@ def swap(engine: Engine, original: Description, token: str) -> None:
     if Fields.found_in(renamed) != Fields.found_in(original):
         raise CollectionError(f"another collection has taken the name {name!r}, and keeps it")
     engine.rename(copy_name(name, token), name)
-    release(engine, name, token)
+    _move_aliases(engine, renamed, name)
+
+
+def _move_aliases(engine: Engine, retired: Description, name: str) -> None:
+    for alias in engine.aliases(retired):
+        engine.move_alias(alias, name)
 
 
 def finish(engine: Engine, name: str) -> None:
@@ -86,8 +91,7 @@ def finish(engine: Engine, name: str) -> None:
                 f"an interrupted reindex left the rows in {retired.name!r}, and another collection "
                 f"has taken the name {name!r}; rename one of them"
             )
-        for alias in engine.aliases(retired):
-            engine.move_alias(alias, name)
+        _move_aliases(engine, retired, name)
         engine.drop(retired.name)
     except RefusedError:
         if engine.describe(retired.name):  # otherwise another process has done the same
