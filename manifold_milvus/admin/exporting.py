@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from manifold_milvus.arrays import positions
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.errors import StaleError
 from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
@@ -85,8 +89,16 @@ def export_collection(
 
 def _chunks(collection: Collection) -> Iterator[Chunk]:
     ids = collection.ids()
+    written = [ids[:0]]
     with progress("exporting", len(ids)) as advance:
         for rows in collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids):
             batch = collection.layout.batch(rows)
             yield Chunk(batch.points, rows[ID].tolist(), batch.metadata, rows[PARTITION].tolist())
+            written.append(rows[ID])
             advance(len(batch))
+    # A row may be missing only because it has been deleted meanwhile.
+    if missing := collection.count_among(ids[positions(np.concatenate(written), ids) < 0]):
+        raise StaleError(
+            f"Milvus holds {missing} rows that it left out of the export, so no file was written; "
+            "try again, and if this stays, run `manifold-milvus check`"
+        )
