@@ -1,6 +1,7 @@
 """Checking that what is stored is what the points say it should be."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import BUCKETS, PARTITION
 
 Damage = tuple[Id, str]
+_MOST_NAMED_KEYS = 1000
 
 
 def verify(client: ManifoldClient, name: str) -> Verification:
-    """Recompute every vector, and check the spec and the spectral build.
+    """Recompute every vector, look for repeated keys, and check the spec and the spectral build.
 
     Rows that are written during the check may be reported; run it again to tell.
 
@@ -56,26 +58,41 @@ def verify(client: ManifoldClient, name: str) -> Verification:
 
 
 def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
-    problems = _build_problems(collection)
+    collection = collection.caught_up()
+    problems, ids, damaged = _build_problems(collection), collection.ids(), list[Damage]()
+    if collection.count() != len(ids) and (count := collection.count_among(ids)) > len(ids):
+        remedy = "upsert each through pymilvus" if collection.is_attached else "run reindex"
+        problems.append(f"Milvus counts {count} rows for {len(ids)} ids; {remedy} to keep one")
+        repeated = islice(_repeated(collection, ids, count), _MOST_NAMED_KEYS)
+        damaged += [(id_, f"is stored {copies} times") for id_, copies in repeated]
     if collection.is_attached:  # nothing else of it is ours
-        return 0, problems, []
-    damaged: list[Damage] = []
-    ids, checked, homes = collection.ids(), 0, set[str]()
+        return len(ids), problems, damaged
+
+    checked, homes = 0, set[str]()
     with progress("verifying", len(ids)) as advance:
         for rows in checkable_pages(collection, ids):
             damaged += row_damage(collection, rows)
             homes.update(rows[PARTITION])
             checked += len(rows[ID])
             advance(len(rows[ID]))
-    if collection.count() != len(ids) and (count := collection.count_among(ids)) > len(ids):
-        problems.append(
-            f"Milvus counts {count} rows for {len(ids)} ids; run reindex to keep one each"
-        )
     problems += [
         f"rows are left of the dropped partition {name!r}; create it, and drop it with this library"
         for name in sorted(homes - set(collection.reopened().partitions))
     ]
     return checked, problems, damaged
+
+
+def _repeated(collection: Collection, ids: Array, count: int) -> Iterator[tuple[Id, int]]:
+    """Each id that has several of these ``count`` rows. Only a count shows that, so by halving."""
+    if count <= len(ids):
+        return
+    if len(ids) == 1:
+        yield ids.item(), count
+        return
+    lower, upper = np.array_split(ids, 2)
+    lower_count = collection.count_among(lower)
+    yield from _repeated(collection, lower, lower_count)
+    yield from _repeated(collection, upper, count - lower_count)
 
 
 def checkable_pages(
