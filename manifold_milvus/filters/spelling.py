@@ -67,16 +67,20 @@ class Expression:
         self._collection, self._dialect = collection, dialect
         self._never = f"{collection.key.name} in []"
         self.templates: dict[str, str] = {}
-        self.text = "" if filter == tree.EVERYTHING else self._spell(filter)
+        is_misplaced = dialect.misplaces_upserts or MISPLACED_PROPERTY in collection.properties
+        self.text = "" if filter == tree.EVERYTHING else self._spell(filter, not is_misplaced)
 
-    def _spell(self, node: Filter) -> str:
+    def _spell(self, node: Filter, may_prune: bool = False) -> str:
+        """``may_prune`` lets a server read only the partitions whose keys the node names."""
         match node:
             case tree.All(parts):
-                return self._all(map(self._spell, parts))
+                return self._all(self._spell(part, may_prune) for part in parts)
             case tree.AnyOf(parts):
-                return self._any(map(self._spell, parts))
+                # Up to 2.5.13, one side's keys prune for both (milvus-io/milvus#42903).
+                may_prune = may_prune and self._names_its_partitions(node)
+                return self._any(self._spell(part, may_prune) for part in parts)
             case tree.Member():
-                return self._member(node)
+                return self._member(node, may_prune)
             case tree.Compare():
                 return self._compare(node)
             case tree.CompareKeys(key, op, other):
@@ -102,11 +106,12 @@ class Expression:
                 test = form.format(*map(self._operand, operands))
                 return f"not ({test})" if negated else test
 
-    def _member(self, node: tree.Member) -> str:
+    def _member(self, node: tree.Member, may_prune: bool) -> str:
         key = node.key
+        if self._names_its_partitions(node) and not may_prune:
+            return self._any(self._in_every_partition(key, node.values))
         if not node.negated:
-            spell = self._in_every_partition if self._is_misplaced(key) else self._equalities
-            return self._any(spell(key, node.values))
+            return self._any(self._equalities(key, node.values))
         if self._type(key):
             return self._all([self._present(key), *self._inequalities(key, node.values)])
         cases = []
@@ -129,11 +134,16 @@ class Expression:
         tests = [f"not ({self._in(key, part)})" for part in self._lists(key, plain)]
         return tests + [f"{self._name(key)} != {self._value(text)}" for text in rare]
 
-    def _is_misplaced(self, key: Key) -> bool:
-        """Whether rows may lie in another partition than their value of this key says."""
-        was_misplacing = MISPLACED_PROPERTY in self._collection.properties
-        is_partition_key = key.name == self._collection.partition_key
-        return is_partition_key and (was_misplacing or self._dialect.misplaces_upserts)
+    def _names_its_partitions(self, node: Filter) -> bool:
+        """Whether every row that passes has a partition key which the node names."""
+        match node:
+            case tree.All(parts):
+                return any(map(self._names_its_partitions, parts))
+            case tree.AnyOf(parts):
+                return all(map(self._names_its_partitions, parts))
+            case tree.Member(key, negated):
+                return key.name == self._collection.partition_key and not negated
+        return False
 
     def _in_every_partition(self, key: Key, values: Sequence[Any]) -> list[str]:
         """Equalities in forms from which a server cannot tell which partition to read."""
