@@ -100,7 +100,6 @@ class Capabilities:
             version if is_hosted else f"Milvus {version}",
             templates=since_2_5,
             patterns=since_2_4,
-            ordered_arithmetic=since_2_5,
             misplaces_upserts=not since_2_4,
         )
         indexes = _INVERTED | {"ARRAY": "INVERTED"} if since_2_5 else _INVERTED

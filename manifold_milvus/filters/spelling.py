@@ -38,6 +38,7 @@ _KIND_TESTS = {
     "bool": "({0} == true or {0} == false)",
 }
 _KINDS = dict.fromkeys(NUMBER_TYPES, "number") | {"BOOL": "bool", "VARCHAR": "text"}
+# Milvus 2.3 compares a length only by == and !=.
 _MOST_SPELT_LENGTHS = 64
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -49,7 +50,6 @@ class Dialect:
     name: str
     templates: bool = False
     patterns: bool = True  # like, beyond prefixes
-    ordered_arithmetic: bool = True
     json_in: bool = True  # in [...] on a value that may itself be a list
     # Whether an upsert places a row by its id, where a filter on the partition key will not look.
     misplaces_upserts: bool = False
@@ -91,7 +91,6 @@ class Expression:
                     )
                 return f"{self._name(key)} {op} {self._name(other)}"
             case tree.Remainder(key, op, divisor, value):
-                self._require_order(op, "a remainder")
                 test = f"{self._name(key)} % {divisor} {op} {value}"
                 return self._all([self._spell(~beyond_doubles(key)), test])
             case tree.Length():
@@ -189,8 +188,6 @@ class Expression:
     def _length(self, node: tree.Length) -> str:
         key, op, value = node.key, node.op, node.value
         length = f"array_length({self._name(key)})"
-        if value > _MOST_SPELT_LENGTHS:
-            self._require_order(op, f"a length above {_MOST_SPELT_LENGTHS}")
         if op in ("==", "!=") or value > _MOST_SPELT_LENGTHS:
             test = f"{length} {op} {value}"
         else:
@@ -266,12 +263,6 @@ class Expression:
 
     def _kind_test(self, key: Key, kind: str) -> list[str]:
         return [] if self._type(key) else [_KIND_TESTS[kind].format(self._name(key))]
-
-    def _require_order(self, op: str, subject: str) -> None:
-        if op not in ("==", "!=") and not self._dialect.ordered_arithmetic:
-            raise InvalidInputError(
-                f"{self._dialect.name} compares {subject} only by == and !=, not by {op}"
-            )
 
     def _type(self, key: Key) -> str | None:
         """The declared type, or None within JSON."""

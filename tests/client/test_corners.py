@@ -309,15 +309,11 @@ def test_a_parameter_may_be_an_array_without_axes(filled):
         filled.count("c", "n < {most}", filter_params=[3])
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [('t like "%1%"', "only prefixes"), ("array_length(tags) < 5000", "only by == and !=")],
-)
-def test_what_an_old_server_cannot_test_is_refused(simulated, text, message):
+def test_what_an_old_server_cannot_test_is_refused(simulated):
     _, client = simulated("v2.3.5")
     client.create_collection("c", SPACE)
-    with pytest.raises(ManifoldMilvusError, match=message):
-        client.count("c", text)
+    with pytest.raises(ManifoldMilvusError, match="only prefixes"):
+        client.count("c", 't like "%1%"')
 
 
 def test_declared_lists_and_narrow_floats_are_tested_at_their_ends(simulated):

@@ -149,6 +149,17 @@ def test_a_server_is_refused_the_remainders_of_too_many(simulated, monkeypatch):
         client.count("c", "id % 2 == 0")
 
 
+@pytest.mark.parametrize(("text", "count"), [("n % 3 < 2", 3), ("array_length(tags) < 99", 4)])
+def test_the_order_of_a_remainder_or_length_is_answered_or_refused(client, name, text, count):
+    client.create_collection(name, SPD(n=3))
+    client.insert(name, POINTS[:4], range(4), {"n": range(4), "tags": [[1]] * 4})
+    if "v2.3." in client.catalog.engine.capabilities.name:
+        with pytest.raises(InvalidInputError, match="LessThan is not supported"):
+            client.count(name, text)
+    else:
+        assert client.count(name, text) == count
+
+
 def test_arithmetic_on_single_precision_is_exact(client, name):
     client.create_collection(name, SPD(n=3), fields=[FieldSchema("size", DataType.FLOAT)])
     client.insert(name, POINTS[:3], range(3), {"size": [500.0, 0.1, 501.0]})
