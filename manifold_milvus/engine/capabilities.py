@@ -75,8 +75,9 @@ class Capabilities:
     def of(cls, version: str) -> Self:
         """By what the engine calls itself. A build without a number is taken for the newest."""
         if version.startswith("milvus_lite"):
+            name = f"Milvus Lite {version.partition('-')[2]}"
             return cls(
-                Dialect(f"Milvus Lite {version.partition('-')[2]}", json_in=False),
+                Dialect(name, pattern_escapes=False, json_in=False),
                 _INVERTED,
                 ("FLAT", "HNSW", "HNSW_SQ", "IVF_FLAT", "IVF_SQ8", "AUTOINDEX"),
                 flat_metric="IP",  # its L2 scan allocates queries × rows × dim floats

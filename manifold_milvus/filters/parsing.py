@@ -171,11 +171,16 @@ class _Reader:
         key = _key(subject)
         if not isinstance(pattern, str) or self.bind(key, "") != "":
             raise ValueError("like takes text on both sides")
-        simple = re.fullmatch(r"((?:\\[%_]|[^%_])*+)(%*)", pattern)
+        if "\\" in re.sub(r"\\[%_\\]", "", pattern):
+            raise ValueError(
+                "in a pattern, a backslash stands only before %, _ or another backslash; "
+                "double it to match one, and double both again inside quotes"
+            )
+        simple = re.fullmatch(r"((?:\\.|[^%_])*+)(%*)", pattern)
         if not simple:
             limits.check_pattern(pattern)
             return tree.Like(key, False, pattern)
-        stem = re.sub(r"\\([%_])", r"\1", simple[1])
+        stem = re.sub(r"\\(.)", r"\1", simple[1])
         return _starting_with(key, stem) if simple[2] else self.member(subject, [stem])
 
     def unlike(self, subject: Any, pattern: Any) -> Filter:

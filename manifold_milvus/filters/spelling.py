@@ -24,6 +24,8 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 _RARE_HAN = re.compile("[\U00016fe2-\U00016ff1\U00020000-\U0003ffff]")
 # A server reads no escapes in a key, and splits a path at its brackets.
 _UNSPELLABLE = re.compile(r'["\\\n\r]|\]\[|^$')
+# Some servers misread a plain backslash, or a plain % at the end (milvus-io/milvus#50661).
+_MISREAD_ESCAPE = re.compile(r"\\\\|\\%+\Z")
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # Of any release so far. Such a key is written as $meta["key"].
 _KEYWORD = re.compile(
@@ -50,6 +52,7 @@ class Dialect:
     name: str
     templates: bool = False
     patterns: bool = True  # like, beyond prefixes
+    pattern_escapes: bool = True
     json_in: bool = True  # in [...] on a value that may itself be a list
     # Whether an upsert places a row by its id, where a filter on the partition key will not look.
     misplaces_upserts: bool = False
@@ -216,9 +219,11 @@ class Expression:
                 f"{self._dialect.name} matches only prefixes, such as 'ab%', and "
                 f"{node.pattern!r} is none; write a plain underscore as \\_"
             )
-        if re.search(r"\\(?![%_])", node.pattern):
+        has_unknown_escape = "\\" in node.pattern and not self._dialect.pattern_escapes
+        if has_unknown_escape or _MISREAD_ESCAPE.search(node.pattern):
             raise InvalidInputError(
-                f"servers differ on the backslash in {node.pattern!r}; match it with _"
+                f"{self._dialect.name} may misread a backslash in {node.pattern!r}; "
+                "match that character with _, or match only a prefix"
             )
         test = f"{self._name(node.key)} like {self._operand(node.pattern)}"
         if node.negated:

@@ -151,14 +151,14 @@ class Contains(_Negatable):
 
 @dataclass(frozen=True)
 class Like(_Negatable):
-    """``%`` is any text and ``_`` any character, unless a backslash comes before it."""
+    """``%`` is any text and ``_`` any character. A backslash makes the next one plain."""
 
     pattern: str
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
         pieces = [""]  # of fixed length, between the % signs
-        for mark in re.findall(r"\\[%_]|.", self.pattern, re.DOTALL):
+        for mark in re.findall(r"\\?.", self.pattern, re.DOTALL):
             if mark == "%":
                 pieces.append("")
             else:
