@@ -201,8 +201,7 @@ class _Reader:
         if isinstance(right, _Time) and op in ("+", "-"):
             return _Time(f"{{}} {op} {right.form}", (_key(left), *right.operands))
         if _is_number(left) and _is_number(right):
-            result = _ARITHMETIC[op](left, right)
-            return _plain(int(result) if op in ("%", "**") and result.is_integer() else result)
+            return _plain(_folded(left, op, right))
         if isinstance(right, _Linear) and _is_number(left) and op in ("+", "-", "*"):
             turned = self.sign("-", right) if op == "-" else right
             return self.arithmetic(turned, "*" if op == "*" else "+", left)
@@ -342,8 +341,31 @@ def _solved(left: _Linear, op: str, right: Any) -> Filter:
     if not _is_number(right):
         raise ValueError("the result of arithmetic is compared with a number")
     solution = (Fraction(str(right)) - left.shift) / left.scale
-    value = _plain(int(solution) if solution.denominator == 1 else float(solution))
-    return _comparison(left.key, op if left.scale > 0 else _MIRRORED[op], value)
+    op = op if left.scale > 0 else _MIRRORED[op]
+    if not float(solution).is_integer():
+        return _comparison(left.key, op, float(solution))
+
+    # No integer and no double lies between the solution and the nearest integer.
+    nearest = _plain(round(solution))
+    if nearest != solution:
+        if op in ("==", "!="):
+            return tree.Member(left.key, op == "!=", ())
+        takes_nearest = tree.OPERATORS[op](nearest, solution)
+        op = op[0] + ("=" if takes_nearest else "")
+    return _comparison(left.key, op, nearest)
+
+
+def _folded(left: Any, op: str, right: Any) -> Any:
+    """Integers stay out of floats where they can, since those would round a large one."""
+    if type(left) is int and type(right) is int:
+        if op == "%":
+            return abs(left) % abs(right) * (-1 if left < 0 else 1)
+        if op == "/" and left % right == 0:
+            return left // right
+        if op == "**" and 0 <= right < 64:
+            return left**right
+    result = _ARITHMETIC[op](left, right)
+    return int(result) if op in ("%", "**") and result.is_integer() else result
 
 
 def _native_call(name: str, *arguments: Any) -> tree.Native:
@@ -411,7 +433,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, int) and abs(value) < 2**63:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
-        return float(value)
+        # The same number. A server would round each stored integer to compare it with a float.
+        return int(value) if 2**53 <= abs(value) < 2**63 else float(value)
     raise ValueError(
         "it can hold text, dates, finite numbers within 64 bits and flat lists of those, "
         f"not {reprlib.repr(value)}"

@@ -42,7 +42,7 @@ _KIND_TESTS = {
 _KINDS = dict.fromkeys(NUMBER_TYPES, "number") | {"BOOL": "bool", "VARCHAR": "text"}
 # Milvus 2.3 compares a length only by == and !=.
 _MOST_SPELT_LENGTHS = 64
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_LARGEST_INTEGER = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,40 @@ class Dialect:
 def beyond_doubles(key: Key) -> Filter:
     """The rows whose number a server would round before it takes a remainder."""
     return tree.any_of(tree.Compare(key, ">", 2**53), tree.Compare(key, "<", -(2**53)))
+
+
+def doubtful_rows(test: tree.Test | tree.Native, collection: Description) -> Filter:
+    """The rows that a server may misjudge in any spelling, as it rounds an integer to a double."""
+    match test:
+        case tree.CompareKeys(key, _, other):
+            for whole, real in ((key, other), (other, key)):
+                is_whole = _declared_type(whole, collection) == "INT64"
+                if is_whole and _declared_type(real, collection) in ("FLOAT", "DOUBLE"):
+                    return tree.all_of(tree.CompareKeys(whole, "==", real), beyond_doubles(whole))
+        case tree.Contains(key, _, values) if not _declared_type(key, collection):
+            # An integer finds no double, and a double finds all integers that round to it.
+            large = [v for v in values if _is_large(v) and float(v) == v]
+            if large:
+                rounded = tree.Contains(key, False, tuple(map(float, large)))
+                integers = tuple(value for value in large if type(value) is int)
+                return tree.all_of(rounded, tree.Contains(key, True, integers))
+        case tree.Compare(key, _, value) if not _declared_type(key, collection):
+            return _at_the_limit(key, [value])
+        case tree.Member(key, _, values) if not _declared_type(key, collection):
+            return _at_the_limit(key, values)
+    return tree.NOTHING
+
+
+def _at_the_limit(key: Key, values: Sequence[Any]) -> Filter:
+    """The double 2⁶³ has no integer to stand for it, and the largest integer none to follow it."""
+    limits = [value for value in values if _is_large(value) and abs(value) >= _LARGEST_INTEGER]
+    if not limits:
+        return tree.NOTHING
+    rounded = tree.Member(key, False, tuple(map(float, limits)))
+    if float in map(type, limits):
+        return rounded
+    # Two integers compare rightly, and many rows may hold the largest for "never".
+    return tree.all_of(rounded, tree.Member(key, True, (_LARGEST_INTEGER, -_LARGEST_INTEGER)))
 
 
 class Expression:
@@ -119,7 +153,7 @@ class Expression:
         cases = []
         for kind, values in node.by_kind.items():
             if kind == "number" and len(values) == 1:
-                cases += [f"{self._name(key)} {op} {self._value(*values)}" for op in "<>"]
+                cases += [self._compare(tree.Compare(key, op, *values)) for op in "<>"]
             else:
                 others = self._inequalities(key, list(values))
                 cases.append(self._all([*self._kind_test(key, kind), *others]))
@@ -159,6 +193,8 @@ class Expression:
 
     def _in(self, key: Key, values: list[Any]) -> str:
         is_single = len(values) == 1 and key.name != self._collection.key.name
+        # In JSON, == rounds a large integer to compare it with a double, and a list does not.
+        is_single = is_single and not (_is_large(values[0]) and not self._type(key))
         if is_single or not (self._type(key) or self._dialect.json_in):
             return self._any(f"{self._name(key)} == {_literal(value)}" for value in values)
         return f"{self._name(key)} in {_literal(values)}"
@@ -169,9 +205,11 @@ class Expression:
         if stored.startswith("INT") and types != {int}:
             values = [int(value) for value in values if value % 1 == 0 and abs(value) < 2**63]
         elif stored == "FLOAT":
-            values = [float(value) for value in values if _to_float32(value, up=True) == value]
+            values = [
+                float(value) for value in values if _to_float(np.float32, value, up=True) == value
+            ]
         elif stored == "DOUBLE":
-            values = list(map(float, values))
+            values = [float(value) for value in values if float(value) == value]
         elif len(types) > 1:
             return [[value for value in values if type(value) is kind] for kind in types]
         return [list(values)] if values else []
@@ -181,7 +219,11 @@ class Expression:
         # A server rounds the value to the field's type, so it is rounded the harmless way first.
         stored, up = self._type(node.key) or "", op in ("<", ">=")
         if stored == "FLOAT":
-            value = _to_float32(value, up=up)
+            value = _to_float(np.float32, value, up=up)
+        elif stored == "DOUBLE":
+            value = _to_float(np.float64, value, up=up)
+        elif not stored and _is_large(value) and abs(value) != _LARGEST_INTEGER:
+            op, value = _safe_from_rounding(op, value)
         elif stored.startswith("INT") and isinstance(value, float):
             value = math.ceil(value) if up else math.floor(value)
             if abs(value) >= 2**63:
@@ -270,11 +312,7 @@ class Expression:
         return [] if self._type(key) else [_KIND_TESTS[kind].format(self._name(key))]
 
     def _type(self, key: Key) -> str | None:
-        """The declared type, or None within JSON."""
-        found = self._collection.by_name.get(key.name)
-        if found is None or found.type == "JSON":
-            return None
-        return found.element if key.path else found.type
+        return _declared_type(key, self._collection)
 
     def _name(self, key: Key) -> str:
         field = self._collection.field_of(key.name)
@@ -325,6 +363,14 @@ class Expression:
         return _joined("or", list(tests)) or self._never
 
 
+def _declared_type(key: Key, collection: Description) -> str | None:
+    """None within JSON."""
+    found = collection.by_name.get(key.name)
+    if found is None or found.type == "JSON":
+        return None
+    return found.element if key.path else found.type
+
+
 def _joined(word: str, tests: list[str]) -> str:
     return tests[0] if len(tests) == 1 else f" {word} ".join(f"({test})" for test in tests)
 
@@ -337,10 +383,28 @@ def _literal(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _to_float32(value: float, *, up: bool) -> float:
-    if abs(value) > _LARGEST_FLOAT:
+def _is_large(value: Any) -> bool:
+    """Whether it is a number that several 64-bit integers may round to."""
+    return type(value) in (int, float) and 2**53 <= abs(value) <= 2**63
+
+
+def _safe_from_rounding(op: str, value: int) -> tuple[str, int]:
+    """The same test, in a form that stays right for a stored double if ``value`` is rounded."""
+    rounded, holds = float(value), tree.OPERATORS[op]
+    if holds(rounded, rounded) == holds(rounded, value):
+        return op, value
+    return {
+        ">": (">=", value + 1),
+        ">=": (">", value - 1),
+        "<": ("<=", value - 1),
+        "<=": ("<", value + 1),
+    }[op]
+
+
+def _to_float(kind: type[np.floating[Any]], value: float, *, up: bool) -> float:
+    if abs(value) > float(np.finfo(kind).max):
         return value
-    nearest = np.float32(value)
+    nearest = kind(value)
     if float(nearest) != value and (float(nearest) < value) == up:
-        nearest = np.nextafter(nearest, np.float32(np.inf if up else -np.inf))
+        nearest = np.nextafter(nearest, kind(np.inf if up else -np.inf))
     return float(nearest)
