@@ -23,8 +23,8 @@ from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Scope, VectorQuery
 from manifold_milvus.engine.sessions import Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
-from manifold_milvus.filters.evaluation import values_of
-from manifold_milvus.filters.spelling import Expression, beyond_doubles
+from manifold_milvus.filters.evaluation import passing, values_of
+from manifold_milvus.filters.spelling import Expression, beyond_doubles, doubtful_rows
 from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Description, joined, take
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
@@ -75,7 +75,24 @@ class ServerEngine(Engine):
             key = collection.key.name
             drawn = self.scan(Scope(collection, replace(test, negated=False)))[key]
             return tree.Member(Key(key), test.negated, tuple(drawn.tolist()))
+        if (doubtful := doubtful_rows(test, collection)) != tree.NOTHING:
+            return self._settled(Scope(collection, doubtful), test)
         return test
+
+    def _settled(self, doubtful: Scope, test: tree.Test | tree.Native) -> Filter:
+        """The test, with our own verdict on the rows that a server may misjudge."""
+        collection, keys = doubtful.collection, tree.keys_of(test)
+        fields = [collection.field_of(key.name).name for key in keys]
+        rows = self.scan(doubtful, fields, _MOST_LARGE_NUMBERS + 1)
+        key = collection.key.name
+        if len(rows[key]) > _MOST_LARGE_NUMBERS:
+            raise InvalidInputError(
+                f"a server would round {keys[0].name} in more than {_MOST_LARGE_NUMBERS:,} rows; "
+                "above 2⁵³, store and compare only integers or only floats"
+            )
+        passes = passing(test, collection, rows)
+        right, wrong = (one_of(key, rows[key][marks].tolist()) for marks in (passes, ~passes))
+        return tree.any_of(tree.all_of(test, ~wrong), tree.all_of(doubtful.filter, right))
 
     def _exact_remainder(self, collection: Description, test: tree.Remainder) -> Filter:
         """A server would round large numbers first, so their rows are tested here."""
