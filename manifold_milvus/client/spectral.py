@@ -136,8 +136,8 @@ class SpectralVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> SearchResults:
-        """Regional search, after ``build_spectral(group_by=...)``. An item passes a filter if any
-        row of it does.
+        """Regional search, after ``build_spectral(group_by=...)``. An item is scored from those
+        of its rows that pass the filter.
 
         Parameters
         ----------
@@ -162,7 +162,8 @@ class SpectralVerbs(Connected):
         Returns
         -------
         SearchResults
-            A hit's id is an item, and it has a ``score``.
+            A hit's id is an item, and it has a ``score``. After a build with ``partition_by``, its
+            ``entity`` holds that key.
 
         Raises
         ------

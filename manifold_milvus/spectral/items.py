@@ -17,6 +17,7 @@ from manifold_milvus.search.source import Corpus, RowSource
 from manifold_milvus.spectral.graph import closeness
 from manifold_milvus.spectral.index import SpectralIndex
 from manifold_milvus.spectral.methods import Build
+from manifold_milvus.spectral.pooling import pooling_weights
 from manifold_milvus.spectral.ranking import keeping_places
 from manifold_milvus.spectral.scores import FilteredScores, LowPass
 
@@ -39,9 +40,7 @@ def search_items(corpus: Corpus, request: Request, data: Any, build: Build) -> S
     parts = []
     with progress("searching", len(stacks), "queries") as advance:
         for points in stacks:
-            parts.append(
-                _best_items(build, Queries(part.open_rows(), points), request.wanted.limit)
-            )
+            parts.append(_best_items(build, Queries(part.open_rows(), points), request))
             advance(1)
     found = Neighbours.join(parts)
     if set(map(type, found.ids)) <= {int}:
@@ -49,43 +48,47 @@ def search_items(corpus: Corpus, request: Request, data: Any, build: Build) -> S
     return SearchResults(found, has_distances=False)
 
 
-def _best_items(build: Build, queries: Queries, limit: int) -> Neighbours:
+def _best_items(build: Build, queries: Queries, request: Request) -> Neighbours:
     """An item that the build does not know keeps its place among those with the nearest rows."""
     index, rows, ranking = build.index, queries.rows, build.rankings["fsr"]
+    limit = request.wanted.limit
     nearest = queries.nearest(ranking.plain(ranking.n_seeds, rows))
     seeds = ranking.lists(rows, nearest)
     plain, more_geodesics = _nearest_items(index, queries, nearest, limit)
 
     low_pass = LowPass.with_hops(index, [index.settings.alpha])
     y = seeds.nodes.reshape(1, -1), closeness(seeds.distances).reshape(1, -1)
-    pooled = _pooled(index, FilteredScores(index, low_pass, *y), plain, limit)
-    names = list(dict.fromkeys([*plain, *_present(index, rows, pooled, limit)]))
+    pooled = _pooled(index, rows, FilteredScores(index, low_pass, *y), plain, request)
+    names = list(dict.fromkeys([*plain, *pooled]))
 
     scores = np.array([[pooled.get(name, -np.inf) for name in names]])
     order, scores = keeping_places(np.argsort(-scores, kind="stable"), scores, scores == -np.inf)
     best = [names[place] for place in order[0, :limit]]
-    # Where there are tenants, an item is (tenant, name).
-    ids = objects([name[1] if isinstance(name, tuple) else name for name in best])
+    ids, entities = objects(best), None
+    if key := index.settings.options.partition_by:  # an item is then (tenant, name)
+        ids = objects([name for _, name in best])
+        entities = objects([{key: tenant} for tenant, _ in best])
     n_geodesics = seeds.n_geodesics.sum(keepdims=True) + more_geodesics
     found = Neighbours.unmeasured(ids, np.array([len(ids)]))
-    return found._replace(scores=scores[0, :limit], n_geodesics=n_geodesics)
+    return found._replace(scores=scores[0, :limit], n_geodesics=n_geodesics, entities=entities)
 
 
 def _nearest_items(
     index: SpectralIndex, queries: Queries, seeds: Neighbours, limit: int
 ) -> tuple[list[Any], int]:
     """The ``limit`` items that come nearest to any descriptor, and the further geodesics taken."""
-    distances = _item_distances(index, queries.rows, seeds, limit)
-    radius = max(distances.values()) if len(distances) == limit else np.inf
+    found, depth, n_geodesics = [seeds], int(seeds.counts.max()), 0
+    while True:
+        distances = _item_distances(index, queries.rows, Neighbours.join(found), limit)
+        radius = max(distances.values()) if len(distances) == limit else np.inf
 
-    # Only a descriptor whose seeds all lie within that radius can have more rows there.
-    is_beyond = (seeds.table(seeds.distances, 0) > radius).any(axis=1)
-    if is_beyond.all():
-        return list(distances), 0
-    wanted = Wanted(limit, radius, group_by=index.settings.options.group_by)
-    more = queries.take(np.flatnonzero(~is_beyond)).nearest(wanted)
-    distances = _item_distances(index, queries.rows, Neighbours.join([seeds, more]), limit)
-    return list(distances), int(more.n_geodesics.sum())
+        # Only a descriptor whose list is full, and ends within that radius, can have more there.
+        has_more = (found[-1].table(found[-1].distances, np.inf) < radius).sum(axis=1) == depth
+        if not depth or not has_more.any():
+            return list(distances), n_geodesics
+        queries, depth = queries.take(np.flatnonzero(has_more)), 4 * max(depth, limit)
+        found.append(queries.nearest(Wanted(depth, radius)))
+        n_geodesics += int(found[-1].n_geodesics.sum())
 
 
 def _item_distances(
@@ -105,45 +108,69 @@ def _item_distances(
 
 
 def _pooled(
-    index: SpectralIndex, scores: FilteredScores, plain: list[Any], limit: int
+    index: SpectralIndex,
+    rows: RowSource,
+    scores: FilteredScores,
+    plain: list[Any],
+    request: Request,
 ) -> dict[Any, float]:
-    """The scores of the items on the best nodes, and of those in ``plain``, best first."""
+    """The scores of the items in ``plain``, and of the best of those on the best nodes."""
     item_of_row, numbers = index.array("item_of_row"), index.item_numbers
+    limit = request.wanted.limit
     nodes, best = scores.top(max(_FEWEST_NODES, _NODES_A_HIT * limit))
     reached = item_of_row[index.rows_on(np.where(best > 0, nodes, -1))[1]]
-    items = np.union1d(reached, [numbers[item] for item in plain if item in numbers]).astype(int)
+    known = np.array([numbers[item] for item in plain if item in numbers], int)
 
-    members = np.flatnonzero(np.isin(item_of_row, items))
-    by_row = scores.at(index.array("node_of_row")[members][None])[0]
-    totals = np.bincount(item_of_row[members], by_row * index.array("item_weights")[members])
-    items = items[np.argsort(-totals[items], kind="stable")]
-    return {index.items[item]: float(totals[item]) for item in items}
+    members = np.flatnonzero(np.isin(item_of_row, np.union1d(reached, known)))
+    owners, by_row = item_of_row[members], scores.at(index.array("node_of_row")[members][None])[0]
+    # Reading an item's rows takes a request, so the items that could score highest go first.
+    if request.filter or request.partitions:
+        # The weights of n rows have a norm of at most √n, whichever of the rows pass.
+        ceilings = np.sqrt(np.bincount(owners) * np.bincount(owners, by_row**2))
+    else:
+        ceilings = np.bincount(owners, by_row * index.array("item_weights")[members])
+    others = np.setdiff1d(reached, known)
+    waiting = np.append(known, others[np.argsort(-ceilings[others], kind="stable")])
+
+    pooled: dict[Any, float] = {}
+    count = 2 * limit
+    while len(waiting):
+        page = np.flatnonzero(np.isin(owners, waiting[:count]))
+        weights = _weights(index, rows, members[page])
+        page, weights = page[~np.isnan(weights)], weights[~np.isnan(weights)]
+        totals = np.bincount(owners[page], by_row[page] * weights)
+        pooled |= {index.items[item]: float(totals[item]) for item in np.unique(owners[page])}
+
+        waiting, count = waiting[count:], 2 * count
+        if len(pooled) >= limit:
+            waiting = waiting[ceilings[waiting] > sorted(pooled.values())[-limit]]
+    return pooled
 
 
-def _present(
-    index: SpectralIndex, rows: RowSource, items: dict[Any, float], limit: int
-) -> list[Any]:
-    """The first ``limit`` or more of some items that still have a row which passes the filter."""
-    names, item_of_row = list(items), index.array("item_of_row")
+def _weights(index: SpectralIndex, rows: RowSource, members: Array) -> Array:
+    """The weights of all the build's rows of some items, with NaN for those that do not count.
 
-    def items_among(members: Array) -> set[Any]:
-        slots = rows.slots(index.ids[members])
-        slots = slots[slots >= 0]
-        return set(_items_of(index, rows, slots[rows.exist(slots)]))
+    A row counts if it passes the filter and is still in its item.
+    """
+    owners, slots = index.array("item_of_row")[members], rows.slots(index.ids[members])
+    passing = np.flatnonzero(slots >= 0)
+    passing = passing[rows.exist(slots[passing])]
+    counts = np.zeros(len(members), bool)
+    counts[passing] = [
+        item == index.items[owner]
+        for item, owner in zip(_items_of(index, rows, slots[passing]), owners[passing], strict=True)
+    ]
+    weights = np.where(counts, index.array("item_weights")[members], np.nan)
 
-    def members_of(some: list[Any]) -> Array:
-        return np.flatnonzero(np.isin(item_of_row, [index.item_numbers[name] for name in some]))
-
-    present: list[Any] = []
-    for page in spans(len(names), max(2 * limit, len(names) // 16)):
-        # One row of each settles most items.
-        members = members_of(names[page])
-        found = items_among(members[np.unique(item_of_row[members], return_index=True)[1]])
-        found |= items_among(members_of([name for name in names[page] if name not in found]))
-        present += [name for name in names[page] if name in found]
-        if len(present) >= limit:
-            break
-    return present
+    # The build weighed each row against all others of its item.
+    outdated = np.flatnonzero(counts & np.isin(owners, owners[~counts]))
+    if index.settings.options.pooling == "gmp" and len(outdated):
+        descriptors = np.zeros((len(outdated), rows.adapter.dim))
+        for places, points, chosen in rows.points(slots[outdated]):
+            descriptors[places] = rows.adapter.encode_canonical(points[chosen])
+        items = np.unique(owners[outdated], return_inverse=True)[1]
+        weights[outdated] = pooling_weights(items, descriptors, "gmp")
+    return weights
 
 
 def _items_of(index: SpectralIndex, rows: RowSource, slots: Array) -> list[Any]:

@@ -293,6 +293,9 @@ def test_regional_scores_are_pooled_diffusion(client, name, pooling, rng):
     assert_ranked(client.search_items(name, sets, limit=5), expected, 5)
     passing = np.where(np.arange(240) < 78, cdist(queries, regions), np.inf)
     by_region = direct_solve(cdist(regions, regions), passing)
+    weights[19] = [1, 1, 0, 0]  # only its first two regions pass
+    if pooling == "gmp":
+        weights[19, :2] = 1 / (2 + units[19, 0] @ units[19, 1])
     filtered = (np.add.reduceat(by_region, [0, 3]).reshape(2, 60, 4) * weights).sum(axis=-1)
     filtered[:, 20:] = -np.inf
     assert_ranked(client.search_items(name, sets, "first == true"), filtered, 10)
