@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import numpy as np
+import pyarrow as pa
 from platformdirs import user_cache_path
 
 from manifold_milvus.arrays import Array, FrozenModel
@@ -72,13 +73,15 @@ class DiskCache:
 
     def _mapped(self, path: Path, info: ArrayInfo) -> Array:
         # The header is not read, since it might be damaged too. The array ends the file.
-        start = path.stat().st_size - info.bytes
-        array = np.memmap(path, info.dtype, "r", max(start, 0), info.shape)
+        # Arrow's map outlives its file descriptor, where NumPy's would hold one for each array.
+        with pa.memory_map(str(path)) as file:
+            data = np.frombuffer(file.read_buffer(), np.uint8)
+        array = data[-info.bytes :].view(info.dtype).reshape(info.shape)
         if crc32(array) != info.crc32:
             raise ValueError(f"{path} is damaged")
         with suppress(OSError):
             os.utime(path.parent)
-        return np.asarray(array)
+        return array
 
     def _write(self, path: Path, info: ArrayInfo, fill: Fill) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
