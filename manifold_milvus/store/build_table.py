@@ -44,6 +44,10 @@ class LoadedBuild(NamedTuple):
     build: Build
     index_type: str
 
+    @property
+    def table(self) -> str | None:
+        return table_in_service({SPECTRAL_PROPERTY: self.text})
+
 
 class StoredArray(ArrayInfo):
     """``first`` is the id of its first chunk; the others count down from there."""

@@ -32,9 +32,10 @@ def find(collection: Collection, built: SpectralIndex | None = None) -> LoadedBu
     if not text:
         return None
     with memory.loading:
-        if memory.build is None or memory.build.text != text:
-            memory.build = _load(collection, text, built)
-        return memory.build
+        loaded = memory.build  # the catalog may let go of it at any moment
+        if loaded is None or loaded.text != text:
+            loaded = memory.build = _load(collection, text, built)
+        return loaded
 
 
 def require(collection: Collection) -> Build:

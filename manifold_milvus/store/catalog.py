@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
+    AccessDeniedError,
     CollectionBusyError,
     CollectionNotFoundError,
     DamagedSpecError,
@@ -28,7 +29,7 @@ from manifold_milvus.store.attached import AttachedCollection, Attachment
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection, Memory, Stores
 from manifold_milvus.store.layout import Fields, Layout
-from manifold_milvus.store.names import is_name
+from manifold_milvus.store.names import SPECTRAL_PROPERTY, is_name
 from manifold_milvus.store.spec import Spec
 
 T = TypeVar("T")
@@ -121,9 +122,10 @@ class Catalog:
         return current
 
     def forget(self, name: str) -> None:
-        """Have the next call describe the collection afresh."""
+        """Have the next call describe the collection afresh, and let go of its build."""
         for key, known in list(self._opened.items()):
             if is_name(name) and name in (key, known.name):
+                known.memory.build = None
                 self._opened[key] = replace(known, checked_at=float("-inf"))
 
     def _open(self, engine: Engine, name: str, *, recent: bool) -> Collection:
@@ -131,6 +133,11 @@ class Catalog:
         found = self._locate(engine, name)
         own_name = swap.own_name(engine, found, name)
         known = self._opened.get(own_name)
+        former_build = known.properties.get(SPECTRAL_PROPERTY, "") if known else ""
+        if former_build != found.properties.get(SPECTRAL_PROPERTY, ""):
+            if known:
+                known.memory.build = None
+            self._release_lost_builds(engine)
         if known and known.checksum != helpers.checksum_of(found):
             known = None
 
@@ -152,9 +159,24 @@ class Catalog:
             return swap.locate(engine, name)
         except CollectionNotFoundError:
             # What this client holds of a collection that someone else has dropped goes too.
-            if is_name(name) and (gone := self._opened.pop(name, None)) and gone.name == name:
-                self.stores.disk.discard(helpers.helper_prefixes(gone.description))
+            if is_name(name) and (gone := self._opened.pop(name, None)):
+                gone.memory.build = None
+                if gone.name == name:
+                    self.stores.disk.discard(helpers.helper_prefixes(gone.description))
             raise
+
+    def _release_lost_builds(self, engine: Engine) -> None:
+        """Let go of each build that anyone has dropped or replaced, whatever its collection."""
+        memories = [known.memory for known in list(self._opened.values())]
+        if not any(memory.build for memory in memories):
+            return
+        try:
+            tables = engine.list_collections()
+        except AccessDeniedError:
+            tables = []  # so all go, and those in service are mapped again when they are needed
+        for memory in memories:
+            if (loaded := memory.build) and loaded.table not in tables:
+                memory.build = None
 
     def _read_layout(
         self, engine: Engine, found: Description, known: Collection | None
