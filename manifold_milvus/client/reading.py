@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array
 from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.client.iterators import Pages, RowPager, checked_limit
@@ -263,5 +264,8 @@ def _query(
 def _records(
     collection: Collection, scope: Scope, ids: Array, projection: Projection
 ) -> list[Record]:
-    pages = collection.pages(projection, scope, ids=ids)
-    return [record for page in pages for record in collection.records(page, projection)]
+    records = []
+    for page in collection.pages(projection, scope, ids=ids):
+        deadlines.check()
+        records += collection.records(page, projection)
+    return records

@@ -125,17 +125,17 @@ def _collection_routes(backend: Backend, allow_writes: bool, bearer: list[Any]) 
     @router.post("/{name}/search", response_model=replies.Results)
     async def search(name: str, body: bodies.Search) -> Response:
         """The nearest rows to each query, and whether each answer is proved exact."""
-        return reply(await backend.search(name, body))
+        return await backend.search(name, body)
 
     @router.post("/{name}/rerank", response_model=replies.Results)
     async def rerank(name: str, body: bodies.Rerank) -> Response:
         """Candidates from elsewhere, by geodesic distance or spectral score."""
-        return reply(await backend.rerank(name, body))
+        return await backend.rerank(name, body)
 
     @router.post("/{name}/get", response_model=replies.Rows)
     async def get(name: str, body: bodies.Get) -> Response:
         """The rows that exist, in the order asked."""
-        return reply({"rows": await backend.get(name, body)})
+        return await backend.get(name, body)
 
     @router.post("/{name}/upsert", response_model=reports.Upserted, dependencies=writable)
     async def upsert(name: str, body: bodies.Upsert) -> Response:

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import TTLCache
+from fastapi import Response
 
 from manifold_milvus import deadlines
 from manifold_milvus.aio import AsyncManifoldClient
@@ -25,6 +27,7 @@ from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
 from manifold_milvus.search.request import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies, decoding, limits
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
+from manifold_milvus.serve.replies import reply
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.spec import Spec
 
@@ -34,6 +37,10 @@ T = TypeVar("T")
 _SPEC_SECONDS = _RETRY_SECONDS = 1.0
 # A larger request goes alone, so that small ones do not wait for it.
 _MOST_JOINED_QUERIES = 8
+# As shares of the largest reply. Encoding more than a small one would hold up the event loop.
+_SMALL_REPLY, _LARGE_REPLY = 0.02, 0.1
+# Large replies are mostly work for Python, so more at once would take memory and gain no time.
+_LARGE_REPLIES_AT_ONCE = 2
 
 
 class Backend:
@@ -43,6 +50,7 @@ class Backend:
         self.is_warm = False
         self._client, self._collections, self._timeout = client, collections, timeout
         self._batcher = Batcher()
+        self._large_turns = asyncio.Semaphore(_LARGE_REPLIES_AT_ONCE)
         self._specs = TTLCache[str, Spec](1024, _SPEC_SECONDS)
 
     async def warm_up(self) -> None:
@@ -66,7 +74,7 @@ class Backend:
         self._require_served(name)
         return await self._client.describe_collection(name)
 
-    async def search(self, name: str, body: bodies.Search) -> Answer:
+    async def search(self, name: str, body: bodies.Search) -> Response:
         spec, options = await self._spec(name), body.options("data", "ids")
         manifold = spec.adapter.manifold
         hits = body.limit or DEFAULT_LIMIT
@@ -88,36 +96,51 @@ class Backend:
 
         has_one_filter = isinstance(body.filter, str) and not isinstance(body.filter_params, list)
         is_small_stack = isinstance(queries, np.ndarray) and 0 < count <= _MOST_JOINED_QUERIES
-        if has_one_filter and is_small_stack and ids is None:
-            # repr tells 1 from true, and infinity from null, where == and JSON do not.
-            kind = name, queries.shape[1:], repr(options)
-            return await self._batcher.ask(kind, search, queries, most)
-        return as_answer(await search(queries))
 
-    async def rerank(self, name: str, body: bodies.Rerank) -> Answer:
+        async def answer() -> Answer:
+            if has_one_filter and is_small_stack and ids is None:
+                # repr tells 1 from true, and infinity from null, where == and JSON do not.
+                kind = name, queries.shape[1:], repr(options)
+                return await self._batcher.ask(kind, search, queries, most)
+            return as_answer(await search(queries))
+
+        with_points = _asks_for_points(body.output_fields)
+        share = limits.reply_share(manifold, count * hits, with_points=with_points)
+        return await self._reply(answer, share)
+
+    async def rerank(self, name: str, body: bodies.Rerank) -> Response:
         spec, options = await self._spec(name), body.options("data", "candidate_ids")
-        queries = None if body.data is None else decoding.points(spec.adapter.manifold, body.data)
+        manifold = spec.adapter.manifold
+        queries = None if body.data is None else decoding.points(manifold, body.data)
         given: list[Any] = body.candidate_ids
         lists = given if given and isinstance(given[0], list) else [given]
         limits.require_few(len(lists), limits.MOST_QUERIES, "queries")
         limits.require_few(sum(map(len, lists)), limits.MOST_HITS_IN_ALL, "candidates")
-        if _asks_for_points(body.output_fields):
-            hits = sum(len(ids[: body.limit]) for ids in lists)
-            limits.require_few(
-                hits, limits.most_points(spec.adapter.manifold), "hits with their points"
-            )
+        hits = sum(len(ids[: body.limit]) for ids in lists)
+        if with_points := _asks_for_points(body.output_fields):
+            limits.require_few(hits, limits.most_points(manifold), "hits with their points")
         ids = decoding.ids(spec.id_type, given)
-        return as_answer(
-            await self._read(lambda client: client.rerank(name, queries, ids, **options))
-        )
 
-    async def get(self, name: str, body: bodies.Get) -> Any:
+        def rerank(client: ManifoldClient) -> Answer:
+            return as_answer(client.rerank(name, queries, ids, **options))
+
+        share = limits.reply_share(manifold, hits, with_points=with_points)
+        return await self._reply(partial(self._read, rerank), share)
+
+    async def get(self, name: str, body: bodies.Get) -> Response:
         spec = await self._spec(name)
-        if body.output_fields is None or _asks_for_points(body.output_fields):
-            most = limits.most_points(spec.adapter.manifold)
-            limits.require_few(len(body.ids), most, "rows with their points")
+        manifold = spec.adapter.manifold
+        if with_points := not body.output_fields or _asks_for_points(body.output_fields):
+            limits.require_few(
+                len(body.ids), limits.most_points(manifold), "rows with their points"
+            )
         ids = decoding.ids(spec.id_type, body.ids)
-        return await self._client.get(name, ids, **body.options("ids"))
+
+        def get(client: ManifoldClient) -> Answer:
+            return {"rows": client.get(name, ids, **body.options("ids"))}
+
+        share = limits.reply_share(manifold, len(body.ids), with_points=with_points)
+        return await self._reply(partial(self._read, get), share)
 
     async def upsert(self, name: str, body: bodies.Upsert) -> Any:
         spec = await self._spec(name)
@@ -134,7 +157,15 @@ class Backend:
         ids = decoding.ids((await self._spec(name)).id_type, body.ids)
         return await self._client.delete(name, ids, **body.options("ids"))
 
+    async def _reply(self, answer: Callable[[], Awaitable[Answer]], share: float) -> Response:
+        if share <= _SMALL_REPLY:
+            return reply(await answer())
+        async with self._large_turns if share > _LARGE_REPLY else nullcontext():
+            found = await answer()
+            return await self._read(lambda _: reply(found))
+
     async def _read(self, work: Callable[[ManifoldClient], T]) -> T:
+        """If the wait is cancelled, the work never starts, or stops at its next check."""
         with deadlines.within(self._timeout):
             return await self._client.run(work)
 

@@ -57,8 +57,15 @@ class Batcher:
 async def _answer(search: Search, batch: list[_Waiting]) -> None:
     if not (batch := _still_waiting(batch)):
         return
+    searching = asyncio.ensure_future(search(np.concatenate([own.queries for own in batch])))
+    all_have_left = asyncio.gather(*(own.answer for own in batch), return_exceptions=True)
+    ends: list[asyncio.Future[Any]] = [searching, all_have_left]
+    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    if not searching.done():
+        searching.cancel()
+        return
     try:
-        results = await search(np.concatenate([waiting.queries for waiting in batch]))
+        results = searching.result()
     except Exception as error:
         if len(batch) == 1 or isinstance(error, StoreError | CollectionError):
             for waiting in _still_waiting(batch):
@@ -76,5 +83,5 @@ async def _answer(search: Search, batch: list[_Waiting]) -> None:
 
 
 def _still_waiting(batch: list[_Waiting]) -> list[_Waiting]:
-    """A caller's wait is cancelled at its timeout."""
+    """A caller's wait is cancelled at its timeout, or when it leaves."""
     return [waiting for waiting in batch if not waiting.answer.cancelled()]

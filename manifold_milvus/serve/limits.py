@@ -8,6 +8,9 @@ from manifold_milvus.manifolds import Manifold
 
 MOST_BODY_BYTES = 16 * 2**20
 MOST_REPLY_BYTES = 64 * 2**20
+MOST_HEADER_BYTES = 2**20
+# Of all replies that wait for their callers to read them.
+MOST_UNREAD_BYTES = 4 * MOST_REPLY_BYTES
 MOST_QUERIES = MOST_HITS = 1024
 MOST_ROWS = 10_000
 MOST_HITS_IN_ALL = 100_000
@@ -23,6 +26,12 @@ def require_few(count: int, most: int, what: str) -> None:
 def most_points(manifold: Manifold) -> int:
     """How many fit into a reply, or may be read as queries."""
     return MOST_REPLY_BYTES // (BYTES_A_NUMBER * prod(manifold.point_shape))
+
+
+def reply_share(manifold: Manifold, rows: int, *, with_points: bool) -> float:
+    """The size of a reply with so many rows, as a share of the largest that is allowed."""
+    most = min(MOST_HITS_IN_ALL, most_points(manifold)) if with_points else MOST_HITS_IN_ALL
+    return rows / max(most, 1)
 
 
 def require_short_filters(texts: str | list[str], params: Any) -> None:

@@ -7,6 +7,7 @@ from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
+from manifold_milvus import deadlines
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.serve.limits import BYTES_A_NUMBER, MOST_REPLY_BYTES
 
@@ -96,6 +97,7 @@ class _Portable:
         return array.tolist()
 
     def _enter(self, depth: int, size: int) -> None:
+        deadlines.check()
         if depth > _DEEPEST_NESTING:
             raise InvalidInputError("a row's metadata nests too deeply; name other output_fields")
         self._spend(size)

@@ -8,6 +8,7 @@ from uvicorn.config import LOGGING_CONFIG
 
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.serve.app import create_app
+from manifold_milvus.serve.connections import Connection
 from manifold_milvus.serve.guard import is_loopback
 
 TOKEN_VARIABLE = "MANIFOLD_MILVUS_SERVE_TOKEN"
@@ -50,6 +51,7 @@ def run(
         create_app(uri, **options),
         host=host,
         port=port,
+        http=Connection,
         access_log=access_log,
         log_config=logs,
         timeout_graceful_shutdown=_GRACE_SECONDS,
