@@ -1,11 +1,15 @@
 """A time after which a read gives up. It holds for the threads that the read starts, too."""
 
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from numbers import Real
+
+from manifold_milvus.errors import InvalidInputError
 
 
 @dataclass
@@ -14,6 +18,14 @@ class _Deadline:
 
 
 _deadline = ContextVar[_Deadline | None]("deadline", default=None)
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is None:
+        return None
+    if not (isinstance(timeout, Real) and timeout > 0):
+        raise InvalidInputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    return float(min(timeout, threading.TIMEOUT_MAX / 100))
 
 
 @contextmanager

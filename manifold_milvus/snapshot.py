@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.adapters.fitting import sample_size
 from manifold_milvus.arrays import Array, Id, positions, sorted_positions
+from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.errors import CollectionError, DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search import pipeline
 from manifold_milvus.search.batch import Batch, reusable
-from manifold_milvus.search.ids import IdType, as_ids, distinct
+from manifold_milvus.search.ids import IdType, as_ids, distinct, require_order
 from manifold_milvus.search.memory import MemoryCorpus, index_vectors
 from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
 from manifold_milvus.search.projection import Projection, as_names
@@ -100,6 +101,7 @@ class Snapshot:
         """
         adapter, _ = fit_adapter(manifold, points if len(manifold.stack(points)) else None)
         stack = adapter.manifold.validate(points)
+        require_order(ids)
         keys = np.arange(len(stack)) if ids is None else distinct(as_ids(ids), len(stack))
         return cls(
             Changes(adapter, Batch(stack, keys, as_metadata(metadata, len(stack))), keys[:0])
@@ -377,6 +379,7 @@ class Snapshot:
             search_params,
             mask,
         )
+        timeout = checked_timeout(timeout)
         if consistency_level is not None:
             self._refresh(consistency_level=consistency_level, timeout=timeout)
         return pipeline.search(self._corpus, request, data, ids, self._ranking("rerank", rerank))

@@ -12,7 +12,7 @@ from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.batch import reusable
 from manifold_milvus.search.ids import ID, as_ids
 from manifold_milvus.search.projection import COUNT, Projection, Record, as_names
-from manifold_milvus.search.request import whole_number
+from manifold_milvus.search.request import UNLIMITED, whole_number
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.telemetry import observed
 
@@ -95,7 +95,7 @@ class ReadingVerbs(Connected):
         ids : int, str, or a list of them, optional
             Read only these, in this order.
         limit : int, optional
-            How many rows. By default, all.
+            How many rows. By default, and with -1, all.
         offset : int, default 0
             How many to pass over first.
         filter_params : dict, optional
@@ -246,7 +246,8 @@ def _query(
 ) -> list[Record]:
     """Rows in the order of ``ids``, or else in ascending order of id."""
     start = whole_number("offset", offset, least=0)
-    stop = None if limit is None else start + whole_number("limit", limit, least=0)
+    most = checked_limit(limit)
+    stop = None if most == UNLIMITED else start + most
     if COUNT in output_fields:
         if len(output_fields) > 1 or ids is not None or start or stop is not None:
             raise InvalidInputError("count(*) takes a filter alone; leave the other arguments out")

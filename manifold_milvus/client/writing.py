@@ -11,7 +11,7 @@ from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters import all_of, one_of
 from manifold_milvus.reports import Deleted, Inserted, Updated, Upserted
 from manifold_milvus.search.batch import Batch, reusable
-from manifold_milvus.search.ids import ID, as_ids, distinct
+from manifold_milvus.search.ids import ID, as_ids, distinct, require_order
 from manifold_milvus.search.metadata import Metadata, as_metadata, as_rows
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
@@ -255,6 +255,7 @@ def _upsert(
 
 
 def _update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
+    require_order(ids)
     keys = as_ids(ids, collection.spec.id_type)
     changes = as_rows(metadata, len(distinct(keys, len(keys))))
     with writing(collection, keys) as writer:

@@ -9,13 +9,22 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.ids import ID, POINT, IdType, as_ids, distinct, new_ids
+from manifold_milvus.search.ids import (
+    ID,
+    POINT,
+    IdType,
+    as_ids,
+    distinct,
+    listed,
+    new_ids,
+    require_order,
+)
 from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
 
 
 def reusable(values: Any) -> Any:
     """A call may be repeated, and must not find its generator spent."""
-    return list(values) if isinstance(values, Iterator) else values
+    return listed(values) if isinstance(values, Iterator) else values
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Batch:
         if ids is None:
             keys = new_ids(count, id_type or "int")
         else:
+            require_order(ids)
             keys = distinct(as_ids(ids, id_type), count)
         return cls(points, keys, as_metadata(metadata, count, declared)), ids is not None
 

@@ -2,8 +2,10 @@
 
 import re
 import secrets
+import sys
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import length_hint
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +20,8 @@ RESERVED_PREFIX = "_mm_"
 LOWEST_INT_ID = -(2**63) + 2**16
 LOWEST_GENERATED_ID = 2**61
 LONGEST_ID_BYTES = 512
+# As a list, so many take gigabytes. A range or an iterator can stand for far more.
+TOO_MANY_VALUES = 10**8
 # An integer as a program writes it. With a leading zero it is a code, and stays text.
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}")
 
@@ -37,18 +41,45 @@ def id_array(ids: Iterable[Any], id_type: IdType) -> Array:
     return np.fromiter(ids, np.int64 if id_type == "int" else object)
 
 
+def listed(values: Iterable[Any]) -> list[Any]:
+    """The plain values of a sequence, an iterator, or a column of NumPy, pandas or Arrow."""
+    try:
+        count = length_hint(values)
+    except OverflowError:
+        count = sys.maxsize
+    if count >= TOO_MANY_VALUES:
+        raise InvalidInputError(
+            f"a call takes fewer than {TOO_MANY_VALUES:,} ids or rows; split it, or name a span of "
+            'stored ids with a filter such as "0 <= id < 1000"'
+        )
+    if hasattr(values, "to_pylist"):
+        return list(values.to_pylist())
+    return list(values.tolist() if hasattr(values, "tolist") else values)
+
+
+def require_order(values: Any, what: str = "the ids") -> None:
+    """For values that are matched with points or queries by position."""
+    if isinstance(values, set | frozenset) and len(values) > 1:
+        raise InvalidInputError(f"a set has no order; pass {what} as a list")
+
+
 def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
     """One id or many as an array. Without ``id_type``, the first id sets it."""
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        ids = [ids]
+    if isinstance(ids, Mapping) or hasattr(ids, "columns"):
+        raise InvalidInputError(f"ids are one id or a list of them, not a {type(ids).__name__}")
+    if isinstance(ids, str | bytes) or not np.iterable(ids):
+        ids = [ids.tolist() if hasattr(ids, "tolist") else ids]
     is_whole = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i"
     if is_whole and id_type != "str" and ids.min(initial=0) >= LOWEST_INT_ID:
         return np.array(ids, np.int64)
-    values = np.atleast_1d(ids).tolist() if hasattr(ids, "tolist") else list(ids)
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed(ids)]
     id_type = id_type or ("str" if values and isinstance(values[0], str) else "int")
     find_problem = _int_id_problem if id_type == "int" else _str_id_problem
     for row, value in enumerate(values):
+        if isinstance(value, bool):
+            raise InvalidInputError(
+                f"row {row} has the id {value}; in place of a mask, pass the ids that it selects"
+            )
         if problem := find_problem(value):
             raise InvalidInputError(f"row {row} has the id {value!r:.80}, which {problem}")
     return id_array(values, id_type)
@@ -67,6 +98,7 @@ def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:
 
 def ids_of_hits(given: Any, key: str) -> Any:
     """A list of hits as their ids, which pymilvus files under the name of the primary ``key``."""
+    require_order(given)
     if not isinstance(given, list):
         return given
     return [hit.get(key, hit.get(ID)) if hasattr(hit, "get") else hit for hit in given]

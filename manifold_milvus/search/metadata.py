@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from datetime import date
 from typing import Any
 
 import numpy as np
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.search.ids import ID, POINT, RESERVED_PREFIX, is_unicode
+from manifold_milvus.search.ids import ID, POINT, RESERVED_PREFIX, is_unicode, listed, require_order
 
 LARGEST_METADATA_BYTES = 65_536
-# Columns by name, a DataFrame, or one dict a row.
+# Columns by name, a DataFrame, an Arrow table, or one dict a row.
 Metadata = Any
 # For each declared field: gives a value in its plain form, or raises ValueError. None is missing.
 Checks = Mapping[str, Callable[[Any], Any]]
@@ -32,7 +32,7 @@ def as_rows(metadata: Metadata, count: int) -> list[Mapping[Any, Any]]:
     """One mapping for each of ``count`` points, with its values as they came."""
     if isinstance(metadata, str) or not np.iterable(metadata):
         raise InvalidInputError("metadata is columns by name, a DataFrame, or one dict a row")
-    rows = _transpose(metadata, count) if hasattr(metadata, "items") else list(metadata)
+    rows = _transpose(metadata, count) if hasattr(metadata, "items") else listed(metadata)
     if len(rows) != count:
         raise InvalidInputError(f"there are {len(rows)} metadata rows for {count} points")
     for index, row in enumerate(rows):
@@ -46,16 +46,12 @@ def as_rows(metadata: Metadata, count: int) -> list[Mapping[Any, Any]]:
 def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
     rows: list[dict[Any, Any]] = [{} for _ in range(count)]
     for name, column in columns.items():
-        # tolist() would turn NumPy's dates into integers.
-        as_list = hasattr(column, "tolist") and column.dtype.kind not in "mM"
-        values = column.tolist() if as_list else column
-        if hasattr(column, "isna"):  # pandas writes NaN, NaT or NA for None
-            values = [None if gap else v for v, gap in zip(values, column.isna(), strict=True)]
-        if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
+        if not is_column(column):
             raise InvalidInputError(
                 f"the metadata column {name!r} needs one value a point, "
-                f"such as [{values!r}] * {count}"
+                f"such as [{column!r}] * {count}"
             )
+        values = column_values(column, f"the metadata column {name!r}")
         if len(values) != count:
             raise InvalidInputError(
                 f"the metadata column {name!r} has {len(values)} values for {count} points"
@@ -63,6 +59,20 @@ def _transpose(columns: Any, count: int) -> list[dict[Any, Any]]:
         for row, value in zip(rows, values, strict=True):
             row[name] = value
     return rows
+
+
+def is_column(given: Any) -> bool:
+    is_one_value = isinstance(given, str | bytes | Mapping)
+    return not is_one_value and isinstance(given, Sized) and np.iterable(given)
+
+
+def column_values(column: Any, what: str) -> list[Any]:
+    require_order(column, what)
+    is_of_times = isinstance(column, np.ndarray) and column.dtype.kind in "mM"
+    values = list(column) if is_of_times else listed(column)  # tolist() would make them integers
+    if hasattr(column, "isna"):  # pandas writes NaN, NaT or NA for None
+        return [None if gap else value for value, gap in zip(values, column.isna(), strict=True)]
+    return values
 
 
 def _plain_row(row: Mapping[Any, Any], index: int, declared: Checks) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.search.metadata import column_values, is_column
 from manifold_milvus.search.neighbours import Neighbours
 
 if TYPE_CHECKING:
@@ -92,7 +93,8 @@ class SearchResults(list[list[Hit]]):
         """The commonest value of an output field among the hits (Turaga and Chellappa, 5.1).
 
         With ``groups``, one label a query, each group of queries votes apart and the result maps
-        group to winner. A tie goes to the value with the best hit; no hits give None.
+        group to winner. A tie goes to the value with the best hit. A hit whose value is None or
+        missing has no vote, and without any vote the winner is None.
 
         Parameters
         ----------
@@ -109,7 +111,7 @@ class SearchResults(list[list[Hit]]):
         Raises
         ------
         InvalidInputError
-            If no hit has the field.
+            If no hit has the field, or it holds lists or dicts.
         """
         winners = {
             label: next(iter(shares), None) for label, shares in self._shares(field, groups).items()
@@ -134,7 +136,7 @@ class SearchResults(list[list[Hit]]):
         Raises
         ------
         InvalidInputError
-            If no hit has the field.
+            If no hit has the field, or it holds lists or dicts.
         """
         shares = self._shares(field, groups)
         return shares[None] if groups is None else shares
@@ -146,9 +148,11 @@ class SearchResults(list[list[Hit]]):
         return f"<p>{self._summary()}</p>{self._preview().to_html(index=False, max_rows=20)}"
 
     def _shares(self, field: str, groups: Any) -> dict[Hashable, dict[Hashable, float]]:
-        labels = [None] * len(self) if groups is None else np.asarray(groups, object).tolist()
+        labels = [None] * len(self) if groups is None else _group_labels(groups)
         if len(labels) != len(self):
             raise InvalidInputError(f"there are {len(labels)} groups for {len(self)} queries")
+        if any(self) and not any(field in hit["entity"] for hits in self for hit in hits):
+            raise InvalidInputError(f"no hit has {field!r}; search with output_fields=[{field!r}]")
         ballots: dict[Hashable, list[Hit]] = {} if groups is not None else {None: []}
         for label, hits in zip(labels, self, strict=True):
             ballots.setdefault(label, []).extend(hits)
@@ -158,9 +162,16 @@ class SearchResults(list[list[Hit]]):
         best_first = sorted(
             hits, key=lambda hit: -hit["score"] if "score" in hit else hit["distance"]
         )
-        votes = Counter(hit["entity"][field] for hit in best_first if field in hit["entity"])
-        if hits and not votes:
-            raise InvalidInputError(f"no hit has {field!r}; search with output_fields=[{field!r}]")
+        votes = Counter[Hashable]()
+        for hit in best_first:
+            value = hit["entity"].get(field)
+            if not _is_hashable(value):
+                raise InvalidInputError(
+                    f"the row with the id {hit['id']!r} has several values in {field!r}; "
+                    "vote on a field that holds one value a row"
+                )
+            if value is not None:
+                votes[value] += 1
         return {value: count / votes.total() for value, count in votes.most_common()}
 
     def _summary(self) -> str:
@@ -186,3 +197,20 @@ class SearchResults(list[list[Hit]]):
         if (counts == counts[:1]).all():
             return values.reshape(len(counts), counts.max(initial=0))
         return np.fromiter((values[start:stop] for start, stop in self._bounds()), object)
+
+
+def _group_labels(groups: Any) -> list[Hashable]:
+    if is_column(groups):
+        labels = column_values(groups, "groups")
+        if all(map(_is_hashable, labels)):
+            return labels
+    raise InvalidInputError("groups is a list with one label a query, such as a number or a text")
+
+
+def _is_hashable(value: Any) -> bool:
+    """``Hashable`` would pass a product's point, which is a tuple of arrays."""
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
