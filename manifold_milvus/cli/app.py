@@ -7,15 +7,25 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from manifold_milvus.cli import admin_verbs, data_verbs, options, serving
 from manifold_milvus.cli.output import printable
 from manifold_milvus.errors import ManifoldMilvusError
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+class _Verbs(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interruption:  # Typer would end without a word
+            return _fail(_with_notes("interrupted", interruption), 130)
+
+
+app = typer.Typer(cls=_Verbs, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(data_verbs.app)
 app.add_typer(admin_verbs.app)
 app.add_typer(serving.app)
@@ -47,7 +57,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(app(arguments, prog_name="manifold-milvus", standalone_mode=False) or 0)
     except (ManifoldMilvusError, OSError, ImportError) as error:
-        return _fail(str(error), 1)
+        return _fail(_with_notes(str(error), error), 1)
     except typer.Abort:
         return _fail("interrupted", 130)
     except Exception as error:
@@ -55,6 +65,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
         if not hasattr(error, "format_message"):
             raise
         return _fail(f"{error.format_message()} See --help.", 2)
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    return ". ".join([message, *getattr(error, "__notes__", ())])
 
 
 def _fail(message: str, status: int) -> int:

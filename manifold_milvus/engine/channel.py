@@ -29,7 +29,7 @@ from manifold_milvus.errors import (
 _LONGEST_DIAL_SECONDS = 10
 # gRPC would wait up to two minutes before it looks for a server that has come back.
 _GRPC_OPTIONS = {"grpc.max_reconnect_backoff_ms": 1000}
-_SILENCE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, Status.CONNECT_FAILED)
+_NO_CONNECTION = (grpc.StatusCode.UNAVAILABLE, Status.CONNECT_FAILED)
 
 # pymilvus prints each error with a traceback. Those of our requests are raised or handled.
 _is_our_request = ContextVar("is_our_request", default=False)
@@ -84,11 +84,12 @@ def _quietly() -> Iterator[None]:
 
 def _error(verb: str, timeout: float, code: Any, reason: str) -> StoreError:
     """``code`` is gRPC's or Milvus's."""
-    if code in _SILENCE:
+    if code in _NO_CONNECTION:
         return UnreachableError(
-            f"Milvus did not answer {verb} (timeout {timeout:g} s); "
-            "check that it is running, or raise timeout"
+            f"Milvus did not answer {verb}, since it cannot be reached; check that it is running"
         )
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return UnreachableError(f"Milvus did not answer {verb} within {timeout:g} s; raise timeout")
     if code == grpc.StatusCode.PERMISSION_DENIED:
         named = re.search(r"Privilege(\w+)", reason)
         return AccessDeniedError(named[1] if named else verb)

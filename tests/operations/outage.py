@@ -39,7 +39,7 @@ def main(folder):
         requests[0] + requests[1],
         requests[2],
     )
-    with pytest.raises(StoreError, match="timeout 2 s"):
+    with pytest.raises(StoreError, match=r"check that it is running$"):
         client.search("c", QUERIES, timeout=2)
     with pytest.raises(StoreError, match="cannot connect"):
         ManifoldClient(server.uri_of(port), timeout=1)

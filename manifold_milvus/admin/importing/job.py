@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from manifold_milvus.errors import (
     DuplicateIdError,
     InvalidInputError,
     InvalidPointError,
+    StoreError,
 )
 from manifold_milvus.formats.chunks import Chunk
 from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
@@ -118,7 +119,7 @@ def import_files(
     options = options or ReadOptions()
     inputs = Inputs.of(paths, job.choice, options, to_apply, job.existing, ids, metadata)
     inputs.labels = inputs.labels or origin.labels
-    with closing(inputs):
+    with closing(inputs), job.noting_what_is_stored():
         plan = job.plan(inputs)
         if not ids and plan.restarting:
             inputs.renumbered = plan.restarting
@@ -192,7 +193,8 @@ def import_collection(
     settings["id_type"] = settings.get("id_type") or foreign.id_type
     job = _Import(client, name, manifold, Settings(**settings), _Origin(None, foreign.blueprint))
     pieces = _Pages(foreign, f"the collection {source}")
-    return job.run(pieces, job.plan(pieces))
+    with job.noting_what_is_stored():
+        return job.run(pieces, job.plan(pieces))
 
 
 @dataclass(frozen=True)
@@ -220,6 +222,8 @@ class _Import:
     ) -> None:
         self._client, self._name, self._settings, self._origin = client, name, settings, origin
         self._writer = RowWriter(settings.upsert)
+        # Once writing has begun: how many rows are known to be stored, and how many there are.
+        self._progress: tuple[int, int] | None = None
         self.existing = (
             client.catalog.read(name, _readable) if client.has_collection(name) else None
         )
@@ -246,6 +250,21 @@ class _Import:
         if manifold is None:
             raise InvalidInputError(f"{name!r} does not exist yet, so say --manifold, such as spd")
         self.choice = as_choice(manifold)
+
+    @contextmanager
+    def noting_what_is_stored(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, StoreError) as error:
+            if self._progress is None:
+                error.add_note("This import has stored nothing")
+            else:
+                stored, total = self._progress
+                error.add_note(
+                    f"At least {stored:,} of the {total:,} rows are stored in {self._name!r}; "
+                    "run the same import again to add the rest"
+                )
+            raise
 
     def plan(self, pieces: Iterable[Piece]) -> Plan:
         return Plan.of(pieces, sampled=self._spec is None)
@@ -306,12 +325,15 @@ class _Import:
             collection, digests, part, plan.first_free_id, self._settings.upsert
         )
         written = present = 0
+        total = plan.rows - len(checking.skipped)
+        self._progress = 0, total
         with progress("importing", plan.rows) as advance:
             for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
                 collection = collection.reopened()
                 fresh = collection.run(partial(self._writer.write, rows))
                 written += fresh
                 present += len(rows.batch) - fresh
+                self._progress = written + present, total
                 advance(len(rows.batch))
         return written, present
 
