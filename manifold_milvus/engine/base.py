@@ -1,19 +1,18 @@
 """The interface to a database. All but its rows is managed through ``MilvusClient``."""
 
 import logging
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from numbers import Real
 from typing import Any, Self, TypeVar
 
 from pymilvus.client.types import LoadState
 
 from manifold_milvus import telemetry
 from manifold_milvus.arrays import Array, positions
+from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, our_errors
@@ -44,14 +43,6 @@ _RATE_LIMIT = 8
 _PATIENCE = 10
 _DEFAULT_RESOURCE_GROUP = "__default_resource_group"
 _ISOLATION_PROPERTY = "partitionkey.isolation"
-
-
-def checked_timeout(timeout: float | None) -> float | None:
-    if timeout is None:
-        return None
-    if not (isinstance(timeout, Real) and timeout > 0):
-        raise InvalidInputError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    return float(min(timeout, threading.TIMEOUT_MAX / 100))
 
 
 class Engine(ABC):

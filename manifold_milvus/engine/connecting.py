@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine, checked_timeout
+from manifold_milvus.deadlines import checked_timeout
+from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, dial, our_errors
 from manifold_milvus.engine.server import ServerEngine

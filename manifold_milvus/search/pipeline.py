@@ -15,6 +15,7 @@ from manifold_milvus.arrays import BLOCK_NUMBERS, Array, pair_keys, positions, s
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import objects
+from manifold_milvus.search.ids import listed
 from manifold_milvus.search.neighbours import Neighbours, as_table
 from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import UNLIMITED, Request, Wanted
@@ -192,4 +193,4 @@ def _candidate_lists(corpus: Corpus, candidates: Any) -> list[Array]:
 def _as_list(given: Any) -> list[Any]:
     if isinstance(given, str) or not np.iterable(given):
         raise InvalidInputError(f"candidate_ids is a list of ids for each query, not {given!r:.60}")
-    return list(given)
+    return listed(given)
