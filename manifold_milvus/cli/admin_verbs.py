@@ -237,14 +237,15 @@ def verify(
 @o.with_groups
 def check(
     *,
+    seed: Annotated[int, Option(help="Of the first untidy collection, to repeat a failure.")] = 0,
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Test this Milvus in scratch collections, against brute force. It takes about a minute."""
+    """Test this Milvus in scratch collections, against brute force. It takes two minutes."""
     from manifold_milvus import admin
 
     with server.open(may_create=True) as client:
-        report = admin.check(client)
+        report = admin.check(client, seed)
     show(report, as_json)
     if not report["ok"]:
         failed = (
