@@ -11,7 +11,6 @@ from manifold_milvus import (
     DuplicateIdError,
     Euclidean,
     ManifoldClient,
-    StoreError,
     admin,
 )
 from tests import faults
@@ -41,7 +40,7 @@ def attached(client, name):
 
 
 @pytest.mark.parametrize("make", [plain, keyed, attached])
-def test_a_read_that_waits_through_a_release_is_right_or_fails(client, name, make):
+def test_a_read_that_waits_through_a_release_is_repeated(client, name, make):
     def insert_again():
         with suppress(DuplicateIdError):
             client.insert(name, -POINTS[:1], [0], [{"tenant": "a"}])
@@ -63,9 +62,7 @@ def test_a_read_that_waits_through_a_release_is_right_or_fails(client, name, mak
         waiting = [pool.submit(call) for call in calls]
         time.sleep(0.08)
         client.milvus.release_collection(name)
-    for outcome in waiting:
-        with suppress(StoreError):
-            assert outcome.result() == 60
+    assert [outcome.result() for outcome in waiting] == [60] * len(calls)
     assert client.count(name, **STRONG) == 60
 
 
