@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Dialect:
     patterns: bool = True  # like, beyond prefixes
     pattern_escapes: bool = True
     json_in: bool = True  # in [...] on a value that may itself be a list
+    true_is_one: bool = False
     # Whether an upsert places a row by its id, where a filter on the partition key will not look.
     misplaces_upserts: bool = False
 
@@ -150,6 +151,9 @@ class Expression:
             return self._any(self._equalities(key, node.values))
         if self._type(key):
             return self._all([self._present(key), *self._inequalities(key, node.values)])
+        if self._dialect.true_is_one:  # or an excluded value would pass as one of the other kind
+            twins = [twin for twin in (False, True, 0, 1) if twin in node.values]
+            node = replace(node, values=(*node.values, *twins))
         cases = []
         for kind, values in node.by_kind.items():
             if kind == "number" and len(values) == 1:
