@@ -50,8 +50,8 @@ _FEW_CHANGES = 2000
 _HEARTBEAT_SECONDS = 1.0
 _OUSTED = "another reindex, or an abort, took over; this one changed nothing"
 _OUSTED_LATE = (
-    "the collection is reindexed, but another reindex, or an abort, took over before the last "
-    "comparison; repeat any write that plain pymilvus made during this one"
+    "another reindex, or an abort, took over before the last comparison; repeat any write that "
+    "plain pymilvus made at the end of this one"
 )
 _NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, LOCK_PROPERTY, creation.UNFINISHED_PROPERTY)
 
@@ -248,11 +248,21 @@ class _Rebuild:
         running = old.memory.stores.process.reindexes
         running.add(token)
         try:
+            self._catch_up(*self._swap_in(spec))
+            swap.release(engine, old.name, token)
+        finally:
+            running.discard(token)
+        current = helpers.helper_prefixes(swap.locate(engine, old.name))
+        former = helpers.helper_prefixes(self._old.description)
+        helpers.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
+        logger.info("%r is reindexed", old.name)
+
+    def _swap_in(self, spec: Spec) -> tuple[Mirror, Collection]:
+        engine, old, token = self._engine, self._old, self._lock.token
+        try:
             copy = self._create_copy(spec)
             mirror = self._fill(copy)
             swap.swap(engine, old.description, token)
-            self._catch_up(mirror, copy)
-            swap.release(engine, old.name, token)
         except BaseException as error:
             try:
                 lost_something = RefusedError | StaleError | CollectionNotFoundError
@@ -265,12 +275,7 @@ class _Rebuild:
                 if is_ousted:
                     raise CollectionBusyError(_OUSTED) from error
             raise
-        finally:
-            running.discard(token)
-        current = helpers.helper_prefixes(swap.locate(engine, old.name))
-        former = helpers.helper_prefixes(self._old.description)
-        helpers.drop_helpers(engine, former, keep=lambda helper: helper.startswith(current))
-        logger.info("%r is reindexed", old.name)
+        return mirror, copy
 
     def _is_ousted(self) -> bool:
         """Whether someone else has dropped the copy."""
@@ -325,22 +330,31 @@ class _Rebuild:
 
     def _catch_up(self, mirror: Mirror, copy: Collection) -> None:
         """Writers go on while the original is read, and wait again only if it has news."""
-        renamed = self._engine.describe(names.retired_name(self._old.name))
-        self._locked = self._old.reopened()
-        if not renamed or (self._locked.checksum, self._locked.lock) != (copy.checksum, self._lock):
-            raise CollectionBusyError(_OUSTED_LATE)
-        self._set_lock(self._lock._replace(frozen=False))
 
         def frozen_successor() -> Collection:
             self._announce(self._lock._replace(frozen=True))
             self._locked.load()
             return self._locked
 
-        retired = replace(
-            self._old, description=replace(renamed, fields=self._old.description.fields)
-        )
-        retired.load()
-        mirror.catch_up(retired, frozen_successor)
+        try:
+            found, self._locked = self._engine.describe(self._copy), self._old.reopened()
+            if not found or (self._locked.checksum, self._locked.lock) != (
+                copy.checksum,
+                self._lock,
+            ):
+                logger.warning("%r is reindexed, but %s", self._old.name, _OUSTED_LATE)
+                return
+            self._set_lock(self._lock._replace(frozen=False))
+            found = replace(found, fields=self._old.description.fields)
+            original = replace(self._old, description=found)
+            original.load()
+            mirror.catch_up(original, frozen_successor)
+        except BaseException as error:
+            error.add_note(
+                f"The collection is reindexed, but may lack the last writes of other tools. Until "
+                f"the next reindex or abort, the original is kept as {self._copy!r}."
+            )
+            raise
 
     def _announce(self, lock: ReindexLock) -> None:
         if lock.frozen:

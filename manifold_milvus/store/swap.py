@@ -1,9 +1,11 @@
 """Giving a collection's name to its rebuilt copy, in steps that a kill can interrupt anywhere.
 
 The original is renamed away, the copy takes the name, and the aliases follow. Writers wait until
-then, and the original is dropped last. The second rename decides: whoever drops the copy before it
-has undone the reindex.
+then. The second rename decides: whoever drops the copy before it has undone the reindex.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import CollectionError, CollectionNotFoundError, RefusedError
@@ -61,14 +63,32 @@ def origin(collection: Description, checksum: str) -> str:
 
 
 def swap(engine: Engine, original: Description, token: str) -> None:
-    name, retired = original.name, retired_name(original.name)
+    """The two change names, so that ``release`` drops the original, and nothing brings it back."""
+    name, retired, copy = (
+        original.name,
+        retired_name(original.name),
+        copy_name(original.name, token),
+    )
     engine.rename(name, retired)
     # If it is gone, a late drop of an earlier reindex has met it, and the copy is all that is left.
-    renamed = engine.describe(retired) or original
-    if Fields.found_in(renamed) != Fields.found_in(original):
+    renamed = engine.describe(retired)
+    if renamed and Fields.found_in(renamed) != Fields.found_in(original):
         raise CollectionError(f"another collection has taken the name {name!r}, and keeps it")
-    engine.rename(copy_name(name, token), name)
-    _move_aliases(engine, renamed, name)
+    engine.rename(copy, name)
+    if renamed:
+        with _unless_finished(engine, name):
+            _move_aliases(engine, renamed, name)
+            engine.rename(retired, copy)
+
+
+@contextmanager
+def _unless_finished(engine: Engine, name: str) -> Iterator[None]:
+    """A step is refused when another process has finished the swap meanwhile."""
+    try:
+        yield
+    except RefusedError:
+        if engine.describe(retired_name(name)):
+            raise
 
 
 def _move_aliases(engine: Engine, retired: Description, name: str) -> None:
@@ -80,7 +100,7 @@ def finish(engine: Engine, name: str) -> None:
     """Complete a swap that has passed its second rename, and undo one that has not."""
     if (retired := engine.describe(retired_name(name))) is None:
         return
-    try:
+    with _unless_finished(engine, name):
         if (current := engine.describe(name)) is None:
             engine.rename(retired.name, name)
             return
@@ -93,9 +113,6 @@ def finish(engine: Engine, name: str) -> None:
             )
         _move_aliases(engine, retired, name)
         engine.drop(retired.name)
-    except RefusedError:
-        if engine.describe(retired.name):  # otherwise another process has done the same
-            raise
 
 
 def release(engine: Engine, name: str, token: str) -> None:
