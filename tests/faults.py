@@ -9,6 +9,7 @@ from manifold_milvus.engine import Engine
 from manifold_milvus.errors import RefusedError
 
 READS = {
+    "AllocTimestamp",
     "DescribeCollection",
     "DescribeIndex",
     "GetLoadState",

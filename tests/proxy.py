@@ -228,6 +228,8 @@ class Pretender:
         self._require_id(request, request.query_params)
         request.expr = self.misread(self._expression(request.expr, request))
         params = _params(request.query_params)
+        if "count(*)" in request.output_fields:
+            self._matching(request.collection_name, request.expr)  # so that it refuses alike
         has_moments = params.get("iterator") == "True" and self.release >= (2, 5)
         if "limit" in params:
             limit = int(params["limit"])

@@ -174,7 +174,7 @@ class ServerEngine(Engine):
     def _count(self, scope: Scope) -> int:
         build = partial(messages.query, scope, self._filter(scope), ["count(*)"], None)
         reply = self._read("Query", scope, build)
-        return int(reply.fields_data[0].scalars.long_data.data[0])
+        return int(sum(reply.fields_data[0].scalars.long_data.data))
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
         key, most = scope.collection.key.name, _LARGEST_KEY if limit is None else limit

@@ -26,7 +26,7 @@ from manifold_milvus.threads import map_in_threads
 # So many queries share a round trip, unless their points are too large for a block.
 _LARGEST_BATCH = 4096
 # How often a query is repeated whose hit changed before its fields were read.
-_REPEATS = 3
+_REPEATS = 2
 
 # From some rows and the numbers of some queries to their hits, with slots for ids.
 Find = Callable[[RowSource, Array], Neighbours]

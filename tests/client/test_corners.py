@@ -238,7 +238,7 @@ def test_lists_and_booleans_make_groups_and_votes(filled):
         _ = found.scores
 
 
-def test_a_row_that_never_holds_still_costs_the_proof(filled):
+def test_a_row_that_never_holds_still_is_read_in_one_piece(filled):
     def rewrite(verb, send):
         reply = send()
         if verb in ("Search", "Query"):
@@ -247,7 +247,7 @@ def test_a_row_that_never_holds_still_costs_the_proof(filled):
 
     with faults.intercepted(rewrite):
         found = filled.search("c", P, limit=2, output_fields=["n"])
-    assert (found.ids.shape, found.certified[0]) == ((1, 1), False)
+    assert (found.ids.shape, found.certified[0]) == ((1, 2), True)
 
 
 def test_expired_rows_leave_the_disk_at_a_flush_or_a_delete(lite, monkeypatch):

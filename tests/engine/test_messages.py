@@ -7,7 +7,6 @@ differ, beside the spelling of a filter, in which pymilvus does not escape text 
 
 import json
 import math
-import re
 import uuid
 from contextlib import contextmanager
 from functools import partial
@@ -27,10 +26,8 @@ DIFFERENCES = {
     "collection_id": "pymilvus sends it only from iterators; it keeps any read to one collection",
     "schema_timestamp": "each change of a property would make a server refuse the write",
     "an old session": "it is read as Bounded, since a wait for old writes puts no limit on the lag",
-    "first page: level": "pymilvus's iterator drops the level, and reads at the collection's own",
-    "first page: limit": "it does the work of pymilvus's probe, which asks for one row",
-    "later pages: moment": "where a server names none, pymilvus takes its own clock's time",
-    "later pages: full": "without a moment, only a short page can end a scan while rows arrive",
+    "a page: level": "pymilvus's iterator drops the level, and reads at the collection's own",
+    "a page: reduce_stop_for_best": "a count follows each page, so it may as well be full",
 }
 LEVELS = ["Strong", "Session", "Bounded", "Eventually"]
 VECTORS = np.random.default_rng(0).normal(size=(30, 4)).astype("f4")
@@ -139,7 +136,7 @@ def test_reads(pair):
         )
         assert sent.get("collection_id", "0") == str(pair.collection.id)
         whole = Scope(pair.collection, partitions=("_default",))
-        for ids in ([4], [4, 2, 99]):
+        for ids in ([4], [4, 2, 40]):
             pair.compare(
                 partial(engine.fetch, whole, np.array(ids), ["v"]),
                 partial(milvus.get, name, ids, ["id", "v"], **options),
@@ -201,47 +198,38 @@ def test_writes(pair):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_every_page_of_a_scan(pair, monkeypatch, level):
+def test_every_request_of_a_scan(pair, monkeypatch, level):
     if "Lite" in pair.engine.capabilities.name:
         pytest.skip("Lite is scanned by one plain query")
-    monkeypatch.setattr(server_engine.ServerEngine, "_rows_per_reply", lambda *_: 8)
+    monkeypatch.setattr(server_engine.ServerEngine, "_rows_per_reply", lambda *_: 11)
+    options = {"consistency_level": level, "partition_names": ["_default"]}
+    if level == "Strong":  # all of them wait for one time of the server's
+        options["consistency_level"] = "Session"
     with recorded(pair.milvus) as theirs:
-        options = {"consistency_level": level, "partition_names": ["_default"]}
-        pages = pair.milvus.query_iterator(
-            pair.name, 8, -1, 'name > "a"', ["id", "name"], **options
-        )
-        while pages.next():
-            pass
+        pair.milvus.query(pair.name, 'name > "a"', ["count(*)"], **options)
+        pair.milvus.query(pair.name, 'name > "a"', ["id", "name"], limit=11, **options)
+        pair.milvus.query_iterator(pair.name, 8, -1, 'name > "a"', ["id", "name"], **options).next()
     with recorded(pair.milvus) as ours:
         found = pair.engine.using(None, level).scan(pair.scope, ["name"])
     assert found["id"].tolist() == [row["id"] for row in ROWS]
 
-    (probe, *expected), moment = theirs.requests, theirs.replies[0].session_ts
-    sent = [request for request in ours.requests if "iterator" in request]
-    our_moment = ours.replies[ours.requests.index(sent[0])].session_ts
-    assert len(sent) > 3
-
-    # "first page: level" and "first page: limit"
-    assert "guarantee_timestamp" not in probe.keys() | sent[0].keys()
-    assert sent[0].get("consistency_level", "Strong") == level
-    levels = ("consistency_level", "use_default_consistency", "guarantee_timestamp")
-    assert without(sent[0], *levels) == without(expected[0], *levels)
-
-    for page in sent[1:]:
-        assert int(page.get("guarantee_timestamp", 0)) == our_moment
-        assert page["expr"].startswith("(id > ")
-        # The level that stands beside ``use_default_consistency`` is never read.
-        varying = ["expr", "guarantee_timestamp", "consistency_level"]
-        if not moment:  # "later pages: moment" and "later pages: full"
-            varying.append("reduce_stop_for_best")
-        assert without(page, *varying) == without(expected[1], *varying)
-    if moment:
-        assert int(expected[1]["guarantee_timestamp"]) == moment
-        last_keys = [
-            [re.search(r"id > (\d+)", page["expr"])[1] for page in side[1:]]
-            for side in (sent, expected)
-        ]
-        assert last_keys[0] == last_keys[1]
+    count, rest, _, page = theirs.requests
+    *counts_and_pages, last = ours.requests
+    pages = [request for request in counts_and_pages if "iterator" in request]
+    assert len(pages) >= 3
+    varying = ["expr", "collection_id", *["guarantee_timestamp"] * (level == "Strong")]
+    assert without(last, *varying) == without(rest, *varying)
+    for request in counts_and_pages:
+        if request not in pages:
+            assert without(request, *varying) == without(count, *varying)
+    for request in pages:
+        # A server reads a page as of its timestamp, which must then be a real one.
+        is_dated = level in ("Strong", "Session")
+        timestamp = last["guarantee_timestamp"] if is_dated else None
+        assert request.get("guarantee_timestamp") == timestamp
+        levels = ["consistency_level", "use_default_consistency", "guarantee_timestamp"]
+        differences = ["expr", *levels, "reduce_stop_for_best"]
+        assert without(request, *differences) == without(page, *differences)
 
 
 def test_a_text_that_needs_a_template(simulated, monkeypatch):

@@ -375,31 +375,26 @@ def test_a_reindex_copies_again_what_a_lagging_replica_gave_it(simulated, monkey
     assert client.get("c", 3, ["version"]) == [{"id": 3, "version": "new"}]
 
 
-def test_a_scan_is_repeated_if_a_lagging_replica_has_answered_it(simulated, monkeypatch):
-    monkeypatch.setattr("manifold_milvus.engine.sessions._SESSION_SECONDS", float("inf"))
-    server, client = simulated("2.6.12")
-    fill(client, 5)
-    client.count("c")
-    answer, moments = server.Query, [1]
-
-    def lagging(request):
-        reply = answer(request)
-        if reply.session_ts and moments:
-            reply.session_ts = moments.pop()
-            del reply.fields_data[:]
-        return reply
-
-    server.Query = lagging
-    assert [row["id"] for row in client.query("c", output_fields=["id"])] == [0, 1, 2, 3, 4]
-    assert not moments
-
-
 def test_the_largest_id_is_not_passed_over_in_silence(simulated):
     server, client = simulated("2.6.12")
     fill(client, 5)
     client.insert("c", POINTS[5], 2**63 - 1)
-    server.misread = lambda text: text if "in [" in text else f"({text or 'id >= 0'}) and id < 9"
-    answer = server.Search
-    server.Search = lambda request: setattr(request, "dsl", "id < 0") or answer(request)
+    query, search = server.Query, server.Search
+
+    def without_it(request):
+        if "count(*)" not in request.output_fields:
+            request.expr = f"({request.expr or 'id >= 0'}) and id < 9"
+        return query(request)
+
+    server.Query = without_it
+    server.Search = lambda request: setattr(request, "dsl", "id < 0") or search(request)
     with pytest.raises(StoreError, match="does not return its row"):
         client.query("c", output_fields=["id"])
+
+
+def test_lite_in_another_process_passes_no_value_that_a_filter_excludes(simulated):
+    _, client = simulated("milvus_lite-3.2.2")
+    client.create_collection("c", SPD(n=3))
+    client.insert("c", POINTS[:4], range(4), {"n": [0, 1, 2, 0], "flag": [True, False] * 2})
+    for text, ids in {"n != 0": [1, 2], "n not in [1, 2]": [0, 3], "flag != true": [1, 3]}.items():
+        assert [row["id"] for row in client.query("c", text)] == ids

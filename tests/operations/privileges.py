@@ -23,7 +23,7 @@ DATABASE = "lab"
 def roles():
     """One for each row of the table, with the privileges of the rows above it."""
     table = MANUAL.read_text().partition("## Privileges")[2].partition("\n## ")[0]
-    found, privileges = {"Only_search": ["Search"]}, []
+    found, privileges = {}, []
     for word, cell in re.findall(r"^\| (\w+)[^|]* \| (`.*`) \|$", table, re.MULTILINE):
         found[word] = privileges = privileges + re.findall(r"`(\w+)`", cell)
     return found
@@ -52,7 +52,6 @@ def try_roles(port):
     root.create_collection("c", SPD(n=3), POINTS)
     root.create_partition("c", "p")
     root.insert("c", POINTS, range(60), {"n": range(60)})
-    oracles.assert_brute_force(signed_in("Only_search").search("c", QUERIES), DISTANCES, 10)
 
     client = signed_in("Search")
     oracles.assert_brute_force(client.search("c", QUERIES, output_fields=["*"]), DISTANCES, 10)

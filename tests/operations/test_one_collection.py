@@ -199,7 +199,7 @@ def test_a_reindex_leaves_a_newcomer_its_name(lite, monkeypatch):
     assert sorted(lite.milvus.list_collections()) == ["c", "former"]
 
 
-def test_the_first_write_finishes_a_swap_that_was_killed(lite, monkeypatch):
+def test_the_original_of_a_reindex_that_was_killed_late_never_comes_back(lite, monkeypatch):
     lite.create_collection("c", Euclidean(n=3))
     fill(lite, "c", "blue")
     with monkeypatch.context() as patch:

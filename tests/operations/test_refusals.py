@@ -135,7 +135,7 @@ def test_a_reindex_that_cannot_clean_up_says_so(filled):
 def test_a_reindex_gives_up_on_a_copy_that_never_matches(filled, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Collection, "count", lambda *_: 61)
-        with pytest.raises(StoreError, match="has other rows than the 61"):
+        with pytest.raises(StoreError, match="has 61 rows where 60"):
             admin.reindex(filled, "c")
     assert filled.count("c") == 60
 

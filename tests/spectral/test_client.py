@@ -363,7 +363,8 @@ def test_a_query_never_looks_for_new_rows_and_a_write_ignores_the_build(client, 
         return [verb for verb in verbs if not verb.startswith(("Describe", "Show"))]
 
     options = {"output_fields": ["outer"], "rerank": "spectral"}
-    assert requests(client.search, POINTS[7], **options) == ["Search"]
+    count = [] if client.catalog.engine.capabilities.has_unique_keys else ["Query"]
+    assert requests(client.search, POINTS[7], **options) == ["Search", *count]
     assert requests(client.rerank, None, [[3, 5, 7]], "spectral") == ["Query"]
     assert requests(client.upsert, QUERIES[0], 0) in (["Upsert"], ["Insert"])
 

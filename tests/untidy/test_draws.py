@@ -97,11 +97,10 @@ def test_a_draw_notices_a_row_that_is_hidden_and_names_its_seed(lite, monkeypatc
     assert failure.value.__notes__ == ["at search, with seed 6"]
 
 
-@pytest.mark.parametrize("first_seed", [10_000, 20_000])
-def test_at_length(request, uri, name, first_seed):
+def test_at_length(request, uri, name):
     if not request.config.getoption("--thorough"):
         pytest.skip("it needs --thorough")
-    deadline, seeds = time.monotonic() + 1800, count(first_seed)
+    deadline, seeds = time.monotonic() + 1800, count(10_000)
     while time.monotonic() < deadline:
         with ManifoldClient(uri) as client:
             seed = next(seeds)

@@ -80,7 +80,7 @@ class Model:
         for row in found:
             copies = self._passing(row["id"], condition)
             if not any(copy.agrees_with(row, names) for copy in copies):
-                raise WrongAnswerError(f"no such row passes the filter: {row!r:.200}")
+                raise WrongAnswerError(f"no such row passes {condition.text!r}: {row!r:.200}")
 
     def judge_hits(self, hits: list[Hit], search: Search, *, is_exact: bool) -> None:
         distances = np.array([self._true_distance(hit, search) for hit in hits])
@@ -114,8 +114,8 @@ class Model:
         distance = min(distances, key=lambda own: abs(own - hit["distance"]), default=np.nan)
         if not np.isclose(distance, hit["distance"], *self._tolerances):
             raise WrongAnswerError(
-                f"of the rows that pass, those with this hit's id and fields lie at {distances}: "
-                f"{hit!r:.200}"
+                f"of the rows that pass {search.condition.text!r}, those with this hit's id and "
+                f"fields lie at {distances}: {hit!r:.200}"
             )
         return distance
 
