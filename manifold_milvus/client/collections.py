@@ -16,6 +16,7 @@ from manifold_milvus.store.blueprint import MMAP_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.indexes import Index
+from manifold_milvus.store.names import ATTACHED_PROPERTY
 from manifold_milvus.store.writer import writing
 
 
@@ -246,7 +247,7 @@ def _describe(collection: Collection, name: str) -> CollectionDescription:
         "index_params": collection.index.params,
         "exact": collection.is_exact,
         "format": None if collection.is_attached else spec.format,
-        "attached": collection.is_attached,
+        "attached": bool(found.properties.get(ATTACHED_PROPERTY)),
         "reindexing": collection.lock is not None,
         "spectral": spectral.describe(collection),
     }

@@ -1,6 +1,7 @@
 """A collection that someone else made and writes, searched where it is.
 
-All that is ours of it is a property, and the hidden collection of its spectral build.
+Reading it needs nothing of ours. Once it is attached, it has a property that names its field and
+manifold, and it may have the hidden collection of a spectral build.
 """
 
 import json
@@ -25,6 +26,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.schema import ALL_FIELDS, METADATA, Columns, Description, IndexInfo, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
 from manifold_milvus.search.projection import Projection, Record
+from manifold_milvus.store import creation
 from manifold_milvus.store.collection import Collection, UnstampedCollection
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.indexes import Index
@@ -69,20 +71,17 @@ class Attachment(FrozenModel):
         manifold: Manifold | ManifoldChoice | str | None,
     ) -> Self:
         dense = [own.name for own in found.fields if own.type in _ROUNDING]
+        if not dense or found.name.startswith(RESERVED_PREFIX):
+            raise SpecError(f"{found.name!r} has no dense vectors of a user's to search")
         chosen = field or (dense[0] if len(dense) == 1 else "")
         if chosen not in dense:
             raise InvalidInputError(
-                f"{found.name!r} has the dense vector fields {dense}; name one with vector_field="
+                f"{found.name!r} has the dense vector fields {dense}; choose one with "
+                "attach(vector_field=)"
             )
         if found.by_name[chosen].nullable:
             raise InvalidInputError(f"{chosen!r} may be null, and every row must have its vector")
         dim, metric = found.by_name[chosen].dim, _vector_index(engine, found, chosen).metric
-        unit_length = metric != "COSINE" and _have_unit_length(engine, found, chosen)
-        if manifold is None and metric == "IP" and not unit_length:
-            raise InvalidInputError(
-                f"{found.name!r} ranks by inner product, which is a distance only among vectors of "
-                'unit length, and it has none or others; pass manifold="sphere" to rank by angle'
-            )
         manifold = manifold or ("euclidean" if metric == "L2" else "sphere")
         if not isinstance(manifold, Manifold):
             manifold = as_choice(manifold).sized((dim,))
@@ -90,7 +89,16 @@ class Attachment(FrozenModel):
             raise InvalidInputError(
                 f"{chosen!r} holds {dim} numbers a row, which is no point of {manifold!r}"
             )
+        needs_units = type(manifold) is Sphere and metric != "COSINE"
+        unit_length = needs_units and _have_unit_length(engine, found, chosen)
         return cls(vector_field=chosen, manifold=manifold.to_spec(), unit_length=unit_length)
+
+    def is_same_as(self, other: Self) -> bool:
+        """Lengths matter only on the sphere."""
+        is_same = (self.vector_field, self.manifold) == (other.vector_field, other.manifold)
+        return is_same and (
+            self.unit_length == other.unit_length or self.manifold["kind"] != "sphere"
+        )
 
     def index(self, engine: Engine, found: Description) -> IndexInfo:
         return _vector_index(engine, found, self.vector_field)
@@ -129,7 +137,7 @@ class AttachedLayout(Layout):
         cls, found: Description, attachment: Attachment, index: IndexInfo, is_unquantised: bool
     ) -> Self:
         manifold = Manifold.from_spec(attachment.manifold)
-        text = found.properties[ATTACHED_PROPERTY]
+        text = found.properties.get(ATTACHED_PROPERTY) or attachment.model_dump_json()
         is_proved = type(manifold) is {"L2": Euclidean, "COSINE": Sphere}.get(index.metric or "")
         adapter = OwnVectorAdapter(
             manifold=manifold,
@@ -233,10 +241,7 @@ class AttachedCollection(UnstampedCollection):
         return (super().is_exact and adapter.is_proved) or not adapter.is_bounded
 
     def require_own(self) -> None:
-        raise CollectionError(
-            f"{self.name!r} is only attached, and stays its owner's to change; use pymilvus, or "
-            f"copy it with `manifold-milvus import NEW --from-collection {self.name}`"
-        )
+        creation.require_fields(self.description)
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         if partitions:

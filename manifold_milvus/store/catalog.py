@@ -46,6 +46,8 @@ class Catalog:
         self.engine, self.stores = engine, stores
         self._opened: dict[str, Collection] = {}
         self._describing = threading.RLock()
+        # The field to read of a collection that is neither ours nor attached, if it has several.
+        self.vector_field: str | None = None
         # Stands in for a spec that is lost, given the collection.
         self.lost_spec: Callable[[Description], Spec] | None = None
 
@@ -138,7 +140,7 @@ class Catalog:
             if known:
                 known.memory.build = None
             self._release_lost_builds(engine)
-        if known and known.checksum != helpers.checksum_of(found):
+        if known and _identity(known.description) != _identity(found):
             known = None
 
         if known and recent and known.is_recent and known.description == found:
@@ -182,13 +184,17 @@ class Catalog:
         self, engine: Engine, found: Description, known: Collection | None
     ) -> tuple[type[Collection], Layout, IndexInfo]:
         is_unchanged = known and list(known.description.by_name) == list(found.by_name)
-        if not Fields.found_in(found) and (attachment := Attachment.on(found)):
+        if not (fields := Fields.found_in(found)):
+            if known and is_unchanged:
+                index = known.vector_index
+                if engine.indexes(found.name, index.field) == [index]:
+                    return AttachedCollection, known.layout, index
+            attachment = Attachment.on(found) or Attachment.plan(
+                engine, found, self.vector_field, None
+            ).replaced(nonce="")
             index = attachment.index(engine, found)
-            if known and is_unchanged and known.vector_index == index:
-                return AttachedCollection, known.layout, index
             return AttachedCollection, attachment.layout(engine, found, index), index
 
-        fields = creation.require_fields(found)
         if known and is_unchanged:
             layout = known.layout
         else:
@@ -223,6 +229,11 @@ class Catalog:
             f"the spec of {name!r} is damaged or missing. Its points are intact: rebuild it with "
             f"`manifold-milvus reindex {name} --manifold ...`"
         )
+
+
+def _identity(found: Description) -> object:
+    """What stays the same for as long as a collection's layout does."""
+    return helpers.checksum_of(found) or found.id
 
 
 def _checked_read(work: Callable[[Collection], T], collection: Collection) -> T:

@@ -53,8 +53,8 @@ def require_fields(description: Description) -> Fields:
             "makes a copy"
         )
     raise SpecError(
-        f"{name!r} is not a manifold_milvus collection; to search it where it is, call attach or "
-        f"run `manifold-milvus attach {name}`"
+        f"{name!r} is not a manifold_milvus collection, so it is only read; change it with "
+        f"pymilvus, or copy it with `manifold-milvus import NEW --from-collection {name}`"
     )
 
 
