@@ -103,6 +103,13 @@ class ReplacedError(StaleError):
     """The collection was dropped or renamed during a call, and another may have its name."""
 
 
+class BuildGoneError(StaleError):
+    """The hidden collection of a spectral build has been dropped."""
+
+    def __str__(self) -> str:
+        return "the spectral build is gone; run build_spectral, or build-spectral"
+
+
 class PartialWriteError(StoreError):
     """A write failed part-way.
 

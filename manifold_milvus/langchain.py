@@ -15,7 +15,7 @@ from manifold_milvus.errors import CollectionNotFoundError, InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search.request import RankingName, whole_number
-from manifold_milvus.spectral.methods import SEEDS
+from manifold_milvus.spectral.local import SHORTLIST as SEEDS
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document

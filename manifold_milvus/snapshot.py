@@ -13,7 +13,7 @@ from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.adapters.fitting import sample_size
 from manifold_milvus.arrays import Array, Id, positions, sorted_positions
 from manifold_milvus.deadlines import checked_timeout
-from manifold_milvus.errors import CollectionError, DuplicateIdError, InvalidInputError
+from manifold_milvus.errors import DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search import pipeline
@@ -36,7 +36,7 @@ from manifold_milvus.search.selection import Schema
 from manifold_milvus.spectral.building import BuildRequest
 from manifold_milvus.spectral.index import SpectralIndex
 from manifold_milvus.spectral.items import search_items
-from manifold_milvus.spectral.methods import Build, is_spectral
+from manifold_milvus.spectral.methods import Build, no_build, ranking_named
 from manifold_milvus.spectral.report import Staleness, report
 from manifold_milvus.telemetry import observed
 
@@ -244,12 +244,13 @@ class Snapshot:
         tuning = [reusable(options.pop(name, None)) for name in ("data", "relevant", "if_stale")]
         request = BuildRequest(options if rank is ... else options | {"rank": rank}, *tuning)
         corpus, former = self._corpus, self._build.index if self._build else None
+        settings = former.settings if former else None
+        request = request.for_tenants(corpus.selection.schema.partition_key, settings)
         if former and request.may_keep(former.settings):
             stale = _staleness(former, corpus)
             if request.is_fresh(stale.share):
                 return report(former.settings, stale)
 
-        settings = former.settings if former else None
         self._build = Build(request.build(corpus.adapter, corpus.batch, corpus.digests, settings))
         return report(self._build.index.settings, Staleness()) | {"rebuilt": True}
 
@@ -285,7 +286,7 @@ class Snapshot:
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If there is no build.
         """
         request = Request(
             Wanted(whole_number("limit", limit)), filter=filter, filter_params=filter_params
@@ -336,8 +337,8 @@ class Snapshot:
             A fixed shortlist, in place of widening it until the proof holds.
         group_by_field : str, optional
             Give the nearest row of each of the nearest groups of this key.
-        rerank : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
-            The last three need ``build_spectral``, and give hits a ``score``.
+        rerank : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
+            The last two need ``build_spectral``. All but the first give hits a ``score``.
         mask : array_like of bool, shape (n_rows,) or (n_queries, n_rows), optional
             The rows that may be hits, in the order of ``snapshot.ids``. It is refused if they
             were given in another order.
@@ -363,7 +364,7 @@ class Snapshot:
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         if mask is not None and not self._is_in_given_order:
             raise InvalidInputError(
@@ -382,7 +383,8 @@ class Snapshot:
         timeout = checked_timeout(timeout)
         if consistency_level is not None:
             self._refresh(consistency_level=consistency_level, timeout=timeout)
-        return pipeline.search(self._corpus, request, data, ids, self._ranking("rerank", rerank))
+        ranking = ranking_named(rerank, lambda: self._build, request.wanted)
+        return pipeline.search(self._corpus, request, data, ids, ranking)
 
     @observed
     def rerank(
@@ -392,6 +394,7 @@ class Snapshot:
         by: RankingName = "geodesic",
         *,
         limit: int | None = None,
+        group_by_field: str | None = None,
         filter: str = "",
         output_fields: Sequence[str] | None = None,
         filter_params: Mapping[str, Any] | None = None,
@@ -404,10 +407,12 @@ class Snapshot:
             The queries, or one. ``by="spectral"`` can do without.
         candidate_ids : list of lists
             Ids for each query, best first.
-        by : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
+        by : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
             What to order by. "spectral" starts from the given order.
         limit : int, optional
             How many hits a query. By default, all.
+        group_by_field : str, optional
+            Give one hit for each value of this key, such as the best chunk of each document.
         filter : str, optional
             A Milvus expression over ``id`` and the metadata.
         output_fields : list of str, optional
@@ -423,20 +428,18 @@ class Snapshot:
         Raises
         ------
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If "fsr" or "diffusion" is asked for, and there is no build.
         """
-        wanted = Wanted(UNLIMITED if limit is None else whole_number("limit", limit))
-        request = Request(wanted, Projection.of(output_fields), filter, filter_params)
-        return pipeline.rerank(self._corpus, request, data, candidate_ids, self._ranking("by", by))
-
-    def _ranking(self, argument: str, name: str) -> pipeline.Ranking:
-        if is_spectral(argument, name):
-            return self._require_build().rankings[name]
-        return pipeline.GEODESIC
+        wanted = Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field)
+        request = Request(
+            wanted, Projection.of(output_fields, group_by_field), filter, filter_params
+        )
+        ranking = ranking_named(by, lambda: self._build, None)
+        return pipeline.rerank(self._corpus, request, data, candidate_ids, ranking)
 
     def _require_build(self) -> Build:
         if self._build is None:
-            raise CollectionError("this snapshot has no spectral build; first call build_spectral")
+            raise no_build()
         return self._build
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Verbs that rank rows."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -20,7 +21,6 @@ from manifold_milvus.search.request import (
     whole_number,
 )
 from manifold_milvus.search.results import HitPage, SearchResults
-from manifold_milvus.spectral.methods import is_spectral
 from manifold_milvus.store import builds
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.corpus import StoredCorpus
@@ -73,8 +73,9 @@ class SearchingVerbs(Connected):
             A fixed shortlist, in place of widening it until the proof holds.
         group_by_field : str, optional
             Give the nearest row of each of the nearest groups of this key.
-        rerank : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
-            The last three need ``build_spectral``, and give hits a ``score``.
+        rerank : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
+            "spectral" follows the graph of a build if there is a good one, and else that of the
+            shortlist, as "local" always does. The last two need a build. All four give a ``score``.
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
         partition_names : list of str, optional
@@ -100,7 +101,7 @@ class SearchingVerbs(Connected):
         InvalidInputError
             If the filter or another argument cannot be used.
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         ids = reusable(ids)
         request = Request(
@@ -113,8 +114,8 @@ class SearchingVerbs(Connected):
         )
 
         def search(collection: Collection) -> SearchResults:
-            ranking = _ranking(collection, "rerank", rerank)
-            return pipeline.search(StoredCorpus(collection), request, data, ids, ranking)
+            rank = partial(pipeline.search, StoredCorpus(collection), request, data, ids)
+            return builds.ranked(collection, rerank, request.wanted, rank)
 
         return self.catalog.read(collection_name, search, timeout, consistency_level)
 
@@ -207,6 +208,7 @@ class SearchingVerbs(Connected):
         by: RankingName = "geodesic",
         *,
         limit: int | None = None,
+        group_by_field: str | None = None,
         filter: str = "",
         output_fields: Sequence[str] | None = None,
         filter_params: Mapping[str, Any] | None = None,
@@ -221,14 +223,16 @@ class SearchingVerbs(Connected):
         collection_name : str
             The collection's name, or an alias.
         data : array_like, shape (n_queries, *point_shape), or None
-            The queries, or one. ``by="spectral"`` can do without.
+            The queries, or one. "spectral" and "local" can do without.
         candidate_ids : list of lists
             Ids, or pymilvus's hits, for each query and best first. Those that are not stored or
             fail the filter are left out.
-        by : {"geodesic", "spectral", "fsr", "diffusion"}, default "geodesic"
-            What to order by. "spectral" starts from the given order.
+        by : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
+            What to order by. "spectral" and "local" start from the given order.
         limit : int, optional
             How many hits a query. By default, all.
+        group_by_field : str, optional
+            Give one hit for each value of this key, such as the best chunk of each document.
         filter : str, optional
             A Milvus expression over ``id`` and the metadata.
         output_fields : list of str, optional
@@ -256,25 +260,19 @@ class SearchingVerbs(Connected):
         InvalidInputError
             If the filter or another argument cannot be used.
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         lists = reusable(candidate_ids)
         request = Request(
-            Wanted(UNLIMITED if limit is None else whole_number("limit", limit)),
-            Projection.of(output_fields),
+            Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field),
+            Projection.of(output_fields, group_by_field),
             filter,
             filter_params,
             as_names("partition_names", partition_names),
         )
 
         def rerank(collection: Collection) -> SearchResults:
-            ranking = _ranking(collection, "by", by)
-            return pipeline.rerank(StoredCorpus(collection), request, data, lists, ranking)
+            rank = partial(pipeline.rerank, StoredCorpus(collection), request, data, lists)
+            return builds.ranked(collection, by, None, rank)
 
         return self.catalog.read(collection_name, rerank, timeout, consistency_level)
-
-
-def _ranking(collection: Collection, argument: str, name: str) -> pipeline.Ranking:
-    if is_spectral(argument, name):
-        return builds.require(collection).rankings[name]
-    return pipeline.GEODESIC

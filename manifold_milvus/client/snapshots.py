@@ -133,11 +133,18 @@ def _with_fields(stamps: Array, metadata: Sequence[Record]) -> Array:
 def _schema(collection: Collection, scope: Scope) -> Schema:
     key = collection.description.key
     fields = {key.name: Scalar(key)} | collection.layout.scalars
+    schema = Schema(
+        key.name,
+        fields,
+        partitions=None,
+        partition_key=collection.description.partition_key,
+        ranks_by_inner_product=collection.ranks_by_inner_product,
+    )
     try:
         names = [name for name in collection.partitions if name != DEFAULT_PARTITION]
     except AccessDeniedError:  # only a search by partition needs this privilege, and it says so
-        return Schema(key.name, fields, partitions=None)
+        return schema
     if scope.partitions and collection.is_attached:  # its owner may have released the others
         names = [name for name in names if name in scope.partitions]
     partitions = {name: collection.ids(collection.scope(scope.filter, [name])) for name in names}
-    return Schema(key.name, fields, partitions)
+    return replace(schema, partitions=partitions)

@@ -21,6 +21,7 @@ from manifold_milvus.spectral.building import BuildRequest
 from manifold_milvus.spectral.items import search_items
 from manifold_milvus.spectral.report import Staleness, report
 from manifold_milvus.store import builds, helpers
+from manifold_milvus.store.attaching import attach
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.corpus import StoredCorpus
 from manifold_milvus.store.layout import STAMP
@@ -50,11 +51,11 @@ class SpectralVerbs(Connected):
         if_stale: float | None = None,
         timeout: float | None = None,
     ) -> SpectralReport:
-        """Build the graph for ``rerank="spectral"``, and store it in Milvus.
+        """Build a graph of all rows, for quicker spectral queries and better deep lists.
 
-        Searches and writes go on meanwhile, and the previous build serves until this one is
-        complete. A setting that is left out stays as it was last given, and None gives it its
-        default again.
+        It is stored in Milvus, and an ordinary collection is attached for it. Searches and writes
+        go on meanwhile, and the previous build serves until this one is complete. A setting that
+        is left out stays as it was last given, and None gives it its default again.
 
         Parameters
         ----------
@@ -72,7 +73,8 @@ class SpectralVerbs(Connected):
             A key whose values are classes. ``rank``, ``alpha`` and ``neighbours`` are then chosen
             on held-out rows.
         partition_by : str, optional
-            A key whose every value, such as a tenant, gets a graph of its own.
+            A key whose every value, such as a tenant, gets a graph of its own. At first it is the
+            collection's partition key, and None makes one graph.
         candidates : int, optional
             The most geodesics for each row, and for each later query's first hits.
         nearest_weight : float, optional
@@ -121,6 +123,9 @@ class SpectralVerbs(Connected):
         }
         given = {name: value for name, value in settings.items() if value is not ...}
         request = BuildRequest(given, data, reusable(relevant), if_stale)
+        found = self.catalog.open(collection_name, self._engine.using(timeout))
+        if not helpers.checksum_of(found.description):  # a build belongs to one field and manifold
+            attach(found.engine, found.name, found.vector_index.field, found.manifold)
         return self.catalog.run(collection_name, lambda c: _build(c, request), timeout)
 
     @observed
@@ -170,7 +175,7 @@ class SpectralVerbs(Connected):
         InvalidPointError
             If a point is not on the manifold. ``index`` is the first bad row.
         CollectionError
-            If a spectral ranking is asked for, and there is no build.
+            If there is no build.
         """
         request = Request(
             Wanted(whole_number("limit", limit)),
@@ -213,6 +218,7 @@ def _tenants(collection: Collection, key: str) -> tuple[Array, Array, list[Any] 
 
 def _build(collection: Collection, request: BuildRequest) -> SpectralReport:
     former, latest = builds.settings(collection), collection.strongly()
+    request = request.for_tenants(collection.description.partition_key, former)
     options = request.options(former)
     # A build is the one call that comes on a schedule, so it clears up after dropped collections.
     own = helpers.helper_prefixes(collection.description)

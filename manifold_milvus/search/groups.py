@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.arrays import Array, pair_keys
+from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.source import RowSource
 
 
 class Groups:
@@ -29,3 +31,9 @@ def firsts_of_groups(queries: Array, groups: Array) -> Array:
     marks = np.zeros(len(groups), bool)
     marks[np.unique(pair_keys(queries, groups), return_index=True)[1]] = True
     return np.asarray(marks & (groups >= 0))
+
+
+def best_of_groups(found: Neighbours, rows: RowSource, key: str | None) -> Neighbours:
+    return (
+        found.keep(firsts_of_groups(found.queries, rows.groups(found.ids, key))) if key else found
+    )

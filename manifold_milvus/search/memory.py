@@ -54,6 +54,12 @@ class MemoryCorpus:
     def digests(self) -> Array:
         return digests(self.manifold.pack(self.batch.points))
 
+    @cached_property
+    def by_inner_product(self) -> tuple[Array, VectorIndex]:
+        """The points with their own lengths, and an index of them."""
+        vectors = self.batch.points.astype(np.float32)
+        return vectors, build_index(vectors, "IP", exact=True)
+
     def groups(self, key: str) -> Array:
         if key not in self._groups:
             self._groups[key] = Groups().numbers(row.get(key) for row in self.batch.metadata)
@@ -102,6 +108,7 @@ class MemoryRows:
     ) -> None:
         self._corpus, self._mask, self._projection = corpus, mask, projection
         self.adapter, self.history, self.exact = corpus.adapter, corpus.history, corpus.index.exact
+        self.has_own_ranking = corpus.selection.schema.ranks_by_inner_product
         self._index: VectorIndex = corpus.index
         self.size = len(corpus.canonical)
         if mask is not None:
@@ -113,6 +120,13 @@ class MemoryRows:
     def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)
 
+    def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:
+        vectors, index = self._corpus.by_inner_product
+        if self._mask is not None:
+            index = MaskedIndex(index, vectors, "IP", self._mask)
+        slots, _ = index.nearest(points.astype(np.float32), count)
+        return slots, np.full(slots.shape, np.nan)
+
     def may_hide_rows(self, slots: Array, count: int) -> Array:
         return np.zeros(len(slots), bool)
 
@@ -123,6 +137,9 @@ class MemoryRows:
         points = self._corpus.canonical
         slots = np.arange(len(points)) if self._mask is None else np.flatnonzero(self._mask)
         return (slots[block] for block in blocks(len(slots), points[:1].size))
+
+    def expect_points(self) -> None:
+        pass
 
     def prefetch(self, slots: Array) -> None:
         pass
@@ -138,9 +155,6 @@ class MemoryRows:
 
     def ids(self, slots: Array) -> Array:
         return np.asarray(self._corpus.batch.ids[slots])
-
-    def exist(self, slots: Array) -> Array:
-        return np.asarray(slots >= 0)
 
     def groups(self, slots: Array, key: str) -> Array:
         return np.asarray(self._corpus.groups(key)[slots])

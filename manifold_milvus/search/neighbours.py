@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, ranges
+from manifold_milvus.arrays import Array, pair_keys, ranges
 
 
 class Neighbours(NamedTuple):
@@ -59,6 +59,16 @@ class Neighbours(NamedTuple):
             return self
         ranks = self.ranks
         return self.keep((start <= ranks) & (ranks < stop))
+
+    def followed_by(self, more: Self) -> Self:
+        """Each query's hits, and then those of ``more`` that are not among them."""
+        is_new = ~np.isin(pair_keys(more.queries, more.ids), pair_keys(self.queries, self.ids))
+        more = more.keep(is_new)
+        order = np.argsort(np.append(self.queries, more.queries), kind="stable")
+        both = self.join([self, more]).hits(order, self.counts + more.counts)
+        return both._replace(
+            certified=self.certified, n_geodesics=self.n_geodesics + more.n_geodesics
+        )
 
     def hits(self, chosen: Array, counts: Array) -> Self:
         """The ``chosen`` hits, of which each query has ``counts``."""

@@ -11,12 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from manifold_milvus import deadlines
-from manifold_milvus.arrays import BLOCK_NUMBERS, Array, pair_keys, positions, spans
+from manifold_milvus.arrays import BLOCK_NUMBERS, Array, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import objects
+from manifold_milvus.search.groups import best_of_groups
 from manifold_milvus.search.ids import listed
-from manifold_milvus.search.neighbours import Neighbours, as_table
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import UNLIMITED, Request, Wanted
 from manifold_milvus.search.results import SearchResults
@@ -44,7 +45,9 @@ class Ranking(Protocol):
     def best(self, queries: Queries, wanted: Wanted) -> Neighbours:
         """The best of all rows."""
 
-    def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
+    def reorder(
+        self, given: Neighbours, rows: RowSource, points: Array | None, wanted: Wanted
+    ) -> Neighbours:
         """Candidates that came from elsewhere, in their new order and with scores."""
 
 
@@ -57,10 +60,12 @@ class Geodesic:
     def best(self, queries: Queries, wanted: Wanted) -> Neighbours:
         return queries.nearest(wanted)
 
-    def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
+    def reorder(
+        self, given: Neighbours, rows: RowSource, points: Array | None, wanted: Wanted
+    ) -> Neighbours:
         id_ranks = np.unique(rows.ids(given.ids), return_inverse=True)[1]
         found = given.hits(np.lexsort((id_ranks, given.distances, given.queries)), given.counts)
-        return found._replace(scores=-found.distances)
+        return best_of_groups(found._replace(scores=-found.distances), rows, wanted.group_by)
 
 
 GEODESIC = Geodesic()
@@ -77,12 +82,7 @@ def search(
     else:
         ids = corpus.as_ids(ids)
         points = corpus.points_of(ids)
-    results = SearchResults(neighbours(corpus, request, points, ids, ranking))
-    if key := request.wanted.group_by:
-        groups = (hit["entity"].get(key) for hits in results for hit in hits)
-        if any(results) and all(group is None for group in groups):
-            require_group_key(corpus, key)
-    return results
+    return _results(corpus, request, neighbours(corpus, request, points, ids, ranking))
 
 
 def neighbours(
@@ -107,7 +107,7 @@ def rerank(
 ) -> SearchResults:
     """Order lists of ``candidates``, without those that are not stored or fail the filter."""
     if data is None and ranking.needs_queries:
-        raise InvalidInputError('this ranking needs the queries; only by="spectral" does without')
+        raise InvalidInputError("this ranking needs the queries; only a spectral one does without")
     points = None if data is None else corpus.manifold.prepare_queries(data)
     lists = _candidate_lists(corpus, candidates)
     if points is not None and len(lists) != len(points):
@@ -120,13 +120,27 @@ def rerank(
         counts = np.fromiter(map(len, ids), int)
         given = Neighbours.unmeasured(rows.slots(np.concatenate(ids)), counts)
         given = given.keep(given.ids >= 0)
-        if points is None:
-            return ranking.reorder(given.keep(rows.exist(given.ids)), rows, None)
-        given = _measured(given, Queries(rows, points[numbers]))
-        return ranking.reorder(given, rows, points[numbers])
+        if points is not None:
+            given = Queries(rows, points[numbers]).measured(given)
+            return ranking.reorder(given, rows, points[numbers], request.wanted)
+        is_there = np.zeros(len(given.ids), bool)
+        for group in rows.points(given.ids):
+            is_there[group.places] = True
+        return ranking.reorder(given.keep(is_there), rows, None, request.wanted)
 
     found = _run(corpus, request, len(lists), ranking, find)
-    return SearchResults(found, has_distances=points is not None)
+    return _results(corpus, request, found, has_distances=points is not None)
+
+
+def _results(
+    corpus: Corpus, request: Request, found: Neighbours, *, has_distances: bool = True
+) -> SearchResults:
+    results = SearchResults(found, has_distances=has_distances)
+    if key := request.wanted.group_by:
+        groups = (hit["entity"].get(key) for hits in results for hit in hits)
+        if any(results) and all(group is None for group in groups):
+            require_group_key(corpus, key)
+    return results
 
 
 def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: Find) -> Neighbours:
@@ -175,13 +189,6 @@ def _answer(
     return Neighbours.in_order([(kept, found.take(kept)), (again, repeated)])
 
 
-def _measured(given: Neighbours, queries: Queries) -> Neighbours:
-    """Those of the given rows that exist, with their distances, and still in the given order."""
-    found = queries.among(as_table(given.counts, given.ids), Wanted(UNLIMITED))
-    places = positions(pair_keys(given.queries, given.ids), pair_keys(found.queries, found.ids))
-    return found.hits(np.argsort(places), found.counts)
-
-
 def _candidate_lists(corpus: Corpus, candidates: Any) -> list[Array]:
     """From a list of ids or hits for each query, or for one query a flat list."""
     lists = _as_list(candidates)
@@ -191,6 +198,8 @@ def _candidate_lists(corpus: Corpus, candidates: Any) -> list[Array]:
 
 
 def _as_list(given: Any) -> list[Any]:
-    if isinstance(given, str) or not np.iterable(given):
-        raise InvalidInputError(f"candidate_ids is a list of ids for each query, not {given!r:.60}")
+    if isinstance(given, str | Mapping) or not np.iterable(given):
+        raise InvalidInputError(
+            f"candidate_ids holds a list of ids for each query, best first, not {given!r:.60}"
+        )
     return listed(given)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manifold_milvus.adapters.base import Probes
-from manifold_milvus.arrays import Array, spans
+from manifold_milvus.arrays import Array, pair_keys, positions, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.candidates import Candidates
 from manifold_milvus.search.neighbours import Neighbours
@@ -53,6 +53,39 @@ class Queries:
         if (given := slots >= 0).any():
             best.measure(np.nonzero(given)[0], slots[given])
         return best.neighbours(settled=False)
+
+    def as_indexed(self, count: int, asked: int = 0) -> Neighbours:
+        """The first rows of the collection's own ranking. A distance is NaN if it is not known."""
+        rows, candidates = self.rows, Candidates(self.rows, self.left_out)
+        if (asked := asked or count + candidates.spare) > rows.longest_shortlist:
+            return self.nearest(Wanted(count))
+        slots, distances = rows.own_ranking(self.points, asked)
+        lengths = (slots >= 0).sum(axis=1)
+        slots = candidates.eligible(np.arange(len(self)), slots)
+        found = Neighbours.unmeasured(slots[slots >= 0], (slots >= 0).sum(axis=1))
+        found = found._replace(distances=distances[slots >= 0]).between(0, count)
+
+        # Under a filter, an approximate index may give too few rows.
+        if not np.count_nonzero(is_short := found.counts < count):
+            return found
+        has_missed = is_short & (lengths < rows.size)
+        done, waiting = np.flatnonzero(~has_missed), np.flatnonzero(has_missed)
+        if not len(waiting):
+            return found
+        again = self.take(waiting).as_indexed(count, 4 * asked)
+        return Neighbours.in_order([(done, found.take(done)), (waiting, again)])
+
+    def measured(self, found: Neighbours) -> Neighbours:
+        """With a distance for each that is NaN, and without those of them that are gone."""
+        if not np.count_nonzero(is_unknown := np.isnan(found.distances)):
+            return found
+        unknown = found.keep(is_unknown)
+        measured = self.among(unknown.table(unknown.ids), Wanted(UNLIMITED))
+        pairs = pair_keys(measured.queries, measured.ids), pair_keys(unknown.queries, unknown.ids)
+        distances = found.distances.copy()
+        distances[is_unknown] = np.append(measured.distances, np.nan)[positions(*pairs)]
+        n_geodesics = found.n_geodesics + measured.n_geodesics
+        return found._replace(distances=distances, n_geodesics=n_geodesics).keep(distances >= 0)
 
     def _usual_candidates(self, wanted: Wanted) -> int | None:
         """A manifold whose distance has no useful bound names a shortlist that serves."""

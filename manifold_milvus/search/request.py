@@ -17,7 +17,7 @@ from manifold_milvus.search.projection import NO_FIELDS, Projection
 DEFAULT_LIMIT = 10
 UNLIMITED = 2**62
 
-RankingName = Literal["geodesic", "spectral", "fsr", "diffusion"]
+RankingName = Literal["geodesic", "spectral", "local", "fsr", "diffusion"]
 Filters = str | Sequence[str] | None
 FilterParams = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 

@@ -39,6 +39,8 @@ class Schema:
     key: str = ID
     fields: Mapping[str, DeclaredField] = field(default_factory=dict)
     partitions: Mapping[str, Array] | None = field(default_factory=dict)
+    partition_key: str | None = None
+    ranks_by_inner_product: bool = False
 
 
 class Selection:

@@ -34,6 +34,8 @@ class RowSource(Protocol):
     # Whether a row shows that it was rewritten, without its point being read.
     has_stamps: bool
     may_repeat_keys: bool
+    # Whether the collection ranks in a way of its own, which a proof would not bear out.
+    has_own_ranking: bool
     # Whether a cost from ``nearest`` may stand for a distance, without the point being read.
     trusts_costs: bool
     # How much cheaper than a hit of ``nearest`` a later or a missing row may be.
@@ -53,6 +55,9 @@ class RowSource(Protocol):
         Rows beyond ``cutoffs`` may be left out. The padding then has a cost beyond the cutoff.
         """
 
+    def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:
+        """For canonical queries: tables of slots, and of the distances that are known or NaN."""
+
     def may_hide_rows(self, slots: Array, count: int) -> Array:
         """For each line of hits of ``nearest``: whether they are so often stored twice that they
         may have filled all ``count`` places, and kept other rows as cheap as they are out.
@@ -60,6 +65,9 @@ class RowSource(Protocol):
 
     def scan(self) -> Iterator[Array]:
         """Every slot once, in blocks and in order of id."""
+
+    def expect_points(self) -> None:
+        """Every candidate's point will be read, so nothing else need come with the hits."""
 
     def prefetch(self, slots: Array) -> None:
         """Get these points ready in one go."""
@@ -71,9 +79,6 @@ class RowSource(Protocol):
         """A slot for each id, or −1 if it is known to have no row here."""
 
     def ids(self, slots: Array) -> Array: ...
-
-    def exist(self, slots: Array) -> Array:
-        """Which of these slots have a row that passes the filter."""
 
     def groups(self, slots: Array, key: str) -> Array:
         """A number for each slot's value of ``key``, or −1 for a row that is gone."""

@@ -34,6 +34,10 @@ class BuildRequest:
     def has_queries(self) -> bool:
         return self.data is not None or self.relevant is not None
 
+    def for_tenants(self, partition_key: str | None, former: Settings | None) -> "BuildRequest":
+        """A first build keeps a collection's tenants apart, unless it is told otherwise."""
+        return self if former else replace(self, given={"partition_by": partition_key} | self.given)
+
     def options(self, former: Settings | None) -> BuildOptions:
         chosen = (former.options.model_dump() if former else {}) | self.given
         if self.has_queries:

@@ -50,7 +50,7 @@ def search_items(corpus: Corpus, request: Request, data: Any, build: Build) -> S
 
 def _best_items(build: Build, queries: Queries, request: Request) -> Neighbours:
     """An item that the build does not know keeps its place among those with the nearest rows."""
-    index, rows, ranking = build.index, queries.rows, build.rankings["fsr"]
+    index, rows, ranking = build.index, queries.rows, build.fsr
     limit = request.wanted.limit
     nearest = queries.nearest(ranking.plain(ranking.n_seeds, rows))
     seeds = ranking.lists(rows, nearest)
@@ -154,7 +154,6 @@ def _weights(index: SpectralIndex, rows: RowSource, members: Array) -> Array:
     """
     owners, slots = index.array("item_of_row")[members], rows.slots(index.ids[members])
     passing = np.flatnonzero(slots >= 0)
-    passing = passing[rows.exist(slots[passing])]
     counts = np.zeros(len(members), bool)
     counts[passing] = [
         item == index.items[owner]

@@ -1,18 +1,25 @@
-"""The three rankings that a build offers."""
+"""The rankings that ``rerank=`` names."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import get_args
 
 import numpy as np
 
 from manifold_milvus.arrays import BLOCK_NUMBERS, Array
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.errors import CollectionError, InvalidInputError
+from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.pipeline import GEODESIC, Ranking
 from manifold_milvus.search.queries import Queries
-from manifold_milvus.search.request import Wanted
+from manifold_milvus.search.request import UNLIMITED, RankingName, Wanted
 from manifold_milvus.search.source import RowSource
+from manifold_milvus.spectral import local
+from manifold_milvus.spectral.built import BuiltRanking
 from manifold_milvus.spectral.diffusion import diffuse
 from manifold_milvus.spectral.graph import closeness
 from manifold_milvus.spectral.index import SpectralIndex
-from manifold_milvus.spectral.ranking import GraphRanking, Lists
+from manifold_milvus.spectral.ranking import Lists
+from manifold_milvus.spectral.reranking import GIVEN_ROWS, SpectralRanking
 from manifold_milvus.spectral.scores import (
     FilteredScores,
     LowPass,
@@ -21,49 +28,107 @@ from manifold_milvus.spectral.scores import (
     observations,
 )
 
-SEEDS, _HEAD = 30, 10
-_SEED_DECAY = 1.75
-# The short range helps the first hits, and the build's own α those further down.
-_SHORT_ALPHA = 0.9
-# The rank that counts for every row after the seeds.
-_FAR_RANK = 100
+_NAMES = get_args(RankingName)
+_SEEDS = 30
 _USUAL_NEAREST_WEIGHT = 4
+# A build serves a query while it knows this share of the seeds.
+_KNOWN_SHARE = 0.8
+# So many rows are in the shortlists of one batch.
+_ROWS_A_BATCH = 2**14
 
 
-class Spectral(GraphRanking):
-    """Starts from a ranking, and keeps it in the score. With i a row's rank from 1:
+class Local(SpectralRanking):
+    """Over the graph of the first ``length`` rows. Later ones keep their order."""
 
-    y = i^−1.75 on the first 30 rows, and score = F / (1 + ln i)², where F is y diffused.
-    """
+    def __init__(self, length: int = local.SHORTLIST) -> None:
+        self._length = length
 
-    head, needs_queries = _HEAD, False
+    @classmethod
+    def for_search(cls, wanted: Wanted) -> "Local":
+        if (length := wanted.candidates or local.SHORTLIST) > local.LONGEST_SHORTLIST:
+            raise InvalidInputError(
+                f"the graph of a shortlist takes at most {local.LONGEST_SHORTLIST} candidates, not "
+                f"{length}; for deeper lists, leave candidates out, or call build_spectral"
+            )
+        return cls(length)
 
     @property
     def n_seeds(self) -> int:
-        return min(SEEDS, self.index.settings.options.candidates or SEEDS)
+        return self._length
 
-    def diffused(self, seeds: Lists) -> Scores:
-        weights = np.arange(1, seeds.nodes.shape[1] + 1) ** -_SEED_DECAY
+    def most_queries(self, wanted: Wanted) -> int:
+        return _ROWS_A_BATCH // self._length
+
+    def best(self, queries: Queries, wanted: Wanted, depth: int | None = None) -> Neighbours:
+        queries.rows.expect_points()
+        return super().best(queries, wanted, depth)
+
+    def lists(self, rows: RowSource, found: Neighbours) -> Lists:
+        nodes = np.where(found.ranks < self._length, found.ranks, -1)
+        distances = found.table(found.distances, np.inf)
+        return Lists(found.table(found.ids), found.table(nodes), distances, found.n_geodesics)
+
+    def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
+        return TableScores(local.diffused(rows, seeds.slots, weights))
+
+
+class Spectral(SpectralRanking, BuiltRanking):
+    """Over a build's graph. A query whose seeds it hardly knows takes its shortlist's instead."""
+
+    def __init__(self, index: SpectralIndex) -> None:
+        super().__init__(index)
+        self.strength = index.settings.options.nearest_weight / _USUAL_NEAREST_WEIGHT
+
+    @property
+    def n_seeds(self) -> int:
+        return min(_SEEDS, self.index.settings.options.candidates or _SEEDS)
+
+    def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
         weights = np.broadcast_to(weights, seeds.nodes.shape)
         return FilteredScores(self.index, self._low_pass, seeds.nodes, weights)
 
-    def scores(self, diffused: Array) -> Array:
-        ranks = np.arange(1, diffused.shape[1] + 1)
-        ranks[self.n_seeds :] = _FAR_RANK
-        strength = self.index.settings.options.nearest_weight / _USUAL_NEAREST_WEIGHT
-        peaks = diffused[:, : self.n_seeds].max(axis=1, keepdims=True, initial=1e-30)
-        return np.asarray(np.maximum(diffused, 0) / peaks / (1 + strength * np.log(ranks)) ** 2)
+    def best_of(self, lists: Lists, queries: Queries, wanted: Wanted, depth: int) -> Neighbours:
+        by_build = partial(super().best_of, wanted=wanted, depth=depth)
+        length = wanted.candidates or self.index.settings.options.candidates or local.SHORTLIST
+        shortlist = Local(min(length, local.LONGEST_SHORTLIST))
+        return self._by_either_graph(
+            lists,
+            lambda some: by_build(lists.take(some), queries.take(some)),
+            lambda some: shortlist.best(queries.take(some), wanted),
+        )
+
+    def reorder(
+        self, given: Neighbours, rows: RowSource, points: Array | None, wanted: Wanted
+    ) -> Neighbours:
+        lists = self.lists(rows, given)
+        return self._by_either_graph(
+            lists,
+            lambda some: self.reordered(lists.take(some), rows, wanted),
+            lambda some: Local(GIVEN_ROWS).reorder(given.take(some), rows, None, wanted),
+        )
+
+    def _by_either_graph(
+        self,
+        lists: Lists,
+        by_build: Callable[[Array], Neighbours],
+        by_shortlist: Callable[[Array], Neighbours],
+    ) -> Neighbours:
+        seeds = lists.first(self.n_seeds)
+        is_known = (seeds.nodes >= 0).sum(axis=1) >= _KNOWN_SHARE * (seeds.slots >= 0).sum(axis=1)
+        parts = (np.flatnonzero(is_known), by_build), (np.flatnonzero(~is_known), by_shortlist)
+        return Neighbours.in_order([(some, rank(some)) for some, rank in parts if len(some)])
 
     @cached_property
     def _low_pass(self) -> LowPass:
+        """The short range helps the first hits, and the build's own α those further down."""
         alpha = self.index.settings.alpha
         # Diffusion over 𝒲 favours hubs, whose rows of it have the largest sums.
         sums = self.index.adjacency.sum(axis=1)
-        low_pass = LowPass.with_hops(self.index, [min(_SHORT_ALPHA, alpha), alpha])
+        low_pass = LowPass.with_hops(self.index, [min(local.ALPHA, alpha), alpha])
         return low_pass._replace(scales=1 / np.where(sums > 0, sums, 1).astype(np.float32))
 
 
-class Fsr(GraphRanking):
+class Fsr(BuiltRanking):
     """Fast Spectral Ranking as its paper has it: φφᵀy, with y from the query's nearest rows."""
 
     @property
@@ -71,13 +136,17 @@ class Fsr(GraphRanking):
         settings = self.index.settings
         return min(settings.query_neighbours, settings.options.candidates or 64)
 
-    def diffused(self, seeds: Lists) -> Scores:
+    def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
         return FilteredScores(self.index, self._low_pass, seeds.nodes, closeness(seeds.distances))
 
-    def seeds_for(self, given: Lists, rows: RowSource, points: Array | None) -> Lists:
+    def reorder(
+        self, given: Neighbours, rows: RowSource, points: Array | None, wanted: Wanted
+    ) -> Neighbours:
         assert points is not None
-        nearest = Queries(rows, points).nearest(self.plain(self.n_seeds, rows))
-        return self.lists(rows, nearest)
+        seeds = self.lists(rows, Queries(rows, points).nearest(self.plain(self.n_seeds, rows)))
+        lists = self.lists(rows, given)
+        diffused = self.diffused(rows, seeds).at(lists.nodes)
+        return self.hits(lists, diffused, rows, wanted.group_by, UNLIMITED)
 
     @cached_property
     def _low_pass(self) -> LowPass:
@@ -90,25 +159,42 @@ class Diffusion(Fsr):
     def most_queries(self, wanted: Wanted) -> int:
         return 4 * BLOCK_NUMBERS // self.index.settings.nodes
 
-    def diffused(self, seeds: Lists) -> Scores:
+    def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
         index = self.index
         observed = observations(index, seeds.nodes, closeness(seeds.distances))
         return TableScores(diffuse(index.adjacency, observed, index.settings.alpha).astype("f4"))
-
-
-METHODS: dict[str, type[GraphRanking]] = {"spectral": Spectral, "fsr": Fsr, "diffusion": Diffusion}
 
 
 class Build:
     """An index with its rankings, so that what each derives from it is derived once."""
 
     def __init__(self, index: SpectralIndex) -> None:
-        self.index = index
-        self.rankings = {name: method(index) for name, method in METHODS.items()}
+        self.index, self.fsr = index, Fsr(index)
+        self.rankings: dict[str, Ranking] = {
+            "spectral": Spectral(index),
+            "fsr": self.fsr,
+            "diffusion": Diffusion(index),
+        }
 
 
-def is_spectral(argument: str, name: object) -> bool:
-    """Whether a ranking needs a build, or an error if there is no such ranking."""
-    if (name := str(name)) != "geodesic" and name not in METHODS:
-        raise InvalidInputError(f"{argument} must be one of {('geodesic', *METHODS)}, not {name!r}")
-    return name != "geodesic"
+def ranking_named(
+    name: object, find_build: Callable[[], Build | None], wanted: Wanted | None
+) -> Ranking:
+    """For a search of what is ``wanted``, or with None for candidates from elsewhere."""
+    if (name := str(name)) not in _NAMES:
+        argument = "rerank" if wanted else "by"
+        raise InvalidInputError(f"{argument} must be one of {_NAMES}, not {name!r}")
+    if name == "geodesic":
+        return GEODESIC
+    if name != "local" and (build := find_build()):
+        return build.rankings[name]
+    if name in ("fsr", "diffusion"):
+        raise no_build()
+    return Local.for_search(wanted) if wanted else Local(GIVEN_ROWS)
+
+
+def no_build() -> CollectionError:
+    return CollectionError(
+        "there is no spectral build; first call build_spectral, or run "
+        "`manifold-milvus build-spectral`"
+    )

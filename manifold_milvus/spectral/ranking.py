@@ -1,8 +1,7 @@
-"""From a plain ranking to a spectral one.
+"""From a plain ranking to one by diffusion, whichever graph that spreads over.
 
 The first rows of the plain ranking are the seeds, from which scores diffuse over the graph. The
-rows that the build knows are ordered by score, and any other keeps its place. A long list also
-takes in rows that only the graph leads to.
+rows that the graph knows are ordered by score, and any other keeps its place.
 """
 
 from abc import ABC, abstractmethod
@@ -11,21 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from manifold_milvus import telemetry
-from manifold_milvus.arrays import BLOCK_NUMBERS, Array, pair_keys
-from manifold_milvus.search.groups import firsts_of_groups
-from manifold_milvus.search.neighbours import Neighbours, as_table
+from manifold_milvus.arrays import Array
+from manifold_milvus.search.groups import best_of_groups
+from manifold_milvus.search.neighbours import Neighbours
 from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import UNLIMITED, Wanted
 from manifold_milvus.search.source import RowSource
-from manifold_milvus.spectral.index import SpectralIndex
 from manifold_milvus.spectral.scores import Scores
 
-# For each hit, so many of the graph's best nodes are tried in turn, until enough pass the filter.
-_NODES_A_HIT = (1, 8, 64)
+DEEPENING = 4
 
 
 class Lists(NamedTuple):
-    """Tables with a line of rows for each query. A row that the build does not know has no node."""
+    """Tables with a line of rows for each query. A row that the graph does not know has no node."""
 
     slots: Array
     nodes: Array
@@ -36,9 +33,26 @@ class Lists(NamedTuple):
         slots, nodes, distances = (table[:, :count] for table in self[:3])
         return Lists(slots, nodes, distances, self.n_geodesics)
 
+    def take(self, queries: Array) -> "Lists":
+        return Lists(*(table[queries] for table in self))
+
     def plus(self, more: "Lists") -> "Lists":
         slots, nodes, distances = map(np.hstack, zip(self[:3], more[:3], strict=True))
         return Lists(slots, nodes, distances, self.n_geodesics + more.n_geodesics)
+
+    def hits(self, order: Array, scores: Array) -> Neighbours:
+        """The rows in these columns, which have these scores. The column −1 has none."""
+        lines = np.arange(len(order))[:, None]
+        slots = self.slots[lines, order]
+        is_hit = (order >= 0) & (slots >= 0)
+        return Neighbours(
+            ids=slots[is_hit],
+            distances=self.distances[lines, order][is_hit],
+            counts=is_hit.sum(axis=1),
+            certified=np.zeros(len(order), bool),
+            n_geodesics=self.n_geodesics,
+            scores=scores[is_hit],
+        )
 
 
 class GraphRanking(ABC):
@@ -46,117 +60,66 @@ class GraphRanking(ABC):
 
     head, needs_queries = 0, True
 
-    def __init__(self, index: SpectralIndex) -> None:
-        self.index = index
-
     @property
     @abstractmethod
     def n_seeds(self) -> int: ...
 
     @abstractmethod
-    def diffused(self, seeds: Lists) -> Scores: ...
+    def lists(self, rows: RowSource, found: Neighbours) -> Lists: ...
+
+    @abstractmethod
+    def diffused(self, rows: RowSource, seeds: Lists) -> Scores: ...
 
     def scores(self, diffused: Array) -> Array:
         """Of rows in their plain order, from what has diffused to each."""
         return diffused
 
-    def seeds_for(self, given: Lists, rows: RowSource, points: Array | None) -> Lists:
-        """Where candidates come from elsewhere."""
-        return given.first(self.n_seeds)
+    def plain(self, length: int, rows: RowSource) -> Wanted:
+        return Wanted(length)
 
-    def most_queries(self, wanted: Wanted) -> int:
-        if wanted.limit <= self.head and not wanted.group_by:
-            return UNLIMITED
-        return 4 * BLOCK_NUMBERS // min(_NODES_A_HIT[-1] * wanted.limit, self.index.settings.nodes)
+    def plain_ranking(self, queries: Queries, depth: int, wanted: Wanted) -> Neighbours:
+        return queries.nearest(self.plain(max(depth, self.n_seeds), queries.rows))
 
-    def reorder(self, given: Neighbours, rows: RowSource, points: Array | None) -> Neighbours:
-        lists = self.lists(rows, given)
-        diffused = self.diffused(self.seeds_for(lists, rows, points)).at(lists.nodes)
-        return self._ordered(lists, diffused, UNLIMITED)
+    def with_further_rows(
+        self, lists: Lists, scores: Scores, queries: Queries, depth: int, wanted: Wanted
+    ) -> tuple[Lists, Array]:
+        """With any rows that only the graph leads to, and what has diffused to each row."""
+        return lists, scores.at(lists.nodes)
 
-    def best(self, queries: Queries, wanted: Wanted) -> Neighbours:
-        if wanted.limit < UNLIMITED and not wanted.group_by:
-            return self._first(queries, wanted.limit, wanted)
+    def best(self, queries: Queries, wanted: Wanted, depth: int | None = None) -> Neighbours:
+        depth = depth or (wanted.limit if wanted.limit < UNLIMITED else self.n_seeds)
+        if wanted.candidates:
+            plain = queries.nearest(Wanted(wanted.candidates, candidates=wanted.candidates))
+        else:
+            plain = self.plain_ranking(queries, depth, wanted)
+        return self.best_of(self.lists(queries.rows, plain), queries, wanted, depth)
+
+    def best_of(self, lists: Lists, queries: Queries, wanted: Wanted, depth: int) -> Neighbours:
+        """From the first ``depth`` rows of an order that does not depend on ``depth``."""
+        with telemetry.stage("ranking"):
+            scores = self.diffused(queries.rows, lists.first(self.n_seeds))
+        lists = lists._replace(slots=np.where(lists.distances > wanted.radius, -1, lists.slots))
+        lists, diffused = self.with_further_rows(lists, scores, queries, depth, wanted)
+        found = self.hits(lists, diffused, queries.rows, wanted.group_by, depth)
+        found = queries.measured(found.between(0, wanted.limit))
 
         # How deep a list must be to hold enough groups, or all rows within a radius, is not known.
-        depth = wanted.limit if wanted.limit < UNLIMITED else self.n_seeds
-        waiting, parts = np.arange(len(queries)), []
-        while len(waiting):
-            found = self._first(queries.take(waiting), depth, wanted)
-            is_done = found.counts < depth
-            if wanted.group_by:
-                groups = queries.rows.groups(found.ids, wanted.group_by)
-                found = found.keep(firsts_of_groups(found.queries, groups))
-                is_done |= found.counts >= wanted.limit
-            parts.append((waiting[is_done], found.take(np.flatnonzero(is_done))))
-            waiting, depth = waiting[~is_done], 4 * depth
-        return Neighbours.in_order(parts)
+        goes_on = ((lists.slots >= 0).sum(axis=1) >= depth) & (found.counts < wanted.limit)
+        if not np.count_nonzero(goes_on):
+            return found
+        done, waiting = np.flatnonzero(~goes_on), np.flatnonzero(goes_on)
+        deeper = self.best(queries.take(waiting), wanted, DEEPENING * depth)
+        return Neighbours.in_order([(done, found.take(done)), (waiting, deeper)])
 
-    def plain(self, length: int, rows: RowSource) -> Wanted:
-        """The plain ranking, under the build's cap on geodesics if it has one."""
-        cap = self.index.settings.options.candidates
-        if cap is None or rows.buckets or length > rows.longest_shortlist:
-            return Wanted(length)
-        return Wanted(length, candidates=max(cap, length))
+    def hits(
+        self, lists: Lists, diffused: Array, rows: RowSource, group_by: str | None, depth: int
+    ) -> Neighbours:
+        order, scores = self.ordered(lists, diffused)
+        found = lists.hits(order[:, :depth], scores[:, :depth])
+        return best_of_groups(found, rows, group_by)
 
-    def lists(self, rows: RowSource, found: Neighbours, *, verified: bool = False) -> Lists:
-        """``verified`` reads a row's point, if nothing else shows whether it is still the same."""
-        index = self.index
-        built = index.rows_of(rows.ids(found.ids))
-        if rows.has_stamps or verified:
-            known = np.flatnonzero(built >= 0)
-            marks = index.array("stamps")[built[known]], index.array("digests")[built[known]]
-            built[known[rows.have_moved(found.ids[known], *marks)]] = -1
-        nodes = np.where(built >= 0, index.array("node_of_row")[built], -1)
-        distances = found.table(found.distances, np.inf)
-        return Lists(found.table(found.ids), found.table(nodes), distances, found.n_geodesics)
-
-    def _first(self, queries: Queries, depth: int, wanted: Wanted) -> Neighbours:
-        """The first ``depth`` rows of an order that does not depend on ``depth``."""
-        if wanted.candidates:
-            plain = Wanted(wanted.candidates, candidates=wanted.candidates)
-        else:
-            plain = self.plain(max(depth, self.n_seeds), queries.rows)
-        lists = self.lists(queries.rows, queries.nearest(plain))
-
-        with telemetry.stage("ranking"):
-            scores = self.diffused(lists.first(self.n_seeds))
-            diffused = scores.at(lists.nodes)
-        lists = lists._replace(slots=np.where(lists.distances <= wanted.radius, lists.slots, -1))
-        # A plain ranking that has run out holds every row that there is.
-        has_more = (lists.slots >= 0).sum(axis=1) == plain.limit
-        if depth > self.head and not wanted.candidates and has_more.any():
-            for nodes_a_hit in _NODES_A_HIT:
-                nodes, top_scores = scores.top(nodes_a_hit * (depth + 4))
-                is_better = (
-                    self._would_enter(lists, diffused, top_scores, depth) & has_more[:, None]
-                )
-                more = self._rows_on(np.where(is_better, nodes, -1), queries, lists, wanted.radius)
-                lists, diffused = lists.plus(more), np.hstack([diffused, scores.at(more.nodes)])
-                has_more &= self._would_enter(lists, diffused, top_scores[:, -1:], depth)[:, 0]
-                if not has_more.any() or nodes.shape[1] >= self.index.settings.nodes:
-                    break
-        return self._ordered(lists, diffused, depth)
-
-    def _would_enter(self, lists: Lists, diffused: Array, outside: Array, depth: int) -> Array:
-        """Which scores of rows outside the lists beat the last of ``depth`` hits."""
-        scores = self.scores(np.hstack([diffused, outside]))
-        listed = np.where(lists.nodes >= 0, scores[:, : diffused.shape[1]], 0)
-        last = np.partition(listed, -depth, axis=1)[:, [-depth]]
-        return np.asarray(scores[:, diffused.shape[1] :] > np.maximum(last, 0))
-
-    def _rows_on(self, nodes: Array, queries: Queries, lists: Lists, radius: float) -> Lists:
-        """The rows on a table of nodes that are not listed yet, pass, and have not moved."""
-        lines, built = self.index.rows_on(nodes)
-        slots = queries.rows.slots(self.index.ids[built])
-        listed = pair_keys(np.arange(len(nodes))[:, None], lists.slots)
-        is_new = ~np.isin(pair_keys(lines, slots), listed)
-        table = as_table(np.bincount(lines[is_new], minlength=len(nodes)), slots[is_new])
-        found = queries.among(table, Wanted(UNLIMITED, radius))
-        more = self.lists(queries.rows, found, verified=True)
-        return more._replace(slots=np.where(more.nodes >= 0, more.slots, -1))
-
-    def _ordered(self, lists: Lists, diffused: Array, depth: int) -> Neighbours:
+    def ordered(self, lists: Lists, diffused: Array) -> tuple[Array, Array]:
+        """Each line's columns, best first, and their scores."""
         is_known = (lists.slots >= 0) & (lists.nodes >= 0)
         scores = np.where(is_known, self.scores(diffused), -np.inf)
         order = np.argsort(-scores, axis=1, kind="stable")
@@ -164,19 +127,7 @@ class GraphRanking(ABC):
             is_seed = (order < self.n_seeds) & np.take_along_axis(is_known, order, 1)
             is_head = is_seed & (is_seed.cumsum(axis=1) <= self.head)
             order = np.take_along_axis(order, np.argsort(~is_head, axis=1, kind="stable"), 1)
-        order, scores = keeping_places(order, scores, (lists.slots >= 0) & ~is_known)
-
-        lines, order = np.arange(len(order))[:, None], order[:, :depth]
-        slots = lists.slots[lines, order]
-        hits = slots >= 0
-        return Neighbours(
-            ids=slots[hits],
-            distances=lists.distances[lines, order][hits],
-            counts=hits.sum(axis=1),
-            certified=np.zeros(len(order), bool),
-            n_geodesics=lists.n_geodesics,
-            scores=scores[:, :depth][hits],
-        )
+        return keeping_places(order, scores, (lists.slots >= 0) & ~is_known)
 
 
 def keeping_places(order: Array, scores: Array, is_fixed: Array) -> tuple[Array, Array]:

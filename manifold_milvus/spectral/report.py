@@ -11,6 +11,7 @@ from manifold_milvus.reports import Relevance, SpectralReport
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.spectral.builder import SLOW_EIGENVALUE
 from manifold_milvus.spectral.index import Settings, SpectralIndex
+from manifold_milvus.spectral.local import SHORTLIST
 from manifold_milvus.spectral.quality import gain
 
 _WORTH_A_REBUILD = 0.1
@@ -56,6 +57,8 @@ class Staleness(NamedTuple):
         replaced = rates * per_tenant(tenant_of[rewritten])
         added, removed = per_tenant(tenant_of[~has_stayed]), per_tenant(owners[left])
         shares = (added + replaced + removed) / (per_tenant(tenant_of) + removed).clip(1)
+        # A small tenant that is new loses nothing, since a shortlist holds all of its rows.
+        shares[(added == per_tenant(tenant_of)) & (removed == 0) & (added < SHORTLIST)] = 0
         overall = (added.sum() + replaced.sum() + len(left)) / max(len(ids) + len(left), 1)
         worst = None
         if tenants is not None and shares.any():

@@ -17,7 +17,7 @@ import numpy as np
 
 from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope, VectorQuery
-from manifold_milvus.errors import DamagedDataError, RefusedError, SpecError, StaleError
+from manifold_milvus.errors import BuildGoneError, DamagedDataError, RefusedError, SpecError
 from manifold_milvus.filters import Compare, Key
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import Description, Field, objects
@@ -207,9 +207,7 @@ class BuildTable:
             rows = self._engine.fetch(Scope(self._table), ids, [field])
         except RefusedError:
             if self._engine.describe(self._table.name) is None:
-                raise StaleError(
-                    "the spectral build is gone; run build_spectral, or build-spectral"
-                ) from None
+                raise BuildGoneError from None
             self._engine.load(self._table.name)
             rows = self._engine.fetch(Scope(self._table), ids, [field])
         if len(rows[ID]) < len(ids):

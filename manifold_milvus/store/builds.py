@@ -1,10 +1,23 @@
 """A collection's spectral build: loading the one in service, and putting another in its place."""
 
 import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
-from manifold_milvus.errors import CollectionError, UnreachableError
+from manifold_milvus.errors import (
+    AccessDeniedError,
+    BuildGoneError,
+    CollectionError,
+    DamagedDataError,
+    SpecError,
+    StaleError,
+    UnreachableError,
+)
+from manifold_milvus.search.pipeline import Ranking
+from manifold_milvus.search.request import Wanted
 from manifold_milvus.spectral.index import Settings, SpectralIndex
-from manifold_milvus.spectral.methods import Build
+from manifold_milvus.spectral.methods import Build, no_build, ranking_named
 from manifold_milvus.store import format1, helpers, swap
 from manifold_milvus.store.build_table import (
     BuildTable,
@@ -24,6 +37,10 @@ from manifold_milvus.store.names import (
 from manifold_milvus.store.writer import writing
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# A build that could not be read is tried again after this long, as a privilege may have come.
+_RETRY_SECONDS = 60
 
 
 def find(collection: Collection, built: SpectralIndex | None = None) -> LoadedBuild | None:
@@ -41,10 +58,31 @@ def find(collection: Collection, built: SpectralIndex | None = None) -> LoadedBu
 def require(collection: Collection) -> Build:
     if found := find(collection) or find(collection.reopened()):
         return found.build
-    raise CollectionError(
-        f"{collection.name!r} has no spectral build; first call build_spectral, or run "
-        f"`manifold-milvus build-spectral {collection.name}`"
-    )
+    raise no_build()
+
+
+def ranked(
+    collection: Collection, name: object, wanted: Wanted | None, rank: Callable[[Ranking], T]
+) -> T:
+    """``rank`` by the ranking of this name. "spectral" does without a build that is lost."""
+    memory, text = collection.memory, collection.properties.get(SPECTRAL_PROPERTY, "")
+    if str(name) != "spectral":
+        return rank(ranking_named(name, lambda: require(collection), wanted))
+    lost_text, lost_at = memory.lost_build
+    if not text or (text == lost_text and time.monotonic() - lost_at < _RETRY_SECONDS):
+        return rank(ranking_named("local", lambda: None, wanted))
+    try:
+        return rank(require(collection).rankings["spectral"])
+    except (BuildGoneError, DamagedDataError, AccessDeniedError, SpecError) as error:
+        if collection.reopened().properties.get(SPECTRAL_PROPERTY) != text:
+            raise StaleError(
+                "the spectral build was replaced during the call; try again"
+            ) from error
+        result = rank(ranking_named("local", lambda: None, wanted))
+        if text != lost_text:
+            logger.warning("%r is ranked without its build: %s", collection.name, error)
+        memory.lost_build = text, time.monotonic()
+        return result
 
 
 def check(collection: Collection) -> None:

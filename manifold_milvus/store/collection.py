@@ -23,7 +23,7 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
-from manifold_milvus.manifolds import Manifold
+from manifold_milvus.manifolds import Manifold, Sphere
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.history import ShortlistHistory
@@ -69,6 +69,8 @@ class Memory:
     stores: Stores
     shortlists: ShortlistHistory = field(default_factory=ShortlistHistory)
     build: LoadedBuild | None = None
+    # The property of a build that could not be read, and when that was.
+    lost_build: tuple[str, float] = ("", 0.0)
     has_secured_spec: bool = False
     loading: threading.Lock = field(default_factory=threading.Lock)
 
@@ -157,6 +159,17 @@ class Collection:
     @property
     def is_exact(self) -> bool:
         return self.index.type == "FLAT" and not self.spec.hashes and self.engine.capabilities.exact
+
+    @property
+    def ranks_by_inner_product(self) -> bool:
+        """Whether its owner's searches let the lengths of directions count."""
+        is_by_product = self.is_attached and self.vector_index.metric == "IP"
+        return is_by_product and isinstance(self.manifold, Sphere)
+
+    @property
+    def has_own_ranking(self) -> bool:
+        """Whether its owner's searches rank as ours cannot prove."""
+        return self.ranks_by_inner_product or (self.is_attached and not self.is_exact)
 
     @property
     def blueprint(self) -> Blueprint:

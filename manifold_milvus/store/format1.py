@@ -14,7 +14,7 @@ from scipy import sparse
 
 from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
-from manifold_milvus.errors import AccessDeniedError, StaleError
+from manifold_milvus.errors import AccessDeniedError, BuildGoneError
 from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.schema import METADATA, Columns, Description, objects, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
@@ -86,7 +86,7 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     """
     old, settings, engine = json.loads(text), read_settings(text), collection.engine
     if (table := engine.describe(old["table"])) is None:
-        raise StaleError("the spectral build is gone; run build_spectral")
+        raise BuildGoneError
     scope = Scope(table).where(one_of("state", [0]))
     ids = load_and_scan(engine, scope)[ID]
     rows = engine.fetch(scope, ids, ["vector", "links", "node", "digest", "item"])

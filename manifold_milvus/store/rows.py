@@ -50,6 +50,7 @@ class StoredRows:
         self.adapter, self.history = collection.adapter, collection.memory.shortlists
         self.exact, self.has_stamps = collection.is_exact, not collection.is_attached
         self.longest_shortlist, self.tie_margin = capabilities.most_hits, capabilities.tie_margin
+        self.has_own_ranking = collection.has_own_ranking
         self.may_repeat_keys = not capabilities.has_unique_keys
 
         self._field_names = self._layout.names(projection)
@@ -127,6 +128,13 @@ class StoredRows:
         is_short = count <= _LONGEST_LIST_WITH_FIELDS and not self._projection.point
         return self._field_names if is_short else []
 
+    def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:
+        probes = self.adapter.probes(points)
+        slots, costs = self._nearest(probes.vectors, count, np.inf)
+        if not self.trusts_costs:
+            return slots, np.full(slots.shape, np.nan)
+        return slots, self.adapter.known_distances(costs, probes, np.inf, exact=False)
+
     def may_hide_rows(self, slots: Array, count: int) -> Array:
         """One count clears a whole batch, unless some of its keys are repeated."""
         lengths = np.count_nonzero(slots >= 0, axis=1)
@@ -198,6 +206,9 @@ class StoredRows:
 
     # Points
 
+    def expect_points(self) -> None:
+        self.trusts_costs = False
+
     def prefetch(self, slots: Array) -> None:
         missing = self._look_in_cache(slots)
         if 0 < len(missing) * self._layout.point_bytes < self._cache.most_bytes / 8:
@@ -262,10 +273,6 @@ class StoredRows:
 
     # Fields
 
-    def exist(self, slots: Array) -> Array:
-        ids = self.ids(slots)
-        return np.asarray(positions(self._fetch_fields(np.unique(ids))[ID], ids) >= 0)
-
     def groups(self, slots: Array, key: str) -> Array:
         numbers = self._group_numbers = padded(self._group_numbers, len(self._slots), _NOT_GROUPED)
         if len(new := np.unique(slots[numbers[slots] == _NOT_GROUPED])):
@@ -293,13 +300,11 @@ class StoredRows:
             entities[is_there] = objects(self._layout.entities(fields, projection))
         return list(entities)
 
-    def _fetch_fields(self, ids: Array) -> Columns:
+    def _fetch_fields(self, ids: Array) -> None:
         wanted = self._projection
         if len(self._cached_points):  # a row may have changed since its point was measured
             wanted = self._collection.showing_changes(wanted)
-        rows = self._collection.fetch(ids, wanted, self._scope)
-        self._keep(rows, has_fields=True)
-        return rows
+        self._keep(self._collection.fetch(ids, wanted, self._scope), has_fields=True)
 
     def _only_fields(self, rows: Columns) -> Columns:
         unwanted = {STAMP, *self._layout.point_names} - set(self._field_names)
