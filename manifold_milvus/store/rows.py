@@ -59,7 +59,7 @@ class StoredRows:
         self.trusts_costs = self._trusts_hits and self.adapter.has_true_scores
         self._slots = Slots(collection.as_ids(()))
         self._found_by_search: list[Array] = []
-        self._is_scanning = False
+        self._is_scanning, self._may_read_twice = False, trusts_hits
 
         self._cache = collection.cache or RowCache(_SEARCH_CACHE_BYTES)
         self._cached_points = self._cache.table(collection.checksum)
@@ -260,7 +260,8 @@ class StoredRows:
             page = self.slots(rows[ID])
             self._note_stamps(page, rows)
             self._slots.compare_fields(page, rows)
-            if self._projection and not self._is_scanning:  # a scan would keep every row's
+            # A scan would keep every row's, so it does that only if a second read has differed.
+            if self._projection and not (self._is_scanning and self._may_read_twice):
                 self._slots.keep_fields(page, self._only_fields(rows))
             yield page, self._keep_points(rows)
         self._require_search_to_agree(ids[positions(np.concatenate(found), ids) < 0])
