@@ -75,6 +75,8 @@ class Local(SpectralRanking):
 class Spectral(SpectralRanking, BuiltRanking):
     """Over a build's graph. A query whose seeds it hardly knows takes its shortlist's instead."""
 
+    decay = 1.75
+
     def __init__(self, index: SpectralIndex) -> None:
         super().__init__(index)
         self.strength = index.settings.options.nearest_weight / _USUAL_NEAREST_WEIGHT

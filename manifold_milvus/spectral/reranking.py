@@ -1,7 +1,7 @@
 """What ``rerank="spectral"`` does with the scores of either graph.
 
 It starts from a ranking, and keeps that in the score. With i a row's rank from 1, the seeds weigh
-y = i^−1.5, and score = F / (1 + ln i)², where F is y diffused.
+y = i^−decay, and score = F / (1 + ln i)², where F is y diffused.
 """
 
 from abc import abstractmethod
@@ -20,22 +20,21 @@ from manifold_milvus.spectral.scores import Scores
 # Of a ranking from elsewhere, so many rows are looked at. They cost no search.
 GIVEN_ROWS = 100
 _TOP = 10
-_SEED_DECAY = 1.5
 # The rank that counts for every row after the seeds.
 _FAR_RANK = 100
 
 
 class SpectralRanking(GraphRanking):
     head, needs_queries = _TOP, False
-    # How strongly the plain ranking holds.
-    strength = 1.0
+    # How quickly the seeds' weights fall, and how strongly the plain ranking holds.
+    decay, strength = 1.5, 1.0
 
     @abstractmethod
     def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
         """F, from a weight for each column."""
 
     def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
-        return self.spread(rows, seeds, np.arange(1, seeds.nodes.shape[1] + 1) ** -_SEED_DECAY)
+        return self.spread(rows, seeds, np.arange(1, seeds.nodes.shape[1] + 1) ** -self.decay)
 
     def scores(self, diffused: Array) -> Array:
         ranks = np.arange(1, diffused.shape[1] + 1)
