@@ -81,16 +81,22 @@ def banking77():
 
 
 def questions(name):
-    """Documents, questions, each one's relevant rows, and its best 100 by a hybrid search."""
-    data = np.load(folder() / f"{name}_minilm.npz")
-    pairs, count = data["relevant"], len(data["questions"])
-    relevant = [pairs[pairs[:, 0] == question, 1] for question in range(count)]
-    return (
-        data["documents"].astype(float),
-        data["questions"].astype(float),
-        relevant,
-        data["hybrid"],
-    )
+    """Documents, up to 400 questions, each one's relevant rows, and its best by a hybrid search."""
+    data = np.load(folder() / (f"{name}.npz" if name.endswith("_e5") else f"{name}_minilm.npz"))
+    pairs, asked = data["relevant"], data["questions"][:400].astype(float)
+    relevant = [pairs[pairs[:, 0] == question, 1] for question in range(len(asked))]
+    documents = data["documents"] if "documents" in data else data["chunks"]
+    return documents.astype(float), asked, relevant, data["hybrid"][:400]
+
+
+def cranfield_chunks():
+    return np.load(folder() / "cranfield_chunks_minilm.npz")
+
+
+def holidays():
+    """Database, labels, queries, labels."""
+    data = np.load(folder() / "holidays_cnn.npz")
+    return data["train"], data["train_label"], data["test"], data["test_label"]
 
 
 def kitti():

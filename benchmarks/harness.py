@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from pymilvus import DataType
 
 from manifold_milvus import ManifoldClient
 
@@ -71,6 +72,33 @@ def scratch_collection(client, manifold, sample, **options):
         client.drop_collection(name)
 
 
+@contextmanager
+def owners_collection(client, vectors, index_type="HNSW"):
+    """Embeddings as pymilvus stores them, with a shop and a text declared as LangChain does."""
+    milvus, name = client.milvus, scratch_name()
+    schema = milvus.create_schema()
+    schema.add_field("id", DataType.INT64, is_primary=True)
+    schema.add_field("vector", DataType.FLOAT_VECTOR, dim=vectors.shape[1])
+    schema.add_field("text", DataType.VARCHAR, max_length=65_535)
+    schema.add_field("shop", DataType.INT64)
+    indexes = milvus.prepare_index_params()
+    graph = {"M": 16, "efConstruction": 200} if index_type == "HNSW" else {}
+    indexes.add_index("vector", index_type, metric_type="COSINE", params=graph)
+    milvus.create_collection(name, schema=schema, index_params=indexes, consistency_level="Session")
+    for rows in np.array_split(np.arange(len(vectors)), 1 + len(vectors) // 2000):
+        records = [
+            {"id": n, "vector": vectors[n].tolist(), "text": f"passage {n} " * 20, "shop": n % 10}
+            for n in rows.tolist()
+        ]
+        milvus.insert(name, records)
+    settle(milvus, name)
+    try:
+        yield name
+    finally:
+        client.detach(name)
+        milvus.drop_collection(name)
+
+
 def settle(milvus, name):
     """Have every row sealed and indexed, as a server does by itself in time."""
     milvus.flush(name)
@@ -122,6 +150,13 @@ def median_seconds(contenders, repeats=5):
         work()
     times = [[timed(work)[0] for work in contenders.values()] for _ in range(repeats)]
     return dict(zip(contenders, np.median(times, axis=0), strict=True))
+
+
+def paired_seconds(ours, theirs, calls):
+    """The median time of each for a call. They take turns, and each gets every argument once."""
+    return np.median(
+        [[timed(work, given)[0] for work in (ours, theirs)] for given in calls], axis=0
+    )
 
 
 def recall(found, truth):

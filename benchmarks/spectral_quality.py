@@ -69,87 +69,119 @@ def one_answer():
     return labelled(np.vstack([points[firsts], others]), labels, queries, query_labels)
 
 
-QUESTION_SETS = ("cranfield", "cisi")
+QUESTION_SETS = ["cranfield", "cisi", "cf", "cf_e5", "npl", "scifact", "climatefever", "time"]
 TASKS = {
-    "cranfield": (Sphere(n=384), lambda: datasets.questions("cranfield")[:3]),
-    "cisi": (Sphere(n=384), lambda: datasets.questions("cisi")[:3]),
-    "coil20": (Sphere(n=128), lambda: labelled(*datasets.coil20())),
-    "banking77": (Sphere(n=384), lambda: labelled(*datasets.banking77())),
+    **{name: (None, lambda name=name: datasets.questions(name)[:3]) for name in QUESTION_SETS},
+    "banking77": (None, lambda: labelled(*datasets.banking77())),
+    "coil20": (None, lambda: labelled(*datasets.coil20())),
+    "holidays": (None, lambda: labelled(*datasets.holidays())),
+}
+# The shortlist's constants were chosen without these.
+OTHER_TASKS = {
     "brodatz": (SPD(n=5), brodatz),
     "ssvep": (SPD(n=24), ssvep),
-    "fashion10k": (Sphere(n=128), lambda: labelled(*datasets.fashion(10_000))),
-    "one-answer": (Sphere(n=384), one_answer),
+    "fashion10k": (None, lambda: labelled(*datasets.fashion(10_000))),
+    "one-answer": (None, one_answer),
 }
-METHODS = ["Plain", "Query expansion", "k-reciprocal", "Diffusion", "Spectral"]
+METHODS = ["Query expansion", "k-reciprocal", "No build", "With a build"]
 
 
-def measures(ids, relevant):
-    """With the mAP of the whole ranking."""
-    right = np.array([np.isin(found, own) for found, own in zip(ids, relevant, strict=True)])
-    precision = right.cumsum(axis=1) / np.arange(1, right.shape[1] + 1)
-    whole = 100 * np.mean((precision * right).sum(axis=1) / right.sum(axis=1))
-    return np.append(top_measures(ids, relevant), whole)
-
-
-def cells(plain, *others):
-    """The plain figures, and each other method's gains."""
-    gains = (" / ".join(f"{gain:+.1f}" for gain in other - plain) for other in others)
-    return " / ".join(f"{figure:.1f}" for figure in plain), *gains
+def snapshot_of(points, manifold=None, **options):
+    return Snapshot.of(manifold or Sphere(n=points.shape[1]), points, **options)
 
 
 def compare_methods(manifold, points, queries, relevant):
-    local = Snapshot.of(manifold, points)
+    """A row of both measures for plain search, and one for each of ``METHODS``."""
+    local = snapshot_of(points, manifold)
     local.build_spectral()
     # The rivals work on directions; covariances give them their log maps.
-    sides = points, queries
-    if not isinstance(manifold, Sphere):
-        sides = map(local.adapter.encode, sides)
+    sides = map(local.adapter.encode, (points, queries)) if manifold else (points, queries)
     units = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]
     rankings = [
-        ranking(local, queries, "geodesic"),
+        local.search(queries, limit=100).ids,
         np.argsort(-rerankers.query_expansion(*units)),
         np.argsort(-rerankers.k_reciprocal(*units)),
-        ranking(local, queries, "diffusion"),
-        ranking(local, queries, "spectral"),
+        local.search(queries, limit=100, rerank="local").ids,
+        local.search(queries, limit=100, rerank="spectral").ids,
     ]
-    return cells(*(measures(ids, relevant) for ids in rankings))
+    return np.array([top_measures(ids, relevant) for ids in rankings])
 
 
 def after_hybrid_search(name):
-    documents, _, relevant, hybrid = datasets.questions(name)
-    local = Snapshot.of(Sphere(n=384), documents)
+    """nDCG@10 of a hybrid search, and of its rerank by each graph."""
+    documents, queries, relevant, hybrid = datasets.questions(name)
+    local = snapshot_of(documents)
     local.build_spectral()
-    reranked = local.rerank(None, hybrid, "spectral").ids
-    return name, *cells(top_measures(hybrid, relevant), top_measures(reranked, relevant))
+    rankings = [hybrid, *(local.rerank(queries, hybrid, by).ids for by in ("local", "spectral"))]
+    return np.array([top_measures(ids, relevant)[0] for ids in rankings])
+
+
+def chunks_and_lookups():
+    """Cranfield's chunks, judged by document, and lookups of a word that one chunk holds."""
+    data = datasets.cranfield_chunks()
+    chunks, queries, relevant, hybrid = datasets.questions("cranfield_chunks")
+    local = snapshot_of(chunks, metadata={"document": data["document"]})
+    local.build_spectral()
+    by_document = {"group_by_field": "document", "limit": 10}
+    lookups, answers = data["lookup_hybrid"], data["lookup_answer"][:, None]
+    is_found = (lookups[:, :10] == answers).any(axis=1)
+
+    def ndcg(ranked_chunks):
+        documents = [list(dict.fromkeys(data["document"][ids]))[:10] for ids in ranked_chunks]
+        return f"{top_measures(np.array(documents), relevant)[0]:.1f}"
+
+    def kept(asked, by):
+        return (local.rerank(asked, lookups, by, limit=10).ids == answers)[is_found].sum()
+
+    graphs = "local", "spectral"
+    dense = (local.search(queries, rerank=by, **by_document).ids for by in ("geodesic", *graphs))
+    yield "Documents after a dense search, nDCG@10", *map(ndcg, dense)
+    reranked = (local.rerank(queries, hybrid, by, **by_document).ids for by in graphs)
+    yield "Documents after a hybrid search, nDCG@10", *map(ndcg, [hybrid, *reranked])
+    for title, asked in (("with the queries", data["lookups"]), ("without them", None)):
+        yield (
+            f"Lookups in the top ten, {title}",
+            is_found.sum(),
+            *(kept(asked, by) for by in graphs),
+        )
 
 
 def with_late_rows(manifold, points, queries, relevant):
-    """The gains of builds that have not seen some of the rows."""
+    """nDCG@10 of plain search, and with builds that have not seen some of the rows."""
     figures, draws = [], np.random.default_rng(0).random(len(points))
     for share in (0, 0.1, 0.3):
-        local = Snapshot.of(manifold, points[draws >= share], np.flatnonzero(draws >= share))
+        local = snapshot_of(points[draws >= share], manifold, ids=np.flatnonzero(draws >= share))
         local.build_spectral()
         local.add(points[draws < share], np.flatnonzero(draws < share))
-        figures.append(
-            top_measures(local.search(queries, limit=100, rerank="spectral").ids, relevant)
-        )
-    return cells(top_measures(local.search(queries, limit=100).ids, relevant), *figures)
+        figures.append(top_measures(local.search(queries, rerank="spectral").ids, relevant)[0])
+    return np.array([top_measures(local.search(queries).ids, relevant)[0], *figures])
+
+
+def print_gains(header, figures):
+    """Each name's first figure, the gains of its others over that, and their means."""
+    figures = figures | {"Mean": np.mean(list(figures.values()), axis=0)}
+    lines = (
+        (name, f"{plain:.1f}", *(f"{other - plain:+.2f}" for other in others))
+        for name, (plain, *others) in figures.items()
+    )
+    print_table(header, lines)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"of {list(TASKS)}")
     parser.add_argument("--late", action="store_true", help="rows that come after the build")
-    options = parser.parse_args()
-    tasks = ((name, TASKS[name][0], *TASKS[name][1]()) for name in options.tasks)
-    if options.late:
-        lines = ((name, *with_late_rows(*task)) for name, *task in tasks)
-        print_table(["nDCG@10 / mAP@100", "Plain", "No new rows", "10% new", "30% new"], lines)
+    if parser.parse_args().late:
+        figures = {name: with_late_rows(space, *load()) for name, (space, load) in TASKS.items()}
+        print_gains(["nDCG@10", "Plain", "No new rows", "10% new", "30% new"], figures)
         return
-    lines = ((name, *compare_methods(*task)) for name, *task in tasks)
-    print_table(["nDCG@10 / mAP@100 / mAP", *METHODS], lines)
-    lines = (after_hybrid_search(name) for name in options.tasks if name in QUESTION_SETS)
-    print_table(["nDCG@10 / mAP@100", "Hybrid search", "Spectral"], lines)
+    for tasks in (TASKS, OTHER_TASKS):
+        figures = {name: compare_methods(space, *load()) for name, (space, load) in tasks.items()}
+        for column, measure in enumerate(["nDCG@10", "mAP@100"]):
+            own = {name: table[:, column] for name, table in figures.items()}
+            print_gains([measure, "Plain", *METHODS], own)
+    figures = {name: after_hybrid_search(name) for name in QUESTION_SETS}
+    print_gains(["nDCG@10", "Hybrid search", *METHODS[2:]], figures)
+    print_table(["Cranfield's chunks", "Plain", *METHODS[2:]], chunks_and_lookups())
 
 
 if __name__ == "__main__":
