@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from itertools import chain
+from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -29,10 +30,16 @@ from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Descr
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
 
+T = TypeVar("T")
+
 _LARGEST_REPLY_BYTES = 60 * 2**20
+# Rows may be this many times as large as those seen so far. If they are larger, Milvus or gRPC
+# refuses the reply in these words.
+_HEADROOM = 4
+_TOO_LARGE = re.compile("maxOutputSize|larger than max")
 # Enough to share a request's cost, few enough to overlap with the next.
 _QUERIES_PER_REQUEST = 512
-_SEARCHES_AT_ONCE = 2
+_REQUESTS_AT_ONCE = 2
 # A server's queries use this key as a mark of their own, and never return its row.
 _LARGEST_KEY = 2**63 - 1
 _MOST_LARGE_NUMBERS = 100_000
@@ -45,6 +52,8 @@ class _Shared:
     sessions: defaultdict[int | str, Session] = field(default_factory=lambda: defaultdict(Session))
     # Limits that an administrator has lowered, as the server's refusals state them.
     quotas: dict[str, Any] = field(default_factory=dict)
+    # The most that a row has taken in a reply, by a collection's id and the fields that were read.
+    row_bytes: dict[tuple[int | str, ...], int] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
@@ -229,10 +238,12 @@ class ServerEngine(Engine):
         return rows
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        key, parts = scope.collection.key.name, spans(len(ids), self._rows_per_reply(scope, fields))
-        batches = [ids[part] for part in parts]
-        reader = self.caught_up() if len(batches) > 1 else self
-        found = joined([reader._rows_with(scope, batch, fields) for batch in batches])
+        most = min(self._likely_rows_per_reply(scope, fields), self.capabilities.most_hits)
+        reader = self.caught_up() if len(ids) > most else self
+        found = joined(
+            _in_parts(lambda part: reader._rows_with(scope, ids[part], fields), len(ids), most)
+        )
+        key = scope.collection.key.name
         if ids.dtype != object and _LARGEST_KEY in ids and _LARGEST_KEY not in found[key]:
             return joined([found, self._row_of_largest_key(scope, fields)])
         return found
@@ -269,6 +280,17 @@ class ServerEngine(Engine):
         fitting = _LARGEST_REPLY_BYTES // scope.collection.row_bytes(fields)
         return max(1, min(fitting, self.capabilities.most_hits))
 
+    def _likely_rows_per_reply(self, scope: Scope, fields: Sequence[str]) -> int:
+        """Texts are often declared far longer than they are, so earlier replies are the guide."""
+        declared = scope.collection.row_bytes(fields)
+        seen = self._shared.row_bytes.get((scope.collection.id, *fields), declared)
+        return max(1, _LARGEST_REPLY_BYTES // min(declared, _HEADROOM * seen))
+
+    def _note_size(self, scope: Scope, fields: Sequence[str], reply: Any, rows: int) -> None:
+        if fields and rows:
+            kind, sizes = (scope.collection.id, *fields), self._shared.row_bytes
+            sizes[kind] = max(sizes.get(kind, 0), reply.ByteSize() // rows)
+
     def _query(
         self,
         scope: Scope,
@@ -287,7 +309,9 @@ class ServerEngine(Engine):
         if ALL_FIELDS in fields:
             loaded = {column.field_name for column in reply.fields_data}
             names = [name for name in names if name in loaded or name in fields]
-        return codec.read_columns(collection, names, reply.fields_data)
+        rows = codec.read_columns(collection, names, reply.fields_data)
+        self._note_size(scope, fields, reply, len(rows[collection.key.name]))
+        return rows
 
     def _require_in_service(self, scope: Scope) -> None:
         """Check an empty reply, which a server also gives while it releases or drops a collection.
@@ -313,16 +337,16 @@ class ServerEngine(Engine):
                 return Hits(counts, np.empty(0), collection.empty(query.fields))
             columns = codec.read_columns(collection, query.fields, found.fields_data)
             columns[collection.key.name] = codec.read_keys(collection.key, found.ids)
+            self._note_size(scope, query.fields, reply, len(found.scores))
             return Hits(counts, np.array(found.scores[:]), columns)
 
         step = min(
             _QUERIES_PER_REQUEST,
             self.capabilities.most_queries,
             MESSAGE_BYTES // (4 * query.vectors.shape[1]),
-            _LARGEST_REPLY_BYTES // (query.count * collection.row_bytes(query.fields)),
+            self._likely_rows_per_reply(scope, query.fields) // query.count,
         )
-        parts = spans(len(query.vectors), step)
-        return Hits.join(map_in_threads(request, parts, _SEARCHES_AT_ONCE))
+        return Hits.join(_in_parts(request, len(query.vectors), step))
 
     def _filter(self, scope: Scope) -> Expression:
         return Expression(scope.filter, scope.collection, self.capabilities.dialect)
@@ -355,6 +379,21 @@ class ServerEngine(Engine):
             cause = error.reason.rpartition("error: ")[2][-200:]
             return InvalidInputError(f"{self.capabilities.name} cannot use the filter: {cause}")
         return error
+
+
+def _in_parts(request: Callable[[slice], T], count: int, step: int) -> list[T]:
+    """The replies for ``range(count)``. A part whose reply is too large is asked for in halves."""
+
+    def replies(part: slice) -> list[T]:
+        try:
+            return [request(part)]
+        except RefusedError as error:
+            middle = (part.start + part.stop) // 2
+            if middle == part.start or not _TOO_LARGE.search(error.reason):
+                raise
+        return replies(slice(part.start, middle)) + replies(slice(middle, part.stop))
+
+    return list(chain(*map_in_threads(replies, spans(count, step), _REQUESTS_AT_ONCE)))
 
 
 def _covering(key: str, ids: Array) -> Filter:

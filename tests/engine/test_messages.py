@@ -21,6 +21,7 @@ from manifold_milvus.engine import Scope, VectorQuery, sessions
 from manifold_milvus.engine import server as server_engine
 from manifold_milvus.filters import Compare, Key, one_of
 from manifold_milvus.schema import METADATA, objects
+from tests import plain, proxy
 
 DIFFERENCES = {
     "collection_id": "pymilvus sends it only from iterators; it keeps any read to one collection",
@@ -244,3 +245,29 @@ def test_a_text_that_needs_a_template(simulated, monkeypatch):
         partial(query, filter_params={"v0": text}),
         "collection_id",
     )
+
+
+def test_requests_are_sized_by_what_replies_hold_and_halved_if_too_large(simulated):
+    server, client = simulated("2.6.22")
+    plain.create(client.milvus, "c", 4, index_type="HNSW", text=65_535)
+    texts = ["short"] * 20 + ["long" * 5000] * 10
+    plain.insert(client.milvus, "c", VECTORS, text=texts)
+    queries = np.tile(VECTORS, (10, 1))
+    client.search("c", queries[0], "id < 20", output_fields=["text"])
+    client.get("c", 0, ["text"])
+    server.requests.clear()
+    client.search("c", queries, "id < 20", output_fields=["text"])
+    assert len(server.requests["Search"]) == 1
+
+    def limited(answer):
+        def read(request):
+            if (reply := answer(request)).ByteSize() > 150_000:
+                raise proxy.RefusalError(65535, "results exceed the maxOutputSize Limit 150000")
+            return reply
+
+        return read
+
+    server.Search, server.Query = map(limited, (server.Search, server.Query))
+    found = client.search("c", VECTORS, limit=1, output_fields=["text"])
+    assert [hits[0]["entity"]["text"] for hits in found] == texts
+    assert [row["text"] for row in client.get("c", range(30), ["text"])] == texts
