@@ -140,7 +140,9 @@ class Adapter(FrozenModel):
         """A length of shortlist that nearly always proves ``limit`` hits, if one is known."""
         return None
 
-    def known_distances(self, costs: Array, probes: Probes, radius: float, exact: bool) -> Array:
+    def known_distances(
+        self, costs: Array, probes: Probes, radius: float, keeps_order: bool
+    ) -> Array:
         """A table of the distances that true scores tell, with NaN for the rest."""
         return np.full(costs.shape, np.nan)
 

@@ -66,18 +66,22 @@ class OwnVectorAdapter(Adapter):
         is_tight = self.is_bounded and not self.precision and limit < _LONGEST_FIRST_SHORTLIST
         return limit + _SPARE_PLACES + limit // 64 if is_tight else None
 
-    def known_distances(self, costs: Array, probes: Probes, radius: float, exact: bool) -> Array:
-        """A cost tells its distance unless rounding could move it too far, or past another row.
+    def known_distances(
+        self, costs: Array, probes: Probes, radius: float, keeps_order: bool
+    ) -> Array:
+        """A cost tells its distance unless rounding could move it too far, or past the radius.
 
+        With ``keeps_order`` it must not be able to pass another row either.
         A sum of D products errs by about √D roundings. A proof allows for the worst, which is D.
         """
         likely = (self.dim + 16) ** 0.5 * FLOAT32_ROUNDING
-        allowed = 2 * self._slack if exact else likely
         is_angle = isinstance(self.manifold, Sphere)
         radius_cost = float(chords(np.array(radius)) if is_angle else radius) ** 2
-        roundings = likely, allowed, _TIE, _TOLERANCE
+        roundings = likely, 2 * self._slack, _TIE, _TOLERANCE
         kernel = compiled("bookkeeping").known_distances
-        distances: Array = call(kernel, costs, probes.sizes, is_angle, radius_cost, roundings)
+        distances: Array = call(
+            kernel, costs, probes.sizes, is_angle, keeps_order, radius_cost, roundings
+        )
         distances[~self._bounds(probes.sizes)] = np.nan
         return distances
 

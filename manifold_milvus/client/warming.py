@@ -46,7 +46,9 @@ def _warm_up_attached() -> None:
     adapter = OwnVectorAdapter(
         manifold=Euclidean(n=2), is_bounded=True, is_proved=True, precision=0, is_unquantised=True
     )
-    adapter.known_distances(np.ones((1, 2)), adapter.probes(np.ones((1, 2))), np.inf, exact=True)
+    adapter.known_distances(
+        np.ones((1, 2)), adapter.probes(np.ones((1, 2))), np.inf, keeps_order=True
+    )
 
 
 def _points(manifold: Manifold, count: int) -> Array:

@@ -53,7 +53,7 @@ class _Shared:
     # Limits that an administrator has lowered, as the server's refusals state them.
     quotas: dict[str, Any] = field(default_factory=dict)
     # The most that a row has taken in a reply, by a collection's id and the fields that were read.
-    row_bytes: dict[tuple[int | str, ...], int] = field(default_factory=dict)
+    row_bytes: dict[tuple[object, ...], int] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 

@@ -62,7 +62,12 @@ def _angle_of(cost: float) -> tuple[float, float, float]:
 
 @kernel
 def known_distances(
-    costs: Array, norms: Array, is_angle: bool, radius_cost: float, roundings: tuple[float, ...]
+    costs: Array,
+    norms: Array,
+    is_angle: bool,
+    keeps_order: bool,
+    radius_cost: float,
+    roundings: tuple[float, ...],
 ) -> Array:
     """The distances of a table of costs, or NaN where rounding could change a value or an order."""
     likely_rounding, allowed_rounding, tie, tolerance = roundings
@@ -80,7 +85,7 @@ def known_distances(
             before = cost - costs[line, column - 1] if column > 0 else np.inf
             after = costs[line, column + 1] - cost if column + 1 < width else 0.0
             error = allowed_rounding * squares + tie
-            is_clear = before > 2.01 * error and after > 2.01 * error
+            is_clear = not keeps_order or (before > 2.01 * error and after > 2.01 * error)
             is_clear = is_clear and abs(cost - radius_cost) > error
             distances[line, column] = distance if is_clear and is_precise else np.nan
     return distances

@@ -138,6 +138,9 @@ class MemoryRows:
         slots = np.arange(len(points)) if self._mask is None else np.flatnonzero(self._mask)
         return (slots[block] for block in blocks(len(slots), points[:1].size))
 
+    def expect_seeds(self) -> None:
+        pass
+
     def expect_points(self) -> None:
         pass
 

@@ -23,10 +23,11 @@ class Neighbours(NamedTuple):
     entities: Array | None = None
 
     @classmethod
-    def unmeasured(cls, ids: Array, counts: Array) -> Self:
-        """Hits whose distances are not known."""
+    def unmeasured(cls, ids: Array, counts: Array, distances: Array | None = None) -> Self:
+        """Hits for which no geodesic was computed. A distance that is not known is NaN."""
         zeros = np.zeros(len(counts), int)
-        return cls(ids, np.full(len(ids), np.nan), counts, zeros.astype(bool), zeros)
+        distances = np.full(len(ids), np.nan) if distances is None else distances
+        return cls(ids, distances, counts, zeros.astype(bool), zeros)
 
     @property
     def queries(self) -> Array:
@@ -59,6 +60,9 @@ class Neighbours(NamedTuple):
             return self
         ranks = self.ranks
         return self.keep((start <= ranks) & (ranks < stop))
+
+    def by_distance(self) -> Self:
+        return self.hits(np.lexsort((self.distances, self.queries)), self.counts)
 
     def followed_by(self, more: Self) -> Self:
         """Each query's hits, and then those of ``more`` that are not among them."""

@@ -1,5 +1,6 @@
 """A batch of queries, and the two things that can be asked of the geometry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +42,48 @@ class Queries:
             parts = map(self.take, spans(len(self), _HASHED_QUERIES))
             return Neighbours.join([part._in_buckets(wanted) for part in parts])
 
+        is_top_k = wanted.radius == np.inf and not (wanted.group_by or wanted.candidates)
+        if self.rows.trusts_costs and not self.rows.exact and is_top_k:
+            return self._by_scores(wanted)
+        return self._by_proof(wanted)
+
+    def _by_scores(self, wanted: Wanted) -> Neighbours:
+        """Nothing can be proved, so hits that nearly tie may as well stay in the index's order."""
+        found = self.as_indexed(wanted.limit)
+        if not np.count_nonzero(np.isnan(found.distances)):
+            return found
+        # Where even the last score is too coarse to tell a distance, the order means little.
+        is_vague = np.isnan(found.table(found.distances, 0)[:, -1])
+        found = self.measured(found).by_distance()
+        return self.redone(found, is_vague, lambda some: some._by_proof(wanted))
+
+    def _by_proof(self, wanted: Wanted) -> Neighbours:
         length = wanted.candidates or self._usual_candidates(wanted)
         probes = self._probes("candidates=") if length else self.rows.adapter.probes(self.points)
         proof = Proof(self.rows, self.points, probes, self.left_out, wanted)
         return proof.among_first(length) if length else proof.widened()
+
+    def roughly_nearest(self, wanted: Wanted) -> Neighbours:
+        """The rows with the nearest vectors, in order of distance, where an index gives enough."""
+        rows = self.rows
+        has_order = not (rows.buckets or rows.adapter.manifold.query_gap(self.points))
+        if (
+            not has_order
+            or self._usual_candidates(wanted)
+            or wanted.limit >= rows.longest_shortlist
+        ):
+            return self.nearest(wanted)
+        found = self.nearest(wanted._replace(candidates=wanted.candidates or wanted.limit))
+        return self.redone(found, found.counts < wanted.limit, lambda some: some.nearest(wanted))
+
+    def redone(
+        self, found: Neighbours, marks: Array, find: Callable[["Queries"], Neighbours]
+    ) -> Neighbours:
+        """With what ``find`` gives for the marked queries in the place of their hits."""
+        if not np.count_nonzero(marks):
+            return found
+        kept, again = np.flatnonzero(~marks), np.flatnonzero(marks)
+        return Neighbours.in_order([(kept, found.take(kept)), (again, find(self.take(again)))])
 
     def among(self, slots: Array, wanted: Wanted) -> Neighbours:
         """The nearest of a table of given candidates, which −1 pads. Nothing is proved."""
@@ -58,22 +97,17 @@ class Queries:
         """The first rows of the collection's own ranking. A distance is NaN if it is not known."""
         rows, candidates = self.rows, Candidates(self.rows, self.left_out)
         if (asked := asked or count + candidates.spare) > rows.longest_shortlist:
-            return self.nearest(Wanted(count))
+            return self._by_proof(Wanted(count))
         slots, distances = rows.own_ranking(self.points, asked)
-        lengths = (slots >= 0).sum(axis=1)
-        slots = candidates.eligible(np.arange(len(self)), slots)
-        found = Neighbours.unmeasured(slots[slots >= 0], (slots >= 0).sum(axis=1))
-        found = found._replace(distances=distances[slots >= 0]).between(0, count)
+        is_hit = candidates.eligible(np.arange(len(self)), slots) >= 0
+        found = Neighbours.unmeasured(slots[is_hit], is_hit.sum(axis=1), distances[is_hit])
+        found = found.between(0, count)
 
         # Under a filter, an approximate index may give too few rows.
         if not np.count_nonzero(is_short := found.counts < count):
             return found
-        has_missed = is_short & (lengths < rows.size)
-        done, waiting = np.flatnonzero(~has_missed), np.flatnonzero(has_missed)
-        if not len(waiting):
-            return found
-        again = self.take(waiting).as_indexed(count, 4 * asked)
-        return Neighbours.in_order([(done, found.take(done)), (waiting, again)])
+        has_missed = is_short & ((slots >= 0).sum(axis=1) < rows.size)
+        return self.redone(found, has_missed, lambda some: some.as_indexed(count, 4 * asked))
 
     def measured(self, found: Neighbours) -> Neighbours:
         """With a distance for each that is NaN, and without those of them that are gone."""

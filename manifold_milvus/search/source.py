@@ -66,6 +66,9 @@ class RowSource(Protocol):
     def scan(self) -> Iterator[Array]:
         """Every slot once, in blocks and in order of id."""
 
+    def expect_seeds(self) -> None:
+        """Only the first of the hits matter much, so an approximate index may try less hard."""
+
     def expect_points(self) -> None:
         """Every candidate's point will be read, so nothing else need come with the hits."""
 

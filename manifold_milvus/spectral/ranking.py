@@ -105,11 +105,9 @@ class GraphRanking(ABC):
 
         # How deep a list must be to hold enough groups, or all rows within a radius, is not known.
         goes_on = ((lists.slots >= 0).sum(axis=1) >= depth) & (found.counts < wanted.limit)
-        if not np.count_nonzero(goes_on):
-            return found
-        done, waiting = np.flatnonzero(~goes_on), np.flatnonzero(goes_on)
-        deeper = self.best(queries.take(waiting), wanted, DEEPENING * depth)
-        return Neighbours.in_order([(done, found.take(done)), (waiting, deeper)])
+        return queries.redone(
+            found, goes_on, lambda some: self.best(some, wanted, DEEPENING * depth)
+        )
 
     def hits(
         self, lists: Lists, diffused: Array, rows: RowSource, group_by: str | None, depth: int

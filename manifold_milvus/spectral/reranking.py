@@ -58,8 +58,9 @@ class SpectralRanking(GraphRanking):
         def first(length: int) -> Neighbours:
             if is_as_indexed:
                 return queries.as_indexed(length)
-            return queries.nearest(self.plain(length, rows))
+            return queries.roughly_nearest(self.plain(length, rows))
 
+        rows.expect_seeds()
         length = self.n_seeds
         found = first(length)
         while length < depth and found.counts.max() >= length:

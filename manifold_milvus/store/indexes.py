@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 from manifold_milvus.adapters.fitting import Use
@@ -38,6 +38,7 @@ _EFFORTS = {
     "CAGRA": ("itopk_size", "search_width", "ef"),
 }
 _AUTOINDEX_REFINEMENT = 8
+_LEAST_EFFORT = 64
 
 
 class Index(FrozenModel):
@@ -125,16 +126,23 @@ class Index(FrozenModel):
         self, count: int, efforts: Mapping[str, float], capabilities: Capabilities
     ) -> dict[str, float]:
         """Effort that grows with the shortlist, unless the user has set it."""
-        params, ample = dict(efforts), max(64, min(4 * count, count + 1024))
+        params, ample = dict(efforts), max(_LEAST_EFFORT, min(4 * count, count + 1024))
         if self.type == "AUTOINDEX" and capabilities.refines_autoindex:
             params.setdefault("refine_k", _AUTOINDEX_REFINEMENT)
         if "nlist" in self.params:
             lists = int(self.params["nlist"])
             params.setdefault("nprobe", min(lists, math.ceil(1.5 * lists**0.5) + count // 32))
-        for key in ("ef", "search_list", "reorder_k"):
-            if key in _effort_keys(self.type):
-                params[key] = max(count, params.get(key, ample))
+        for key in self._list_lengths:
+            params[key] = max(count, params.get(key, ample))
         return params
+
+    def for_seeds(self, efforts: Mapping[str, float]) -> dict[str, float]:
+        return dict.fromkeys(self._list_lengths, _LEAST_EFFORT) | dict(efforts)
+
+    @cached_property
+    def _list_lengths(self) -> list[str]:
+        """The efforts that are the length of a list, which must hold all hits."""
+        return [key for key in _effort_keys(self.type) if key in ("ef", "search_list", "reorder_k")]
 
 
 def _defaults(index_type: str) -> dict[str, int]:

@@ -133,7 +133,7 @@ class StoredRows:
         slots, costs = self._nearest(probes.vectors, count, np.inf)
         if not self.trusts_costs:
             return slots, np.full(slots.shape, np.nan)
-        return slots, self.adapter.known_distances(costs, probes, np.inf, exact=False)
+        return slots, self.adapter.known_distances(costs, probes, np.inf, keeps_order=False)
 
     def may_hide_rows(self, slots: Array, count: int) -> Array:
         """One count clears a whole batch, unless some of its keys are repeated."""
@@ -205,6 +205,9 @@ class StoredRows:
             )
 
     # Points
+
+    def expect_seeds(self) -> None:
+        self._efforts = self._collection.index.for_seeds(self._efforts)
 
     def expect_points(self) -> None:
         self.trusts_costs = False
