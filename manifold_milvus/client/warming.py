@@ -7,14 +7,30 @@ import numpy as np
 from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import Array
-from manifold_milvus.manifolds import SPD, Elastic, Euclidean, Grassmann, Kendall, Manifold
+from manifold_milvus.manifolds import (
+    SPD,
+    Elastic,
+    Euclidean,
+    Grassmann,
+    Hyperbolic,
+    Kendall,
+    Manifold,
+    Rotation,
+)
 from manifold_milvus.search.memory import MemoryCorpus
 from manifold_milvus.snapshot import Snapshot
 from manifold_milvus.spectral.building import BuildRequest
 from manifold_milvus.spectral.scores import load_kernels
 
 # Together they call every kernel that a geodesic search can need.
-_MANIFOLDS = SPD(n=2), Grassmann(n=20, k=2), Kendall(n_landmarks=4), Elastic(n_points=8)
+_MANIFOLDS = (
+    SPD(n=2),
+    Grassmann(n=20, k=2),
+    Kendall(n_landmarks=4),
+    Elastic(n_points=8),
+    Hyperbolic(n=2),
+    Rotation(),
+)
 
 
 def warm_up(*manifolds: Manifold) -> None:

@@ -4,35 +4,17 @@ import numpy as np
 from pydantic import PositiveInt
 
 from manifold_milvus.arrays import Array, norms
+from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.sphere import with_lengths
 from manifold_milvus.manifolds.validation import refuse
 
-# Below this depth, plain arithmetic keeps fewer than twelve digits of it.
-_SHALLOW = 1e-3
-_SPLITTER = 2.0**27 + 1
-
 
 def depth(x: Array) -> Array:
     """1 − ‖x‖², to full precision however close x is to the edge."""
-    depths = np.asarray(1 - np.einsum("...i,...i", x, x))
-    if (shallow := np.abs(depths) < _SHALLOW).any():
-        depths[shallow] = _exact_depth(x[shallow])
-    return depths
-
-
-def _exact_depth(x: Array) -> Array:
-    """Squares split into exact parts (Dekker), summed with their errors kept (Knuth)."""
-    scaled = _SPLITTER * x
-    high = scaled - (scaled - x)
-    low = x - high
-    total, error = np.ones(len(x)), -np.sum(low * low, axis=1)
-    for term in -np.hstack([high * high, 2 * high * low]).T:
-        partial = total + term
-        taken = partial - total
-        total, error = partial, error + ((total - (partial - taken)) + (term - taken))
-    return np.asarray(total + error)
+    rows = np.asarray(x, float).reshape(-1, x.shape[-1])
+    return np.reshape(call(compiled("small").depths, rows), x.shape[:-1])
 
 
 def _distances(x: Array, y: Array) -> Array:

@@ -7,6 +7,7 @@ from pydantic import Field
 from scipy.spatial import transform
 
 from manifold_milvus.arrays import Array, norms
+from manifold_milvus.kernels.dispatch import call, compiled
 from manifold_milvus.kernels.symmetric import adjoint
 from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import chords
@@ -201,17 +202,11 @@ def _check_matrices(matrices: Array) -> None:
 
 
 def _quaternions(matrices: Array) -> Array:
-    if not len(matrices):
-        return np.empty((0, 4))
-    for _ in range(3):  # Newton's steps to the nearest rotation, each of which doubles the digits
-        matrices = matrices @ (1.5 * np.eye(3) - adjoint(matrices) @ matrices / 2)
-    return np.asarray(transform.Rotation.from_matrix(matrices).as_quat())
+    return np.asarray(call(compiled("small").quaternions, np.asarray(matrices, float)))
 
 
 def _matrices(quaternions: Array) -> Array:
-    if not len(quaternions):
-        return np.empty((0, 3, 3))
-    return np.asarray(_rotations(quaternions).as_matrix())
+    return np.asarray(call(compiled("small").rotation_matrices, quaternions))
 
 
 def _rotations(quaternions: Array) -> transform.Rotation:

@@ -151,6 +151,8 @@ def _run(corpus: Corpus, request: Request, count: int, ranking: Ranking, find: F
         for part in corpus.parts(request, count)
         for span in spans(len(part.queries), most)
     ]
+    if len(parts) == 1:
+        return _answer(parts[0].open_rows(), parts[0].queries, request, find, _REPEATS)
     with progress("searching", count, "queries") as advance:
 
         def answer(part: Part) -> tuple[Array, Neighbours]:

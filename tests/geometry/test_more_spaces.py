@@ -362,7 +362,7 @@ def test_float32_costs_in_the_ball_stay_under_the_cutoff(vector, n, rng):
 
     for row, cutoff in enumerate(cutoffs):
 
-        def nearest(vectors, count, v=stored[row]):
+        def nearest(vectors, count, _, v=stored[row]):
             costs = (
                 -(vectors @ v)
                 if vector == "inner"
@@ -371,7 +371,10 @@ def test_float32_costs_in_the_ball_stay_under_the_cutoff(vector, n, rng):
             assert costs.dtype == np.float32
             return np.zeros((len(vectors), 1), int), costs[:, None].astype(float)
 
-        assert adapter.shortlists(nearest, probes.take([row]), 1, True).costs.min() <= cutoff
+        assert (
+            adapter.shortlists(nearest, probes.take([row]), 1, np.full(1, np.inf), True).costs.min()
+            <= cutoff
+        )
 
 
 def test_a_hierarchy_needs_few_geodesics_under_either_kind_of_index(client, name):
