@@ -4,6 +4,8 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
+
 from manifold_milvus.arrays import Array, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.projection import Record
@@ -77,7 +79,10 @@ class HitPager:
         while len(self._waiting) < wanted and not self._is_exhausted:
             self._look_further()
         page = HitPage(self._waiting[:wanted])
-        page.certified = self._waiting.certified
+        # A hit may come late if its row was written meanwhile, or has a second copy.
+        distances = np.array([self._reached, *(hit["distance"] for hit in page)])
+        is_in_order = bool((distances[1:] >= _SLACK * distances[:-1]).all())
+        page.certified = self._waiting.certified and is_in_order
         del self._waiting[:wanted]
         self._given.update(hit["id"] for hit in page)
         self._reached = page[-1]["distance"] if page else self._reached
@@ -92,10 +97,6 @@ class HitPager:
         results = self._search(asked)
         if len(results) != 1:
             raise InvalidInputError(f"search_iterator takes one query, not {len(results)}")
-        fresh = [hit for hit in results[0] if hit["id"] not in self._given]
-        certified = bool(results.certified[0])
-        # A proof puts only a row written since before those given. Otherwise it was just missed.
-        nearest = self._reached * _SLACK if certified else 0
-        self._waiting = HitPage(hit for hit in fresh if hit["distance"] >= nearest)
-        self._waiting.certified = certified
+        self._waiting = HitPage(hit for hit in results[0] if hit["id"] not in self._given)
+        self._waiting.certified = bool(results.certified[0])
         self._asked, self._is_exhausted = asked, len(results[0]) < asked

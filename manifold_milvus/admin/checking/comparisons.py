@@ -105,7 +105,7 @@ class Reads:
         search = Search(self._queries[0], condition, ["note"], limit=50)
         pages = list(client.search_iterator(name, search.point, 20, condition.text, 50, ["note"]))
         hits = [hit for page in pages for hit in page]
-        self._model.judge_hits(hits, search, is_exact=self._is_exact)
+        self._model.judge_hits(hits, search, is_exact=all(page.certified for page in pages))
 
     def verify(self) -> None:
         report, rows = verify(self._client, self._name), self._model.rows
