@@ -204,10 +204,16 @@ class ServerEngine(Engine):
             page = self._query(rest, fields, size, messages.first_rows)
             if not len(page[key.name]):  # the rows are newer than the page, or have just gone
                 break
-            last = max(page[key.name].tolist())
-            covered = rest.where(Compare(key, "<=", last))
-            count = self.count(covered)
-            yield page if count == len(page[key.name]) else self._all_rows(covered, fields, count)
+            # After a gap, the last key may lie very far ahead, but the first is always right.
+            keys = np.sort(page[key.name])
+            while True:
+                last = keys[-1:].item()
+                covered = rest.where(Compare(key, "<=", last))
+                if (count := self.count(covered)) <= 2 * size or len(keys) == 1:
+                    break
+                keys = keys[: len(keys) // 2]
+            is_whole = count == len(keys) == len(page[key.name])
+            yield page if is_whole else self._all_rows(covered, fields, count)
             rest = scope.where(Compare(key, ">", last))
         yield self._all_rows(rest, fields, left)
 
@@ -267,7 +273,7 @@ class ServerEngine(Engine):
         index = next(found for found in self.indexes(collection.name) if found.field in dims)
         effort = {"nprobe": index.params["nlist"]} if "nlist" in index.params else {}
         anywhere = np.ones((1, dims[index.field]), np.float32)
-        scalars = [name for name in fields if name not in dims]
+        scalars = [name for name in collection.with_key(fields) if name not in dims]
         row = self.search(alone, VectorQuery(index, anywhere, 1, effort, scalars)).columns
         if not len(row[collection.key.name]):
             raise StoreError(f"Milvus counts the id {_LARGEST_KEY}, but does not return its row")

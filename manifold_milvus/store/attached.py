@@ -18,7 +18,7 @@ from pydantic import Field as Default
 from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import Array, FrozenModel, Id, norms
 from manifold_milvus.engine import Engine, Scope
-from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError
+from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError, StoreError
 from manifold_milvus.filters import EVERYTHING, Filter, Key
 from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
@@ -263,4 +263,10 @@ class AttachedCollection(UnstampedCollection):
         scope: Scope | None = None,
         extra: Sequence[str] = (),
     ) -> Columns:
-        return self.layout.usable(super().fetch(ids, projection, scope, extra))
+        rows = super().fetch(ids, projection, scope, extra)
+        vectors = rows.get(self.vector_index.field)
+        if vectors is not None and np.isnan(vectors[rows[ID] == 2**63 - 1]).any():
+            raise StoreError(
+                f"Milvus does not return the vector of the id {2**63 - 1}; give that row another id"
+            )
+        return self.layout.usable(rows)
