@@ -64,6 +64,7 @@ def export_collection(
 
     def export(collection: Collection) -> int:
         collection.require_own()
+        collection.require_no_strays()
         partitions = [name for name in collection.partitions if name != DEFAULT_PARTITION]
         spec = {
             "spec": json.loads(collection.spec.text()),

@@ -292,6 +292,7 @@ class _Rebuild:
                 raise CollectionError(
                     f"a copy of {old.name!r} would lack {name!r}; drop that first"
                 )
+        old.require_no_strays()
         engine.grants(old.name)  # so that a missing privilege stops it before the work
         replicas = engine.replicas(old.name)
         blueprint = self._blueprint()
@@ -313,11 +314,9 @@ class _Rebuild:
     def _fill(self, copy: Collection) -> Mirror:
         mirror = Mirror(copy, self._heartbeat)
         self._announce(self._lock)
-        mirror.follow(self._old)
+        changes = mirror.follow(self._old)
         copy.flush()
         self._match_partitions()
-        mirror.notice_edits(self._old)
-        changes = mirror.follow(self._old)
         while changes > _FEW_CHANGES:
             changes, before = mirror.follow(self._old), changes
             if changes > 0.8 * before:
@@ -329,13 +328,7 @@ class _Rebuild:
         return mirror
 
     def _catch_up(self, mirror: Mirror, copy: Collection) -> None:
-        """Writers go on while the original is read, and wait again only if it has news."""
-
-        def frozen_successor() -> Collection:
-            self._announce(self._lock._replace(frozen=True))
-            self._locked.load()
-            return self._locked
-
+        """Our own writers still wait, since the successor may lack some edits until then."""
         try:
             found, self._locked = self._engine.describe(self._copy), self._old.reopened()
             if not found or (self._locked.checksum, self._locked.lock) != (
@@ -344,15 +337,15 @@ class _Rebuild:
             ):
                 logger.warning("%r is reindexed, but %s", self._old.name, _OUSTED_LATE)
                 return
-            self._set_lock(self._lock._replace(frozen=False))
             found = replace(found, fields=self._old.description.fields)
             original = replace(self._old, description=found)
             original.load()
-            mirror.catch_up(original, frozen_successor)
+            self._locked.load()
+            mirror.catch_up(original, self._locked)
         except BaseException as error:
             error.add_note(
                 f"The collection is reindexed, but may lack the last writes of other tools. Until "
-                f"the next reindex or abort, the original is kept as {self._copy!r}."
+                f"the next write, reindex or abort, the original is kept as {self._copy!r}."
             )
             raise
 

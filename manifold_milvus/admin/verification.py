@@ -68,6 +68,7 @@ def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
     if collection.is_attached:  # nothing else of it is ours
         return len(ids), problems, damaged
 
+    problems += collection.strays()
     checked, homes = 0, set[str]()
     with progress("verifying", len(ids)) as advance:
         for rows in checkable_pages(collection, ids):

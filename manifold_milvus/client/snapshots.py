@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus.adapters import Adapter
-from manifold_milvus.arrays import Array, positions
+from manifold_milvus.arrays import positions
 from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import AccessDeniedError, CollectionError
 from manifold_milvus.schema import DEFAULT_PARTITION
-from manifold_milvus.search.ids import ID
-from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.search.selection import Schema
 from manifold_milvus.snapshot import Changes, Snapshot
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.fields import Scalar
-from manifold_milvus.store.versions import Versions
+from manifold_milvus.store.versions import Versions, with_fields
 from manifold_milvus.telemetry import observed
 
 
@@ -91,17 +89,14 @@ class _Follower:
                 f"{collection.name!r} now holds another kind of point or id; take a new snapshot"
             )
 
-        held = self.held or Versions(collection.as_ids(()), np.empty(0, np.int64))
+        held = self.held or collection.no_versions
         if self.held:
-            changed, removed = _versions(collection, scope).since(held)
+            changed, removed = collection.edits(scope).since(held)
         else:
             changed, removed = collection.ids(scope), held.ids
         written, stamps = read_all(collection, scope, WHOLE_ROWS, changed)
-        is_kept = positions(np.concatenate([changed, removed]), held.ids) < 0
-        now = Versions(
-            np.concatenate([held.ids[is_kept], written.ids]),
-            np.concatenate([held.stamps[is_kept], _with_fields(stamps, written.metadata)]),
-        )
+        fresh = Versions(written.ids, with_fields(stamps, written.metadata))
+        now = Versions.joined([held.without(changed, removed), fresh])
 
         adapter = self.adapter if self.checksum == collection.checksum else None
         adapter = adapter or adapter_for_memory(collection, written.points)
@@ -116,20 +111,6 @@ class _Follower:
         )
 
 
-def _versions(collection: Collection, scope: Scope) -> Versions:
-    """With every row's fields, since other tools edit those and keep the stamp."""
-    ids, stamps = [collection.as_ids(())], [np.empty(0, np.int64)]
-    for rows in collection.pages(collection.showing_changes(Projection(keys=None)), scope):
-        ids.append(rows[ID])
-        stamps.append(_with_fields(collection.stamps(rows), collection.layout.metadata(rows)))
-    return Versions(np.concatenate(ids), np.concatenate(stamps))
-
-
-def _with_fields(stamps: Array, metadata: Sequence[Record]) -> Array:
-    """Stamps that also change with any field."""
-    return np.asarray(stamps ^ np.fromiter(map(hash, map(repr, metadata)), np.int64))
-
-
 def _schema(collection: Collection, scope: Scope) -> Schema:
     key = collection.description.key
     fields = {key.name: Scalar(key)} | collection.layout.scalars
@@ -141,9 +122,11 @@ def _schema(collection: Collection, scope: Scope) -> Schema:
         ranks_by_inner_product=collection.ranks_by_inner_product,
     )
     try:
-        names = [name for name in collection.partitions if name != DEFAULT_PARTITION]
+        names = list(collection.partitions)
     except AccessDeniedError:  # only a search by partition needs this privilege, and it says so
         return schema
+    if len(names) == 1 or not collection.is_attached:  # it holds whatever the others do not
+        names.remove(DEFAULT_PARTITION)
     if scope.partitions and collection.is_attached:  # its owner may have released the others
         names = [name for name in names if name in scope.partitions]
     partitions = {name: collection.ids(collection.scope(scope.filter, [name])) for name in names}

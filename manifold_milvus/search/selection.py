@@ -33,7 +33,8 @@ class DeclaredField(Protocol):
 class Schema:
     """What a collection says of its rows.
 
-    ``partitions`` has the ids in each but the default, or is None if they may not be listed.
+    ``partitions`` has the ids in each, or is None if they may not be listed. Any other id lies in
+    the default one.
     """
 
     key: str = ID
@@ -102,8 +103,15 @@ class Selection:
         if self.schema.partitions is None:
             raise AccessDeniedError("ShowPartitions")
         homes = np.full(len(self._batch), DEFAULT_PARTITION, object)
+        is_placed = np.zeros(len(self._batch), bool)
         for name, ids in self.schema.partitions.items():
-            homes[positions(ids, self._batch.ids) >= 0] = name
+            is_inside = positions(ids, self._batch.ids) >= 0
+            if (is_inside & is_placed).any():
+                raise InvalidInputError(
+                    f"the partition {name!r} shares ids with another, and a snapshot holds one row "
+                    "for an id; take it with partition_names="
+                )
+            homes[is_inside], is_placed = name, is_placed | is_inside
         if unknown := set(names) - {DEFAULT_PARTITION, *self.schema.partitions}:
             raise InvalidInputError(f"the snapshot has no partition {min(unknown)!r}")
         return np.isin(homes, names)

@@ -39,7 +39,7 @@ from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.versions import UNKNOWN, Versions
+from manifold_milvus.store.versions import UNKNOWN, Versions, with_fields
 from manifold_milvus.threads import map_ahead
 
 logger = logging.getLogger(__name__)
@@ -320,11 +320,55 @@ class Collection:
                 f"{self.engine.capabilities.name} chose {np.count_nonzero(~passing)} rows that do "
                 "not pass the filter, so nothing is deleted; delete by ids, or reword the filter"
             )
-        return rows[ID]
+        # A server deletes by key, and so would take a copy that fails the filter too.
+        ids, is_unique = rows[ID], self.engine.capabilities.has_unique_keys
+        copies = len(ids) if is_unique else self.count_among(ids, Scope(found))
+        if copies > len(ids) and copies > self.count_among(ids, scope):
+            raise StoreError(
+                "some of these rows share their ids with rows that do not pass the filter, so "
+                "nothing is deleted; run verify to name the ids, and delete or upsert them by id"
+            )
+        return ids
 
     def versions(self, scope: Scope | None = None) -> Versions:
         rows = self.scan(scope or self.scope())
         return Versions(rows[ID], rows[STAMP])
+
+    @property
+    def no_versions(self) -> Versions:
+        return Versions(self.as_ids(()), np.empty(0, np.int64))
+
+    def edits(
+        self,
+        scope: Scope,
+        extra: Sequence[str] = (),
+        ids: Array | None = None,
+        after_each_page: Callable[[], None] = lambda: None,
+    ) -> Versions:
+        """Versions that show every edit, since other tools change fields and keep the stamp."""
+        parts = [self.no_versions]
+        for rows in self.pages(self.showing_changes(Projection(keys=None)), scope, extra, ids):
+            parts.append(self.edits_of(rows, extra))
+            after_each_page()
+        return Versions.joined(parts)
+
+    def edits_of(self, rows: Columns, extra: Sequence[str] = ()) -> Versions:
+        columns = self.layout.metadata(rows), *(rows[name].tolist() for name in extra)
+        return Versions(rows[ID], with_fields(self.stamps(rows), *columns))
+
+    def strays(self) -> Iterator[str]:
+        """Plain pymilvus can put rows into partitions of Milvus's own, where no read looks."""
+        named = self._everything().partitions
+        for partition in sorted(set(self.partitions) - set(named)) if named else ():
+            if count := self.count(Scope(self.description, partitions=(partition,))):
+                yield (
+                    f"another tool has put {count} rows of {self.name!r} into Milvus's partition "
+                    f"{partition!r}, where they are not read; move them to {DEFAULT_PARTITION}"
+                )
+
+    def require_no_strays(self) -> None:
+        if problem := next(self.strays(), None):
+            raise StoreError(problem)
 
     def scan(self, scope: Scope, names: Sequence[str] = ()) -> Columns:
         """Every row's id and stamp, and some small columns, in ascending order of id."""
@@ -437,7 +481,7 @@ class Collection:
     def write_phase(self) -> object:
         """A write during which this has changed may have been missed by a reindex.
 
-        While the copy is under way, a row's stamp shows the write, so that needs no repeat.
+        While the copy is under way, the next round finds the write, so that needs no repeat.
         """
         lock = self.lock
         return self.checksum, lock.token if lock and lock.frozen else None

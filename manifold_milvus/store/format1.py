@@ -6,8 +6,6 @@ Milvus's own. A reindex brings such a collection to the current format.
 
 import json
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +13,8 @@ from scipy import sparse
 from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import AccessDeniedError, BuildGoneError
-from manifold_milvus.filters import Compare, Key, one_of
-from manifold_milvus.schema import METADATA, Columns, Description, objects, take
+from manifold_milvus.filters import one_of
+from manifold_milvus.schema import METADATA, Columns, Description, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
@@ -26,7 +24,6 @@ from manifold_milvus.store.collection import Collection, UnstampedCollection
 from manifold_milvus.store.layout import PARTITION, STAMP, Fields
 from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
-from manifold_milvus.store.versions import UNKNOWN, Versions
 
 logger = logging.getLogger(__name__)
 
@@ -132,33 +129,13 @@ def _item_weights(
 
 
 class Format1Collection(UnstampedCollection):
-    """Stamps go into the metadata, and only during a reindex, which must know what has changed."""
-
     def _everything(self) -> Scope:
         return Scope(self.description, partitions=self.partitions)
 
-    def versions(self, scope: Scope | None = None) -> Versions:
-        scope = scope or self.scope()
-        ids = self.ids(scope)
-        stamps = np.full(len(ids) + 1, UNKNOWN)
-        if self.lock:
-            rows = self.engine.scan(scope.where(Compare(Key(STAMP), ">", UNKNOWN)), [METADATA])
-            stamps[positions(ids, rows[ID])] = [row[STAMP] for row in rows[METADATA]]
-        return Versions(ids, stamps[:-1])
-
     def _received(self, columns: Columns) -> Columns:
         for row in columns.get(METADATA, ()):
-            row.pop(STAMP, None)
+            row.pop(STAMP, None)  # earlier releases put it there during a reindex
         return super()._received(columns)
-
-    @property
-    def write_phase(self) -> object:
-        """A writer that has not seen the lock stamps no row, so each of its phases counts."""
-        lock = self.lock
-        return self.checksum, (lock.token, lock.frozen) if lock else None
-
-    def metadata_bytes(self, undeclared: Mapping[str, Any]) -> int:
-        return super().metadata_bytes({**undeclared, STAMP: 2**62})
 
     def prepare_to_write(self) -> None:
         """Copy the spec to where a TTL or a plain delete cannot take it."""
@@ -175,10 +152,7 @@ class Format1Collection(UnstampedCollection):
 
     def put(self, columns: Columns, *, new: bool = False) -> None:
         columns = dict(columns)
-        stamps = columns.pop(STAMP).tolist()
-        if self.lock:
-            pairs = zip(columns[METADATA], stamps, strict=True)
-            columns[METADATA] = objects([row | {STAMP: stamp} for row, stamp in pairs])
+        del columns[STAMP]
         may_double = not new and len(self.partitions) > 1
         if may_double and not self.engine.capabilities.has_unique_keys:
             self._put_once(columns)

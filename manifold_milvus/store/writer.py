@@ -36,7 +36,7 @@ from manifold_milvus.search.metadata import as_metadata
 from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
-from manifold_milvus.store.versions import new_stamp
+from manifold_milvus.store.versions import new_stamps
 from manifold_milvus.threads import map_ahead
 
 T = TypeVar("T")
@@ -117,7 +117,7 @@ class Writer:
                 rows[PARTITION] = columns[PARTITION]
             # Only the first attempt knows that the rows are not there.
             is_first, new = new, False
-            collection.put(rows | {STAMP: np.full(len(batch), new_stamp())}, new=is_first)
+            collection.put(rows | {STAMP: new_stamps(len(batch))}, new=is_first)
 
         self.change(step)
 
@@ -133,7 +133,7 @@ class Writer:
         self, scope_of: Callable[[Collection], Scope], among: Array | None = None
     ) -> int:
         """Delete the rows that the engine and our own evaluator both find in a scope."""
-        ids = self.read(lambda c: c.strongly().confirmed_ids(scope_of(c), among))
+        ids = self.read(lambda c: c.strongly().caught_up().confirmed_ids(scope_of(c), among))
         self.delete(ids, scope_of(self.collection).filter)
         # Had another collection taken the name, the deletion would have passed it by.
         self.collection = self.collection.reopened()

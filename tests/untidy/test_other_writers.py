@@ -1,9 +1,12 @@
 """Other tools read a row, edit its fields and write it back, stamp and all."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from manifold_milvus import Euclidean, ManifoldClient, admin
+from manifold_milvus import Euclidean, StoreError, admin
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.store import swap
 
@@ -37,9 +40,7 @@ def test_no_field_outlives_a_call(client, name, queries):
         assert hit["entity"] == {"tenant": "b", "note": "redacted"}
 
 
-@pytest.mark.parametrize(
-    "moment", [(Mirror, "notice_edits"), (swap, "swap")], ids=["early", "late"]
-)
+@pytest.mark.parametrize("moment", [(Mirror, "finish"), (swap, "swap")], ids=["early", "late"])
 def test_a_reindex_keeps_their_writes(client, name, monkeypatch, moment):
     fill(client, name, 6)
     go_on = getattr(*moment)
@@ -59,24 +60,58 @@ def test_a_reindex_keeps_their_writes(client, name, monkeypatch, moment):
     assert [found for found in client.milvus.list_collections() if name in found] == [name]
 
 
-def test_a_write_after_the_swap_wins_over_one_before_it(client, uri, name, monkeypatch):
-    fill(client, name, 5)
-    real_swap, catch_up = swap.swap, Mirror.catch_up
+def test_their_write_after_the_swap_wins_over_one_before_it(client, name, monkeypatch):
+    fill(client, name, 3)
+    real_swap = swap.swap
 
-    def before(*arguments):
-        for id_ in range(5):
+    def with_writes_around(*arguments):
+        for id_ in range(3):
             rewrite(client, name, id_, tenant="before")
         real_swap(*arguments)
+        rewrite(client, name, 0, tenant="after")
+        client.milvus.delete(name, [1])
 
-    def after(*arguments):
-        with ManifoldClient(uri) as other:
-            other.update(name, 0, {"tenant": ["after"]})
-            other.upsert(name, POINTS[1], 1, [{"tenant": "a", "note": "secret"}])
-            other.delete(name, 2)
-            rewrite(other, name, 3, tenant="plainly after")
-        catch_up(*arguments)
-
-    monkeypatch.setattr(swap, "swap", before)
-    monkeypatch.setattr(Mirror, "catch_up", after)
+    monkeypatch.setattr(swap, "swap", with_writes_around)
     admin.reindex(client, name)
-    assert tenants(client, name) == {0: "after", 1: "a", 3: "plainly after", 4: "before"}
+    assert tenants(client, name) == {0: "after", 2: "before"}
+
+
+def test_our_delete_waits_until_their_last_edit_is_in_the_successor(client, name, monkeypatch):
+    fill(client, name, 3)
+    real_swap, deletes = swap.swap, []
+
+    def with_writes_around(*arguments):
+        rewrite(client, name, 0, tenant="b")
+        real_swap(*arguments)
+        deletes.append(pool.submit(client.delete, name, filter='tenant == "a"'))
+        time.sleep(0.5)
+
+    monkeypatch.setattr(swap, "swap", with_writes_around)
+    with ThreadPoolExecutor(1) as pool:
+        admin.reindex(client, name)
+    assert deletes[0].result() == {"delete_count": 2}
+    assert tenants(client, name) == {0: "b"}
+
+
+def test_a_row_that_they_store_under_another_id_brings_its_own_point(client, name):
+    fill(client, name, 3000)
+    local = client.snapshot(name)
+    client.search(name, POINTS)
+    rewrite(client, name, 7, id=5)
+    local.refresh()
+    assert client.search(name, POINTS, limit=2).ids[7].tolist() == [5, 7]
+    assert local.search(POINTS[7], limit=2).ids.tolist() == [[5, 7]]
+
+
+def test_rows_in_a_partition_of_their_own_are_not_dropped_in_silence(client, name, tmp_path):
+    fill(client, name, 3)
+    client.milvus.create_partition(name, "theirs")
+    (row,) = client.milvus.get(name, [0], ["*"], **STRONG)
+    client.milvus.insert(name, [dict(row) | {"id": 9}], partition_name="theirs")
+    client.catalog.forget(name)
+    assert "'theirs'" in admin.verify(client, name)["problems"][0]
+    with pytest.raises(StoreError, match="1 rows"):
+        admin.export_collection(client, name, tmp_path / "c.npz")
+    with pytest.raises(StoreError, match="1 rows"):
+        admin.reindex(client, name)
+    assert client.milvus.get(name, [9], ["id"], **STRONG)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from manifold_milvus import Euclidean, admin
+from manifold_milvus import Euclidean, InvalidInputError, StoreError, admin
+from manifold_milvus.engine import server
 from tests import plain
 
 VECTORS, OTHERS, QUERIES = np.split(
@@ -80,3 +81,60 @@ def test_tenants_who_number_their_rows_alike_get_only_their_own(client, name, fi
         copies = [points[hit["entity"]["tenant"]][hit["id"]] for hit in hits]
         distances = [hit["distance"] for hit in hits]
         np.testing.assert_allclose(distances, cdist([query], copies)[0], rtol=1e-5)
+
+
+def test_an_iterator_gives_every_key_although_its_copies_differ(client, name):
+    plain.create(client.milvus, name, 8)
+    plain.insert(client.milvus, name, VECTORS[:400])
+    plain.insert(client.milvus, name, OTHERS[:400])
+    pages = client.search_iterator(name, QUERIES[0], 20, output_fields=["point"])
+    assert sorted(hit["id"] for page in pages for hit in page) == list(range(400))
+
+
+def test_a_snapshot_does_not_guess_which_partition_its_copy_came_from(client, name):
+    plain.create(client.milvus, name, 8, tenant=8)
+    client.milvus.create_partition(name, "b")
+    for tenant, partition in (("a", "_default"), ("b", "b")):
+        row = {"id": 0, "vector": VECTORS[0], "tenant": tenant}
+        client.milvus.insert(name, [row], partition_name=partition)
+    with pytest.raises(InvalidInputError, match="shares ids"):
+        client.snapshot(name).search(QUERIES[0], partition_names=["b"])
+    local = client.snapshot(name, partition_names=["b"])
+    (hits,) = local.search(QUERIES[0], output_fields=["tenant"], partition_names=["b"])
+    assert [hit["entity"] for hit in hits] == [{"tenant": "b"}]
+
+
+def test_a_filtered_delete_spares_a_copy_that_does_not_pass(client, name):
+    client.create_collection(name, Euclidean(n=8))
+    client.insert(name, VECTORS[:3], range(3), {"tenant": ["a"] * 3})
+    (row,) = client.milvus.get(name, [0], ["*"], consistency_level="Strong")
+    client.milvus.insert(name, [dict(row) | {"tenant": "b"}])
+    with pytest.raises(StoreError, match="nothing is deleted"):
+        client.delete(name, filter='tenant == "b"')
+    assert client.count(name, 'tenant == "a"') == 3
+
+
+def test_a_gap_in_a_page_does_not_make_a_scan_read_everything(client, name, monkeypatch):
+    plain.create(client.milvus, name, 8)
+    plain.insert(client.milvus, name, VECTORS[[0, *range(2000)]], [0, *range(2000)])
+    client.milvus.flush(name)
+    client.milvus.release_collection(name)
+    client.milvus.load_collection(name)
+    plain.insert(client.milvus, name, OTHERS[:1], [10**6])
+    all_rows, counts = server.ServerEngine._all_rows, []
+
+    def counted(engine, scope, fields, count):
+        counts.append(count)
+        return all_rows(engine, scope, fields, count)
+
+    monkeypatch.setattr(server.ServerEngine, "_all_rows", counted)
+    assert [row["id"] for row in client.query(name, "", ["id"], limit=5)] == list(range(5))
+    assert max(counts) <= 10
+
+
+def test_the_largest_id_is_never_left_out_in_silence(client, name):
+    plain.create(client.milvus, name, 8, text=8)
+    plain.insert(client.milvus, name, VECTORS[:3], [0, 1, 2**63 - 1], text=["t"] * 3)
+    for read in (lambda: client.search(name, VECTORS[2]), lambda: client.query(name)):
+        with pytest.raises(StoreError, match="give that row another id"):
+            read()
