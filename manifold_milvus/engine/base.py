@@ -66,6 +66,8 @@ class Engine(ABC):
         self._channel.close()
 
     def using(self, timeout: float | None = None, consistency_level: str | None = None) -> Self:
+        if timeout is None and consistency_level is None:
+            return self
         if consistency_level is not None and str(consistency_level) not in _CONSISTENCY_LEVELS:
             raise InvalidInputError(f"consistency_level must be one of {_CONSISTENCY_LEVELS}")
         changed = copy(self)

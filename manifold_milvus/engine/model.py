@@ -1,7 +1,7 @@
 """What goes into an engine and comes out of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,7 +37,7 @@ class Scope:
 
     def where(self, *conditions: Filter) -> Self:
         # The user's filter stays last, where a server wants any random_sample.
-        return replace(self, filter=all_of(*conditions, self.filter))
+        return type(self)(self.collection, all_of(*conditions, self.filter), self.partitions)
 
 
 @dataclass(frozen=True)

@@ -233,7 +233,7 @@ class AttachedLayout(Layout):
 class AttachedCollection(UnstampedCollection):
     is_attached = True
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         """Without a bound, a search reads every row."""
         adapter = self.adapter

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from manifold_milvus.engine import Engine
@@ -85,14 +84,20 @@ class Catalog:
         consistency_level: str | None = None,
     ) -> T:
         """As ``run``, for work that changes nothing."""
-        checked = partial(_checked_read, work)
+
+        def checked(collection: Collection) -> T:
+            result = work(collection)
+            # An old server does not say that a name has changed hands between two requests.
+            collection.reopened_if_stale()  # which raises if it was replaced
+            return result
+
         return self.run(name, checked, timeout, consistency_level, recent=True)
 
     def open(self, name: str, engine: Engine | None = None, *, recent: bool = False) -> Collection:
         engine = engine or self.engine
         known = self._opened.get(name) if isinstance(name, str) else None
         if known and recent and known.is_recent_as(name):
-            return replace(known, engine=engine)
+            return known.through(engine)
 
         asked_at = time.monotonic()
         is_first = self._describing.acquire(timeout=_SHARING_SECONDS)
@@ -100,7 +105,7 @@ class Catalog:
             # Reuse a description that another thread fetched after this call began.
             known = self._opened.get(name) if known else None
             if known and known.checked_at > asked_at:
-                return replace(known, engine=engine)
+                return known.through(engine)
             for _ in range(_ATTEMPTS - 1):
                 try:
                     return self._open(engine, name, recent=recent)
@@ -144,7 +149,7 @@ class Catalog:
             known = None
 
         if known and recent and known.is_recent and known.description == found:
-            collection = replace(known, engine=engine)  # only the alias was in doubt
+            collection = known.through(engine)  # only the alias was in doubt
         else:
             kind, layout, index = self._read_layout(engine, found, known)
             if kind is format1.Format1Collection:
@@ -153,7 +158,7 @@ class Catalog:
             collection = kind(engine, own_name, found, layout, index, memory, started, self.reopen)
         if not known:
             engine.expect_unseen_writes(found)
-        self._opened[own_name] = self._opened[name] = collection
+        self._opened[own_name] = self._opened[name] = collection.through(self.engine)
         return collection
 
     def _locate(self, engine: Engine, name: str) -> Description:
@@ -234,13 +239,6 @@ class Catalog:
 def _identity(found: Description) -> object:
     """What stays the same for as long as a collection's layout does."""
     return helpers.checksum_of(found) or found.id
-
-
-def _checked_read(work: Callable[[Collection], T], collection: Collection) -> T:
-    """An old server does not say that a name has changed hands between two requests."""
-    result = work(collection)
-    collection.reopened_if_stale()  # which raises if it was replaced
-    return result
 
 
 def _vector_index(engine: Engine, found: Description, layout: Layout) -> IndexInfo:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -142,12 +142,12 @@ class Collection:
     def backlog(self) -> process.Backlog:
         return self.memory.stores.process.backlogs[self.checksum]
 
-    @property
+    @cached_property
     def ttl(self) -> int | None:
         seconds = self.properties.get(TTL_PROPERTY, "")
         return int(seconds) or None if seconds.isdecimal() else None
 
-    @property
+    @cached_property
     def index(self) -> Index:
         """The spec's, unless an administrator has replaced it."""
         found, planned = self.vector_index, self.spec.index
@@ -156,17 +156,17 @@ class Collection:
             return planned
         return Index(type=found.type, params=found.params)
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         return self.index.type == "FLAT" and not self.spec.hashes and self.engine.capabilities.exact
 
-    @property
+    @cached_property
     def ranks_by_inner_product(self) -> bool:
         """Whether its owner's searches let the lengths of directions count."""
         is_by_product = self.is_attached and self.vector_index.metric == "IP"
         return is_by_product and isinstance(self.manifold, Sphere)
 
-    @property
+    @cached_property
     def has_own_ranking(self) -> bool:
         """Whether its owner's searches rank as ours cannot prove."""
         return self.ranks_by_inner_product or (self.is_attached and not self.is_exact)
@@ -232,8 +232,12 @@ class Collection:
         self.backlog.reset()
         self.engine.flush(self.description.name, wait=wait)
 
+    def through(self, engine: Engine) -> Self:
+        """With another call's settings. Calls that change none share all that is derived."""
+        return self if engine is self.engine else replace(self, engine=engine)
+
     def at_level(self, consistency_level: str) -> Self:
-        return replace(self, engine=self.engine.using(None, consistency_level))
+        return self.through(self.engine.using(None, consistency_level))
 
     def strongly(self) -> Self:
         """A view that sees every write that any client has had acknowledged."""
@@ -241,8 +245,7 @@ class Collection:
 
     def caught_up(self) -> Self:
         """A view in which many Strong reads share one wait for the server's clock."""
-        engine = self.engine.caught_up()
-        return self if engine is self.engine else replace(self, engine=engine)
+        return self.through(self.engine.caught_up())
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         self.engine.set_properties(self.description, properties)
