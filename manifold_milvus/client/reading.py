@@ -256,6 +256,8 @@ def _query(
     if ids is not None:
         wanted = dict.fromkeys(as_ids(ids, collection.spec.id_type).tolist())
         return _records(collection, scope, collection.as_ids(wanted), projection)[start:stop]
+    if stop is None and (rows := collection.scan_if_small(scope, projection)):
+        return collection.records(rows, projection)[start:]
     matching = collection.ids(scope, stop)[start:stop]
     if projection.keys != (ID,) or collection.layout.names(projection):
         return _records(collection, scope, matching, projection)

@@ -283,6 +283,10 @@ class Engine(ABC):
         It holds each row that was there throughout, and ends although rows keep arriving.
         """
 
+    def scan_if_small(self, scope: Scope, fields: Sequence[str]) -> Columns | None:
+        """As ``scan`` with any fields, where that takes fewer requests than listing keys first."""
+        return None
+
     def fetch(self, scope: Scope, ids: Array, fields: Sequence[str] = ()) -> Columns:
         """The key and ``fields`` of the rows that exist, in the order of ``ids``."""
         if not len(ids):

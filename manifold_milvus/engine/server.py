@@ -191,11 +191,17 @@ class ServerEngine(Engine):
         size = max(1, min(3 * self._rows_per_reply(scope, fields) // 4, most))
         pages, found = [], 0
         for page in self.caught_up()._pages(scope, fields, size):
-            pages.append(take(page, np.unique(page[key], return_index=True)[1]))
+            pages.append(_by_key(scope, page))
             found += len(page[key])
             if found >= most:
                 break
         return take(joined(pages), slice(limit))
+
+    def scan_if_small(self, scope: Scope, fields: Sequence[str]) -> Columns | None:
+        engine = self.caught_up()
+        if (count := engine.count(scope)) > self._rows_per_reply(scope, fields) // 2:
+            return None
+        return _by_key(scope, engine._all_rows(scope, fields, count))
 
     def _pages(self, scope: Scope, fields: Sequence[str], size: int) -> Iterator[Columns]:
         """All rows of one range of keys after another."""
@@ -402,6 +408,10 @@ def _in_parts(request: Callable[[slice], T], count: int, step: int) -> list[T]:
     if 0 < count <= step:
         return replies(slice(0, count))
     return list(chain(*map_in_threads(replies, spans(count, step), _REQUESTS_AT_ONCE)))
+
+
+def _by_key(scope: Scope, rows: Columns) -> Columns:
+    return take(rows, np.unique(rows[scope.collection.key.name], return_index=True)[1])
 
 
 def _covering(key: str, ids: Array) -> Filter:

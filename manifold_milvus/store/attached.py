@@ -40,6 +40,7 @@ VERSION = 1
 _ROUNDING = {"FLOAT_VECTOR": 0.0, "FLOAT16_VECTOR": 2.0**-11, "BFLOAT16_VECTOR": 2.0**-8}
 _UNQUANTISED = ("FLAT", "HNSW", "IVF_FLAT")
 _UNIT_SAMPLE, _UNIT_TOLERANCE = 1000, 0.01
+_LARGEST_ID = 2**63 - 1
 # The column of a field that is called id and is not the key.
 _OTHER_ID = f"{RESERVED_PREFIX}{ID}"
 
@@ -227,6 +228,10 @@ class AttachedLayout(Layout):
     def usable(self, columns: Columns) -> Columns:
         """Its owner may store vectors that are no points, such as zeros under COSINE."""
         bad = self.manifold.problems(self.points(columns)) if self.vector_field in columns else {}
+        if any(columns[ID][row] == _LARGEST_ID for row in bad):
+            raise StoreError(
+                f"Milvus does not return the vector of the id {_LARGEST_ID}; give that row another id"
+            )
         return take(columns, np.delete(np.arange(len(columns[ID])), list(bad))) if bad else columns
 
 
@@ -255,18 +260,3 @@ class AttachedCollection(UnstampedCollection):
 
     def continues(self, former: Collection) -> bool:
         return (self.checksum, self.description.id) == (former.checksum, former.description.id)
-
-    def fetch(
-        self,
-        ids: Array,
-        projection: Projection,
-        scope: Scope | None = None,
-        extra: Sequence[str] = (),
-    ) -> Columns:
-        rows = super().fetch(ids, projection, scope, extra)
-        vectors = rows.get(self.vector_index.field)
-        if vectors is not None and np.isnan(vectors[rows[ID] == 2**63 - 1]).any():
-            raise StoreError(
-                f"Milvus does not return the vector of the id {2**63 - 1}; give that row another id"
-            )
-        return self.layout.usable(rows)

@@ -441,7 +441,12 @@ class Collection:
     ) -> Columns:
         """The rows that exist, in the order of ``ids``, with their stamps."""
         fields = self._with_stamps([*self.layout.names(projection), *extra])
-        return self._received(self.engine.fetch(scope or self.scope(), ids, fields))
+        rows = self.engine.fetch(scope or self.scope(), ids, fields)
+        return self.layout.usable(self._received(rows))
+
+    def scan_if_small(self, scope: Scope, projection: Projection) -> Columns | None:
+        rows = self.engine.scan_if_small(scope, self._with_stamps(self.layout.names(projection)))
+        return None if rows is None else self.layout.usable(self._received(rows))
 
     def pages(
         self,

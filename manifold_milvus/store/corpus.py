@@ -49,5 +49,12 @@ class StoredCorpus:
         efforts = collection.index.efforts(request.search_params)
         for condition, queries in request.conditions(collection.parse, count):
             scope = collection.scope(condition, request.partitions)
-            open_rows = partial(StoredRows, collection, scope, request.projection, efforts)
+            open_rows = partial(
+                StoredRows,
+                collection,
+                scope,
+                request.projection,
+                efforts,
+                is_grouped=bool(request.wanted.group_by),
+            )
             yield Part(queries, open_rows)

@@ -42,6 +42,7 @@ class StoredRows:
         projection: Projection,
         efforts: Mapping[str, float],
         *,
+        is_grouped: bool = False,
         trusts_hits: bool = True,
     ) -> None:
         self._collection, self._scope, self._efforts = collection, scope, efforts
@@ -65,7 +66,7 @@ class StoredRows:
         self._cached_points = self._cache.table(collection.checksum)
         # For each slot: its point's row in the cache, and the number of its group.
         self._point_rows, self._group_numbers = np.empty(0, int), np.empty(0, int)
-        self._groups = Groups()
+        self._groups, self._is_grouped = Groups(), is_grouped
 
     def read_whole(self) -> "StoredRows":
         return StoredRows(
@@ -125,8 +126,8 @@ class StoredRows:
             return []
         if queries * count * self._layout.point_bytes <= self._capabilities.small_reply_bytes:
             return list(dict.fromkeys([*self._layout.point_names, *self._field_names]))
-        is_short = count <= _LONGEST_LIST_WITH_FIELDS and not self._projection.point
-        return self._field_names if is_short else []
+        are_needed = count <= _LONGEST_LIST_WITH_FIELDS or self._is_grouped
+        return self._field_names if are_needed and not self._projection.point else []
 
     def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:
         probes = self.adapter.probes(points)
