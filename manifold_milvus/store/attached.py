@@ -230,7 +230,7 @@ class AttachedLayout(Layout):
         bad = self.manifold.problems(self.points(columns)) if self.vector_field in columns else {}
         if any(columns[ID][row] == _LARGEST_ID for row in bad):
             raise StoreError(
-                f"Milvus does not return the vector of the id {_LARGEST_ID}; give that row another id"
+                f"Milvus returns no vector for the id {_LARGEST_ID}; give that row another id"
             )
         return take(columns, np.delete(np.arange(len(columns[ID])), list(bad))) if bad else columns
 
