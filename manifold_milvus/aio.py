@@ -130,8 +130,11 @@ class AsyncManifoldClient:
 
     def _connected(self) -> ManifoldClient:
         with self._connecting:
-            self._client = self._client or ManifoldClient(self._uri, **self._options)
+            self._client = self._client or self._connect()
             return self._client
+
+    def _connect(self) -> ManifoldClient:
+        return ManifoldClient(self._uri, **self._options)
 
     def _disconnect(self, lanes: list[ThreadPoolExecutor]) -> None:
         for lane in lanes:

@@ -20,7 +20,8 @@ def serve(
         bool, Option("--allow-writes", help="Serve upsert and delete.")
     ] = False,
     collections: Annotated[
-        list[str] | None, Option("--collection", help="Serve only these.")
+        list[str] | None,
+        Option("--collection", help="Serve only these. By default, those that `list` names."),
     ] = None,
     access_log: Annotated[bool, Option(help="A line for each request.")] = True,
     uri: o.Uri = o.Connection.uri,

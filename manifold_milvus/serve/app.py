@@ -19,8 +19,10 @@ from opentelemetry.sdk.metrics import MeterProvider
 
 from manifold_milvus import reports, telemetry
 from manifold_milvus.aio import AsyncManifoldClient
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.serve import bodies, replies
 from manifold_milvus.serve.backend import Backend
+from manifold_milvus.serve.exposure import OursOnlyClient
 from manifold_milvus.serve.guard import PAGE_FILES, Guard
 from manifold_milvus.serve.problems import documented, explain_errors
 from manifold_milvus.serve.replies import reply
@@ -52,7 +54,8 @@ def create_app(
     allow_writes : bool, default False
         Whether ``upsert`` and ``delete`` are served.
     collections : sequence of str, optional
-        The only collections to serve. By default, all.
+        The only collections or aliases to serve, whoever made them. By default, all that this
+        library made or attached.
     client_options : dict, optional
         For ``ManifoldClient``, such as Milvus's own ``token``. Its ``timeout``, by default 10 s,
         is also the longest that a request may take.
@@ -62,10 +65,13 @@ def create_app(
     fastapi.FastAPI
         It connects and warms up when it starts, and ``/ready`` says when that is done.
     """
+    if isinstance(collections, str):  # each part of it would pass for a name that is listed
+        raise InvalidInputError(f"collections is a list of names, such as [{collections!r}]")
     options = dict(client_options or {})
     timeout = options["timeout"] = options.get("timeout") or _USUAL_TIMEOUT
-    # The second client has threads of its own, so /ready never queues behind searches.
-    client, probe = AsyncManifoldClient(uri, **options), AsyncManifoldClient(uri, **options)
+    client = AsyncManifoldClient(uri, **options) if collections else OursOnlyClient(uri, **options)
+    # This one has threads of its own, so /ready never queues behind searches.
+    probe = AsyncManifoldClient(uri, **options)
     backend = Backend(client, collections, timeout)
 
     @asynccontextmanager
@@ -129,7 +135,7 @@ def _collection_routes(backend: Backend, allow_writes: bool, bearer: list[Any]) 
 
     @router.post("/{name}/rerank", response_model=replies.Results)
     async def rerank(name: str, body: bodies.Rerank) -> Response:
-        """Candidates from elsewhere, by geodesic distance or spectral score."""
+        """Ids or Milvus's hits from elsewhere, by geodesic distance or spectral score."""
         return await backend.rerank(name, body)
 
     @router.post("/{name}/get", response_model=replies.Rows)

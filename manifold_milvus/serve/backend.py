@@ -16,7 +16,6 @@ from manifold_milvus.aio import AsyncManifoldClient
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.client.warming import warm_up
 from manifold_milvus.errors import (
-    CollectionNotFoundError,
     InvalidInputError,
     ManifoldMilvusError,
     StoreError,
@@ -27,8 +26,9 @@ from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
 from manifold_milvus.search.request import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies, decoding, limits
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
+from manifold_milvus.serve.exposure import not_served
 from manifold_milvus.serve.replies import reply
-from manifold_milvus.store.build_table import table_in_service
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.spec import Spec
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Backend:
         self._client, self._collections, self._timeout = client, collections, timeout
         self._batcher = Batcher()
         self._large_turns = asyncio.Semaphore(_LARGE_REPLIES_AT_ONCE)
-        self._specs = TTLCache[str, Spec](1024, _SPEC_SECONDS)
+        self._opened = TTLCache[str, Collection](1024, _SPEC_SECONDS)
 
     async def warm_up(self) -> None:
         """Load the kernels, each collection and its spectral build, however long Milvus is away."""
@@ -109,8 +109,8 @@ class Backend:
         return await self._reply(answer, share)
 
     async def rerank(self, name: str, body: bodies.Rerank) -> Response:
-        spec, options = await self._spec(name), body.options("data", "candidate_ids")
-        manifold = spec.adapter.manifold
+        collection, options = await self._open(name), body.options("data", "candidate_ids")
+        manifold, key = collection.manifold, collection.description.key.name
         queries = None if body.data is None else decoding.points(manifold, body.data)
         given: list[Any] = body.candidate_ids
         lists = given if given and isinstance(given[0], list) else [given]
@@ -119,7 +119,7 @@ class Backend:
         hits = sum(len(ids[: body.limit]) for ids in lists)
         if with_points := _asks_for_points(body.output_fields):
             limits.require_few(hits, limits.most_points(manifold), "hits with their points")
-        ids = decoding.ids(spec.id_type, given)
+        ids = [decoding.candidates(collection.spec.id_type, key, own) for own in lists]
 
         def rerank(client: ManifoldClient) -> Answer:
             return as_answer(client.rerank(name, queries, ids, **options))
@@ -170,16 +170,20 @@ class Backend:
             return await self._client.run(work)
 
     async def _spec(self, name: str) -> Spec:
+        return (await self._open(name)).spec
+
+    async def _open(self, name: str) -> Collection:
+        """As it was a moment ago, which serves to decode a body."""
         self._require_served(name)
-        if (spec := self._specs.get(name)) is None:
-            spec = await self._client.run(lambda client: client.catalog.open(name).spec)
-            self._specs[name] = spec
-        return spec
+        if (collection := self._opened.get(name)) is None:
+            collection = await self._client.run(lambda client: client.catalog.open(name))
+            self._opened[name] = collection
+        return collection
 
     def _require_served(self, name: str) -> None:
         is_listed = not self._collections or name in self._collections
         if not is_listed or name.startswith(RESERVED_PREFIX):
-            raise CollectionNotFoundError(f"there is no collection {name!r} here")
+            raise not_served(name)
 
 
 def _most_queries(manifold: Manifold, body: bodies.Search, hits: int) -> int:
@@ -202,8 +206,7 @@ def _asks_for_points(output_fields: list[str] | None) -> bool:
 def _try_out(name: str, client: ManifoldClient) -> None:
     try:
         ids = client.catalog.run(name, lambda collection: collection.ids(limit=1))
-        has_build = table_in_service(client.catalog.open(name).properties)
-        client.search(name, ids=ids, rerank="spectral" if has_build else "geodesic")
+        client.search(name, ids=ids, rerank="spectral")
     except UnreachableError:
         raise
     except ManifoldMilvusError as error:  # the other collections can still be served

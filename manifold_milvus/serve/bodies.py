@@ -13,7 +13,12 @@ Points = Annotated[
     list[Any],
     Field(description="One point or a list of them. A complex number is a pair [real, imaginary]."),
 ]
-Ranking = Literal["geodesic", "spectral", "fsr"]
+Hit = Annotated[
+    dict[str, Any],
+    Field(description='As Milvus returns it, with its id under the primary key\'s name or "id".'),
+]
+Candidates = Annotated[list[Id | Hit], Field(max_length=MOST_ROWS)]
+Ranking = Literal["geodesic", "spectral", "local", "fsr"]
 
 
 class Body(BaseModel):
@@ -45,9 +50,10 @@ class Search(Read):
 
 class Rerank(Read):
     data: Points | None = None
-    candidate_ids: Annotated[list[Ids] | Ids, Field(max_length=MOST_ROWS)]
+    candidate_ids: Annotated[list[Candidates] | Candidates, Field(max_length=MOST_ROWS)]
     by: Ranking = "geodesic"
     limit: Hits | None = None
+    group_by_field: str | None = None
     filter: str = ""
     filter_params: dict[str, Any] | None = None
 

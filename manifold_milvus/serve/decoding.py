@@ -9,7 +9,7 @@ import numpy as np
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.validation import as_numbers
-from manifold_milvus.search.ids import IdType
+from manifold_milvus.search.ids import IdType, ids_of_hits
 
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
@@ -33,6 +33,14 @@ def ids(id_type: IdType, given: Any) -> Any:
         return [ids(id_type, item) for item in given]
     is_integer_text = isinstance(given, str) and _INTEGER.fullmatch(given)
     return int(given) if is_integer_text else given
+
+
+def candidates(id_type: IdType, key: str, given: list[Any]) -> Any:
+    """The ids of one query's candidates, which may be hits with the primary ``key``."""
+    found = ids_of_hits(given, key)
+    if None in found:
+        raise InvalidInputError(f"candidate {found.index(None)} has no id; give it under {key!r}")
+    return ids(id_type, found)
 
 
 def row(manifold: Manifold, id_type: IdType, given: Any) -> Any:

@@ -14,8 +14,8 @@ logger = logging.getLogger(__name__)
 _MEANINGS = {
     401: "The bearer token is missing or wrong.",
     403: "The service is read-only, Milvus denied a privilege, or another site has asked.",
-    404: "There is no such collection.",
-    409: "The collection is not in the state that is needed, as when it has no spectral build.",
+    404: "No such collection is served.",
+    409: "The collection does not allow this: it is only read, or it has no build for fsr.",
     413: "The body is too large.",
     415: "The body is not JSON.",
     422: "The input cannot be used.",

@@ -3,8 +3,15 @@ import threading
 
 import pytest
 
-from manifold_milvus import SPD, AsyncManifoldClient, DuplicateIdError, ManifoldClient
+from manifold_milvus import (
+    SPD,
+    AsyncManifoldClient,
+    CollectionError,
+    DuplicateIdError,
+    ManifoldClient,
+)
 from tests import faults, oracles
+from tests.spectral.test_without_a_build import QUERIES, VECTORS, by_angle, owners, reranked
 
 POINTS = oracles.covariances(40)
 
@@ -59,6 +66,23 @@ def test_iterators_and_updates(uri, name):
     assert [hit["id"] for page in pages for hit in page] == list(
         oracles.spd(POINTS[:1], POINTS)[0].argsort()
     )
+
+
+def test_a_collection_that_pymilvus_made_is_reranked_and_never_written(client, uri, name):
+    owners(client, name)
+    order = by_angle(QUERIES[0])
+
+    async def scenario():
+        async with AsyncManifoldClient(uri) as client:
+            with pytest.raises(CollectionError, match="only read"):
+                await client.delete(name, 0)
+            return await asyncio.gather(
+                client.search(name, QUERIES[0], rerank="spectral"),
+                client.rerank(name, QUERIES[0], order[:64], "local", limit=10),
+            )
+
+    for found in asyncio.run(scenario()):
+        assert found.ids.tolist() == [reranked(order, VECTORS)[:10]]
 
 
 def test_reads_do_not_queue_behind_writes(uri, name):

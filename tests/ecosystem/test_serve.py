@@ -115,7 +115,7 @@ def test_complex_points_travel_as_pairs(lite, lite_uri):
         ("c/search", {"content": '{"filter": "\\ud800"}', "headers": JSON}, 422, "JSON"),
         ("c/search", {"content": "[" * 300 + "]" * 300, "headers": JSON}, 422, "JSON"),
         ("c/search", {"json": {"ids": [1] * 100} | SHARED_LIST}, 422, "characters"),
-        ("c/search", {"json": QUERY | {"rerank": "spectral"}}, 409, "no spectral build"),
+        ("c/search", {"json": QUERY | {"rerank": "fsr"}}, 409, "no spectral build"),
         ("d/search", {"json": QUERY}, 404, "no collection"),
         ("c/delete", {"json": {"ids": [1]}}, 403, "read-only"),
         ("c/upsert", {"json": QUERY | {"ids": [1]}}, 403, "read-only"),
