@@ -22,7 +22,7 @@ def list_(
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Name the manifold collections. This loads none of them."""
+    """Name the manifold collections and the attached ones. This loads none of them."""
     with server.open() as client:
         names = client.list_collections()
     if as_json:
@@ -53,12 +53,13 @@ def drop(
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Delete a collection with its spectral build. Asks first."""
+    """Delete a manifold collection with its spectral build. Asks first."""
+    from manifold_milvus.store.creation import require_fields
     from manifold_milvus.store.swap import locate
 
     with server.open() as client:
-        with suppress(DamagedDataError):
-            locate(client.catalog.engine, name)  # a name that is mistyped is an error here
+        with suppress(DamagedDataError):  # nobody is asked about what cannot be dropped
+            require_fields(locate(client.catalog.engine, name))
         if not yes:
             print(f"Drop {name} and all its rows? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -78,7 +79,7 @@ def attach(
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Make an ordinary collection searchable where it is. Its schema and rows never change."""
+    """Choose an ordinary collection's vector field or manifold. Its rows never change."""
     if shape and not kind:
         raise InvalidInputError("--shape needs --manifold")
     with server.open() as client:

@@ -98,7 +98,7 @@ def export(
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Write a collection to one file, which import restores bit for bit."""
+    """Write a manifold collection to one file, which import restores bit for bit."""
     from manifold_milvus import admin
 
     with server.open() as client:
@@ -121,7 +121,10 @@ def search(
     group_by: Annotated[str | None, Option(help="One hit for each value of this field.")] = None,
     radius: Annotated[float | None, Option(help="A geodesic distance.")] = None,
     candidates: Annotated[int | None, Option(help="Fix the shortlist.")] = None,
-    rerank: Literal["geodesic", "spectral", "fsr", "diffusion"] = "geodesic",
+    rerank: Annotated[
+        Literal["geodesic", "spectral", "local", "fsr", "diffusion"],
+        Option(help="spectral uses a build if there is one, local never; the last two need one."),
+    ] = "geodesic",
     filter: Annotated[str, Option(help="A Milvus expression, such as 'subject != 3'.")] = "",
     fields: Annotated[
         list[str] | None, Option("--field", help="Metadata to show; '*' for all.")
@@ -133,7 +136,7 @@ def search(
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Find the nearest rows to the points in some files, or to stored rows."""
+    """Find the nearest rows to the points in some files, or to stored rows, in any collection."""
     from manifold_milvus.search.ids import converted
 
     if bool(files) == bool(ids):

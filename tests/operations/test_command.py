@@ -8,6 +8,14 @@ import pytest
 
 from manifold_milvus import SPD, ManifoldClient, cli
 from tests import oracles
+from tests.spectral.test_without_a_build import (
+    QUERIES,
+    VECTORS,
+    by_angle,
+    owners,
+    reranked,
+    stored_state,
+)
 
 POINTS = oracles.covariances(60)
 
@@ -94,6 +102,52 @@ def test_every_verb(run, uri, name, trials, tmp_path, monkeypatch):
     assert "nothing was dropped" in run(uri, "drop", name, status=1)
     assert run(uri, "drop", name, "--json") == {"dropped": name}
     assert "no collection" in run(uri, "describe", name, status=1)
+
+
+def test_a_collection_that_pymilvus_made_is_read_as_it_is(run, client, uri, name, tmp_path):
+    owners(client, name)
+    before = stored_state(client.milvus, name)
+    np.save(queries := tmp_path / "queries.npy", QUERIES)
+    for by in ("spectral", "local"):
+        found = run(uri, "search", name, queries, "--rerank", by, "--json")
+        assert [[hit["id"] for hit in line["hits"]] for line in found] == [
+            reranked(by_angle(query), VECTORS)[:10] for query in QUERIES
+        ]
+    (line,) = run(uri, "search", name, "--id", 4, "--json")
+    assert [hit["id"] for hit in line["hits"]] == by_angle(VECTORS[4])[1:11].tolist()
+    assert run(uri, "describe", name, "--json")["attached"] is False
+    assert run(uri, "verify", name, "--json")["checked"] == 600
+    assert name not in run(uri, "list", "--json")
+    assert stored_state(client.milvus, name) == before
+
+
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_a_collection_that_pymilvus_made_is_never_changed(
+    run, lite, lite_uri, tmp_path, is_attached
+):
+    owners(lite, "c")
+    owners(lite, "other")
+    if is_attached:
+        lite.attach("c")
+    before = stored_state(lite.milvus, "c")
+    (file := tmp_path / "rows.csv").write_text(
+        ",".join("abcdefghijklmnop") + "\n" + ",".join(map(str, VECTORS[0]))
+    )
+    for arguments in (
+        ["import", "c", file],
+        ["import", "c", file, "--dry-run"],
+        ["import", "c", file, "--manifold", "euclidean"],
+        ["import", "c", "--from-collection", "other"],
+        ["set-index", "c", "HNSW"],
+        ["reindex", "c"],
+        ["reindex", "c", "--abort"],
+        ["drop", "c"],
+        ["drop", "c", "--yes"],
+    ):
+        refusal = run(lite_uri, *arguments, status=1)
+        assert ("only attached" if is_attached else "only read") in refusal, arguments
+    assert stored_state(lite.milvus, "c") == before
+    assert lite.count("c") == 600
 
 
 def test_importing_again_doubles_nothing_and_other_files_append(run, lite_uri, tmp_path):

@@ -36,7 +36,7 @@ from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.progress import progress
 from manifold_milvus.reports import ImportReport
 from manifold_milvus.search.ids import IdType, as_id_type, converted
-from manifold_milvus.store import creation
+from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
@@ -224,9 +224,7 @@ class _Import:
         self._writer = RowWriter(settings.upsert)
         # Once writing has begun: how many rows are known to be stored, and how many there are.
         self._progress: tuple[int, int] | None = None
-        self.existing = (
-            client.catalog.read(name, _readable) if client.has_collection(name) else None
-        )
+        self.existing = _existing(client, name)
         self._spec = self.existing.spec if self.existing else origin.spec
         held = self.existing.blueprint if self.existing else origin.blueprint
         self._blueprint = settings.blueprint(held)
@@ -399,6 +397,7 @@ class _Import:
             creation.create(self._client.catalog.engine, self._name, spec, self._blueprint)
         except CollectionExistsError:  # another import was a moment faster
             theirs = self._client.catalog.open(self._name)
+            theirs.require_own()
             if theirs.manifold != spec.adapter.manifold or theirs.spec.id_type != spec.id_type:
                 raise
         return self._client.catalog.open(self._name)
@@ -407,6 +406,14 @@ class _Import:
 def _require_same(option: str, held: object, wanted: object) -> None:
     if wanted != held:
         raise InvalidInputError(f"{option} is {held} already; leave it out, or reindex")
+
+
+def _existing(client: ManifoldClient, name: str) -> Collection | None:
+    """The collection of this name, which must be ours to write."""
+    if (found := swap.find(client.catalog.engine, name)) is None:
+        return None
+    creation.require_fields(found)
+    return client.catalog.read(name, _readable)
 
 
 def _readable(collection: Collection) -> Collection:
