@@ -15,25 +15,25 @@ from manifold_milvus.errors import CollectionNotFoundError, InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search.request import RankingName, whole_number
-from manifold_milvus.spectral.local import SHORTLIST as SEEDS
+from manifold_milvus.spectral.local import SHORTLIST
+from manifold_milvus.spectral.ranking import DEEPENING
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document
+    from langchain_core.embeddings import Embeddings
     from langchain_core.retrievers import BaseRetriever
 
 __all__ = ["ManifoldRetriever"]
 
-# Spectral ranking takes its first ten from the seeds, and later ones from afar.
-_CANDIDATES_A_DOCUMENT, _MOST_CANDIDATES = 4, 16_384
-# What each search of a hybrid store brings to their fusion.
-_FEWEST_FUSED = 100
+# The most hits that Milvus gives.
+_MOST_CANDIDATES = 16_384
 
 
 class ManifoldRetriever(BaseRetriever):
-    """The store's own search, reranked spectrally once there is a build.
+    """The store's own search, reranked spectrally. It needs no build, and stores nothing.
 
-    ``invoke`` takes ``k``, ``filter``, ``filter_params`` and the store's own options, such as
-    ``expr``. They narrow the retriever's ``filter``, and never widen it.
+    ``invoke`` takes ``k``, ``offset``, ``filter``, ``filter_params`` and the store's own options,
+    such as ``expr``. They narrow the retriever's ``filter``, and never widen it.
 
     Parameters
     ----------
@@ -45,19 +45,20 @@ class ManifoldRetriever(BaseRetriever):
         As for the store's ``as_retriever``.
     search_kwargs : dict, optional
         As for the store's ``as_retriever``, such as ``expr`` or ``score_threshold``.
-    rerank : {"spectral", "geodesic", "fsr", "diffusion"}, optional
-        By default, "spectral".
+    rerank : {"spectral", "local", "geodesic", "fsr", "diffusion"}, optional
+        By default, "spectral". The last two need a build.
     filter : str, optional
         A Milvus expression that every document must pass.
     filter_params : dict, optional
         Values for ``{name}`` in the filter.
     vector_field : str, optional
-        The dense vector to build the graph on, if the store has several.
+        The dense vector to rerank by, if the store has several. By default the one that was
+        attached or built on, and else the first.
 
     Raises
     ------
     InvalidInputError
-        On use, if a filter cannot be used, or the vector is not named where it must be.
+        On use, if a filter or another option cannot be used.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -72,7 +73,7 @@ class ManifoldRetriever(BaseRetriever):
     vector_field: str | None = None
 
     def build_spectral(self, **options: Any) -> SpectralReport:
-        """Build the graph, which every later client finds.
+        """Build a graph of all documents, for better deep lists. Later clients find it.
 
         Parameters
         ----------
@@ -92,10 +93,19 @@ class ManifoldRetriever(BaseRetriever):
             options = self._store_options(**self.search_kwargs | given)
         except CollectionNotFoundError:
             return []
-        by = self.rerank or "spectral"
-        if self._collection.can_rank(by):
-            return self._reranked(query, by, options)[: options["k"]]
-        return list(self.vectorstore.search(query, self.search_type, **options))
+        start = _take_offset(options)
+        if (end := start + options.pop("k")) > _MOST_CANDIDATES:
+            raise InvalidInputError(f"k + offset may be {_MOST_CANDIDATES} at most, not {end}")
+
+        # A store with a metadata_field leaves out the primary key, and this copy of it does not.
+        store = copy(self.vectorstore)
+        metadata_field, store._metadata_field = store._metadata_field, None
+        store.embedding_func = _remembering(store.embedding_func)
+        documents = self._first(end, store, query, options)[start:end]
+        if metadata_field:
+            for document in documents:
+                document.metadata = document.metadata[metadata_field]
+        return documents
 
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: Any, **given: Any
@@ -119,56 +129,89 @@ class ManifoldRetriever(BaseRetriever):
             options["expr"] = self._collection.expression(filters, own_params | call_params)
         return options | {"k": self.k if k is None else whole_number("k", k)}
 
-    def _reranked(self, query: str, by: RankingName, options: dict[str, Any]) -> list[Document]:
-        # A store with a metadata_field leaves out the primary key, and this copy of it does not.
-        store = copy(self.vectorstore)
-        metadata_field, store._metadata_field = store._metadata_field, None
-        found = []
+    def _first(self, count: int, store: Any, query: str, options: dict[str, Any]) -> list[Document]:
+        """At least so many documents, in an order that does not depend on ``count``.
+
+        The shortlist grows in fixed steps, and each only adds documents, so pages fit together.
+        """
+        chosen: dict[Any, Document] = {}
+        length = SHORTLIST
+        while True:
+            ranked = self._reranked(length, store, query, options)
+            is_last = len(ranked) < length or length >= _MOST_CANDIDATES
+            # The rest of a shortlist waits for a longer one, which has more to choose from.
+            room = length if is_last else length // DEEPENING
+            for id_, document in ranked.items():
+                if len(chosen) < room:
+                    chosen.setdefault(id_, document)
+            if is_last or len(chosen) >= count:
+                return list(chosen.values())
+            length = min(DEEPENING * length, _MOST_CANDIDATES)
+
+    def _reranked(
+        self, length: int, store: Any, query: str, options: dict[str, Any]
+    ) -> dict[Any, Document]:
+        """The store's first ``length`` documents by their ids, in their new order."""
+        effort = options.get("fetch_k") or length
+        param = _with_effort(options.get("param") or store.search_params, effort)
+        deep = options | {"k": length, "param": param}
+        found = _copied(store).search(query, self.search_type, **deep)
         if len(store.vector_fields) > 1 and "fetch_k" not in options:
-            # A deeper fusion buries what only one of its searches finds, so the usual one leads.
-            store.embedding_func = _remembering(store.embedding_func)
-            found = store.search(query, self.search_type, **options)
-        found += store.search(query, self.search_type, **_deepened(store, options))
+            # That was the usual, shallow fusion. It leads, as a deep one buries keyword hits.
+            found += _copied(store).search(query, self.search_type, fetch_k=length, **deep)
         by_id = {document.metadata[store._primary_field]: document for document in found}
-
-        embed = partial(self._embed, query)
+        if not by_id:
+            return {}
+        embed, by = partial(self._embed, store, query), self.rerank or "spectral"
         ids = self._collection.reordered(list(by_id), by, embed, store.consistency_level)
-        documents = [by_id.pop(id_) for id_ in ids] + list(by_id.values())
-        if metadata_field:
-            for document in documents:
-                document.metadata = document.metadata[metadata_field]
-        return documents
+        return {id_: by_id[id_] for id_ in (*ids, *by_id)}
 
-    def _embed(self, query: str) -> Any:
-        models = self.vectorstore.embeddings
-        if not isinstance(models, list):
-            return models.embed_query(query)
-        by_field = dict(zip(self.vectorstore.vector_fields, models, strict=False))
-        if len(models) > 1 and self.vector_field not in by_field:
-            raise InvalidInputError(f"name one of {list(by_field)} with vector_field=")
-        model: Any = by_field.get(self.vector_field, models[0])
-        return model.embed_query(query)
+    def _embed(self, store: Any, query: str, field: str) -> Any:
+        if self.vector_field not in (None, field):
+            raise InvalidInputError(
+                f"{store.collection_name!r} is attached by {field!r}; leave vector_field out, or "
+                "detach it"
+            )
+        model = _models(store).get(field)
+        return model and model.embed_query(query)
 
     @cached_property
     def _collection(self) -> StoreCollection:
         store = self.vectorstore
-        return StoreCollection(store.client, store.collection_name, self.vector_field)
+        dense = (field for field, model in _models(store).items() if isinstance(model, Embeddings))
+        field = self.vector_field or next(dense, None)
+        return StoreCollection(store.client, store.collection_name, field)
+
+
+def _models(store: Any) -> dict[str, Any]:
+    """By vector field. A field that Milvus fills, as by BM25, has none."""
+    models = store._as_list(store.embedding_func)
+    return dict(zip(store._vector_fields_from_embedding, models, strict=True))
+
+
+def _copied(store: Any) -> Any:
+    """A search adds BM25's field to the store's list again, and the next gets too many weights."""
+    store = copy(store)
+    store._vector_field = store._from_list(list(dict.fromkeys(store.vector_fields)))
+    return store
 
 
 def _remembering(models: Any) -> Any:
-    """So that two searches embed their query once."""
+    """So that a query is embedded once."""
     if isinstance(models, list):
         return list(map(_remembering, models))
     return models and SimpleNamespace(embed_query=cache(models.embed_query))
 
 
-def _deepened(store: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """The options for a search that finds enough candidates to choose from."""
-    count = min(max(SEEDS, _CANDIDATES_A_DOCUMENT * options["k"]), _MOST_CANDIDATES)
-    deep = options | {"k": count}
-    if len(store.vector_fields) > 1:
-        count = deep.setdefault("fetch_k", max(count, _FEWEST_FUSED))
-    return deep | {"param": _with_effort(options.get("param") or store.search_params, count)}
+def _take_offset(options: dict[str, Any]) -> int:
+    """It counts in our order, so the store must not see it. pymilvus also takes it in ``param``."""
+    param = options.get("param")
+    if isinstance(param, dict) and "offset" in param:
+        if "offset" in options:
+            raise InvalidInputError("offset is given in param too; leave one out")
+        options["param"] = dict(param)
+        options["offset"] = options["param"].pop("offset")
+    return whole_number("offset", options.pop("offset", None) or 0, least=0)
 
 
 def _with_effort(param: Any, count: int) -> Any:

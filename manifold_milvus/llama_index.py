@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from manifold_milvus.client.framework import StoreCollection
+from manifold_milvus.client.framework import QUERY_IS_OPTIONAL, StoreCollection
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.extras import needs_extra
 from manifold_milvus.reports import SpectralReport
@@ -23,7 +23,7 @@ __all__ = ["ManifoldRerank"]
 
 
 class ManifoldRerank(BaseNodePostprocessor):
-    """Reorders retrieved nodes spectrally once there is a build, starting from their order.
+    """Reorders retrieved nodes spectrally, starting from their order. It needs no build.
 
     Each node keeps its retriever's score, so a cutoff after this step works as it does without.
     Nodes that are not in the store come last, without a score.
@@ -34,10 +34,12 @@ class ManifoldRerank(BaseNodePostprocessor):
         Its connection and collection are used, and it goes on writing as before.
     top_n : int, optional
         How many nodes to keep. By default, all.
-    by : {"spectral", "geodesic", "fsr", "diffusion"}, optional
-        By default, "spectral". The others embed the query, and pass over the given order.
+    by : {"spectral", "local", "geodesic", "fsr", "diffusion"}, optional
+        By default, "spectral". The last three pass over the given order, and the last two need a
+        build.
     embed_model : BaseEmbedding, optional
-        For a query that comes without its embedding. By default, that of ``Settings``.
+        For a query that comes without its embedding. Without one, "spectral" and "local" do
+        without the query, and the others use the model of ``Settings``.
 
     Raises
     ------
@@ -57,7 +59,7 @@ class ManifoldRerank(BaseNodePostprocessor):
         return "ManifoldRerank"
 
     def build_spectral(self, **options: Any) -> SpectralReport:
-        """Build the graph, which every later client finds.
+        """Build a graph of all nodes, for better deep lists. Later clients find it.
 
         Parameters
         ----------
@@ -73,22 +75,26 @@ class ManifoldRerank(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        by = self.by or "spectral"
-        if not nodes or not self._collection.can_rank(by):
-            return nodes[: self.top_n]
+        if not nodes:
+            return []
         by_id: dict[Any, NodeWithScore] = {}
         for found in nodes:
             by_id.setdefault(found.node.node_id, found)
-        ids = self._collection.reordered(list(by_id), by, partial(self._embed, query_bundle))
+        by = self.by or "spectral"
+        ids = self._collection.reordered(list(by_id), by, partial(self._embed, query_bundle, by))
         ranked = [by_id.pop(id_) for id_ in ids]
         strangers = [NodeWithScore(node=found.node) for found in by_id.values()]
         return (ranked + strangers)[: self.top_n]
 
-    def _embed(self, query: QueryBundle | None) -> Any:
-        if query is None:
-            raise InvalidInputError(f"by={self.by!r} needs the query; pass query_str")
-        if query.embedding is not None:
+    def _embed(self, query: QueryBundle | None, by: RankingName, field: str) -> Any:
+        if field != self.vector_store.embedding_field:  # the collection is attached by another
+            return None
+        if query is not None and query.embedding is not None:
             return query.embedding
+        if by in QUERY_IS_OPTIONAL and (query is None or self.embed_model is None):
+            return None
+        if query is None:
+            raise InvalidInputError(f"by={by!r} needs the query; pass query_str")
         model = self.embed_model or Settings.embed_model
         return model.get_agg_embedding_from_queries(query.embedding_strs)
 

@@ -1,9 +1,12 @@
 """These run where the frameworks are installed, as by ``.ci/frameworks``."""
 
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
+
+from tests import faults
 
 collect_ignore = [
     file
@@ -22,6 +25,23 @@ def embed(text):
     ring, step = text.split()
     angle, height = 2 * np.pi * float(step) / 100, 0.6 * (ring == "outer")
     return (np.array([np.cos(angle), np.sin(angle), height]) / np.hypot(1, height)).tolist()
+
+
+@contextmanager
+def only_reading():
+    verbs = set()
+    with faults.intercepted(lambda verb, send: verbs.add(verb) or send()):
+        yield
+    assert verbs <= faults.READS
+
+
+def lose_the_build(milvus, build, monkeypatch, tmp_path):
+    """Build, and leave a later client neither the hidden collection nor a cached copy."""
+    before = set(milvus.list_collections())
+    build()
+    (table,) = set(milvus.list_collections()) - before
+    milvus.drop_collection(table)
+    monkeypatch.setenv("MANIFOLD_MILVUS_CACHE", str(tmp_path / "empty"))
 
 
 class Cranfield:
