@@ -84,13 +84,12 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder, closing(MilvusClient(f"{folder}/h.db")) as milvus:
         create(milvus, texts, vectors)
-        queries = zip(questions, model.transform(questions), asked, strict=True)
+        embedded = model.transform(questions)
+        queries = zip(questions, embedded, asked, strict=True)
         hybrid = [hybrid_search(milvus, *query) for query in queries]
 
         with ManifoldClient(milvus) as client:
-            client.attach("docs")
-            client.build_spectral("docs")
-            reranked = client.rerank("docs", None, hybrid, by="spectral")
+            reranked = client.rerank("docs", embedded, hybrid, by="spectral")
 
     print(f"nDCG@10 for {len(asked)} questions among {len(texts)} documents:")
     print(f"  hybrid search: {ndcg_at_10(hybrid, answers, len(texts)):.1f}")
