@@ -13,6 +13,7 @@ from pymilvus import MilvusClient
 
 from manifold_milvus import SPD, AccessDeniedError, ManifoldClient, StoreError, admin
 from tests import oracles, server
+from tests.spectral import test_without_a_build as ordinary
 
 POINTS, QUERIES = np.split(oracles.covariances(63), [60])
 DISTANCES = oracles.spd(QUERIES, POINTS)
@@ -31,18 +32,51 @@ def roles():
 
 def create_users(milvus):
     milvus.create_database(DATABASE)
-    for role, privileges in roles().items():
+    grants = {role: (privileges, "*") for role, privileges in roles().items()}
+    grants["Docs"] = roles()["Search"], "docs"
+    for role, (privileges, collection) in grants.items():
         milvus.create_user(role, "password")
         milvus.create_role(role)
         milvus.grant_role(role, role)
         for privilege in privileges:
             kind = "Global" if "Collection" in privilege else "Collection"
-            milvus.grant_privilege(role, kind, privilege, "*", DATABASE)
+            target = "*" if kind == "Global" else collection
+            milvus.grant_privilege(role, kind, privilege, target, DATABASE)
 
 
-def try_roles(port):
+def rerank_as_a_reader(root, signed_in):
+    """Of collections that pymilvus made. The role "Docs" may read "docs", and nothing else."""
+    queries, vectors = ordinary.QUERIES, ordinary.VECTORS
+    expected = [ordinary.reranked(ordinary.by_angle(query), vectors)[:10] for query in queries]
+
+    def both_ways(user):
+        client = signed_in(user)
+        hits = client.milvus.search("docs", queries, limit=64)
+        found = client.search("docs", queries, rerank="spectral", consistency_level="Strong")
+        given = client.rerank("docs", queries, hits, "spectral", limit=10)
+        return found.ids.tolist(), given.ids.tolist()
+
+    ordinary.owners(root, "docs")
+    assert root.count("docs", consistency_level="Strong") == len(vectors)
+    before = ordinary.stored_state(root.milvus, "docs")
+    assert both_ways("Search") == both_ways("Docs") == (expected, expected)
+    assert ordinary.stored_state(root.milvus, "docs") == before
+    assert sorted(root.milvus.list_collections()) == ["c", "docs"]
+    with pytest.raises(AccessDeniedError):
+        signed_in("Docs").build_spectral("docs")
+
+    root.build_spectral("docs")
+    built = root.search("docs", queries, rerank="spectral").ids.tolist()
+    assert both_ways("Search")[0] == built != expected
+    assert both_ways("Docs") == (expected, expected)
+    with pytest.raises(AccessDeniedError):
+        signed_in("Docs").search("docs", queries, rerank="fsr")
+
+
+def try_roles(port, folder):
     def signed_in(user, password="password"):
-        return ManifoldClient(server.uri_of(port, f"{user}:{password}"), db_name=DATABASE)
+        uri = server.uri_of(port, f"{user}:{password}")
+        return ManifoldClient(uri, db_name=DATABASE, cache_dir=Path(folder, "caches", user))
 
     with pytest.raises(StoreError, match="check the token") as refusal:
         signed_in("root", "hunter2")
@@ -92,6 +126,8 @@ def try_roles(port):
     assert admin.reindex(signed_in("Reindex"), "c")["count"] == 60
     assert root.milvus.list_collections() == ["c"]
 
+    rerank_as_a_reader(root, signed_in)
+
 
 def main(folder):
     with server.running(folder) as own:
@@ -99,7 +135,7 @@ def main(folder):
         create_users(milvus := MilvusClient(server.uri_of(port)))
         milvus.close()
     with server.running(folder, proxy_port=port):
-        try_roles(port)
+        try_roles(port, folder)
 
 
 if __name__ == "__main__":
