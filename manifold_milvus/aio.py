@@ -167,6 +167,8 @@ class AsyncManifoldClient:
     search = _awaitable(ManifoldClient.search, "read")
     rerank = _awaitable(ManifoldClient.rerank, "read")
     mean = _awaitable(ManifoldClient.mean, "read")
+    neighbour_graph = _awaitable(ManifoldClient.neighbour_graph, "read")
+    duplicates = _awaitable(ManifoldClient.duplicates, "read")
     search_items = _awaitable(ManifoldClient.search_items, "read")
     get = _awaitable(ManifoldClient.get, "read")
     query = _awaitable(ManifoldClient.query, "read")

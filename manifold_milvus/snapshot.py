@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.adapters.fitting import sample_size
@@ -16,7 +17,7 @@ from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.errors import DuplicateIdError, InvalidInputError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import SpectralReport
-from manifold_milvus.search import pipeline
+from manifold_milvus.search import all_pairs, pipeline
 from manifold_milvus.search.batch import Batch, reusable
 from manifold_milvus.search.ids import IdType, as_ids, distinct, require_order
 from manifold_milvus.search.memory import MemoryCorpus, index_vectors
@@ -29,6 +30,7 @@ from manifold_milvus.search.request import (
     RankingName,
     Request,
     Wanted,
+    checked_radius,
     whole_number,
 )
 from manifold_milvus.search.results import SearchResults
@@ -436,6 +438,33 @@ class Snapshot:
         )
         ranking = ranking_named(by, lambda: self._build, None)
         return pipeline.rerank(self._corpus, request, data, candidate_ids, ranking)
+
+    @observed
+    def neighbour_graph(
+        self,
+        limit: int | None = None,
+        *,
+        radius: float | None = None,
+        connected: bool = False,
+        filter: str = "",
+        filter_params: Mapping[str, Any] | None = None,
+    ) -> tuple[Array, sparse.csr_array]:
+        """The ids, and the graph of their nearest neighbours, as the client gives them."""
+        wanted = Wanted.of(limit, radius)
+        adapter, points, ids = self._corpus.passing(filter, filter_params)
+        return ids, all_pairs.neighbour_graph(adapter, points, wanted, connected=connected)
+
+    @observed
+    def duplicates(
+        self,
+        radius: float = 0.0,
+        *,
+        filter: str = "",
+        filter_params: Mapping[str, Any] | None = None,
+    ) -> list[list[Id]]:
+        """The sets of near copies, as the client gives them."""
+        adapter, points, ids = self._corpus.passing(filter, filter_params)
+        return all_pairs.duplicates(adapter, points, ids, checked_radius(radius))
 
     def _require_build(self) -> Build:
         if self._build is None:

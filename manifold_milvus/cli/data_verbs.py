@@ -1,4 +1,4 @@
-"""The verbs that move or read rows: import, export and search."""
+"""The verbs that move or read rows: import, export, search and duplicates."""
 
 import sys
 from collections.abc import Iterator
@@ -168,6 +168,26 @@ def search(
         print_json([dict(zip(names, line, strict=True)) for line in zip(*values, strict=True)])
     else:
         show_table(list(_table_lines(queries, results)))
+
+
+@app.command()
+@o.with_groups
+def duplicates(
+    name: o.Name,
+    *,
+    radius: Annotated[float, Option(help="Rows within this distance are near copies.")] = 0.0,
+    filter: Annotated[str, Option(help="A Milvus expression, such as 'subject != 3'.")] = "",
+    partitions: Annotated[list[str] | None, Option("--partition")] = None,
+    server: o.Connection,
+    as_json: o.Json = False,
+) -> None:
+    """List the sets of rows that are copies, or near copies, of each other."""
+    with server.open() as client:
+        sets = client.duplicates(name, radius, filter=filter, partition_names=partitions)
+    if as_json:
+        print_json(sets)
+    else:
+        show_table([{"rows": len(ids), "ids": ids} for ids in sets], empty="no duplicates")
 
 
 def _table_lines(queries: list[Any], results: "SearchResults") -> Iterator[dict[str, Any]]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from manifold_milvus.client.attaching import AttachingVerbs
 from manifold_milvus.client.collections import CollectionVerbs
+from manifold_milvus.client.exploring import ExploringVerbs
 from manifold_milvus.client.means import MeanVerbs
 from manifold_milvus.client.partitions import PartitionVerbs
 from manifold_milvus.client.reading import ReadingVerbs
@@ -25,6 +26,7 @@ class ManifoldClient(
     PartitionVerbs,
     SnapshotVerbs,
     MeanVerbs,
+    ExploringVerbs,
     SpectralVerbs,
     ReadingVerbs,
     SearchingVerbs,

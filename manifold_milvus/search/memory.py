@@ -83,6 +83,13 @@ class MemoryCorpus:
         is_declared = key in self.selection.schema.fields
         return is_declared or any(row.get(key) is not None for row in self.batch.metadata)
 
+    def passing(
+        self, filter: str, params: Mapping[str, Any] | None
+    ) -> tuple[Adapter, Array, Array]:
+        """The adapter, and the canonical points and ids of the rows that pass a filter."""
+        marks = self.selection.passing(self.selection.parse(filter, params))
+        return self.adapter, self.canonical[marks], self.batch.ids[marks]
+
     def parts(self, request: Request, count: int) -> Iterator[Part]:
         _refuse_search_params(request.search_params)
         for queries, condition, mask in self.selection.distinct(request, count):

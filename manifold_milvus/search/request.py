@@ -57,7 +57,9 @@ class Wanted(NamedTuple):
                 raise InvalidInputError(
                     f"candidates={candidates} must be at least limit={total}{added}"
                 )
-        return cls(min(total, UNLIMITED), _radius(radius), candidates, offset, group_key(group_by))
+        return cls(
+            min(total, UNLIMITED), checked_radius(radius), candidates, offset, group_key(group_by)
+        )
 
 
 class Request(NamedTuple):
@@ -102,7 +104,7 @@ def group_key(key: Any) -> str | None:
     return key
 
 
-def _radius(given: Any) -> float:
+def checked_radius(given: Any) -> float:
     if given is None:
         return math.inf
     is_number = isinstance(given, Real)

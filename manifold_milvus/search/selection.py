@@ -58,7 +58,7 @@ class Selection:
             inside = self._in_partitions(request.partitions)
             marks = inside if marks is None else marks & inside
 
-        for condition, queries in request.conditions(self._parse, count):
+        for condition, queries in request.conditions(self.parse, count):
             if marks is None or marks.ndim == 1:
                 yield queries, condition, marks
                 continue
@@ -89,7 +89,7 @@ class Selection:
                 values = declared.stored(values)
         return list(map(key.within, values)) if key.path else values
 
-    def _parse(self, text: str | None, params: Mapping[str, Any] | None) -> Filter:
+    def parse(self, text: str | None, params: Mapping[str, Any] | None) -> Filter:
         condition = filters.parse(text, params, self._bound)
         if text:
             filters.refuse_native_tests(condition)
