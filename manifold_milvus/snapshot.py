@@ -95,11 +95,6 @@ class Snapshot:
         -------
         Snapshot
             Ready to search.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
         adapter, _ = fit_adapter(manifold, points if len(manifold.stack(points)) else None)
         stack = adapter.manifold.validate(points)
@@ -144,8 +139,6 @@ class Snapshot:
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         DuplicateIdError
             If the snapshot holds one of the ids.
         """
@@ -224,25 +217,7 @@ class Snapshot:
     def build_spectral(
         self, rank: int | EllipsisType | None = ..., **options: Any
     ) -> SpectralReport:
-        """As ``ManifoldClient.build_spectral``, in memory.
-
-        Parameters
-        ----------
-        rank : int, optional
-            How many eigenvectors to keep. By default, as many as the graph needs.
-        **options
-            Those of ``ManifoldClient.build_spectral``.
-
-        Returns
-        -------
-        SpectralReport
-            What was chosen and found.
-
-        Raises
-        ------
-        InvalidInputError
-            If an argument is out of range.
-        """
+        """As ``ManifoldClient.build_spectral``, in memory."""
         tuning = [reusable(options.pop(name, None)) for name in ("data", "relevant", "if_stale")]
         request = BuildRequest(options if rank is ... else options | {"rank": rank}, *tuning)
         corpus, former = self._corpus, self._build.index if self._build else None
@@ -265,31 +240,7 @@ class Snapshot:
         filter: str = "",
         filter_params: Mapping[str, Any] | None = None,
     ) -> SearchResults:
-        """As ``ManifoldClient.search_items``.
-
-        Parameters
-        ----------
-        data : list of array_like, each of shape (n_regions, *point_shape)
-            A stack of descriptors for each query.
-        limit : int, default 10
-            How many hits a query.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-
-        Returns
-        -------
-        SearchResults
-            A hit's id is an item.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        CollectionError
-            If there is no build.
-        """
+        """Regional search, as ``ManifoldClient.search_items``."""
         request = Request(
             Wanted(whole_number("limit", limit)), filter=filter, filter_params=filter_params
         )
@@ -316,57 +267,19 @@ class Snapshot:
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> SearchResults:
-        """The nearest rows to each query, as ``ManifoldClient.search``.
+        """The nearest rows to each query, as ``ManifoldClient.search``, with these differences.
 
         Parameters
         ----------
-        data : array_like, shape (n_queries, *point_shape), optional
-            The queries, or one.
-        filter : str or list of str, optional
-            A Milvus expression over ``id`` and the metadata, or one a query.
-        limit : int, optional
-            How many hits a query. By default, 10.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
-        ids : array_like, optional
-            Rows as queries, each left out of its own result. ``snapshot.ids`` is a leave-one-out
-            test.
-        offset : int, default 0
-            How many to pass over first.
-        radius : float, optional
-            Only rows within this distance. ``limit`` then applies only if it is given.
-        candidates : int, optional
-            A fixed shortlist, in place of widening it until the proof holds.
-        group_by_field : str, optional
-            Give the nearest row of each of the nearest groups of this key.
-        rerank : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
-            The last two need ``build_spectral``. All but the first give hits a ``score``.
         mask : array_like of bool, shape (n_rows,) or (n_queries, n_rows), optional
             The rows that may be hits, in the order of ``snapshot.ids``. It is refused if they
             were given in another order.
-        filter_params : dict or list of dicts, optional
-            Values for ``{name}`` in the filter, or some for each query.
-        partition_names : list of str, optional
-            Read only these partitions of the collection. By default, all.
         search_params : dict, optional
             A snapshot searches as a FLAT index does, which takes none.
         consistency_level : str, optional
             If one is given, the snapshot is first refreshed at that level.
         timeout : float, optional
             Seconds to wait for each request of that refresh.
-
-        Returns
-        -------
-        SearchResults
-            A list of hits for each query, with ``ids``, ``distances``, any ``scores``, and
-            ``certified``.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        CollectionError
-            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         if mask is not None and not self._is_in_given_order:
             raise InvalidInputError(
@@ -401,37 +314,7 @@ class Snapshot:
         output_fields: Sequence[str] | None = None,
         filter_params: Mapping[str, Any] | None = None,
     ) -> SearchResults:
-        """Order candidates that came from elsewhere, as ``ManifoldClient.rerank``.
-
-        Parameters
-        ----------
-        data : array_like, shape (n_queries, *point_shape), or None
-            The queries, or one. ``by="spectral"`` can do without.
-        candidate_ids : list of lists
-            Ids for each query, best first.
-        by : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
-            What to order by. "spectral" starts from the given order.
-        limit : int, optional
-            How many hits a query. By default, all.
-        group_by_field : str, optional
-            Give one hit for each value of this key, such as the best chunk of each document.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-
-        Returns
-        -------
-        SearchResults
-            Each hit has a ``score`` that falls along the list.
-
-        Raises
-        ------
-        CollectionError
-            If "fsr" or "diffusion" is asked for, and there is no build.
-        """
+        """Order candidates that came from elsewhere, as ``ManifoldClient.rerank``."""
         wanted = Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field)
         request = Request(
             wanted, Projection.of(output_fields, group_by_field), filter, filter_params

@@ -23,24 +23,13 @@ class AttachingVerbs(CollectionVerbs):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         vector_field : str, optional
             Which dense vector is the point, if there are several.
         manifold : Manifold or str, optional
             By default "sphere" under COSINE and IP, and "euclidean" under L2.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        CollectionDescription
-            The collection as it is now.
 
         Raises
         ------
-        CollectionNotFoundError
-            If there is no such collection.
         InvalidInputError
             If the vector field or the manifold must be named, or does not suit.
         CollectionError
@@ -52,13 +41,6 @@ class AttachingVerbs(CollectionVerbs):
 
     def detach(self, collection_name: str, timeout: float | None = None) -> None:
         """Remove all that ``attach`` and ``build_spectral`` added to a collection, if anything.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Raises
         ------

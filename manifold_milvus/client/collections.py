@@ -71,13 +71,6 @@ class CollectionVerbs(Connected):
             On a cluster.
         mmap : bool, default False
             Whether a server maps the rows from disk.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        CollectionDescription
-            The collection as it is now.
 
         Raises
         ------
@@ -103,13 +96,6 @@ class CollectionVerbs(Connected):
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
         """Whether the name is taken, by a collection of ours or any other.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         bool
@@ -119,11 +105,6 @@ class CollectionVerbs(Connected):
 
     def list_collections(self, timeout: float | None = None) -> list[str]:
         """The collections that this library made or attached.
-
-        Parameters
-        ----------
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -135,46 +116,16 @@ class CollectionVerbs(Connected):
     def describe_collection(
         self, collection_name: str, timeout: float | None = None
     ) -> CollectionDescription:
-        """The manifold, vector, index, row count and spectral build, in JSON types.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Returns
-        -------
-        CollectionDescription
-            The collection as it is now.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
+        """The manifold, vector, index, row count and spectral build, in JSON types."""
         return self.catalog.run(collection_name, lambda c: _describe(c, collection_name), timeout)
 
     def get_manifold(self, collection_name: str, timeout: float | None = None) -> Manifold:
         """The collection's manifold, with whatever was fitted on its sample.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         Manifold
             Its distances are those of the search.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
         """
         return self.catalog.run(collection_name, lambda c: c.manifold, timeout)
 
@@ -185,8 +136,6 @@ class CollectionVerbs(Connected):
         ----------
         collection_name : str
             The collection's own name.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Raises
         ------
@@ -207,13 +156,9 @@ class CollectionVerbs(Connected):
             The collection's own name.
         new_name : str
             Letters, digits and underscores.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Raises
         ------
-        CollectionNotFoundError
-            If there is no such collection.
         CollectionExistsError
             If the new name is taken.
         """

@@ -36,8 +36,21 @@ class ManifoldClient(
 ):
     """Stores points of a manifold in Milvus, and finds their nearest neighbours.
 
-    Threads may share a client. Any verb raises ``StoreError`` if Milvus refuses or cannot be
-    reached.
+    Threads may share a client. These arguments mean the same in every verb that has them:
+
+    - ``collection_name`` is the collection's name, or an alias.
+    - ``filter`` is a Milvus expression over ``id`` and the metadata. ``filter_params`` has a value
+      for each ``{name}`` in it, and there text stays text.
+    - ``output_fields`` lists metadata keys, "point", or "*" for everything.
+    - ``partition_names`` has a read look only in these partitions.
+    - ``consistency_level`` is by default "Session", which sees the writes of this process. "Strong"
+      waits for those of others too, and "Bounded" and "Eventually" for none.
+    - ``timeout`` is the seconds to wait for each request, and by default the client's.
+
+    Any verb raises ``CollectionNotFoundError`` if its collection is missing, and ``StoreError`` if
+    Milvus refuses or cannot be reached. It raises ``InvalidInputError`` for an argument that cannot
+    be used. For a point that is not on the manifold that is an ``InvalidPointError``, whose
+    ``index`` is the first bad row.
 
     Parameters
     ----------

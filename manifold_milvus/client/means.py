@@ -42,21 +42,8 @@ class MeanVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
         group_by : str, optional
             A metadata key.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------

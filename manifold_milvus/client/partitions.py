@@ -15,15 +15,6 @@ class PartitionVerbs(Connected):
     ) -> None:
         """Create a partition, unless it exists.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Raises
         ------
         InvalidInputError
@@ -34,22 +25,10 @@ class PartitionVerbs(Connected):
     def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:
         """The partitions of a collection.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         list of str
             Their names, with "_default".
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
         """
         return self.catalog.run(collection_name, lambda c: list(c.partitions), timeout)
 
@@ -58,24 +37,10 @@ class PartitionVerbs(Connected):
     ) -> bool:
         """Whether a collection has this partition.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         bool
             Whether it does.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
         """
         if not is_name(partition_name):
             return False
@@ -84,22 +49,7 @@ class PartitionVerbs(Connected):
     def drop_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        """Drop a partition with its rows.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        partition_name : str
-            The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
+        """Drop a partition with its rows."""
         self._write(collection_name, lambda w: drop_partition(w, partition_name), timeout)
 
     def _write(self, name: str, work: Callable[[Writer], None], timeout: float | None) -> None:

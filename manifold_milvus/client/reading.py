@@ -32,29 +32,13 @@ class ReadingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         ids : int, str, or a list of them
             Ids of rows.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
         list of dict
             Each with its id, point and metadata, or with ``output_fields``.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
         """
         if ids is None:
             raise InvalidInputError("get needs ids; query reads rows without them")
@@ -86,37 +70,17 @@ class ReadingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
         ids : int, str, or a list of them, optional
             Read only these, in this order.
         limit : int, optional
             How many rows. By default, and with -1, all.
         offset : int, default 0
             How many to pass over first.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
         list of dict
             Each with its id, point and metadata, or with ``output_fields``.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         ids, fields = reusable(ids), as_names("output_fields", output_fields)
         scope = scope_of(filter, filter_params, partition_names)
@@ -146,35 +110,15 @@ class ReadingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         batch_size : int, default 1000
             The length of each list.
         limit : int, optional
             How many rows in all. By default, every one.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
         iterator of lists of dicts
             Rows as ``query`` gives them.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         scope = scope_of(filter, filter_params, partition_names)
         size, most = whole_number("batch_size", batch_size), checked_limit(limit)
@@ -201,31 +145,10 @@ class ReadingVerbs(Connected):
     ) -> int:
         """How many rows pass a filter.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         int
             Their number.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         scope = scope_of(filter, filter_params, partition_names)
         return self.catalog.read(

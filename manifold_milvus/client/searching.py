@@ -53,16 +53,12 @@ class SearchingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : array_like, shape (n_queries, *point_shape), optional
             The queries, or one.
         filter : str or list of str, optional
             A Milvus expression over ``id`` and the metadata, or one a query.
         limit : int, optional
             How many hits a query. By default, 10.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
         ids : int, str, or a list of them, optional
             Stored rows as queries, in place of ``data``. Each is left out of its own result.
         offset : int, default 0
@@ -78,15 +74,8 @@ class SearchingVerbs(Connected):
             shortlist, as "local" always does. The last two need a build. All four give a ``score``.
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
         search_params : dict, optional
             The effort of an approximate index, such as ``{"ef": 256}``.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -96,10 +85,6 @@ class SearchingVerbs(Connected):
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        InvalidInputError
-            If the filter or another argument cannot be used.
         CollectionError
             If "fsr" or "diffusion" is asked for, and there is no build.
         """
@@ -140,45 +125,23 @@ class SearchingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : array_like, shape point_shape
             The query.
         batch_size : int, default 1000
             The length of each list.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
         limit : int, optional
             How many hits in all. By default, every row.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
         radius : float, optional
             Only rows within this distance. ``limit`` then applies only if it is given.
         group_by_field : str, optional
             Give the nearest row of each of the nearest groups of this key.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
         search_params : dict, optional
             The effort of an approximate index, such as ``{"ef": 256}``.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
         iterator of lists of hits
             Each list has ``certified``, which says that no nearer row was passed over.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         query = copied(data)
         request = Request(
@@ -220,8 +183,6 @@ class SearchingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : array_like, shape (n_queries, *point_shape), or None
             The queries, or one. "spectral" and "local" can do without.
         candidate_ids : list of lists
@@ -233,19 +194,6 @@ class SearchingVerbs(Connected):
             How many hits a query. By default, all.
         group_by_field : str, optional
             Give one hit for each value of this key, such as the best chunk of each document.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        output_fields : list of str, optional
-            Metadata keys, "point", or "*" for everything.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -255,10 +203,6 @@ class SearchingVerbs(Connected):
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        InvalidInputError
-            If the filter or another argument cannot be used.
         CollectionError
             If "fsr" or "diffusion" is asked for, and there is no build.
         """

@@ -36,31 +36,10 @@ class SnapshotVerbs(Connected):
     ) -> Snapshot:
         """A copy of the matching rows in memory, with the same certified search.
 
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
         Returns
         -------
         Snapshot
             Its ``refresh`` fetches what has changed since.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         run = partial(
             self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level

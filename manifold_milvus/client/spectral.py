@@ -59,8 +59,6 @@ class SpectralVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         rank : int, optional
             How many eigenvectors to keep. By default, as many as the graph needs.
         alpha : float, optional
@@ -94,8 +92,6 @@ class SpectralVerbs(Connected):
             The rows that answer each of those queries.
         if_stale : float, optional
             Keep the present build unless this share of the rows, or of one tenant's, has changed.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -146,23 +142,10 @@ class SpectralVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : list of array_like, each of shape (n_regions, *point_shape)
             A stack of descriptors for each query.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
         limit : int, default 10
             How many hits a query.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
-        partition_names : list of str, optional
-            Read only these partitions. By default, all.
-        consistency_level : str, optional
-            By default "Session", which sees the writes of this process. "Strong" waits for those
-            of others too, and "Bounded" and "Eventually" for none.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -172,8 +155,6 @@ class SpectralVerbs(Connected):
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         CollectionError
             If there is no build.
         """

@@ -36,8 +36,6 @@ class WritingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : array_like, shape (n_rows, *point_shape), or list of dicts
             Points, or rows with a "point", an "id" and metadata.
         ids : int, str, or a list of them, optional
@@ -46,8 +44,6 @@ class WritingVerbs(Connected):
             A value for each row: JSON, or of a declared field's type.
         partition_name : str, optional
             The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -56,8 +52,6 @@ class WritingVerbs(Connected):
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         DuplicateIdError
             If an id is stored already, or comes twice.
         PartialWriteError
@@ -86,8 +80,6 @@ class WritingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         data : array_like, shape (n_rows, *point_shape), or list of dicts
             Points, or rows with a "point", an "id" and metadata.
         ids : int, str, or a list of them, optional
@@ -96,8 +88,6 @@ class WritingVerbs(Connected):
             A value for each row: JSON, or of a declared field's type.
         partition_name : str, optional
             Where the rows go. By default, a stored row stays in its own.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -106,8 +96,6 @@ class WritingVerbs(Connected):
 
         Raises
         ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         PartialWriteError
             If the write fails part-way. Upserting the batch again is safe.
         """
@@ -132,14 +120,10 @@ class WritingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         ids : int, str, or a list of them
             Ids of rows.
         metadata : dict of columns, DataFrame, or list of dicts
             A value for each row: JSON, or of a declared field's type.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
@@ -173,28 +157,15 @@ class WritingVerbs(Connected):
 
         Parameters
         ----------
-        collection_name : str
-            The collection's name, or an alias.
         ids : int, str, or a list of them, optional
             Ids of rows.
-        filter : str, optional
-            A Milvus expression over ``id`` and the metadata.
-        filter_params : dict, optional
-            Values for ``{name}`` in the filter. Text stays text.
         partition_name : str, optional
             The partition.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
 
         Returns
         -------
         Deleted
             ``delete_count``, of the rows that existed.
-
-        Raises
-        ------
-        InvalidInputError
-            If the filter or another argument cannot be used.
         """
         ids = reusable(ids)
         return self.catalog.run(
@@ -205,20 +176,7 @@ class WritingVerbs(Connected):
         )
 
     def flush(self, collection_name: str, timeout: float | None = None) -> None:
-        """Seal recent rows so that they are indexed. Rows are stored and found without this.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's name, or an alias.
-        timeout : float, optional
-            Seconds to wait for each request. By default, the client's.
-
-        Raises
-        ------
-        CollectionNotFoundError
-            If there is no such collection.
-        """
+        """Seal recent rows so that they are indexed. Rows are stored and found without this."""
         self.catalog.run(collection_name, lambda c: Writer(c).flush(), timeout)
 
 
