@@ -71,7 +71,6 @@ class Memory:
     build: LoadedBuild | None = None
     # The property of a build that could not be read, and when that was.
     lost_build: tuple[str, float] = ("", 0.0)
-    has_secured_spec: bool = False
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -482,8 +481,8 @@ class Collection:
     def require_own(self) -> None:
         """Called by whatever would change the collection's rows, schema or name."""
 
-    def prepare_to_write(self) -> None:
-        """Called before each write."""
+    def require_current_format(self) -> None:
+        """Called by whatever would change its rows."""
 
     @property
     def write_phase(self) -> object:
@@ -493,9 +492,6 @@ class Collection:
         """
         lock = self.lock
         return self.checksum, lock.token if lock and lock.frozen else None
-
-    def metadata_bytes(self, undeclared: Mapping[str, Any]) -> int:
-        return self.engine.metadata_bytes(undeclared)
 
     def put(self, columns: Columns, *, new: bool = False) -> None:
         """Store whole rows in one request.

@@ -1,31 +1,28 @@
 """All that is particular to format 1. See docs/format.md.
 
 Its spec is in rows of a partition of their own, its rows have no stamps, and its partitions are
-Milvus's own. A reindex brings such a collection to the current format.
+Milvus's own. Such a collection is only read, until a reindex brings it to the current format.
 """
 
 import json
-import logging
 
 import numpy as np
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
-from manifold_milvus.errors import AccessDeniedError, BuildGoneError
+from manifold_milvus.errors import BuildGoneError, CollectionError
 from manifold_milvus.filters import one_of
-from manifold_milvus.schema import METADATA, Columns, Description, take
+from manifold_milvus.schema import METADATA, Columns, Description
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
 from manifold_milvus.spectral.pooling import weights_of_rows
-from manifold_milvus.store import codec, spec_storage
+from manifold_milvus.store import codec
 from manifold_milvus.store.collection import Collection, UnstampedCollection
 from manifold_milvus.store.layout import PARTITION, STAMP, Fields
 from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
-
-logger = logging.getLogger(__name__)
 
 _SPEC_PARTITION = f"{RESERVED_PREFIX}spec"
 _LINK = np.dtype([("node", "<i4"), ("weight", "<f4")])
@@ -137,61 +134,8 @@ class Format1Collection(UnstampedCollection):
             row.pop(STAMP, None)  # earlier releases put it there during a reindex
         return super()._received(columns)
 
-    def prepare_to_write(self) -> None:
-        """Copy the spec to where a TTL or a plain delete cannot take it."""
-        value = self.properties.get(spec_storage.SPEC_PROPERTY)
-        if self.memory.has_secured_spec or not self.layout.text:
-            return
-        try:
-            if value != (wanted := spec_storage.as_property(self.layout.text)):
-                spec_storage.store_if_long(self.engine, self.layout.text, self.name)
-                self.set_properties({spec_storage.SPEC_PROPERTY: wanted})
-        except AccessDeniedError as error:
-            logger.warning("the spec of %r stays in its rows alone: %s", self.name, error)
-        self.memory.has_secured_spec = True
-
-    def put(self, columns: Columns, *, new: bool = False) -> None:
-        columns = dict(columns)
-        del columns[STAMP]
-        may_double = not new and len(self.partitions) > 1
-        if may_double and not self.engine.capabilities.has_unique_keys:
-            self._put_once(columns)
-        else:
-            self._put_in_partitions(columns, new=new)
-
-    def _put_in_partitions(self, columns: Columns, *, new: bool = False) -> None:
-        for partition in dict.fromkeys(columns[PARTITION]):
-            rows = take(columns, columns[PARTITION] == partition)
-            self.engine.put(self.description, rows, partition, new=new)
-
-    def _put_once(self, columns: Columns) -> None:
-        """A server replaces a row within one partition only, so other copies are removed after.
-
-        Of two that processes write at once, the copy in the later partition by name stays.
-        """
-        for partition in dict.fromkeys(columns[PARTITION]):
-            rows = take(columns, columns[PARTITION] == partition)
-            before = self._copies_beside(partition, rows[ID])
-            self._put_in_partitions(rows)
-            losers: dict[str, list[Id]] = {}
-            for id_, other in self._copies_beside(partition, rows[ID]):
-                loser = other if (id_, other) in before else min(other, partition)
-                losers.setdefault(loser, []).append(id_)
-            for loser, ids in losers.items():
-                self.engine.delete(Scope(self.description, partitions=(loser,)), self.as_ids(ids))
-            if losers:  # two moves in opposite directions remove each other's rows
-                left = self.strongly().existing(rows[ID], Scope(self.description))
-                self._put_in_partitions(take(rows, positions(left, rows[ID]) < 0))
-
-    def _copies_beside(self, partition: str, ids: Array) -> set[tuple[Id, str]]:
-        """Each id with each other partition that holds it."""
-        others = tuple(name for name in self.reopened().partitions if name != partition)
-        # One read gives one row for an id, so only then is each partition asked by itself.
-        elsewhere = self.strongly().existing(ids, Scope(self.description, partitions=others))
-        return {
-            (id_, other)
-            for other in others
-            for id_ in self.existing(
-                elsewhere, Scope(self.description, partitions=(other,))
-            ).tolist()
-        }
+    def require_current_format(self) -> None:
+        raise CollectionError(
+            f"{self.name!r} is stored in format 1, which is only read; to write to it, first run "
+            f"`manifold-milvus reindex {self.name}`"
+        )

@@ -81,6 +81,7 @@ class Writer:
 
     def put(self, batch: Batch, partitions: Sequence[str], *, new: bool = False) -> None:
         """Write each row into its partition."""
+        self.collection.require_current_format()
         layout, homes = self.collection.layout, objects(partitions)
         self.collection.require_partitions(list(set(partitions)))
         sizes = _sizes(self.collection, batch)
@@ -123,6 +124,7 @@ class Writer:
 
     def delete(self, ids: Array, filter: Filter | None = None) -> None:
         for part in spans(len(ids), _MANY_IDS):
+            self.collection.require_current_format()
             try:
                 self.change(methodcaller("delete", ids[part], filter))
             finally:
@@ -181,7 +183,6 @@ class Writer:
                 raise CollectionBusyError(
                     "a reindex was interrupted; run it again on the collection by its own name"
                 )
-        self.collection.prepare_to_write()
         return self.collection
 
     def flush(self, *, wait: bool = True) -> None:
@@ -255,7 +256,7 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
         sizes[row] += size
         if size > _LONGEST_UNCHECKED_METADATA:
             undeclared = {key: metadata[key] for key in metadata if key not in layout.scalars}
-            if (size := collection.metadata_bytes(undeclared)) > LARGEST_VALUE_BYTES:
+            if (size := engine.metadata_bytes(undeclared)) > LARGEST_VALUE_BYTES:
                 raise InvalidInputError(
                     f"row {row} has metadata that takes {size} bytes in "
                     f"{engine.capabilities.name}, which holds {LARGEST_VALUE_BYTES}; leave out "

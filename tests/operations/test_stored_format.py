@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manifold_milvus import AccessDeniedError, InvalidInputError, ManifoldClient, StoreError, admin
+from manifold_milvus import CollectionError, ManifoldClient, StoreError, admin
 from manifold_milvus.engine import Scope
 from manifold_milvus.schema import take
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
-from tests import faults
 
 
-@pytest.fixture(params=[1, 2], ids="format {}".format)
+@pytest.fixture(params=["format1", "format2", "release0.3"])
 def stored(tmp_path, request):
-    archive = Path(__file__).parents[1] / f"fixtures/format{request.param}.zip"
+    archive = Path(__file__).parents[1] / f"fixtures/{request.param}.zip"
     shutil.unpack_archive(archive, tmp_path / "stored")
     return tmp_path / "stored"
 
@@ -83,32 +82,47 @@ def transplant(source, client, name):
     new.load(name)
 
 
-@pytest.mark.parametrize("stored", [1], indirect=True)
-def test_format_1_is_written_kept_safe_and_brought_up_to_date(uri, client, name, stored):
+@pytest.mark.parametrize("stored", ["format1"], indirect=True)
+def test_format_1_is_read_and_exported_and_a_write_asks_for_a_reindex(
+    uri, client, name, stored, tmp_path
+):
     points = np.load(stored / "expected.npz")["whole"]
     with ManifoldClient(stored / "lite.db") as source:
         transplant(source, client, name)
     if not uri.endswith(".db"):
         client.milvus.release_partitions(name, ["late"])
     assert client.search(name, points[5], limit=1).ids == [["f"]]
+    before = [(row["id"], row["point"].tobytes(), row["item"]) for row in client.query(name)]
+    for write in (
+        lambda: client.insert(name, points[0], "g"),
+        lambda: client.upsert(name, points[0], "a"),
+        lambda: client.update(name, "b", {"item": [7]}),
+        lambda: client.delete(name, "c"),
+        lambda: client.delete(name, filter="item == 0"),
+        lambda: client.drop_partition(name, "late"),
+    ):
+        with pytest.raises(CollectionError, match="manifold-milvus reindex"):
+            write()
+    assert admin.export_collection(client, name, tmp_path / "old.npz")["count"] == 6
+
+    assert admin.reindex(client, name)["format"] == 2
+    assert [
+        (row["id"], row["point"].tobytes(), row["item"]) for row in client.query(name)
+    ] == before
     client.upsert(name, points[0], "a", partition_name="late")
-    client.update(name, "b", {"item": [7]})
-    client.delete(name, "c")
-    client.milvus.delete(name, filter='id < "a"')
-    with ManifoldClient(uri) as other:
-        assert other.describe_collection(name)["format"] == 1
-        with faults.after_first("Flush", lambda: other.upsert(name, 2 * points[3], "d")):
-            assert admin.reindex(client, name)["format"] == 2
-    rows = client.query(name)
-    assert [(row["id"], row.get("item")) for row in rows] == [
-        ("a", None),
-        ("b", 7),
-        ("d", None),
-        ("e", 2),
-        ("f", 2),
-    ]
-    np.testing.assert_array_equal(rows[2]["point"], 2 * points[3])
     assert client.count(name, partition_names=["late"]) == 2
+
+
+@pytest.mark.parametrize("stored", ["release0.3"], indirect=True)
+def test_a_build_of_version_3_gives_the_scores_that_it_gave(stored):
+    expected = np.load(stored / "expected.npz")
+    with ManifoldClient(stored / "lite.db") as client:
+        build = json.loads(client.catalog.open("whole").properties[SPECTRAL_PROPERTY])
+        assert build["settings"]["version"] == 3
+        found = client.search("whole", expected["whole"][0], rerank="spectral")
+        np.testing.assert_allclose(found.scores, expected["scores"], 1e-5)
+        found = client.search_items("whole", [expected["whole"][:2]])
+        np.testing.assert_allclose(found.scores, expected["item_scores"], 1e-5)
 
 
 def test_a_stored_spectral_build_outlasts_a_reindex(stored):
@@ -118,7 +132,7 @@ def test_a_stored_spectral_build_outlasts_a_reindex(stored):
         assert_ranks_as_a_new_build(client, expected["whole"])
 
 
-@pytest.mark.parametrize("stored", [2], indirect=True)
+@pytest.mark.parametrize("stored", ["format2", "release0.3"], indirect=True)
 def test_stored_fields_and_attachments_open(stored):
     with ManifoldClient(stored / "more.db") as client:
         assert client.get("typed", 1, ["tenant", "seen", "tags"]) == [
@@ -127,31 +141,19 @@ def test_stored_fields_and_attachments_open(stored):
         assert client.search("attached", [0, 1, 0, 0], limit=1, rerank="spectral").ids == [[1]]
 
 
-@pytest.mark.parametrize("stored", [1], indirect=True)
+@pytest.mark.parametrize("stored", ["format1"], indirect=True)
 def test_a_build_of_format_1_is_repeated_with_its_settings_once_it_is_lost(stored):
     points = np.load(stored / "expected.npz")["whole"]
     with ManifoldClient(stored / "lite.db") as client:
         old = json.loads(client.catalog.open("whole").properties[SPECTRAL_PROPERTY])
         client.milvus.drop_collection(old["table"])
         with pytest.raises(StoreError, match="build is gone"):
-            client.search("whole", points, rerank="spectral")
+            client.search("whole", points, rerank="fsr")
         client.build_spectral("whole")
         assert client.search_items("whole", [points[:2]]).ids[0, 0] == 0
 
 
-@pytest.mark.parametrize("stored", [1], indirect=True)
-def test_format_1_is_written_by_a_role_that_may_not_alter_it(stored, caplog):
-    point = np.load(stored / "expected.npz")["whole"][0]
-    with ManifoldClient(stored / "lite.db") as client:
-        with faults.failing("AlterCollection", AccessDeniedError("AlterCollection")):
-            client.upsert("whole", point, "g", [{"text": "x" * 20_000}])
-        assert client.count("whole") == 7
-        with pytest.raises(InvalidInputError, match="bytes"):
-            client.upsert("whole", point, "g", [{"text": "x" * 65_520}])
-    assert "stays in its rows alone" in caplog.text
-
-
-@pytest.mark.parametrize("stored", [1], indirect=True)
+@pytest.mark.parametrize("stored", ["format1"], indirect=True)
 def test_format_1_opens_with_the_partition_of_its_spec_released(server_uri, stored):
     name = f"test_{uuid.uuid4().hex}"
     with ManifoldClient(stored / "lite.db") as source, ManifoldClient(server_uri) as client:
