@@ -382,7 +382,7 @@ def _joined(word: str, tests: list[str]) -> str:
 def _literal(value: Any) -> str:
     if isinstance(value, str):
         return f'"{value.translate(_ESCAPES)}"'
-    if isinstance(value, list) and any(isinstance(item, str) for item in value):
+    if isinstance(value, list) and str in set(map(type, value)):
         return f"[{','.join(map(_literal, value))}]"
     return json.dumps(value, separators=(",", ":"))
 

@@ -53,7 +53,8 @@ class TopK:
     def enter(self, queries: Array, slots: Array, distances: Array) -> None:
         held = self._slots, self._distances, self.bounds
         merge = compiled("bookkeeping").merged
-        slots, distances, has_ties = call(merge, *held, queries, slots, distances)
+        entering = np.ascontiguousarray(queries), slots, distances  # nonzero() gives strided ones
+        slots, distances, has_ties = call(merge, *held, *entering)
         if not slots.shape[1]:
             return
         if has_ties:

@@ -31,14 +31,17 @@ class CachedPoints:
 
     def append(self, ids: Array, stamps: Array, points: Array, most_bytes: int) -> None:
         start, stop = self._length, self._length + len(ids)
-        if stop > len(self.points):
+        if not start:  # many searches add only once, and then need no copy
+            self.points, self._stamps = np.ascontiguousarray(points), stamps
+        elif stop > len(self.points):
             # Memory that is never written is never taken from the system.
             capacity = min(16 * stop, most_bytes // (_ENTRY_BYTES + points[:1].nbytes))
-            self.points = _grown(self.points[:start] if start else points[:0], capacity)
+            self.points = _grown(self.points[:start], capacity)
             self._stamps = _grown(self._stamps[:start], capacity)
 
         # In this order, a reader that finds a row also finds its stamp and its point.
-        self.points[start:stop], self._stamps[start:stop] = points, stamps
+        if start:
+            self.points[start:stop], self._stamps[start:stop] = points, stamps
         self._row_of.update(zip(ids.tolist(), range(start, stop), strict=True))
         self._length = stop
 
