@@ -96,7 +96,7 @@ REFUSED = {
     "takes a filter alone": lambda c: c.query("c", "", ["count(*)"], limit=1),
     "takes one query": lambda c: c.search_iterator("c", POINTS),
     "search_params is a dict": lambda c: c.search("c", P, search_params=3),
-    "candidate_ids is a list": lambda c: c.rerank("c", P, 3),
+    "candidate_ids holds a list": lambda c: c.rerank("c", P, 3),
     "no row passes": lambda c: c.mean("c", "n < 0"),
     "single values": lambda c: c.mean("c", group_by="tags"),
     "no row has the key": lambda c: c.mean("c", group_by="missing"),
@@ -127,7 +127,7 @@ REFUSED = {
     "too few labelled": lambda c: Snapshot.of(
         SPACE, POINTS, metadata={"own": range(40), "label": [0, 1] * 20}
     ).build_spectral(label="label", partition_by="own"),
-    "no spectral build": lambda c: c.snapshot("c").search(P, rerank="spectral"),
+    "no spectral build": lambda c: c.snapshot("c").search(P, rerank="fsr"),
 }
 MALFORMED = {
     "a filter is a string": (3, None),

@@ -238,9 +238,9 @@ def test_another_process_needs_only_the_name(uri, name):
 def test_foreign_and_newer_collections_get_clear_errors(client, name, monkeypatch):
     client.milvus.create_collection(f"{name}_plain", dimension=4)
     assert f"{name}_plain" not in client.list_collections()
-    for verb in (client.count, client.drop_collection):
-        with pytest.raises(SpecError, match="not a manifold_milvus collection"):
-            verb(f"{name}_plain")
+    with pytest.raises(SpecError, match="not a manifold_milvus collection"):
+        client.drop_collection(f"{name}_plain")
+    assert client.count(f"{name}_plain") == 0
     monkeypatch.setattr(Spec, "text", lambda spec: '{"format": 3}')
     with pytest.raises(SpecError, match=r"format 3.*upgrade"):
         client.create_collection(name, SPD(n=3))

@@ -265,9 +265,10 @@ def test_a_released_build_is_loaded_and_a_missing_row_is_named(served, tmp_path)
     engine = client.catalog.engine
     ids = engine.scan(Scope(engine.describe(table)))["id"]
     client.milvus.delete(table, ids.tolist()[:1])
-    with ManifoldClient(server.uri, cache_dir=tmp_path / "two") as other:  # noqa: SIM117
+    with ManifoldClient(server.uri, cache_dir=tmp_path / "two") as other:
         with pytest.raises(StoreError, match="damaged"):
-            search(other)
+            search(other, rerank="fsr")
+        assert search(other) == search(other, rerank="local")
 
 
 def test_a_build_is_held_in_memory_if_the_disk_is_full(filled, lite_uri, tmp_path, monkeypatch):

@@ -15,7 +15,6 @@ from manifold_milvus import (
     CollectionError,
     InvalidInputError,
     ManifoldClient,
-    SpecError,
     StoreError,
     admin,
     cli,
@@ -141,8 +140,8 @@ def test_it_is_searched_exactly_and_left_as_it_was(uri, client, name, metric):
         contents(client.milvus, name),
         ANGLES if metric == "COSINE" else cdist(QUERIES, VECTORS),
     )
-    with pytest.raises(SpecError, match="attach"):
-        client.search(name, QUERIES)
+    assert_brute_force(client.search(name, QUERIES), distances, 10, KEYS, atol=1e-6)
+    assert name not in client.list_collections()
     assert cli.main(["attach", name, "--uri", uri]) == 0
     with ManifoldClient(uri) as later:
         assert name in later.list_collections()
@@ -217,14 +216,12 @@ def test_an_owners_fields_called_id_and_point_can_be_read(client, name):
     assert client.query(name, "id == 7", ["id"]) == [{"pk": "a", "id": 7}]
 
 
-def test_an_inner_product_needs_unit_vectors_or_a_manifold(lite):
+def test_an_inner_product_is_searched_by_angle_at_any_length(lite):
     make(lite.milvus, "unit", "IP", VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True))
     assert lite.attach("unit")["manifold"]["kind"] == "sphere"
     assert_brute_force(lite.search("unit", QUERIES), ANGLES, 10, KEYS, certified=False, atol=1e-6)
     make(lite.milvus, "any", "IP")
-    with pytest.raises(InvalidInputError, match='manifold="sphere"'):
-        lite.attach("any")
-    lite.attach("any", manifold="sphere")
+    lite.attach("any")
     assert_brute_force(lite.search("any", QUERIES), ANGLES, 10, KEYS, atol=1e-6)
 
 

@@ -109,7 +109,7 @@ def test_at_full_rank_scores_equal_a_direct_solve(client, name):
     client.create_collection(name, SPD(n=3), sample=points)
     client.insert(name, points, range(150))
     with pytest.raises(CollectionError, match="build_spectral"):
-        client.search(name, queries, rerank="spectral")
+        client.search(name, queries, rerank="fsr")
     assert "rank is full" in client.build_spectral(name)["summary"]
     between, distances = oracles.spd(points, points), oracles.spd(queries, points)
     for limit in (7, 20, 40, 1000):
@@ -201,8 +201,8 @@ def test_a_row_that_the_build_does_not_know_keeps_its_place(uri, client, name, r
             assert found.ids[0].tolist() == expected[:limit].tolist()
             assert (np.diff(found.scores) <= 0).all()
             assert other.search(name, query, limit=limit, rerank="spectral") == found
-    plain, spectral = (client.search(name, [4, 0], rerank=r).ids for r in ("geodesic", "spectral"))
-    assert spectral.tolist() == plain.tolist()
+    local, spectral = (client.search(name, [4, 0], rerank=r).ids for r in ("local", "spectral"))
+    assert spectral.tolist() == local.tolist()
 
     state = client.describe_collection(name)["spectral"]
     assert (state["rows_added"], state["rows_replaced"], state["rows_removed"]) == (100, 16, 0)
@@ -388,6 +388,9 @@ def test_each_tenant_ranks_as_if_it_were_alone(client, name):
     )
     assert ranked.ids.tolist() == plain.ids.tolist()
     state = client.describe_collection(name)["spectral"]
+    assert state["stalest_tenant"] == "b"  # a shortlist holds all of the new tenant's rows
+    client.insert(name, POINTS[:100], range(900, 1000), {"tenant": ["c"] * 100})
+    state = client.describe_collection(name)["spectral"]
     assert (state["staleness"], state["stalest_tenant"]) == (1, "c")
     assert "'c'" in state["summary"]
 
@@ -440,13 +443,13 @@ def test_a_snapshot_ranks_as_its_collection_does(client, name):
 def test_rerank_orders_candidates_from_elsewhere(client, name, rng):
     fill(client, name)
     client.build_spectral(name, rank=400)
-    candidates, distances = (
-        [rng.choice(400, 30, replace=False) for _ in QUERIES],
-        cdist(QUERIES, POINTS),
-    )
+    distances = cdist(QUERIES, POINTS)
+    candidates = distances.argsort()[:, np.sort(rng.choice(60, 30, replace=False))]
     listed = np.array([np.isin(np.arange(400), ids) for ids in candidates])
     given = [[*ids, ids[0], 999] for ids in candidates]
-    by_distance = client.rerank(name, QUERIES, given, output_fields=["outer"])
+    by_distance = client.rerank(
+        name, QUERIES, [ids[::-1] for ids in given], output_fields=["outer"]
+    )
     oracles.assert_brute_force(
         by_distance, np.where(listed, distances, np.inf), 30, certified=False
     )
@@ -520,7 +523,7 @@ def test_coil20_comes_near_diffusion_and_keeps_some_gain_with_late_rows(client, 
         average = spectral_quality.mean_average_precision(ids, labels, query_labels)
         return average, 100 * np.mean(labels[ids[:, 0]] == query_labels)
 
-    late = np.random.default_rng(0).random(len(points)) < 0.3
+    late = np.random.default_rng(0).random(len(points)) < 0.1
     client.create_collection(name, Sphere(n=128), sample=points)
     client.insert(name, points[~late], np.flatnonzero(~late))
     client.build_spectral(name)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manifold_milvus import CollectionError, Euclidean, ManifoldClient, SpecError
+from manifold_milvus import CollectionError, Euclidean, ManifoldClient
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it needs Linux")
 
@@ -63,8 +63,10 @@ def test_a_build_goes_with_its_collection(client, reader, name, cache, attached,
     use(reader, f"{name}_alias")
     assert len(mapped_builds(cache)) == 1
     (owner.detach if attached else owner.drop_collection)(name)
-    if by_another:
-        with pytest.raises((CollectionError, SpecError)):
+    if by_another and attached:  # the collection is still there, without its build
+        use(reader, f"{name}_alias")
+    elif by_another:
+        with pytest.raises(CollectionError):
             use(reader, f"{name}_alias")
     assert not mapped_builds(cache)
 

@@ -61,6 +61,7 @@ def by_angle(query):
 def owners(client, name, metric="COSINE", index_type="FLAT", vectors=VECTORS):
     plain.create(client.milvus, name, 16, metric, index_type, dynamic=True)
     plain.insert(client.milvus, name, vectors, doc=[n // 24 * 12 + n % 12 for n in range(600)])
+    client.milvus.query(name, limit=1, consistency_level="Strong")
 
 
 def stored_state(milvus, name):
