@@ -114,6 +114,14 @@ def rerank(
         raise InvalidInputError(
             f"there are {len(lists)} lists of candidates for {len(points)} queries"
         )
+    found = reordered(corpus, request, points, lists, ranking)
+    return _results(corpus, request, found, has_distances=points is not None)
+
+
+def reordered(
+    corpus: Corpus, request: Request, points: Array | None, lists: list[Array], ranking: Ranking
+) -> Neighbours:
+    """As ``rerank``, from canonical points and arrays of distinct ids to arrays."""
 
     def find(rows: RowSource, numbers: Array) -> Neighbours:
         ids = [lists[number] for number in numbers]
@@ -128,8 +136,7 @@ def rerank(
             is_there[group.places] = True
         return ranking.reorder(given.keep(is_there), rows, None, request.wanted)
 
-    found = _run(corpus, request, len(lists), ranking, find)
-    return _results(corpus, request, found, has_distances=points is not None)
+    return _run(corpus, request, len(lists), ranking, find)
 
 
 def _results(

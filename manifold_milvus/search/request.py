@@ -73,6 +73,17 @@ class Request(NamedTuple):
     search_params: Mapping[str, Any] | None = None
     mask: Any = None
 
+    def of_queries(self, queries: Array, count: int) -> Self:
+        """For some of ``count`` queries, which may each have a filter of their own."""
+        if not _is_list(self.filter) and not _is_list(self.filter_params):
+            return self
+        texts = _one_each("filters", self.filter, count)
+        params = _one_each("filter_params", self.filter_params, count)
+        return self._replace(
+            filter=[texts[query] for query in queries],
+            filter_params=[params[query] for query in queries],
+        )
+
     def conditions(
         self, parse: Callable[[Any, Any], Filter], count: int
     ) -> Iterator[tuple[Filter, Array]]:
