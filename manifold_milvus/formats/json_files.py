@@ -19,7 +19,20 @@ from manifold_milvus.formats.slicer import read_markups
 from manifold_milvus.formats.text import open_text
 
 
-def _read_lines(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+def json_content(path: Path) -> Any:
+    """The file's one value, or for JSON Lines an iterator of values."""
+    with open_text(path) as stream:
+        first = next((line for line in stream if _is_content(line)), "")
+        with suppress(ValueError):
+            json.loads(first)
+            if any(_is_content(line) for line in stream):
+                return _lines(path)
+    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
+    with open_text(path) as stream:
+        return json.loads("".join(line for line in stream if _is_content(line)))
+
+
+def _lines(path: Path) -> Iterator[Any]:
     def parsed(number: int, line: str) -> Any:
         try:
             return json.loads(line)
@@ -27,23 +40,14 @@ def _read_lines(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
             raise FileError(path, f"line {number} is not JSON: {error}") from None
 
     with open_text(path) as stream:
-        lines = (pair for pair in enumerate(stream, 1) if _is_content(pair[1]))
-        yield from _records(path, (parsed(*pair) for pair in lines), wanted)
+        yield from (parsed(*pair) for pair in enumerate(stream, 1) if _is_content(pair[1]))
 
 
 def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    with open_text(path) as stream:
-        first = next((line for line in stream if _is_content(line)), "")
-        with suppress(ValueError):
-            json.loads(first)
-            if any(_is_content(line) for line in stream):
-                return _read_lines(path, wanted)
-    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
-    with open_text(path) as stream:
-        content = json.loads("".join(line for line in stream if _is_content(line)))
+    content = json_content(path)
     if isinstance(content, dict) and "markups" in content:
         return read_markups(path, content["markups"])
-    return _records(path, content if isinstance(content, list) else [content], wanted)
+    return _records(path, content if isinstance(content, list | Iterator) else [content], wanted)
 
 
 def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
