@@ -71,6 +71,10 @@ def recall(report: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
         What was drawn on.
     """
+    if not report["searches"]:
+        raise InvalidInputError(
+            "recall was not measured; evaluate with queries=50, or --queries 50"
+        )
     ax = _axes(ax)
     *fixed, default = report["searches"]
     counts = [line["candidates"] for line in fixed]

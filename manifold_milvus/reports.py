@@ -1,6 +1,6 @@
 """What the client and ``admin`` report. Each is a plain dict of JSON types."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 # Before Python 3.12, pydantic describes only this TypedDict in OpenAPI.
 from typing_extensions import TypedDict
@@ -22,7 +22,9 @@ class Gain(TypedDict):
 class Relevance(TypedDict):
     """Plain and spectral search on judged queries: "ndcg", "recall" and "mrr" in percent.
 
-    ``interval`` has each gain's 95% confidence interval.
+    ``interval`` has each gain's 95% confidence interval. ``helps`` is None if the ids seem not to
+    match. The counts are of queries without judgements, of relevant ids that no search can find,
+    and of queries that are stored rows. A build of an earlier release has none.
     """
 
     queries: int
@@ -31,8 +33,25 @@ class Relevance(TypedDict):
     spectral: dict[str, float]
     gain: dict[str, float]
     interval: dict[str, list[float]]
-    helps: bool
+    helps: bool | None
     summary: str
+    unjudged: NotRequired[int]
+    unstored: NotRequired[int]
+    own_rows: NotRequired[int]
+
+
+class Comparison(Relevance):
+    """What ``evaluate`` finds on judged queries.
+
+    ``rankings`` has the measures and ``ms_per_query`` of "plain", of "local" and, where there is a
+    build, of "spectral". ``losses`` has the queries whose nDCG falls most. ``unranked`` counts the
+    queries that a given ranking lacks, and ``unstored_hits`` its hits that were dropped.
+    """
+
+    rankings: list[dict[str, Any]]
+    losses: list[dict[str, Any]]
+    unranked: int
+    unstored_hits: int
 
 
 class SpectralReport(TypedDict):
@@ -189,7 +208,7 @@ class _Drift(TypedDict):
 class Evaluation(_Drift):
     """How a collection searches. ``relevance`` is there if it was given judged queries.
 
-    ``spectral`` says whether its build helps, if it has one.
+    ``spectral`` says whether spectral ranking helps. ``searches`` is empty if ``queries`` is 0.
     """
 
     collection: str
@@ -198,5 +217,5 @@ class Evaluation(_Drift):
     queries: int
     searches: list[Trial]
     spectral: dict[str, Any] | None
-    relevance: Relevance | None
+    relevance: Comparison | None
     recommendation: str

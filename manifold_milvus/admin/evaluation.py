@@ -1,8 +1,8 @@
-"""Measuring a collection against brute force, on its own rows."""
+"""Evaluating a collection: its spectral ranking, and its search against brute force."""
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from manifold_milvus.adapters import LogMapAdapter, fit_adapter
 from manifold_milvus.adapters.embedding import EmbeddingAdapter
 from manifold_milvus.adapters.factors import FactorsAdapter
 from manifold_milvus.adapters.fitting import geodesics_needed, sample_size
-from manifold_milvus.admin.judged_files import read_judged
+from manifold_milvus.admin.judged_files import named_queries
 from manifold_milvus.admin.relevance import on_labels, on_queries
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.client import ManifoldClient
@@ -21,10 +21,12 @@ from manifold_milvus.progress import progress
 from manifold_milvus.reports import Evaluation, Relevance, Trial, _Drift
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.projection import Projection
-from manifold_milvus.search.request import whole_number
+from manifold_milvus.search.request import FilterParams, Filters, Request, Wanted, whole_number
+from manifold_milvus.spectral.judgements import Judgements
 from manifold_milvus.store import builds
 from manifold_milvus.store.collection import Collection
 
+_USUAL_QUERIES = 50
 _GOOD_RECALL = 0.99
 _WORTH_A_REINDEX = 1.5
 _LARGE_COLLECTION = 200_000
@@ -35,12 +37,16 @@ def evaluate(
     name: str,
     *,
     limit: int = 10,
-    queries: int = 50,
+    queries: int | None = None,
     label: str | None = None,
-    data: ArrayLike | os.PathLike[str] | None = None,
-    relevant: Sequence[Any] | os.PathLike[str] | None = None,
+    data: ArrayLike | Mapping[Any, ArrayLike] | os.PathLike[str] | None = None,
+    relevant: Any = None,
+    ranking: Any = None,
+    group_by_field: str | None = None,
+    filter: Filters = "",
+    filter_params: FilterParams = None,
 ) -> Evaluation:
-    """Measure recall, geodesics and latency against brute force, and recommend.
+    """Judge spectral ranking on your own queries, measure search against brute force, and advise.
 
     Parameters
     ----------
@@ -50,14 +56,25 @@ def evaluate(
         The collection's name, or an alias.
     limit : int, default 10
         How many hits a query.
-    queries : int, default 50
-        How many random rows to search from, each left out of its own result.
+    queries : int, optional
+        How many random rows to search from for the comparison with brute force, which reads every
+        row. By default 50, but 0 if ``data`` is given for a collection that someone else made.
     label : str, optional
         A key of classes, to judge spectral ranking by. By default, the build's own.
-    data : array_like, shape (n_queries, *point_shape), or path, optional
+    data : array_like, shape (n_queries, *point_shape), dict by name, or path, optional
         Your own queries, to judge spectral ranking by.
-    relevant : list of lists of ids, or path, optional
-        The rows that answer each of those queries. A file is JSON, or CSV with ``query,id``.
+    relevant : list, dict, table or path, optional
+        Their judgements: a list of ids for each query, ``{query: ids}``, ``{query: {id: grade}}``,
+        or a table or a file of them, such as TREC qrels.
+    ranking : list, dict, table or path, optional
+        Your own hits for each query, in the same forms or as a TREC run. They are compared with
+        their spectral reranking. By default, the collection's own search is the baseline.
+    group_by_field : str, optional
+        The key whose values the judgements name, such as the document of each chunk.
+    filter : str or list of str, optional
+        A Milvus expression for your queries, or one a query.
+    filter_params : dict or list of dicts, optional
+        Values for ``{name}`` in the filter, or some for each query.
 
     Returns
     -------
@@ -67,20 +84,51 @@ def evaluate(
     Raises
     ------
     InvalidInputError
-        If there are fewer than three rows, or a relevant id is not stored.
-    CollectionError
-        If spectral ranking is to be judged, and there is no build.
+        If there are fewer than three rows, or fewer than two of your queries have judgements.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
-    own_name = collection.name  # an alias may move meanwhile
-    most = collection.engine.capabilities.most_hits
     if count < 3:
         raise InvalidInputError(f"{name!r} has {count} rows, and an evaluation needs 3 or more")
-    limit = min(whole_number("limit", limit), count - 1)
+    wanted = Wanted.of(whole_number("limit", limit), group_by=group_by_field)
     has_queries = data is not None or relevant is not None
-    data, relevant = read_judged(collection, data, relevant)
-    relevance = on_queries(client, collection, data, relevant, limit) if has_queries else None
-    query_rows = collection.sample(whole_number("queries", queries))
+    if queries is None:
+        queries = 0 if has_queries and collection.is_attached else _USUAL_QUERIES
+    queries = min(whole_number("queries", queries, least=0), count)
+
+    relevance = None
+    if has_queries:
+        data, key = named_queries(collection, data), collection.description.key.name
+        judgements = Judgements.of(collection.manifold, data, relevant, ranking, key)
+        request = Request(wanted, Projection.of(None, group_by_field), filter, filter_params)
+        relevance = collection.run(lambda current: on_queries(current, judgements, request))
+    elif any(given is not None for given in (ranking, group_by_field, filter_params)) or filter:
+        raise InvalidInputError(
+            "a ranking, a field to group by and a filter apply to your own queries; give data and "
+            "relevant too"
+        )
+    limit = min(wanted.limit, count - 1)
+    report: Evaluation = {
+        "collection": name,
+        "count": count,
+        "limit": limit,
+        "queries": queries,
+        "searches": _searches(client, collection, count, queries, limit) if queries else [],
+        **(_drift(collection) if queries and not collection.is_attached else _no_drift(collection)),
+        "spectral": _spectral_verdict(client, collection, label, relevance),
+        "relevance": relevance,
+        "recommendation": "",
+    }
+    report["recommendation"] = _recommend(collection, report)
+    return report
+
+
+def _searches(
+    client: ManifoldClient, collection: Collection, count: int, queries: int, limit: int
+) -> list[Trial]:
+    """Each way to search, from some random rows."""
+    own_name = collection.name  # an alias may move meanwhile
+    most = collection.engine.capabilities.most_hits
+    query_rows = collection.sample(queries)
     # An index's own scores give distances to float32's precision.
     slack = 1e-5 if collection.adapter.has_true_scores else 1e-9
     kth = _brute_force(collection, query_rows, limit) * (1 + slack)
@@ -105,19 +153,7 @@ def evaluate(
                 "ms_per_query": 1e3 * seconds / len(query_rows),
             }
         )
-    report: Evaluation = {
-        "collection": name,
-        "count": count,
-        "limit": limit,
-        "queries": len(query_rows),
-        "searches": searches,
-        **_drift(collection),
-        "spectral": _spectral_verdict(client, collection, label, relevance),
-        "relevance": relevance,
-        "recommendation": "",
-    }
-    report["recommendation"] = _recommend(collection, report)
-    return report
+    return searches
 
 
 def _brute_force(collection: Collection, query_rows: Batch, limit: int) -> Array:
@@ -155,6 +191,11 @@ def _spectral_verdict(
     return {"helps": None, "summary": summary}
 
 
+def _no_drift(collection: Collection) -> _Drift:
+    name = collection.adapter.name
+    return {"pole_drift": 0.0, "vector": name, "refitted_vector": name, "sample_geodesics": {}}
+
+
 def _drift(collection: Collection) -> _Drift:
     """How far the mean vector is from the pole, in spreads, and what a refit would save."""
     manifold, current = collection.manifold, collection.spec.adapter
@@ -177,10 +218,12 @@ def _drift(collection: Collection) -> _Drift:
 
 
 def _recommend(collection: Collection, report: Evaluation) -> str:
-    *fixed, default = report["searches"]
     costs, advice = report["sample_geodesics"], []
     if verdict := report["relevance"] or report["spectral"]:
         advice.append(verdict["summary"])
+    if not report["searches"]:
+        return " ".join(advice) or "Nothing was measured."
+    *fixed, default = report["searches"]
     if collection.is_attached:  # its index is its owner's to change
         if default["recall"] < _GOOD_RECALL:
             advice.append(f"The index finds only {default['recall']:.1%}; raise search_params.")

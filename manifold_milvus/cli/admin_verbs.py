@@ -130,7 +130,7 @@ def build_spectral(
     as_json: o.Json = False,
 ) -> None:
     """Build the graph for --rerank spectral. A setting that is left out stays as it was."""
-    from manifold_milvus.admin.judged_files import read_judged
+    from manifold_milvus.admin.judged_files import named_queries
     from manifold_milvus.spectral.index import BuildOptions
 
     named = {
@@ -150,9 +150,9 @@ def build_spectral(
             raise InvalidInputError(f"--reset names a setting that is not given, not {setting!r}")
         settings[key] = None
     with server.open() as client:
-        data, relevant = read_judged(client.catalog.open(name), judged.data, judged.relevant)
+        data = named_queries(client.catalog.open(name), judged.data)
         report = client.build_spectral(
-            name, data=data, relevant=relevant, if_stale=if_stale, **settings
+            name, data=data, relevant=judged.relevant, if_stale=if_stale, **settings
         )
     show(report, as_json)
 
@@ -261,16 +261,23 @@ def evaluate(
     name: o.Name,
     *,
     limit: Annotated[int, Option("--limit", "-k")] = 10,
-    queries: int = 50,
+    queries: Annotated[
+        int | None, Option(help="How many rows to search from, against brute force.")
+    ] = None,
     label: Annotated[str | None, Option(help="A field to judge spectral ranking by.")] = None,
     judged: o.JudgedFiles,
+    ranking: Annotated[
+        Path | None, Option(help="Your own hits for those queries, such as a TREC run.")
+    ] = None,
+    group_by: Annotated[str | None, Option(help="The field that the judgements name.")] = None,
+    filter: Annotated[str, Option(help="A Milvus expression for those queries.")] = "",
     picture: Annotated[
         Path | None, Option("--plot", help="Save recall against candidates.")
     ] = None,
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
-    """Measure recall, geodesics, latency and the pole's drift, and recommend."""
+    """Judge spectral ranking on your queries; measure recall, latency and drift; recommend."""
     from manifold_milvus import admin
 
     if picture:
@@ -280,11 +287,20 @@ def evaluate(
             client,
             name,
             limit=limit,
-            queries=queries,
+            queries=50 if picture and queries is None else queries,  # the plot shows their recall
             label=label,
             data=judged.data,
             relevant=judged.relevant,
+            ranking=ranking,
+            group_by_field=group_by,
+            filter=filter,
         )
-    show(report, as_json)
+    if as_json or not (relevance := report["relevance"]):
+        show(report, as_json)
+    else:  # the recommendation has the summary, and what was not measured is not shown
+        tables = {"rankings": relevance["rankings"], "losses": relevance["losses"]}
+        rest = {**report, "spectral": None, "relevance": None}
+        verdict = {"recommendation": report["recommendation"]}
+        show((rest if report["searches"] else verdict) | tables, as_json)
     if picture:
         plot.save(plot.recall(report), picture)

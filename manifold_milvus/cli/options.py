@@ -255,9 +255,7 @@ class JudgedFiles:
     data: Annotated[Path | None, Option(help="A file of your own queries.")] = None
     relevant: Annotated[
         Path | None,
-        Option(
-            help="Their relevant ids: a JSON list of lists, or a CSV with the columns query,id."
-        ),
+        Option(help="Their judgements: TREC qrels, JSON, or a table with query_id and doc_id."),
     ] = None
 
 

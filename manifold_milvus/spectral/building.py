@@ -57,18 +57,23 @@ class BuildRequest:
         return not staleness or staleness < (self.if_stale or 0)
 
     def build(
-        self, adapter: Adapter, rows: Batch, stamps: Array, former: Settings | None
+        self,
+        adapter: Adapter,
+        rows: Batch,
+        stamps: Array,
+        former: Settings | None,
+        by_inner_product: bool = False,
     ) -> SpectralIndex:
         options = self.options(former)
         builder = Builder(adapter, rows, stamps, options)
         tuned: dict[str, Any] = {}
         findings: dict[str, Any] = {}
         if self.has_queries:
-            judgements = Judgements.of(adapter.manifold, self.data, self.relevant, rows.ids)
-            tuned, findings = tuning.on_queries(builder, judgements)
+            judgements = Judgements.of(adapter.manifold, self.data, self.relevant)
+            tuned, findings = tuning.on_queries(builder, judgements, by_inner_product)
             findings["tuned"] = tuned
         elif options.label:
-            tuned, findings = tuning.on_labels(builder, options.label)
+            tuned, findings = tuning.on_labels(builder, options.label, by_inner_product)
         elif former:  # the queries that chose these are not stored, so their choice is kept
             tuned = {key: value for key, value in former.tuned.items() if key not in self.given}
             findings["tuned"] = tuned

@@ -1,8 +1,8 @@
 """Choosing a build's settings by trial, on held-out rows or on a user's judged queries."""
 
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,24 @@ from manifold_milvus.arrays import Array, draw
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.memory import MemoryCorpus, MemoryRows
 from manifold_milvus.search.neighbours import Neighbours
+from manifold_milvus.search.pipeline import Ranking
 from manifold_milvus.search.queries import Queries
 from manifold_milvus.search.request import DEFAULT_LIMIT, Wanted
+from manifold_milvus.search.selection import Schema
+from manifold_milvus.spectral.baseline import Baseline, lists_of, own_rows
 from manifold_milvus.spectral.builder import USUAL_ALPHA, Builder, Spectra
-from manifold_milvus.spectral.index import SpectralIndex
+from manifold_milvus.spectral.index import Quality
 from manifold_milvus.spectral.judgements import Judgements
+from manifold_milvus.spectral.local import SHORTLIST
 from manifold_milvus.spectral.methods import Spectral
-from manifold_milvus.spectral.quality import Judged, judged_depth, label_numbers, relevance
+from manifold_milvus.spectral.quality import (
+    Judged,
+    judged_depth,
+    label_numbers,
+    mismatch,
+    notes,
+    relevance,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +42,7 @@ _NEGLIGIBLE_LOSS = 0.1
 Tuned = tuple[dict[str, Any], dict[str, Any]]
 
 
-def on_labels(builder: Builder, key: str) -> Tuned:
+def on_labels(builder: Builder, key: str, by_inner_product: bool) -> Tuned:
     """By how a graph without some labelled rows ranks for them."""
     labels, tenants = label_numbers(key, builder.rows.metadata), builder.tenants
     labelled = np.flatnonzero(labels >= 0)
@@ -43,11 +54,14 @@ def on_labels(builder: Builder, key: str) -> Tuned:
     relevant = [
         np.flatnonzero(kept & (labels == labels[row]) & (tenants == tenants[row])) for row in held
     ]
-    judgements = Judgements(builder.points[held], relevant)
-    trial = _Trial(builder, judgements, tenants[held], kept, judged_depth(labels))
+    trial = _Trial(builder, builder.points[held], tenants[held], kept, by_inner_product)
+    depth = judged_depth(labels)
+
+    def quality(ranking: Ranking) -> Quality:
+        return Judged.by_ids(lists_of(trial.search(ranking, depth)), relevant, depth).quality
 
     def precision(spectra: Spectra, alpha: float, rank: int | None = None) -> float:
-        found = trial.judge(builder.index(spectra, alpha, rank)).quality
+        found = quality(Spectral(builder.index(spectra, alpha, rank)))
         logger.info("neighbours=%d and alpha=%g give %s", spectra.neighbours, alpha, found)
         return found.mean_average_precision
 
@@ -57,27 +71,54 @@ def on_labels(builder: Builder, key: str) -> Tuned:
         enough = precision(spectra, alpha) - _NEGLIGIBLE_LOSS
         lower = (n for n in _RANKS if n < spectra.rank and precision(spectra, alpha, n) >= enough)
         rank = next(lower, spectra.rank)
-    held_out = trial.plain.quality, trial.judge(builder.index(spectra, alpha, rank)).quality
+    held_out = quality(Baseline()), quality(Spectral(builder.index(spectra, alpha, rank)))
     return {"neighbours": spectra.neighbours, "alpha": alpha, "rank": rank}, {"held_out": held_out}
 
 
-def on_queries(builder: Builder, judgements: Judgements) -> Tuned:
+def on_queries(builder: Builder, judgements: Judgements, by_inner_product: bool) -> Tuned:
     """By nDCG@10. Each half of the queries is judged under the settings that the other chose."""
-    everything = np.ones(len(builder.rows), bool)
-    tenants = builder.tenants[[rows[0] for rows in judgements.relevant]]
-    trial = _Trial(builder, judgements, tenants, everything, DEFAULT_LIMIT)
+    ids, grades = builder.rows.ids, judgements.grades
+    row_of = {str(id_): row for row, id_ in enumerate(ids.tolist())}
+    stored = [[row_of[id_] for id_ in own if id_ in row_of] for own in grades]
+    # A query with no stored answer scores 0 in any tenant.
+    tenants = builder.tenants[[rows[0] if rows else 0 for rows in stored]]
+    everything = np.ones(len(ids), bool)
+    trial = _Trial(builder, judgements.points, tenants, everything, by_inner_product)
+
+    first = trial.first_hits()
+    own = own_rows(judgements, first._replace(ids=ids[first.ids]), lambda q, id_: id_ in grades[q])
+    trial.leave_out(np.array([row_of[own[q]] if q in own else -1 for q in range(len(grades))]))
+
+    def hits(ranking: Ranking) -> list[Array]:
+        return [ids[rows] for rows in lists_of(trial.search(ranking, DEFAULT_LIMIT))]
+
+    def measures(ranking: Ranking) -> Array:
+        return Judged.by_grades(hits(ranking), grades, DEFAULT_LIMIT).measures
+
+    shares = np.array(list(map(len, stored))) / np.bincount(builder.tenants)[tenants]
+    if cause := mismatch(hits(Baseline()), grades, shares):
+        raise InvalidInputError(
+            f"the ids seem not to match: {cause}; name the queries and the rows in relevant as "
+            "they are named in data and in the collection"
+        )
     tried, results = [], []
     for spectra, alpha in _settings(builder, everything):
         tried.append({"neighbours": spectra.neighbours, "alpha": alpha})
-        results.append(trial.judge(builder.index(spectra, alpha)).measures)
-    measures = np.array(results)
+        results.append(measures(Spectral(builder.index(spectra, alpha))))
+    table = np.array(results)
 
-    ndcg, unseen = measures[:, 0], np.empty(measures.shape[1:])
+    ndcg, unseen = table[:, 0], np.empty(table.shape[1:])
     is_even = np.arange(len(tenants)) % 2 == 0
     for half in (is_even, ~is_even):
-        unseen[:, half] = measures[_clear_winner(ndcg[:, ~half])][:, half]
-    found = relevance(trial.plain.measures, unseen, DEFAULT_LIMIT)
-    return tried[_clear_winner(ndcg)], {"relevance": found}
+        unseen[:, half] = table[_clear_winner(ndcg[:, ~half])][:, half]
+    found = relevance(measures(Baseline()), unseen, DEFAULT_LIMIT)
+    counts = {
+        "unjudged": judgements.given - len(judgements),
+        "unstored": sum(map(len, grades)) - sum(map(len, stored)),
+        "own_rows": len(own),
+    }
+    summary = " ".join([found["summary"], *notes(counts)])
+    return tried[_clear_winner(ndcg)], {"relevance": {**found, **counts, "summary": summary}}
 
 
 def _clear_winner(ndcg: Array) -> int:
@@ -102,41 +143,47 @@ def _settings(builder: Builder, kept: Array) -> Iterator[tuple[Spectra, float]]:
 class _RepeatedQueries(Queries):
     """They are ranked many times, so their plain ranking is kept, and nothing else measured."""
 
-    found: Neighbours | None = None
+    found: dict[Wanted, Neighbours] = field(default_factory=dict)
+
+    def take(self, queries: Array | slice) -> "_RepeatedQueries":
+        some = super().take(queries)
+        return _RepeatedQueries(some.rows, some.points, some.left_out)
 
     def nearest(self, wanted: Wanted) -> Neighbours:
-        self.found = self.found or super().nearest(wanted)
-        return self.found
+        if wanted not in self.found:
+            self.found[wanted] = super().nearest(wanted)
+        return self.found[wanted]
 
-    def among(self, slots: Array, wanted: Wanted) -> Neighbours:
-        return Neighbours.unmeasured(slots[slots >= 0], (slots >= 0).sum(axis=1))
+    def measured(self, found: Neighbours) -> Neighbours:
+        return found
 
 
 class _Trial:
-    """Judged queries, each among the ``kept`` rows of its tenant."""
+    """Queries, each among the ``kept`` rows of its tenant. Their hits have row numbers for ids."""
 
     def __init__(
-        self, builder: Builder, judgements: Judgements, tenants: Array, kept: Array, depth: int
+        self, builder: Builder, points: Array, tenants: Array, kept: Array, by_inner_product: bool
     ) -> None:
-        corpus = MemoryCorpus(builder.adapter, builder.rows, builder.points)
-        self._relevant, self._depth, self._parts = judgements.relevant, depth, []
+        schema = Schema(ranks_by_inner_product=by_inner_product)
+        corpus = MemoryCorpus(builder.adapter, builder.rows, builder.points, schema=schema)
+        self._parts = []
         for tenant in np.unique(tenants):
             rows = MemoryRows(corpus, kept & (builder.tenants == tenant))
             numbers = np.flatnonzero(tenants == tenant)
-            self._parts.append((numbers, _RepeatedQueries(rows, judgements.points[numbers])))
+            self._parts.append((numbers, _RepeatedQueries(rows, points[numbers])))
 
-    def judge(self, index: SpectralIndex) -> Judged:
-        ranking = Spectral(index)
-        return self._judged(lambda queries: ranking.best(queries, Wanted(self._depth)))
-
-    @property
-    def plain(self) -> Judged:
-        """Of the ranking that ``judge`` has started from."""
-        return self._judged(lambda queries: queries.nearest(Wanted(self._depth)))
-
-    def _judged(self, search: Callable[[Queries], Neighbours]) -> Judged:
-        found = Neighbours.in_order([(numbers, search(some)) for numbers, some in self._parts])
-        found = found.between(0, self._depth)
-        return Judged(
-            np.split(found.ids, np.cumsum(found.counts)[:-1]), self._relevant, self._depth
+    def first_hits(self) -> Neighbours:
+        """With their distances."""
+        ranking, wanted = Baseline(needs_distances=True), Wanted(SHORTLIST)
+        return Neighbours.in_order(
+            [(n, ranking.best(Queries(some.rows, some.points), wanted)) for n, some in self._parts]
         )
+
+    def leave_out(self, rows: Array) -> None:
+        """A row for each query to ignore, or −1."""
+        for numbers, some in self._parts:
+            some.left_out = rows[numbers]
+
+    def search(self, ranking: Ranking, depth: int) -> Neighbours:
+        parts = [(numbers, ranking.best(some, Wanted(depth))) for numbers, some in self._parts]
+        return Neighbours.in_order(parts).between(0, depth)

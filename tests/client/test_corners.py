@@ -113,7 +113,9 @@ REFUSED = {
     "at least neighbours": lambda c: c.build_spectral("c", neighbours=9, candidates=3),
     "not on both": lambda c: c.build_spectral("c", label="odd", data=P, relevant=[[0]]),
     "give both": lambda c: c.build_spectral("c", data=POINTS),
-    "no relevant id": lambda c: c.build_spectral("c", data=POINTS[:2], relevant=[[0], []]),
+    "1 of the 2 queries have judgements": lambda c: c.build_spectral(
+        "c", data=POINTS[:2], relevant=[[0], []]
+    ),
     "a stack of descriptors": lambda c: built(c).search_items("c", 3),
     "of query 1": lambda c: built(c).search_items("c", [POINTS, -POINTS]),
     "no descriptors": lambda c: built(c).search_items("c", [[]]),

@@ -51,13 +51,6 @@ REFUSED = {
     "export c nowhere/c.npz": "does not exist",
     "evaluate empty": "needs 3 or more",
 }
-JUDGED = {
-    "cannot be read as a .json": ("a.json", "["),
-    "must be a JSON": ("a.json", "[1]"),
-    "columns query,id": ("a.csv", "a,b\n0,1"),
-    "line 3 has no id": ("a.csv", "query,id\n0,1\n0"),
-    "names the query": ("a.csv", "query,id\n99,0"),
-}
 
 
 @pytest.fixture
@@ -87,21 +80,6 @@ def test_a_command_is_refused_with_its_cause(run, line):
     status, printed = run(line)
     assert status == 1
     assert REFUSED[line] in printed.err
-
-
-@pytest.mark.parametrize("message", JUDGED)
-def test_a_file_of_answers_is_refused_with_its_cause(run, tmp_path, message):
-    name, text = JUDGED[message]
-    (tmp_path / name).write_text(text)
-    assert message in run(f"build-spectral c --data points.npy --relevant {name}")[1].err
-
-
-@pytest.mark.parametrize("text", ["ID;Query\n7;0\n9;1", "query\tid\t\n0\t7.0\t\n1\t9.0\t"])
-def test_a_file_of_answers_is_read_as_any_table_is(filled, tmp_path, text):
-    (path := tmp_path / "a.csv").write_text(text)
-    filled.build_spectral("c")
-    found = admin.evaluate(filled, "c", data=POINTS[[7, 9]], relevant=path)
-    assert found["relevance"]["plain"]["mrr"] == 100
 
 
 def test_the_rarer_verbs_and_options(run, filled):

@@ -78,7 +78,7 @@ def test_fixed_columns_keep_their_places_and_scores_never_rise():
 def test_measures_are_those_of_scikit_learn(rng):
     relevant = [rng.choice(50, size, replace=False) for size in (1, 3, 12, 30)]
     hits = [rng.permutation(50) for _ in relevant]
-    ndcg, recall, reciprocal_rank = Judged([own[:10] for own in hits], relevant, 10).measures
+    ndcg, recall, reciprocal_rank = Judged.by_ids(hits, relevant, 10).measures
     for query, (found, wanted) in enumerate(zip(hits, relevant, strict=True)):
         right = np.isin(found, wanted)
         assert ndcg[query] == pytest.approx(100 * ndcg_score([right], [-np.arange(50)], k=10))
