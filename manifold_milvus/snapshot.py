@@ -228,7 +228,9 @@ class Snapshot:
             if request.is_fresh(stale.share):
                 return report(former.settings, stale)
 
-        self._build = Build(request.build(corpus.adapter, corpus.batch, corpus.digests, settings))
+        by_product = corpus.selection.schema.ranks_by_inner_product
+        built = request.build(corpus.adapter, corpus.batch, corpus.digests, settings, by_product)
+        self._build = Build(built)
         return report(self._build.index.settings, Staleness()) | {"rebuilt": True}
 
     @observed

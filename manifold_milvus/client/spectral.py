@@ -46,8 +46,8 @@ class SpectralVerbs(Connected):
         group_by: str | EllipsisType | None = ...,
         pooling: Literal["sum", "gmp"] | EllipsisType | None = ...,
         index_type: Literal["FLAT", "IVF_FLAT"] | EllipsisType | None = ...,
-        data: ArrayLike | None = None,
-        relevant: Sequence[Any] | None = None,
+        data: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+        relevant: Any = None,
         if_stale: float | None = None,
         timeout: float | None = None,
     ) -> SpectralReport:
@@ -86,10 +86,10 @@ class SpectralVerbs(Connected):
         index_type : str, optional
             "FLAT" or "IVF_FLAT".
             "FLAT" scores every node. By default, scores are followed along the graph.
-        data : array_like, shape (n_queries, *point_shape), optional
+        data : array_like, shape (n_queries, *point_shape), or dict by name, optional
             Your own queries, by which ``alpha`` and ``neighbours`` are chosen.
-        relevant : list of lists of ids, optional
-            The rows that answer each of those queries.
+        relevant : list, dict, table or path, optional
+            Their judgements, in any form that ``admin.evaluate`` takes.
         if_stale : float, optional
             Keep the present build unless this share of the rows, or of one tenant's, has changed.
 
@@ -211,7 +211,8 @@ def _build(collection: Collection, request: BuildRequest) -> SpectralReport:
 
     table = builds.reserve_table(collection)
     rows, stamps = read_all(latest, latest.scope(), Projection(keys=options.keys))
-    built = request.build(adapter_for_memory(collection, rows.points), rows, stamps, former)
+    adapter = adapter_for_memory(collection, rows.points)
+    built = request.build(adapter, rows, stamps, former, collection.ranks_by_inner_product)
     del rows
     found = describe(builds.store(collection, table, built))
     assert found
