@@ -29,6 +29,7 @@ nav:
   - manifolds.md
   - certified-search.md
   - spectral.md
+  - evaluating.md
   - collections.md
   - scikit-learn.md
   - frameworks.md

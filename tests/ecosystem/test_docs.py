@@ -34,6 +34,15 @@ def test_python_blocks_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_the_evaluation_gives_the_verdict_that_its_page_shows(tmp_path, monkeypatch, capsys):
+    page = ROOT / "docs/evaluating.md"
+    test_python_blocks_run(page, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (command,), (verdict,) = blocks(page, "sh"), blocks(page, "text")
+    assert cli.main(shlex.split(command)[1:]) == 0
+    assert verdict.strip() in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/command.md"])
 def test_command_lines_run(page, tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
