@@ -90,4 +90,5 @@ class Correlation(Flat):
 
     @cached_property
     def _covariances(self) -> SPD:
-        return SPD(n=self.n, shrinkage=self.shrinkage)
+        """For checks and storage. Under this metric, no error advises a shared range."""
+        return SPD(n=self.n, metric="logchol", shrinkage=self.shrinkage)

@@ -1,12 +1,13 @@
 """Covariance matrices, real and complex."""
 
+import warnings
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveInt
 
-from manifold_milvus.arrays import Array, blocks
+from manifold_milvus.arrays import Array, blocks, draw
 from manifold_milvus.errors import InvalidPointError
 from manifold_milvus.kernels import definite
 from manifold_milvus.kernels.symmetric import (
@@ -30,6 +31,10 @@ from manifold_milvus.manifolds.validation import (
 
 _FILL_IN = "if these are correlations, descriptors.correlation_matrices fills that in"
 _NO_DIAGONAL = f"has 0 all over its diagonal; {_FILL_IN}"
+# So many matrices show the directions in which all are nearly singular.
+_NOISE_SAMPLE = 32
+# Rounding noise lies less far below the signals than the zeros of a null space do.
+_FAINT_CLIFF = 30
 
 
 class SPD(Manifold):
@@ -142,7 +147,7 @@ class SPD(Manifold):
 
     def fit(self, sample: ArrayLike) -> Self:
         try:
-            self.validate(sample)
+            valid = self.validate(sample)
         except InvalidPointError as error:
             stack: Array = as_stack(sample, self.point_shape, self.dtype).astype(self.dtype)
             usable = stack[(np.abs(stack) < LARGEST_ENTRY).all(axis=(-2, -1))]
@@ -158,6 +163,30 @@ class SPD(Manifold):
                 else:
                     return narrowed
             raise error from None
+        if self.shrinkage or self.shared_range or self._formulas.takes_singular or len(valid) < 2:
+            return self
+        return self._without_rounding_noise(valid)
+
+    def _without_rounding_noise(self, matrices: Array) -> Self:
+        """Signals that were rounded, as in a file of integers, have noise in their null space.
+
+        A logarithm makes that noise count as much as any signal. It cannot be told from a faint
+        source, unless it lies where an average reference leaves nothing.
+        """
+        some = matrices[draw(len(matrices), _NOISE_SAMPLE)]
+        for shared in SharedRange.candidates(some, _FAINT_CLIFF):
+            is_usable = shared.is_average_referenced and self.metric != "logchol"
+            if is_usable and not shared.leaves(matrices).any():
+                return self.replaced(shared_range=shared)
+        for shared in SharedRange.candidates(some):
+            if not shared.leaves(matrices).any():
+                warnings.warn(
+                    f"{self.n - shared.rank} of the {self.n} directions hold almost no variance in "
+                    "any matrix, yet count as much as the others. If that is rounding noise, as "
+                    "after ICA, it will pick the neighbours; set shrinkage, such as shrinkage=0.01",
+                    stacklevel=3,
+                )
+                break
         return self
 
     def check_finite(self, points: Array) -> None:
@@ -211,6 +240,11 @@ class SPD(Manifold):
             remedy = f"raise shrinkage above {self.shrinkage:g}, or mend that row"
         else:
             remedy = "set shrinkage, such as shrinkage=0.05, or mend that row"
+            if not self.shared_range and self.metric != "logchol":
+                remedy += (
+                    ". If all matrices share a null space, as after an average reference, use "
+                    "manifold.fit(matrices), or create the collection with sample=matrices"
+                )
         return (
             f"is not positive definite beyond rounding: its smallest eigenvalue is "
             f"{values[0]:.3g} and its largest {values[-1]:.3g}; {remedy}"

@@ -25,7 +25,7 @@ class SharedRange(FrozenModel):
     basis: PackedArray
 
     @classmethod
-    def candidates(cls, matrices: Array) -> Iterator[Self]:
+    def candidates(cls, matrices: Array, cliff: float = _CLIFF) -> Iterator[Self]:
         """The ranges that a sample may share, largest first."""
         variances = np.abs(diagonals(matrices)).mean(axis=0)
         scale = np.sqrt(np.where(variances > 0, variances, 1.0))
@@ -36,7 +36,7 @@ class SharedRange(FrozenModel):
         values, vectors = np.linalg.eigh(mean)
         for nullity in range(1, len(values)):
             noise = max(np.abs(values[:nullity]).max(), np.finfo(float).eps)
-            if noise < _NEGLIGIBLE and values[nullity] > _CLIFF * noise:
+            if noise < _NEGLIGIBLE and values[nullity] > cliff * noise:
                 basis = vectors[:, nullity:] * (variances > 0)[:, None]
                 yield cls(scale=PackedArray.of(scale), basis=PackedArray.of(basis))
 
@@ -44,11 +44,18 @@ class SharedRange(FrozenModel):
     def rank(self) -> int:
         return self.basis.shape[1]
 
+    @property
+    def is_average_referenced(self) -> bool:
+        """Whether the sum of the channels is among the few directions that are left out."""
+        summing = self.scale.array / norms(self.scale.array)
+        return bool(2 * self.rank >= len(summing) and norms(summing @ self.basis.array) < 0.01)
+
     def leaves(self, matrices: Array) -> Array:
         """Which matrices have variance outside the range."""
         scale, basis = self.scale.array, self.basis.array
         scaled = matrices / np.outer(scale, scale)
-        outside = scaled - basis @ (adjoint(basis) @ scaled)
+        projector = np.eye(len(basis)) - basis @ adjoint(basis)
+        outside = projector @ scaled @ projector
         has_left = norms(outside, (-2, -1)) > _NEGLIGIBLE * norms(scaled, (-2, -1))
         # Without a scale, no variance of a flat channel can be called negligible.
         return np.asarray(has_left | matrices[:, self._is_flat].any(axis=(-2, -1)))
