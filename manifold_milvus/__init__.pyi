@@ -38,6 +38,7 @@ from .manifolds import (
     cumulative_mean,
     karcher_mean,
     recentre,
+    tangent_pca,
 )
 from .search.results import SearchResults
 from .snapshot import Snapshot
@@ -84,5 +85,6 @@ __all__ = [
     "karcher_mean",
     "manifolds",
     "recentre",
+    "tangent_pca",
     "warm_up",
 ]

@@ -102,8 +102,10 @@ def _check_storage(manifold: Manifold, points: Array) -> None:
 def _check_metric(manifold: Manifold, cloud: Array) -> tuple[Array, Array]:
     """All distances within the cloud, and the proved lower bounds on them."""
     count, points = len(cloud), manifold.prepare(cloud)
-    distances = np.asarray(manifold.distance(cloud[:, None], cloud[None]))
+    # One side is reversed, since a table of a stack with itself is made symmetric.
+    distances = np.asarray(manifold.distance(cloud[:, None], cloud[None, ::-1]))
     _require(distances.shape == (count, count), "distance must broadcast over leading axes")
+    distances = distances[:, ::-1]
     _require(np.isfinite(distances) & (distances >= 0), "distances must be finite and not negative")
     slack = 1e-7 * distances.max()
     _require(np.diag(distances) <= slack, "d(x, x) must be 0")
@@ -120,10 +122,12 @@ def _check_maps(manifold: Manifold, points: Array, distances: Array, floors: Arr
     base, slack, rows = points[0], 1e-7 * distances.max(), np.arange(len(points))
     tangents = manifold.canonical_log(base, points)
     _require(tangents.shape == (len(points), manifold.dim), "log must give dim coordinates a point")
-    proved = (floors[0] == distances[0]) & manifold.is_geodesic
-    _require(np.abs(norms(tangents) - distances[0])[proved] <= slack, "‖log(b, x)‖ must be d(b, x)")
-    back = manifold.canonical_exp(base, tangents)
-    _require(manifold.pair_distances(back, rows, points, rows) <= slack, "exp must undo log")
+    proved = floors[0] == distances[0]
+    if manifold.is_geodesic:
+        gaps = np.abs(norms(tangents) - distances[0])
+        _require(gaps[proved] <= slack, "‖log(b, x)‖ must be d(b, x)")
+    gaps = manifold.pair_distances(manifold.canonical_exp(base, tangents), rows, points, rows)
+    _require(gaps[proved] <= slack, "exp must undo log")
     step = 1e-4
     near = manifold.canonical_exp(base, step * tangents)
     error = manifold.pair_distances(near, rows[1:], near, rows[:-1]) / step

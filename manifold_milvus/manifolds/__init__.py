@@ -10,6 +10,7 @@ from manifold_milvus.manifolds.grassmann import Grassmann
 from manifold_milvus.manifolds.hyperbolic import Hyperbolic
 from manifold_milvus.manifolds.kendall import Kendall
 from manifold_milvus.manifolds.means import align, cumulative_mean, karcher_mean, recentre
+from manifold_milvus.manifolds.pca import TangentPCA, tangent_pca
 from manifold_milvus.manifolds.product import Product
 from manifold_milvus.manifolds.rotation import Pose, Rotation
 from manifold_milvus.manifolds.spd import HPD, SPD
@@ -32,6 +33,7 @@ __all__ = [
     "Rotation",
     "Sphere",
     "Stiefel",
+    "TangentPCA",
     "align",
     "cumulative_mean",
     "curved_search_radius",
@@ -39,4 +41,5 @@ __all__ = [
     "on_canonical",
     "recentre",
     "refuse",
+    "tangent_pca",
 ]

@@ -163,7 +163,7 @@ class Manifold(FrozenModel):
     @property
     @claim
     def is_geodesic(self) -> bool:
-        """Whether ``distance`` is the length of ``log``, and not that of a chord."""
+        """Whether ``exp`` traces the paths that ``distance`` measures, unlike for a chord."""
         return True
 
     # Bounds, which let a search prove its answer from a few distances
@@ -289,6 +289,11 @@ class Manifold(FrozenModel):
     def recentred(self, points: Array, mean: Array) -> Array:
         """Canonical points, moved as their ``mean`` moves to the origin, in the user's form."""
         return self.from_canonical(translated(self, points, mean))
+
+    @claim
+    def facing(self, base: Array, x: Array) -> Array:
+        """Canonical points, each in that of its equivalent forms which is closest to ``base``."""
+        return x
 
     def _map(self, name: str) -> Callable[..., Array]:
         """``distance``, ``log`` or ``exp``, without checks that canonical points can skip."""

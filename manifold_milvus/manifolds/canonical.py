@@ -61,10 +61,22 @@ def _checked_distance(manifold: Manifold, unchecked: Any, x: Any, y: Any) -> Arr
     x_rows, y_rows = np.broadcast_arrays(
         np.arange(len(first)).reshape(first_axes), np.arange(len(second)).reshape(second_axes)
     )
-    pairs, native = (first, x_rows.flatten(), second, y_rows.flatten()), manifold._canonical_class
+    is_table = x_rows.size == len(first) ** 2 > 1 and np.array_equal(first, second)
+    if not is_table:
+        pairs = first, x_rows.flatten(), second, y_rows.flatten()
+        return _measured(manifold, unchecked, *pairs).reshape(x_rows.shape)[()]
+    # Each pair is measured once, since rounding would make d(x, y) differ from d(y, x).
+    rows, columns = np.triu_indices(len(first), 1)
+    table = np.zeros((len(first), len(first)))
+    table[rows, columns] = _measured(manifold, unchecked, first, rows, first, columns)
+    return np.asarray((table + table.T)[x_rows, y_rows])
+
+
+def _measured(manifold: Manifold, unchecked: Any, *pairs: Array) -> Array:
+    native = manifold._canonical_class
     if native.pair_distances is Manifold.pair_distances:
-        return in_blocks(partial(unchecked, manifold), *pairs).reshape(x_rows.shape)[()]
-    return native.pair_distances(manifold, *pairs).reshape(x_rows.shape)[()]
+        return in_blocks(partial(unchecked, manifold), *pairs)
+    return native.pair_distances(manifold, *pairs)
 
 
 def _checked_log(manifold: Manifold, unchecked: Any, base: Any, x: Any) -> Array:

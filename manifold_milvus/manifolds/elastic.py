@@ -11,6 +11,7 @@ from manifold_milvus.manifolds import sphere
 from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.descent import descend_to_mean
+from manifold_milvus.manifolds.kendall import SHAPES_ARE_NOT_RECENTRED
 from manifold_milvus.manifolds.validation import refuse
 
 _MOST_MEDOID_TRIALS = 128
@@ -25,8 +26,8 @@ class Elastic(Manifold):
 
     The distance (Srivastava, Klassen, Joshi and Jermyn 2011) is the arc between two of them at the
     best rotation, starting point and warp that a search finds. That is an upper bound, so it is
-    never certified. With ``reflections=True`` an outline equals its mirror image. ``log`` and
-    ``exp`` align without warping.
+    never certified. With ``reflections=True`` an outline equals its mirror image. ``log`` points
+    along the warped match, so ``exp`` undoes it only as finely as ``n_points`` resolves a warp.
 
     Parameters
     ----------
@@ -60,7 +61,12 @@ class Elastic(Manifold):
 
     @on_canonical
     def log(self, base: Array, x: Array) -> Array:
-        return sphere.great_circle_log(base, Complement.of(base[:, None]), self._facing(base, x))
+        bases = np.broadcast_to(base, x.shape)
+        distances, matches = self._matched(bases, x)
+        if (is_swapped := _comes_later(bases, x)).any():
+            distances[is_swapped] = self._matched(x[is_swapped], bases[is_swapped])[0]
+        outward = Complement.of(base[:, None]).coordinates(matches.T).T
+        return sphere.with_lengths(outward, distances)
 
     @on_canonical
     def exp(self, base: Array, coords: Array) -> Array:
@@ -68,18 +74,11 @@ class Elastic(Manifold):
 
     @on_canonical
     def distance(self, x: Array, y: Array) -> Array:
-        # Where fits tie, the search depends on which curve comes first, so the order is fixed.
-        steps = x - y
-        is_swapped = np.take_along_axis(steps, (steps != 0).argmax(axis=1)[:, None], 1) > 0
+        is_swapped = _comes_later(x, y)[:, None]
         return self._matched(np.where(is_swapped, y, x), np.where(is_swapped, x, y))[0]
 
     def canonical_mean(self, points: Array, weights: Array, tolerance: float, steps: int) -> Array:
         """Descent along warped matches from the best member, through closed curves."""
-
-        def log(base: Array, x: Array) -> Array:
-            distances, matches = self._matched(np.broadcast_to(base, x.shape), x)
-            outward = Complement.of(base[:, None]).coordinates(matches.T).T
-            return sphere.with_lengths(outward, distances)
 
         def exp(base: Array, coords: Array) -> Array:
             return _closed(self.canonical_exp(base, coords))
@@ -93,10 +92,13 @@ class Elastic(Manifold):
         ]
         start = _closed(trials[[np.argmin(spreads)]])[0]
         tolerance = max(tolerance, _MEAN_TOLERANCE)
-        return descend_to_mean(log, exp, start, points, weights, tolerance, steps)
+        return descend_to_mean(self.canonical_log, exp, start, points, weights, tolerance, steps)
 
     def recentred(self, points: Array, mean: Array) -> Array:
-        raise InvalidInputError("no motion of Elastic keeps outlines closed, so none is recentred")
+        raise InvalidInputError(SHAPES_ARE_NOT_RECENTRED)
+
+    def facing(self, base: Array, x: Array) -> Array:
+        return self._fitted(base, x)
 
     def vector_names(self) -> tuple[str, ...]:
         return ("spectrum",)
@@ -132,7 +134,7 @@ class Elastic(Manifold):
         steps = _as_complex(curves)
         return [steps, -steps[:, ::-1].conj()] if self.reflections else [steps]
 
-    def _facing(self, x: Array, y: Array) -> Array:
+    def _fitted(self, x: Array, y: Array) -> Array:
         """Each y at the rotation and starting point that bring it closest to its x."""
         poses, rows = np.stack(self._poses(y), axis=1), np.arange(len(y))
         overlaps = rigid_overlaps(_as_complex(x)[..., None, :], poses).reshape(len(y), -1)
@@ -144,7 +146,7 @@ class Elastic(Manifold):
 
     def _matched(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Distances of pairs, and each y as it lies along its x."""
-        matches = self._facing(x, y)
+        matches = self._fitted(x, y)
         distances = sphere.arcs(x, matches)
         for pose in self._poses(y):
             cosines, warped = elastic_matches(_as_complex(x), pose)
@@ -153,6 +155,12 @@ class Elastic(Manifold):
             matches = np.where((arcs < distances)[:, None], warped.view(float), matches)
             distances = np.minimum(distances, arcs)
         return distances, matches
+
+
+def _comes_later(x: Array, y: Array) -> Array:
+    """Where fits tie, a match depends on which curve is first, so each pair has a fixed order."""
+    steps = x - y
+    return np.asarray(steps[np.arange(len(steps)), (steps != 0).argmax(axis=1)] > 0)
 
 
 def _as_complex(points: Array) -> Array:

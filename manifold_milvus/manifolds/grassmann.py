@@ -7,7 +7,7 @@ from pydantic import PositiveInt, model_validator
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from manifold_milvus.arrays import Array, blocks, norms
-from manifold_milvus.kernels.frames import Complement, paired_angles, principal_angles
+from manifold_milvus.kernels.frames import Complement, aligned, paired_angles, principal_angles
 from manifold_milvus.kernels.symmetric import adjoint, compose, to_triangle
 from manifold_milvus.manifolds.base import Manifold
 from manifold_milvus.manifolds.bounds import curved_search_radius
@@ -84,6 +84,9 @@ class Grassmann(Manifold):
 
     def pair_distances(self, x: Array, x_rows: Array, y: Array, y_rows: Array) -> Array:
         return self._length(paired_angles(x, x_rows, y, y_rows))
+
+    def facing(self, base: Array, x: Array) -> Array:
+        return aligned(x, base)
 
     def _length(self, angles: Array) -> Array:
         return norms(angles if self.metric == "geodesic" else np.sin(angles))

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from manifold_milvus.arrays import Array, norms
+from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.kernels import dispatch
 from manifold_milvus.kernels.frames import Complement, aligned
 from manifold_milvus.kernels.symmetric import adjoint, to_triangle
@@ -15,6 +16,11 @@ from manifold_milvus.manifolds.base import Manifold, in_blocks
 from manifold_milvus.manifolds.bounds import chords, curved_search_radius
 from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.validation import refuse
+
+SHAPES_ARE_NOT_RECENTRED = (
+    "shapes that are moved to the origin no longer look like their objects; recentre their "
+    "tangent vectors, from ManifoldTangentSpace or tangent_pca, as points of Euclidean"
+)
 
 
 def _flat(shapes: Array) -> Array:
@@ -101,6 +107,12 @@ class Kendall(Manifold):
     def _from_gaps(self, gaps: Array) -> Array:
         """Fitted shapes are at most a right angle apart, so their chord gives their arc well."""
         return gaps if self.size else np.asarray(2 * np.arcsin(gaps / 2))
+
+    def facing(self, base: Array, x: Array) -> Array:
+        return aligned(x, base, proper=not self.reflections)
+
+    def recentred(self, points: Array, mean: Array) -> Array:
+        raise InvalidInputError(SHAPES_ARE_NOT_RECENTRED)
 
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
         if self._is_planar and not self.size:

@@ -1,6 +1,6 @@
 """Means on any manifold, and what is built on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,9 @@ def karcher_mean(
     InvalidPointError
         If a point is not on the manifold. ``index`` is the first bad row.
     """
-    return as_given(
-        manifold, mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
-    )
+    manifold = manifold.fit(points)
+    mean = mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
+    return as_given(manifold, mean)
 
 
 def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
@@ -102,7 +102,8 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
     and poses are expressed in the frame of their mean. In general it is the translation along the
     geodesic from the mean, which keeps all distances within a group on symmetric spaces.
 
-    With ``shrinkage``, the matrices come back shrunk, so search them without it.
+    With ``shrinkage``, the matrices come back shrunk, so search them without it. Shapes are
+    refused, and so is a group of one point.
 
     Parameters
     ----------
@@ -125,17 +126,26 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
     """
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
-    members = group_rows(groups, len(canonical)).values()
-    means = [mean_of(manifold, canonical[rows]) for rows in members]
-    return manifold.present(moved_to_origin(manifold, canonical, members, means))
+    return manifold.present(moved_to_origin(manifold, canonical, groups, {}))
 
 
 def moved_to_origin(
-    manifold: Manifold, canonical: Array, members: Iterable[list[int]], means: Iterable[Array]
+    manifold: Manifold, canonical: Array, groups: Any, known_means: Mapping[Any, Array]
 ) -> Array:
-    """Points in the user's form, given each group's rows and its mean."""
+    """Points in the user's form. A group without a known mean is moved by that of its points."""
+    members = group_rows(groups, len(canonical))
+    require_one_type([*known_means, *members])
     moved: Array = np.empty((len(canonical), *manifold.point_shape), manifold.dtype)
-    for rows, mean in zip(members, means, strict=True):
+    for group, rows in members.items():
+        if group in known_means:
+            mean = known_means[group]
+        elif len(rows) > 1:
+            mean = mean_of(manifold, canonical[rows])
+        else:
+            raise InvalidInputError(
+                f"row {rows[0]} is alone in its group, so it would become the origin; drop it, "
+                "or first give ManifoldRecentre.partial_fit more of that group's points"
+            )
         moved[rows] = manifold.recentred(canonical[rows], mean)
     return moved
 
@@ -162,6 +172,7 @@ def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
     InvalidPointError
         If a point is not on the manifold. ``index`` is the first bad row.
     """
+    manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
     if reference is None:
         base = mean_of(manifold, canonical)
@@ -169,8 +180,7 @@ def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
         base = given[0]
     else:
         raise InvalidInputError(f"the reference must be one point, not {len(given)}")
-    facing = manifold.canonical_exp(base, manifold.canonical_log(base, canonical))
-    return manifold.present(manifold.from_canonical(facing))
+    return manifold.present(manifold.from_canonical(manifold.facing(base, canonical)))
 
 
 def mean_of(
@@ -192,6 +202,12 @@ def mean_of(
     return manifold.canonical_mean(canonical, shares / shares.sum(), tolerance, steps)
 
 
+def group_means(manifold: Manifold, groups: Iterable[Array]) -> Array:
+    """The mean of each stack of canonical points. All face the first, so they can be subtracted."""
+    means = np.stack([mean_of(manifold, points) for points in groups])
+    return manifold.facing(means[0], means)
+
+
 def as_given(manifold: Manifold, canonical: Array) -> Any:
     """One canonical point in the user's form."""
     return manifold.present(manifold.from_canonical(canonical[None])[0])
@@ -207,3 +223,14 @@ def group_rows(groups: ArrayLike | None, count: int) -> dict[Any, list[int]]:
             raise InvalidInputError(f"row {row} has the group {label}; give it a group of its own")
         members.setdefault(tuple(label) if isinstance(label, list) else label, []).append(row)
     return members
+
+
+def require_one_type(groups: Iterable[Any]) -> None:
+    """Refuse 5 beside "5", which are surely one subject that was read in two ways."""
+    by_text: dict[str, Any] = {}
+    for group in groups:
+        other = by_text.setdefault(str(group).removesuffix(".0"), group)
+        if isinstance(other, str) != isinstance(group, str):
+            raise InvalidInputError(
+                f"the groups {other!r} and {group!r} differ only in type; give all in one type"
+            )

@@ -127,6 +127,10 @@ class Product(Manifold):
         parts = zip(self.factors, self.parts(points), self.parts(mean[None]), strict=True)
         return self._joined_points([factor.recentred(own, at[0]) for factor, own, at in parts])
 
+    def facing(self, base: Array, x: Array) -> Array:
+        parts = zip(self.factors, self.parts(base[None]), self.parts(x), strict=True)
+        return _joined([factor.facing(at[0], own) for factor, at, own in parts])
+
     def vector_names(self) -> tuple[str, ...]:
         return ("factors",)
 

@@ -74,6 +74,9 @@ class Rotation(Manifold):
     def stretch(self, vector: str) -> float:
         return 1.0
 
+    def facing(self, base: Array, x: Array) -> Array:
+        return np.where(x @ base[:, None] < 0, -x, x)
+
     def recentred(self, points: Array, mean: Array) -> Array:
         return self.from_canonical(_seen_from(mean, points))
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.means import as_given, mean_of
+from manifold_milvus.manifolds.means import as_given, group_means, mean_of
 from manifold_milvus.sklearn.base import OnManifold
 
 
@@ -140,7 +140,7 @@ class ManifoldNearestMean(
         self._fit_manifold(points)
         self.classes_ = np.unique(labels)
         manifold, canonical = self.manifold_, self.manifold_.prepare(points)
-        self._means = np.stack([mean_of(manifold, canonical[labels == c]) for c in self.classes_])
+        self._means = group_means(manifold, (canonical[labels == c] for c in self.classes_))
         self.means_ = manifold.present(manifold.from_canonical(self._means))
         self._n_features_out = len(self.classes_)
         return self

@@ -3,7 +3,6 @@
 # scikit-learn ships no annotations.
 # mypy: allow-subclassing-any
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,21 +12,25 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin
+from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin, require_one_type
 from manifold_milvus.sklearn.base import OnManifold
 
 _NO_GROUPS = (
-    "ManifoldRecentre was fitted with groups, and these points have none, so they are moved by the "
-    "mean of all fitted points; pass groups=, in a pipeline with enable_metadata_routing=True"
+    "ManifoldRecentre got no groups, so it cannot tell whose points these are. scikit-learn does "
+    "not pass them on with scoring=, in cross_val_predict, or without metadata routing. To score "
+    "a model, take this step out of it, and score it on recentre(manifold, X, groups). Otherwise "
+    "pass groups=, which may be one name for all points"
 )
 
 
 class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
-    """``recentre`` as a step of a pipeline.
+    """``recentre`` as a step of a pipeline, for live use. To score a model, use ``recentre``.
+
+    Every method needs ``groups``: each point's group, such as its subject, or one group for all.
+    Under scikit-learn's metadata routing, it asks for them by itself.
 
     A group that ``fit`` or ``partial_fit`` saw is moved by the mean that they found, whatever batch
-    its points come in. Any other group is moved by the mean of its points in the batch. Under
-    scikit-learn's metadata routing, it asks for ``groups`` by itself.
+    its points come in. Any other group is moved by the mean of its points in the batch.
 
     Parameters
     ----------
@@ -42,110 +45,49 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
     def __init__(self, manifold: Manifold | str = "spd") -> None:
         self.manifold = manifold
 
-    def fit(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Self:
-        """Find each group's mean.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : None, optional
-            Not used.
-        groups : array_like, shape (n_samples,), optional
-            Each point's group, such as its subject.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
-        points = self._validated(X, reset=True)
-        self._fit_manifold(points)
-        self._members: dict[Any, Array] = {}
-        self._means: dict[Any, Array] = {}
-        return self._register(self.manifold_.prepare(points), groups)
+    def fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
+        """Find each group's mean. The points are not kept."""
+        self._start(X).partial_fit(X, y, groups)
+        for group, mean in self._means.items():
+            self._members[group] = mean[None], self._members[group][1].sum(keepdims=True)
+        return self
 
     def partial_fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
         """Register new groups from calibration trials, or add such trials to known groups.
 
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : None, optional
-            Not used.
-        groups : array_like, shape (n_samples,), optional
-            Each point's group, such as its subject, or one group for all.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
+        These trials are kept. A mean that ``fit`` found stands in for the points that it saw.
         """
         if not hasattr(self, "manifold_"):
-            return self.fit(X, y, groups)
-        if groups is None and None not in self._members:
-            raise InvalidInputError("fit had groups, so say with groups= whose points these are")
-        return self._register(self._canonical(X), groups)
+            self._start(X)
+        points = self._canonical(X)
+        members = group_rows(_for_each(groups, len(points)), len(points))
+        require_one_type([*self._members, *members])
+        for group, rows in members.items():
+            earlier, weights = self._members.get(group, (points[:0], np.ones(0)))
+            together = np.concatenate([earlier, points[rows]])
+            weights = np.append(weights, np.ones(len(rows)))
+            self._members[group] = together, weights
+            if weights.sum() > 1:  # a lone point has no mean to be moved by
+                self._means[group] = mean_of(self.manifold_, together, weights)
+        return self
 
     def transform(self, X: ArrayLike, groups: Any = None) -> Array:
-        """Move each group's mean to the origin.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        groups : array_like, shape (n_samples,), optional
-            Each point's group, such as its subject, or one group for all.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, *point_shape)
-            The moved points.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Move each group's mean to the origin."""
         points = self._canonical(X)
-        members = _rows_by_group(groups, len(points))
-        means = [self._mean_of(group, points, rows) for group, rows in members.items()]
-        return moved_to_origin(self.manifold_, points, members.values(), means)
+        return moved_to_origin(self.manifold_, points, _for_each(groups, len(points)), self._means)
 
-    def _mean_of(self, group: Any, points: Array, rows: list[int]) -> Array:
-        if group in self._means:
-            return self._means[group]
-        if group is None:
-            warnings.warn(_NO_GROUPS, stacklevel=2)
-            return mean_of(self.manifold_, np.concatenate(list(self._members.values())))
-        if len(rows) == 1:
-            raise InvalidInputError(
-                f"row {rows[0]} is alone in a group that fit did not see, so it would become "
-                "the origin; first pass some of that group's points to partial_fit"
-            )
-        return mean_of(self.manifold_, points[rows])
-
-    def fit_transform(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Array:
+    def fit_transform(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Array:
         return self.fit(X, y, groups).transform(X, groups)
 
-    def _register(self, points: Array, groups: Any) -> Self:
-        for group, rows in _rows_by_group(groups, len(points)).items():
-            members = np.concatenate([self._members.get(group, points[:0]), points[rows]])
-            self._members[group], self._means[group] = members, mean_of(self.manifold_, members)
+    def _start(self, X: ArrayLike) -> Self:
+        self._fit_manifold(self._validated(X, reset=True))
+        # Each group's points, and their weights.
+        self._members: dict[Any, tuple[Array, Array]] = {}
+        self._means: dict[Any, Array] = {}
         return self
 
 
-def _rows_by_group(groups: Any, count: int) -> dict[Any, list[int]]:
-    each: Any = [groups] * count if np.isscalar(groups) else groups
-    return group_rows(each, count)
+def _for_each(groups: Any, count: int) -> Any:
+    if groups is None:
+        raise InvalidInputError(_NO_GROUPS)
+    return [groups] * count if np.isscalar(groups) else groups

@@ -35,7 +35,6 @@ REFUSED = {
     "two different points": lambda: mm.embedding_report(SPD(n=3), [EYE, EYE]),
     "n: Field required": lambda: SPD(),
     "do not form an array": lambda: Sphere(n=2).validate([[[1], [1, 2]]]),
-    "none is recentred": lambda: mm.Elastic(n_points=8).recentred(None, None),
     "has no finite log vector": lambda: Snapshot.of(Pinched(n=1), [[1], [2]]).add([[-1]]),
     "real matrices": lambda: d.correlation_matrices(ONES(3)),
     "expected shape": lambda: d.signal_covariances(ONES(3)),
@@ -85,7 +84,7 @@ REFUSED = {
     "weights must be .uniform": lambda: estimators.ManifoldKNeighborsRegressor(weights="").fit(
         POINTS, ONES(20)
     ),
-    "fit had groups": lambda: (
+    "got no groups": lambda: (
         estimators.ManifoldRecentre().fit(POINTS, groups=[0] * 20).partial_fit(POINTS)
     ),
 }
