@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
@@ -38,10 +39,16 @@ class _Neighbors(OnManifold):
     """
 
     def __init__(
-        self, manifold: Manifold | str = "spd", n_neighbors: int = 5, *, uri: str | None = None
+        self,
+        manifold: Manifold | str = "spd",
+        n_neighbors: int = 5,
+        *,
+        candidates: int | None = None,
+        uri: str | None = None,
     ) -> None:
         self.manifold = manifold
         self.n_neighbors = n_neighbors
+        self.candidates = candidates
         self.uri = uri
 
     def kneighbors(
@@ -136,9 +143,14 @@ class _Neighbors(OnManifold):
     def _search(self, X: ArrayLike | None, **wanted: Any) -> SearchResults:
         points = None if X is None else self._validated(X, reset=False)
         ids = range(self.n_samples_fit_) if X is None else None
+        # Where no bound helps, a search takes a shortlist by default. Here that must be asked for.
+        measures_all = self.candidates is None and self.manifold_.usual_candidates(1)
+        wanted["candidates"] = self.n_samples_fit_ if measures_all else self.candidates
         if self.uri is None:
             return self.snapshot_.search(points, ids=ids, **wanted)
         with connect(self.uri) as client:
+            if measures_all:  # Milvus limits the length of a shortlist
+                return client.snapshot(self.collection_name_).search(points, ids=ids, **wanted)
             return client.search(self.collection_name_, points, ids=ids, **wanted)
 
 
@@ -151,6 +163,8 @@ class ManifoldNearestNeighbors(_Neighbors):
         A manifold, or a kind such as "spd" whose sizes come from the data.
     n_neighbors : int, default 5
         How many neighbours a point has.
+    candidates : int, optional
+        Measure only a shortlist of this length, which is faster and may miss neighbours.
     uri : str, optional
         Keep the points in this Milvus, not in memory.
     """
@@ -248,6 +262,8 @@ class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, Transformer
         A manifold, or a kind such as "spd" whose sizes come from the data.
     n_neighbors : int, default 5
         How many neighbours a point has.
+    candidates : int, optional
+        Measure only a shortlist of this length, which is faster and may miss neighbours.
     uri : str, optional
         Keep the points in this Milvus, not in memory.
     """
@@ -304,15 +320,16 @@ class _WeightedNeighbors(_Neighbors):
         n_neighbors: int = 5,
         *,
         weights: str = "uniform",
+        candidates: int | None = None,
         uri: str | None = None,
     ) -> None:
-        super().__init__(manifold, n_neighbors, uri=uri)
+        super().__init__(manifold, n_neighbors, candidates=candidates, uri=uri)
         self.weights = weights
 
     def _index(self, points: Array) -> None:
-        if self.weights not in ("uniform", "distance"):
+        if self.weights not in ("uniform", "distance", "softmax"):
             raise InvalidInputError(
-                f'weights must be "uniform" or "distance", not {self.weights!r}'
+                f'weights must be "uniform", "distance" or "softmax", not {self.weights!r}'
             )
         super()._index(points)
 
@@ -323,11 +340,16 @@ class _WeightedNeighbors(_Neighbors):
         if self.weights == "distance":
             exact = distances == 0
             weights = np.where(exact.any(axis=1, keepdims=True), exact, 1 / (distances + exact))
+        elif self.weights == "softmax":
+            weights = softmax(-(distances**2), axis=1)
         return rows, weights / weights.sum(axis=1, keepdims=True)
 
 
 class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
-    """A vote of the exact geodesic neighbours. Ties go to the first class, as in pyRiemann.
+    """A vote of the exact geodesic neighbours. Ties go to the first class.
+
+    pyRiemann's ``predict`` is that of ``weights="uniform"``, and its ``predict_proba`` that of
+    ``weights="softmax"``.
 
     Parameters
     ----------
@@ -335,8 +357,10 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
         A manifold, or a kind such as "spd" whose sizes come from the data.
     n_neighbors : int, default 5
         How many neighbours a point has.
-    weights : {"uniform", "distance"}, default "uniform"
-        The latter weights a neighbour by the inverse of its distance.
+    weights : {"uniform", "distance", "softmax"}, default "uniform"
+        A neighbour at the distance d counts as 1, as 1/d, or as exp(−d²).
+    candidates : int, optional
+        Measure only a shortlist of this length, which is faster and may miss neighbours.
     uri : str, optional
         Keep the points in this Milvus, not in memory.
     """
@@ -421,8 +445,10 @@ class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNei
         A manifold, or a kind such as "spd" whose sizes come from the data.
     n_neighbors : int, default 5
         How many neighbours a point has.
-    weights : {"uniform", "distance"}, default "uniform"
-        The latter weights a neighbour by the inverse of its distance.
+    weights : {"uniform", "distance", "softmax"}, default "uniform"
+        A neighbour at the distance d counts as 1, as 1/d, or as exp(−d²).
+    candidates : int, optional
+        Measure only a shortlist of this length, which is faster and may miss neighbours.
     uri : str, optional
         Keep the points in this Milvus, not in memory.
     """

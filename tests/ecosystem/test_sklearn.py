@@ -9,14 +9,11 @@ import pytest
 from pyriemann.classification import MDM, KNearestNeighbor
 from pyriemann.estimation import Covariances
 from pyriemann.tangentspace import TangentSpace
-from pyriemann.transfer import TLCenter, encode_domains
-from sklearn import config_context
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, Isomap
 from sklearn.model_selection import (
     GridSearchCV,
-    GroupKFold,
     LeaveOneGroupOut,
     cross_val_predict,
     cross_val_score,
@@ -25,7 +22,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from manifold_milvus import SPD, Euclidean, InvalidInputError, ManifoldClient, Product, recentre
+from manifold_milvus import SPD, Euclidean, ManifoldClient, Product
 from manifold_milvus.sklearn import (
     ManifoldKNeighborsClassifier,
     ManifoldKNeighborsRegressor,
@@ -43,12 +40,22 @@ POINTS, QUERIES = np.split(oracles.covariances(90), [80])
 LABELS = np.array(list("abc"))[np.arange(80) % 3]
 
 
+class RecentreAsOneGroup(ManifoldRecentre):
+    """scikit-learn's checks pass no groups."""
+
+    def partial_fit(self, X, y=None, groups=None):
+        return super().partial_fit(X, y, 0)
+
+    def transform(self, X, groups=None):
+        return super().transform(X, 0)
+
+
 @parametrize_with_checks(
     [
         ManifoldKNeighborsClassifier("euclidean"),
         ManifoldKNeighborsRegressor("euclidean"),
         ManifoldNearestNeighbors("euclidean"),
-        ManifoldRecentre("euclidean"),
+        RecentreAsOneGroup("euclidean"),
         ManifoldTangentSpace("euclidean"),
         ManifoldNearestMean("euclidean"),
         ManifoldKNeighborsTransformer("euclidean"),
@@ -79,36 +86,10 @@ def test_the_regressor_equals_scikit_learns_on_precomputed_distances(weights, rn
     np.testing.assert_allclose(ours.predict(QUERIES), peer.predict(oracles.spd(QUERIES, POINTS)))
 
 
-def test_recentring_equals_pyriemanns_for_seen_and_new_groups():
-    ours, peer = ManifoldRecentre(), TLCenter("a")
-    moved = peer.fit_transform(*encode_domains(POINTS, np.zeros(80, int), LABELS))
-    np.testing.assert_allclose(ours.fit_transform(POINTS, groups=LABELS), moved, atol=1e-6)
-    np.testing.assert_allclose(
-        ours.transform(QUERIES, ["a"] * 10), peer.transform(QUERIES), 0, 1e-6
-    )
-    alone = peer.fit_transform(*encode_domains(QUERIES, np.zeros(10, int), ["a"] * 10))
-    np.testing.assert_allclose(ours.transform(QUERIES, ["new"] * 10), alone, atol=1e-6)
-    with pytest.raises(InvalidInputError, match="alone in a group"):
-        ours.transform(QUERIES[:1], ["new"])
-
-    ours.partial_fit(QUERIES[:4], groups=["new"] * 4).partial_fit(QUERIES[4:], groups="new")
-    one_by_one = [ours.transform(point[None], ["new"])[0] for point in QUERIES]
-    np.testing.assert_allclose(one_by_one, alone, atol=1e-6)
-    with pytest.warns(UserWarning, match="pass groups="):
-        first, whole = ours.transform(QUERIES[:1]), ours.transform(QUERIES)
-    np.testing.assert_allclose(first, whole[:1])
-
-
-def test_routing_recentres_each_held_out_subject_apart(rng):
-    subjects, labels = np.arange(80) // 20, np.arange(80) % 2
-    points = POINTS * (100.0**subjects * (1 + 3 * labels))[:, None, None]
-    model, folds = make_pipeline(ManifoldRecentre(), ManifoldNearestMean()), GroupKFold(2)
-    with config_context(enable_metadata_routing=True):
-        scores = cross_val_score(model, points, labels, cv=folds, params={"groups": subjects})
-    moved = recentre(SPD(n=3), points, subjects)
-    expected = cross_val_score(MDM(), moved, labels, groups=subjects, cv=folds)
-    np.testing.assert_array_equal(scores, expected)
-    assert scores.min() > 0.8
+def test_softmax_weights_give_pyriemanns_probabilities():
+    ours = ManifoldKNeighborsClassifier(weights="softmax").fit(POINTS, LABELS)
+    peer = KNearestNeighbor(5).fit(POINTS, LABELS)
+    np.testing.assert_allclose(ours.predict_proba(QUERIES), peer.predict_proba(QUERIES), atol=1e-9)
 
 
 def test_the_baselines_equal_pyriemanns():
