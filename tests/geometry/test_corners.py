@@ -74,7 +74,7 @@ REFUSED = {
     "holds NaN": lambda: Sphere(n=2).validate(np.ma.array([1, 2], mask=[0, 1])),
     "rescale": lambda: Sphere(n=2).validate([1e200, 1]),
     "two or more points": lambda: plot.tangent_pca(SPD(n=3), EYE),
-    "pass one shape": lambda: plot.hits(Sphere(n=3), EYE[0], EYE),
+    "not shapes, outlines or matrices": lambda: plot.hits(Sphere(n=3), EYE[0], EYE),
     "for each of 20": lambda: plot.hits(SPD(n=3), EYE, POINTS, labels=["a"]),
     "cannot save": lambda: plot.save(plot.hits(SPD(n=3), EYE, EYE), "picture.unknown"),
     "1 targets": lambda: estimators.ManifoldNearestMean().fit(POINTS, [0]),
