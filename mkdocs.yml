@@ -3,7 +3,10 @@ theme:
   name: material
   font: false
   features: [content.code.copy]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.snippets: { check_paths: true }
 validation: { omitted_files: warn, anchors: warn }
 plugins:
   - search
@@ -26,6 +29,12 @@ plugins:
 nav:
   - Home: index.md
   - getting-started.md
+  - Gallery:
+      - gallery/eeg.md
+      - gallery/connectomes.md
+      - gallery/shapes.md
+      - gallery/loop_closure.md
+      - gallery/duplicates.md
   - manifolds.md
   - certified-search.md
   - spectral.md

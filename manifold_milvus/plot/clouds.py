@@ -42,6 +42,7 @@ def tangent_pca(
     _scatter(ax, plane, labels)
     _mark(ax, plane, hits, None if query is None else found.transform(query) @ view)
     ax.set(xlabel=f"axis 1, {shares[0]:.0%} of the variance", ylabel=f"axis 2, {shares[1]:.0%}")
+    ax.locator_params(nbins=5)  # scores are often small, and their labels long
     ax.set_aspect("equal", "datalim")
     return ax
 
@@ -71,7 +72,8 @@ def trajectory(
         _scatter(ax, plane, labels)
     some = slice(None, None, len(plane) // _MOST_ARROWS + 1)
     headings = (turns[some] @ _forward(turns, places))[:, shown]
-    ax.quiver(*plane[some].T, *headings.T, color="0.25", angles="xy", scale=35, width=0.003)
+    arrows: Any = {"angles": "xy", "pivot": "middle", "scale": 35, "width": 0.003}
+    ax.quiver(*plane[some].T, *headings.T, color="0.25", **arrows)
     if len(pairs):
         # The ends of a loop closure nearly coincide, so they get dots too.
         ax.add_collection(LineCollection(list(plane[pairs]), colors="C3", linewidths=1))

@@ -3,17 +3,16 @@ import sys
 
 import pytest
 
+from examples import gallery
+
 
 @pytest.mark.parametrize(
     ("example", "expected"),
     [
         ("textures", "same neighbours: True"),
         ("embeddings", "spectral: 8"),
-        ("eeg", "180 certified"),
         ("hybrid", "nDCG@10"),
         ("proof", "prove the 5 nearest"),
-        ("shapes", "Lyra"),
-        ("outlines", "bull's-eye"),
         ("custom_manifold", "1 certified"),
     ],
 )
@@ -23,5 +22,12 @@ def test_examples_run(example, expected, tmp_path, pytestconfig):
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
     assert (tmp_path / "output" / f"{example}.png").exists() == (
-        example in ("textures", "embeddings", "outlines", "shapes", "proof")
+        example in ("textures", "embeddings", "proof")
     )
+
+
+@pytest.mark.parametrize("name", gallery.NAMES)
+def test_the_gallery_says_what_its_examples_print(name, tmp_path):
+    gallery.write_page(name, tmp_path)
+    fresh, kept = ((at / f"{name}.md").read_text("utf-8") for at in (tmp_path, gallery.GALLERY))
+    assert fresh == kept, "run examples/gallery.py"
