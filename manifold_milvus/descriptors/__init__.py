@@ -1,4 +1,7 @@
-"""Raw data to points of a manifold. Every function takes one item or a stack of them."""
+"""Raw data to points of a manifold. Every function takes one item or a stack of them.
+
+Input that has the wrong shape, or is not finite, raises ``InvalidInputError``.
+"""
 
 from manifold_milvus.descriptors.connectomes import correlation_matrices
 from manifold_milvus.descriptors.densities import histogram_to_sphere, warp_to_sphere

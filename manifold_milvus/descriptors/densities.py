@@ -21,11 +21,6 @@ def histogram_to_sphere(counts: ArrayLike) -> Array:
     ndarray, shape (..., bins)
         Points of ``Sphere``.
 
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
-
     Examples
     --------
     >>> histogram_to_sphere([9, 16, 0]).round(3).tolist()
@@ -47,11 +42,6 @@ def warp_to_sphere(warps: ArrayLike) -> Array:
     -------
     ndarray, shape (..., times − 1)
         Points of ``Sphere``.
-
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
 
     Examples
     --------

@@ -30,11 +30,6 @@ def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
     ndarray, shape (..., n_points, 2)
         Points of ``Elastic``.
 
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
-
     Examples
     --------
     >>> elastic_shape([(0, 0), (2, 0), (2, 1), (0, 1)], n_points=32).shape
@@ -72,11 +67,6 @@ def elastic_outline(points: ArrayLike) -> Array:
     -------
     ndarray, shape (..., n_points + 1, 2)
         The vertices.
-
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
 
     Examples
     --------

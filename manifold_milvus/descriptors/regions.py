@@ -24,11 +24,6 @@ def texture_features(image: ArrayLike) -> Array:
     ndarray, shape (..., height, width, 5)
         The features.
 
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
-
     Examples
     --------
     >>> texture_features(np.eye(8)).shape
@@ -97,11 +92,6 @@ def region_covariances(features: ArrayLike, windows: ArrayLike, ridge: float = 0
     -------
     ndarray, shape (..., windows, d, d)
         Points of ``SPD``.
-
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
 
     Examples
     --------

@@ -22,11 +22,6 @@ def signal_covariances(signals: ArrayLike) -> Array:
     ndarray, shape (..., channels, channels)
         The covariances.
 
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
-
     Examples
     --------
     >>> signal_covariances(np.random.default_rng(0).normal(size=(10, 4, 256))).shape
@@ -56,11 +51,6 @@ def arma_subspace(signals: ArrayLike, order: int, horizon: int | None = None) ->
     -------
     ndarray, shape (..., horizon * channels, order)
         Points of ``Grassmann``.
-
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
 
     Examples
     --------

@@ -25,11 +25,6 @@ def image_set_subspace(images: ArrayLike, k: int) -> Array:
     ndarray, shape (..., height * width, k)
         Points of ``Grassmann``.
 
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
-
     Examples
     --------
     >>> image_set_subspace(np.random.default_rng(0).random((15, 8, 8)), k=3).shape
@@ -52,11 +47,6 @@ def affine_shape(landmarks: ArrayLike) -> Array:
     -------
     ndarray, shape (..., landmarks, dims)
         Points of ``Grassmann``.
-
-    Raises
-    ------
-    InvalidInputError
-        If the input has the wrong shape, or is not finite.
 
     Examples
     --------

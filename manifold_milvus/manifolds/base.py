@@ -34,6 +34,9 @@ class Manifold(FrozenModel):
     A subclass gives ``point_shape`` (or ``axes``), ``dim``, ``origin``, ``log``, ``exp`` and
     ``distance``. All else is optional, and makes search faster or input safer. One that changes
     ``distance`` or ``log`` loses its parent's bounds, and may state its own.
+
+    A parameter that is out of range raises ``InvalidInputError``. Wherever points are passed, one
+    that is not on the manifold raises ``InvalidPointError``, whose ``index`` is the first bad row.
     """
 
     kind: ClassVar[str]
@@ -109,11 +112,6 @@ class Manifold(FrozenModel):
         -------
         ndarray, shape (..., dim)
             The tangent vectors.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
 
     @abstractmethod
@@ -131,11 +129,6 @@ class Manifold(FrozenModel):
         -------
         ndarray, shape (..., *point_shape)
             The points.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
 
     @abstractmethod
@@ -153,11 +146,6 @@ class Manifold(FrozenModel):
         -------
         ndarray, shape (...)
             The distances.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
 
     @property
@@ -324,11 +312,6 @@ class Manifold(FrozenModel):
         -------
         Manifold
             A new one, or this one.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
         return self
 
@@ -360,11 +343,6 @@ class Manifold(FrozenModel):
         -------
         ndarray, shape (n_points, *point_shape)
             The points.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
         """
         stack = self.stack(points)
         rounding = input_rounding(stack)

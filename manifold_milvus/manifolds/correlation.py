@@ -28,11 +28,6 @@ class Correlation(Flat):
         The number of rows and columns.
     shrinkage : float, default 0
         From 0 up to 1.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "correlation"

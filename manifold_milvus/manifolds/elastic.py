@@ -35,11 +35,6 @@ class Elastic(Manifold):
         The steps along an outline, from 4 to 1,024.
     reflections : bool, default False
         Whether a shape equals its mirror image.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "elastic"

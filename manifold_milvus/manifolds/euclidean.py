@@ -41,11 +41,6 @@ class Euclidean(Flat):
     ----------
     n : int
         The length of a vector.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "euclidean"

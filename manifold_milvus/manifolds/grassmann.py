@@ -31,11 +31,6 @@ class Grassmann(Manifold):
         The dimension of a subspace.
     metric : {"geodesic", "chordal"}, default "geodesic"
         ‖θ‖ or ‖sin θ‖.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "grassmann"

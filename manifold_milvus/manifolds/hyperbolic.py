@@ -30,11 +30,6 @@ class Hyperbolic(Manifold):
     ----------
     n : int
         The length of a vector.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "hyperbolic"

@@ -43,11 +43,6 @@ class Kendall(Manifold):
         Whether a shape equals its mirror image.
     size : bool, default False
         Whether a shape keeps its size.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "kendall"

@@ -42,11 +42,6 @@ def karcher_mean(
     -------
     ndarray, shape point_shape
         The mean.
-
-    Raises
-    ------
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
     """
     manifold = manifold.fit(points)
     mean = mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
@@ -69,11 +64,6 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
     -------
     ndarray, shape point_shape
         The mean.
-
-    Raises
-    ------
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
     """
     mean, count = None, 0
     for batch in stream:
@@ -118,11 +108,6 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
     -------
     ndarray, shape (n_points, *point_shape)
         The moved points.
-
-    Raises
-    ------
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
     """
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
@@ -166,11 +151,6 @@ def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
     -------
     ndarray, shape (n_points, *point_shape)
         The aligned points.
-
-    Raises
-    ------
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
     """
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)

@@ -29,11 +29,6 @@ class Product(Manifold):
         One or more.
     weights : sequence of float, optional
         A positive wᵢ for each factor. By default, 1.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "product"

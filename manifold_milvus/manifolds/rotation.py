@@ -29,11 +29,6 @@ class Rotation(Manifold):
     ----------
     form : {"matrix", "quaternion"}, default "matrix"
         Points of shape (3, 3) or (4,).
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "rotation"
@@ -106,11 +101,6 @@ class Pose(Manifold):
     ----------
     rotation_weight : float, default 1.0
         The length, in the unit of t, that counts as much as one radian.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "pose"

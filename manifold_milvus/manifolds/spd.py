@@ -55,11 +55,6 @@ class SPD(Manifold):
         From 0 up to 1.
     shared_range : SharedRange, optional
         Set by ``fit``.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "spd"
@@ -329,11 +324,6 @@ class HPD(SPD):
         As for ``SPD``.
     shrinkage : float, default 0
         As for ``SPD``.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "hpd"

@@ -46,11 +46,6 @@ class Sphere(Manifold):
     ----------
     n : int
         The length of a vector.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "sphere"

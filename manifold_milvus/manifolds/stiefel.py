@@ -33,11 +33,6 @@ class Stiefel(Manifold):
         The number of columns.
     metric : {"canonical", "chordal"}, default "canonical"
         The geodesic, or the chord.
-
-    Raises
-    ------
-    InvalidInputError
-        If an argument is out of range.
     """
 
     kind = "stiefel"

@@ -1,4 +1,8 @@
-"""Estimators that take stacks of points. They need the extra ``sklearn``."""
+"""Estimators that take stacks of points. They need the extra ``sklearn``.
+
+Their methods and arguments are scikit-learn's, but ``X`` has the shape (n_samples, *point_shape).
+A point that is not on the manifold raises ``InvalidPointError``, whose ``index`` is its row.
+"""
 
 from manifold_milvus.extras import needs_extra
 

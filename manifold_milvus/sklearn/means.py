@@ -31,25 +31,7 @@ class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, On
         self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Find the mean.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : None, optional
-            Not used.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Find the mean."""
         points = self._validated(X, reset=True)
         self._fit_manifold(points)
         manifold = self.manifold_
@@ -59,44 +41,12 @@ class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, On
         return self
 
     def transform(self, X: ArrayLike) -> Array:
-        """Map points into the tangent space.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, dim)
-            Vectors in orthonormal coordinates.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Tangent vectors in orthonormal coordinates, of shape (n_samples, dim)."""
         points = self._canonical(X)
         return self.manifold_.canonical_log(self._pole, points)
 
     def inverse_transform(self, X: ArrayLike) -> Any:
-        """Map vectors back onto the manifold.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, dim)
-            Tangent vectors.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, *point_shape)
-            The points.
-
-        Raises
-        ------
-        InvalidInputError
-            If the vectors have another length.
-        """
+        """Map vectors back onto the manifold."""
         check_is_fitted(self)
         return self.manifold_.exp(self.reference_, X)
 
@@ -116,25 +66,7 @@ class ManifoldNearestMean(
         self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find each class's mean.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : array_like, shape (n_samples,)
-            The classes.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Find each class's mean."""
         points, labels = self._validated_with_targets(X, y)
         check_classification_targets(labels)
         self._fit_manifold(points)
@@ -146,65 +78,17 @@ class ManifoldNearestMean(
         return self
 
     def transform(self, X: ArrayLike) -> Array:
-        """Measure the distance to each class's mean.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, n_classes)
-            In the order of ``classes_``.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """The distance to each class's mean, in the order of ``classes_``."""
         points = self._canonical(X)
         rows, means = np.indices((len(points), len(self._means))).reshape(2, -1)
         distances = self.manifold_.pair_distances(points, rows, self._means, means)
         return distances.reshape(len(points), len(self._means))
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Weigh the classes by exp(−d²).
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, n_classes)
-            Shares, in the order of ``classes_``.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Shares in proportion to exp(−d²), in the order of ``classes_``."""
         return np.asarray(softmax(-(np.asarray(self.transform(X)) ** 2), axis=1))
 
     def predict(self, X: ArrayLike) -> Array:
-        """Name the class of the nearest mean.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples,)
-            The classes.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Name the class of the nearest mean."""
         nearest = np.asarray(self.transform(X)).argmin(axis=1)
         return np.asarray(self.classes_[nearest])

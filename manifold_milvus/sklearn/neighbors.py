@@ -57,27 +57,7 @@ class _Neighbors(OnManifold):
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
-        """Distances and row numbers. Without ``X``, of each fitted point, leaving itself out.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape), optional
-            Points of the manifold.
-        n_neighbors : int, optional
-            How many neighbours a point has.
-        return_distance : bool, default True
-            Whether to return the distances too.
-
-        Returns
-        -------
-        tuple of ndarray, each of shape (n_samples, n_neighbors)
-            Distances and row numbers, or the latter alone.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Distances and row numbers. Without ``X``, of each fitted point, leaving itself out."""
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         available = self.n_samples_fit_ - 1 if X is None else self.n_samples_fit_
@@ -92,27 +72,7 @@ class _Neighbors(OnManifold):
     def kneighbors_graph(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> sparse.csr_matrix:
-        """A sparse (queries, fitted points) matrix of ones or distances, each row nearest first.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape), optional
-            Points of the manifold.
-        n_neighbors : int, optional
-            How many neighbours a point has.
-        mode : {"connectivity", "distance"}, default "connectivity"
-            Ones, or distances.
-
-        Returns
-        -------
-        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
-            The graph.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """A sparse (queries, fitted points) matrix of ones or distances, each row nearest first."""
         distances, rows = self.kneighbors(X, n_neighbors)
         return self._graph(distances, rows, mode)
 
@@ -170,52 +130,14 @@ class ManifoldNearestNeighbors(_Neighbors):
     """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Index the points.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : None, optional
-            Not used.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Index the points."""
         self._index(self._validated(X, reset=True))
         return self
 
     def radius_neighbors(
         self, X: ArrayLike | None = None, radius: float = 1.0, return_distance: bool = True
     ) -> Any:
-        """An array of distances and one of row numbers for each query, nearest first.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape), optional
-            Points of the manifold.
-        radius : float, default 1.0
-            A geodesic distance.
-        return_distance : bool, default True
-            Whether to return the distances too.
-
-        Returns
-        -------
-        tuple of ndarray of arrays, each of shape (n_samples,)
-            Distances and row numbers, or the latter alone.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """An array of distances and one of row numbers for each query, nearest first."""
         check_is_fitted(self)
         results = self._search(X, radius=radius)
         distances, rows = (
@@ -226,27 +148,7 @@ class ManifoldNearestNeighbors(_Neighbors):
     def radius_neighbors_graph(
         self, X: ArrayLike | None = None, radius: float = 1.0, mode: str = "connectivity"
     ) -> sparse.csr_matrix:
-        """A sparse (queries, fitted points) matrix of the neighbours within a radius.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        radius : float, default 1.0
-            A geodesic distance.
-        mode : {"connectivity", "distance"}, default "connectivity"
-            Ones, or distances.
-
-        Returns
-        -------
-        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
-            The graph.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """A sparse (queries, fitted points) matrix of the neighbours within a geodesic distance."""
         distances, rows = self.radius_neighbors(X, radius)
         return self._graph(distances, rows, mode)
 
@@ -269,47 +171,13 @@ class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, Transformer
     """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Index the points.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : None, optional
-            Not used.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Index the points."""
         self._index(self._validated(X, reset=True))
         self._n_features_out = self.n_samples_fit_
         return self
 
     def transform(self, X: ArrayLike) -> sparse.csr_matrix:
-        """The distances to each point's neighbours.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        scipy.sparse.csr_matrix, shape (n_samples, n_samples_fit)
-            The graph.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """The distances to each point's neighbours."""
         return self.kneighbors_graph(X, self.n_neighbors + 1, mode="distance")
 
 
@@ -366,25 +234,7 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Index the points.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : array_like, shape (n_samples,)
-            The targets.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Index the points."""
         points, labels = self._validated_with_targets(X, y)
         check_classification_targets(labels)
         self.classes_, self._class_of_row = np.unique(labels, return_inverse=True)
@@ -392,46 +242,14 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
         return self
 
     def predict_proba(self, X: ArrayLike | None) -> Array:
-        """The neighbours' votes.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples, n_classes)
-            Shares, in the order of ``classes_``.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """The shares of the neighbours' votes, in the order of ``classes_``."""
         rows, shares = self._shares(X)
         votes = np.zeros((len(rows), len(self.classes_)))
         np.add.at(votes, (np.arange(len(rows))[:, None], self._class_of_row[rows]), shares)
         return votes
 
     def predict(self, X: ArrayLike | None) -> Array:
-        """The class with the most votes.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples,)
-            The classes.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """The class with the most votes."""
         winners = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
 
@@ -454,25 +272,7 @@ class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNei
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Index the points.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-        y : array_like, shape (n_samples,)
-            The targets.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """Index the points."""
         points, self._targets = self._validated_with_targets(
             X, y, multi_output=True, y_numeric=True
         )
@@ -480,22 +280,6 @@ class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNei
         return self
 
     def predict(self, X: ArrayLike | None) -> Array:
-        """The neighbours' mean target.
-
-        Parameters
-        ----------
-        X : array_like, shape (n_samples, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_samples,) or (n_samples, n_targets)
-            The predictions.
-
-        Raises
-        ------
-        InvalidPointError
-            If a point is not on the manifold. ``index`` is the first bad row.
-        """
+        """The neighbours' mean target."""
         rows, shares = self._shares(X)
         return np.asarray(np.einsum("qk,qk...->q...", shares, self._targets[rows]))
