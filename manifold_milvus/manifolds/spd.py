@@ -169,19 +169,18 @@ class SPD(Manifold):
         source, unless it lies where an average reference leaves nothing.
         """
         some = matrices[draw(len(matrices), _NOISE_SAMPLE)]
-        for shared in SharedRange.candidates(some, _FAINT_CLIFF):
-            is_usable = shared.is_average_referenced and self.metric != "logchol"
-            if is_usable and not shared.leaves(matrices).any():
+        ranges = SharedRange.candidates(some, _FAINT_CLIFF)
+        common = [shared for shared in ranges if not shared.leaves(matrices).any()]
+        for shared in common:
+            if shared.is_average_referenced and self.metric != "logchol":
                 return self.replaced(shared_range=shared)
-        for shared in SharedRange.candidates(some):
-            if not shared.leaves(matrices).any():
-                warnings.warn(
-                    f"{self.n - shared.rank} of the {self.n} directions hold almost no variance in "
-                    "any matrix, yet count as much as the others. If that is rounding noise, as "
-                    "after ICA, it will pick the neighbours; set shrinkage, such as shrinkage=0.01",
-                    stacklevel=3,
-                )
-                break
+        if common:
+            warnings.warn(
+                f"{self.n - common[0].rank} of the {self.n} directions hold almost no variance in "
+                "any matrix, yet count as much as the others. If that is rounding noise, as after "
+                "ICA, it will pick the neighbours; set shrinkage, such as shrinkage=0.01",
+                stacklevel=3,
+            )
         return self
 
     def check_finite(self, points: Array) -> None:

@@ -46,12 +46,13 @@ def test_rounding_after_an_average_reference_picks_no_neighbours(metric, bits, r
     np.testing.assert_allclose(found.distances, expected.distances, rtol=0.01)
 
 
-def test_another_direction_of_noise_is_reported_and_its_remedy_works():
+@pytest.mark.parametrize("bits", [(16, 14), (16, 10)])
+def test_another_direction_of_noise_is_reported_and_its_remedy_works(bits):
     signals = recordings(without_components(2, np.eye(CHANNELS)))
     with pytest.warns(UserWarning, match=r"2 of the 16 directions.*shrinkage"):
-        neighbours(SPD(n=CHANNELS), as_integers(signals))
+        neighbours(SPD(n=CHANNELS), as_integers(signals, bits))
     shrunk = SPD(n=CHANNELS, shrinkage=0.01)
-    found, expected = neighbours(shrunk, as_integers(signals)), neighbours(shrunk, signals)
+    found, expected = neighbours(shrunk, as_integers(signals, bits)), neighbours(shrunk, signals)
     np.testing.assert_allclose(found.distances, expected.distances, rtol=0.01)
 
 
