@@ -25,6 +25,7 @@ PAGE = """\
 ```text
 {printed}```
 
+<!-- fmt: off -->
 ```python
 --8<-- "examples/{name}.py:{first_line}"
 ```
