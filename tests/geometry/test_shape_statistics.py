@@ -24,7 +24,7 @@ from manifold_milvus.sklearn import (
 )
 from manifold_milvus.testing import random_points
 from tests.geometry.test_laws import MANIFOLDS
-from tests.geometry.test_more_spaces import blob
+from tests.geometry.test_means import blob
 
 ELASTIC = Elastic(n_points=32)
 OUTLINES = descriptors.elastic_shape([blob(np.random.default_rng(n)) for n in range(12)], 32)
@@ -68,6 +68,16 @@ def test_estimators_are_exact_on_outlines_unless_given_a_shortlist(request, plac
 def test_class_means_face_one_way(manifold, rng):
     points = turned(rng.normal(size=(6, 2)) + 0.02 * rng.normal(size=(40, 6, 2)), rng)
     first, *others = ManifoldNearestMean(manifold).fit(points, np.arange(40) % 4).means_
+    gaps = np.linalg.norm(others - first, axis=(1, 2))
+    np.testing.assert_allclose(gaps, manifold.distance(first, np.array(others)), rtol=1e-3)
+
+
+def test_a_collections_group_means_face_one_way(lite, rng):
+    manifold = Kendall(n_landmarks=6)
+    points = turned(rng.normal(size=(6, 2)) + 0.02 * rng.normal(size=(40, 6, 2)), rng)
+    lite.create_collection("c", manifold, sample=points)
+    lite.insert("c", points, metadata={"group": np.arange(40) % 4})
+    first, *others = lite.mean("c", group_by="group").values()
     gaps = np.linalg.norm(others - first, axis=(1, 2))
     np.testing.assert_allclose(gaps, manifold.distance(first, np.array(others)), rtol=1e-3)
 
