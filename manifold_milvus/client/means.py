@@ -10,7 +10,7 @@ from manifold_milvus.arrays import Array, blocks
 from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.manifolds.means import as_given, mean_of
+from manifold_milvus.manifolds.means import as_given, group_means
 from manifold_milvus.progress import progress
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.projection import Projection
@@ -89,10 +89,8 @@ def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[A
                 together[block] = points[order[block]]
             points = together
         parts = np.split(np.asarray(points), np.cumsum(np.bincount(groups))[:-1])
-        return {
-            labels[number]: as_given(manifold, mean_of(manifold, parts[number]))
-            for number in sorted(labels)
-        }
+        means = group_means(manifold, parts) if labels else []
+        return {labels[number]: as_given(manifold, mean) for number, mean in enumerate(means)}
 
 
 def _read(
