@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,8 @@ def named_queries(collection: Collection, data: Any) -> Any:
     if not isinstance(data, str | os.PathLike):
         return data
     choice, descriptor = as_choice(collection.manifold), chosen_descriptor(collection, None)
-    with closing(Inputs.of([data], choice, ReadOptions(), descriptor, collection)) as inputs:
-        first = next((piece.chunk for piece in inputs), None)
+    inputs = Inputs.of([data], choice, ReadOptions(), descriptor, collection)
+    first = next((piece.chunk for piece in inputs), None)
     if first is None:
         raise FileError(Path(data), "has no queries")
     fields = first.metadata[0] if first.metadata else {}

@@ -40,6 +40,9 @@ def import_(
     partition: Annotated[str | None, Option(help="Created if needed.")] = None,
     skip_invalid: o.SkipInvalid = False,
     upsert: Annotated[bool, Option("--upsert", help="Replace stored rows that differ.")] = False,
+    append: Annotated[
+        bool, Option("--append", help="Store a changed file without ids as new rows.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Plan and check; write nothing.")] = False,
     renumber: o.Renumber = False,
     collection: o.NewCollection,
@@ -55,7 +58,7 @@ def import_(
     if bool(files) == bool(from_collection):
         raise InvalidInputError("give either files or --from-collection")
     is_for_files = (
-        ids or metadata or descriptor or renumber or reading != o.Reading(key=reading.key)
+        ids or metadata or descriptor or renumber or append or reading != o.Reading(key=reading.key)
     )
     if from_collection and is_for_files:
         raise InvalidInputError("of the options for files, only --key applies to a collection")
@@ -65,6 +68,7 @@ def import_(
         "partition": partition,
         "skip_invalid": skip_invalid,
         "upsert": upsert,
+        "append": append,
         "dry_run": dry_run,
         "on_plan": None if as_json else partial(show, as_json=False),
     }

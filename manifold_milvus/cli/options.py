@@ -195,7 +195,7 @@ class Reading:
 
     shape: Shape = None
     key: Annotated[
-        str | None, _of_files("The array, variable, field or sheet that holds the points.")
+        str | None, _of_files("The array, field, sheet or JSON path, such as a.b, with the points.")
     ] = None
     columns: Annotated[
         str | None, _of_files("The columns of coordinates, such as 'a,b,c', 'a..c' or 'f*'.")

@@ -33,8 +33,10 @@ class Chunk:
     labels: Sequence[str] | None = None
     # The file holds just this point, so the file's name may be its id.
     single: bool = False
-    # The ids are counted anew in each file, and so name nothing.
+    # The format counts its ids anew in each file, so they name nothing.
     local_ids: bool = False
+    # The order of an unconverted quaternion's parts, if the file says it.
+    quaternion: str | None = None
     points_from: str = ""
     ids_from: str = ""
     left_out: Sequence[str] = ()

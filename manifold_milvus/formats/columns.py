@@ -11,7 +11,7 @@ from typing import Any
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.cells import NUMERIC, Kind
 from manifold_milvus.formats.chunks import FileError
-from manifold_milvus.formats.names import choices, id_name, listed, points_name
+from manifold_milvus.formats.names import choices, find_name, id_name, listed, points_name
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import from_rows, no_points, row_shape
 from manifold_milvus.formats.poses import pose_columns
@@ -35,6 +35,7 @@ class Roles:
     id: int | None
     wanted: WantedPoints
     packed: bool = False
+    quaternion: str | None = None
 
     @property
     def others(self) -> list[int]:
@@ -70,14 +71,15 @@ def assign_roles(
     id_column = names.index(key) if key else row_names
     folded = {c: name.casefold() for c, name in enumerate(names) if c != id_column}
     packed = [names[column] for column in folded if kinds[column] == "vector"]
-    if wanted.has_rotations and not (packed or wanted.key):
-        columns = _of_rotations(path, names, folded, kinds, wanted)
-    elif wanted.columns:
-        columns = selected(path, folded, wanted.columns)
-    elif packed or wanted.key:
+    given = {column: names[column] for column in folded}
+    columns, order = selected(path, given, wanted.columns), None
+    if (packed or wanted.key) and not columns:
         columns = [names.index(points_name(path, list(filter(None, packed)), packed, wanted))]
-    else:
-        columns = _coordinates(path, names, folded, kinds, wanted)
+    elif wanted.has_rotations:
+        among = columns or [column for column in folded if kinds[column] in NUMERIC]
+        named, order = pose_columns(path, {column: folded[column] for column in among}, wanted)
+        columns = named or columns
+    columns = columns or _coordinates(path, names, folded, kinds, wanted)
     if id_column in columns:
         raise FileError(path, f"cannot take both ids and points from {names[id_column]!r}")
     if len(columns) == 1 and kinds[columns[0]] == "vector":
@@ -85,19 +87,25 @@ def assign_roles(
     columns, wanted = _arranged(folded, columns, wanted)
     if not row_shape(len(columns), wanted) or not columns:
         found = f"has the {len(columns)} coordinates {listed([names[c] for c in columns])}"
+        if wanted.has_rotation_matrix and len(columns) > 7:
+            pose = choices("--columns", [_spelt(names, columns[1:8])]).strip("`")
+            options = f"`{pose} --quaternion xyzw` or `{pose} --quaternion wxyz`"
+            raise FileError(path, f"{found}; if they start with a time and a pose, pass {options}")
         raise no_points(path, found, len(columns), wanted)
-    return Roles(names, columns, id_column, wanted)
+    return Roles(names, columns, id_column, wanted, quaternion=order)
 
 
 def selected(path: Path, names: dict[int, str], patterns: Sequence[str]) -> list[int]:
     """Each pattern is a name, one with wildcards, or a range FIRST..LAST."""
     columns, place = [], {name: column for column, name in names.items()}
-    for pattern in map(str.casefold, patterns):
-        first, _, last = pattern.partition("..")
-        found = [c for c, name in names.items() if name and fnmatchcase(name, pattern)]
-        if pattern in place:
-            found = [place[pattern]]
-        elif first in place and last in place:
+    for pattern in patterns:
+        first, last = (find_name(place, end) for end in pattern.partition("..")[::2])
+        found = [
+            c for c, name in names.items() if name and fnmatchcase(name.lower(), pattern.lower())
+        ]
+        if name := find_name(place, pattern):
+            found = [place[name]]
+        elif first and last:
             found = [column for column in names if place[first] <= column <= place[last]]
         if not found:
             raise FileError(path, f"has no column {pattern!r}, only {listed([*place])}")
@@ -112,30 +120,6 @@ def metadata_columns(path: Path, names: Sequence[str], columns: Sequence[int]) -
     return {names[column]: column for column in columns if names[column]}
 
 
-def _of_rotations(
-    path: Path,
-    given: Sequence[str],
-    names: dict[int, str],
-    kinds: Sequence[Kind],
-    wanted: WantedPoints,
-) -> list[int]:
-    """By their names. Columns go by position only if they have none, or the user lists them."""
-    if wanted.columns:
-        chosen = selected(path, names, wanted.columns)
-        return pose_columns(path, {c: names[c] for c in chosen}, wanted) or chosen
-    if named := pose_columns(path, {c: n for c, n in names.items() if kinds[c] in NUMERIC}, wanted):
-        return named
-    columns = _coordinates(path, given, names, kinds, wanted)
-    has_quaternion = len(columns) in (4, 7) and row_shape(len(columns), wanted)
-    if has_quaternion and not all(names[column].isdecimal() for column in columns):
-        raise FileError(
-            path,
-            f"has the columns {listed([given[c] for c in columns])}, which name no quaternion; if "
-            f"they end in its x, y, z and w, pass {choices('--columns', [_spelt(given, columns)])}",
-        )
-    return columns
-
-
 def _coordinates(
     path: Path,
     given: Sequence[str],
@@ -143,12 +127,15 @@ def _coordinates(
     kinds: Sequence[Kind],
     wanted: WantedPoints,
 ) -> list[int]:
-    numeric = [
-        c for c, name in names.items() if kinds[c] in NUMERIC and not _LABELS.fullmatch(name)
-    ]
+    numeric = [column for column in names if kinds[column] in NUMERIC]
+    if wanted.has_rotation_matrix and len(numeric) == 8:
+        return numeric[1:]  # after a time
+    numeric = [column for column in numeric if not _LABELS.fullmatch(names[column])]
     real = [column for column in numeric if kinds[column] == "real"]
     readings = [series for series in _series(names) if set(series) & set(numeric)]
-    if wanted.family == "pose" or not readings:
+    if wanted.has_rotation_matrix:
+        return numeric
+    if not readings:
         readings = [real, numeric] if 1 < len(real) < len(numeric) else [numeric]
     elif rest := set(numeric) - set(readings[0]):
         # Whole numbers beside a series of fractions are labels, and any others may belong to it.

@@ -47,8 +47,11 @@ def _read_txt(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
         head = stream.read(2**16)
     if re.search(r"(?im)^\s*\[individuals\]", head):
         return morphologika.read_morphologika(path, wanted)
-    if pose_files.COLMAP_HEADER in head.upper():
+    is_colmaps = wanted.has_rotation_matrix and path.name.lower() == "images.txt"
+    if is_colmaps or pose_files.COLMAP_HEADER in head.upper():
         return pose_files.read_colmap(path, wanted)
+    if re.search(r"(?m)^VERTEX_SE3:QUAT ", head):
+        return pose_files.read_g2o(path, wanted)
     return layouts.read_text_table(path, wanted)
 
 
@@ -74,7 +77,7 @@ FORMATS = {
     ".tsv": _DELIMITED,
     ".vec": _DELIMITED,
     ".emb": _DELIMITED,
-    ".tum": _DELIMITED,
+    ".tum": Format(layouts.read_tum, _TEXT),
     ".txt": Format(_read_txt, _TEXT),
     ".xlsx": Format(layouts.read_sheet, _TABLE),
     ".mrk.json": _JSON,
@@ -102,7 +105,7 @@ class File(NamedTuple):
             for chunk in self.format.read(self.path, wanted):
                 if chunk.points.dtype.kind not in "biufc":
                     raise FileError(self.path, f"holds {chunk.points.dtype} values, not numbers")
-                yield completed(chunk, wanted)
+                yield completed(self.path, chunk, wanted)
 
 
 def find_files(
@@ -201,7 +204,7 @@ def read_ids(path: Path) -> list[Any]:
         if path.suffix.lower() == ".npy":
             return list(numpy_files.open_npy(path).load(path).ravel().tolist())
         with open_text(path) as stream:
-            return [line.strip() for line in stream if line.strip()]
+            return [id_ for line in stream if (id_ := line.strip(" \t\n"))]
 
 
 @contextmanager

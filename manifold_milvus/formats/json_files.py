@@ -1,8 +1,9 @@
-"""JSON Lines, and JSON that is a list of records, of points, or 3D Slicer's markups."""
+"""JSON Lines, and JSON that holds records, points, points by id, or 3D Slicer's markups."""
 
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids
 from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
-from manifold_milvus.formats.names import id_name, points_name
+from manifold_milvus.formats.names import find_name, id_name, points_name
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import from_rows, stacked
 from manifold_milvus.formats.poses import with_pose
@@ -47,7 +48,40 @@ def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     content = json_content(path)
     if isinstance(content, dict) and "markups" in content:
         return read_markups(path, content["markups"])
+    while isinstance(content, dict) and (name := _way_in(path, content, wanted)):
+        content = content[name]
+        wanted = replace(wanted, key=(wanted.key or "")[len(name) + 1 :] or None)
+    if _is_by_id(content):
+        by_id = ({"id": id_, "point": point} for id_, point in content.items())
+        key = None if find_name(content, wanted.key) else wanted.key
+        return _records(path, by_id, replace(wanted, key=key))
     return _records(path, content if isinstance(content, list | Iterator) else [content], wanted)
+
+
+def _way_in(path: Path, content: dict[str, Any], wanted: WantedPoints) -> str | None:
+    """The key under which the points lie deeper, unless this object holds them itself."""
+    if wanted.key:
+        name = find_name(content, wanted.key, wanted.key.partition(".")[0])
+        return name if name and not _has_numbers(content[name]) else None
+    if not (nested := [name for name, value in content.items() if _holds_points(value)]):
+        return None
+    own = [name for name, value in content.items() if _has_numbers(value)]
+    name = points_name(path, list(content), nested + own, wanted)
+    return name if name in nested else None
+
+
+def _holds_points(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return _is_by_id(value) or (isinstance(first, dict) and any(map(_has_numbers, first.values())))
+
+
+def _is_by_id(value: Any) -> bool:
+    """Whether it is an object of lists alone, the first two of which are points of one shape."""
+    if not isinstance(value, dict):
+        return False
+    shapes = [np.shape(point) for point in islice(value.values(), 2) if _has_numbers(point)]
+    are_lists = all(isinstance(point, list) for point in value.values())
+    return are_lists and len(shapes) == 2 and shapes[0] == shapes[1]
 
 
 def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
@@ -55,7 +89,7 @@ def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterato
         row if isinstance(row, dict) else {"point": row} for row in values
     )
     if wanted.has_rotation_matrix and not wanted.key:
-        rows = (with_pose(path, row, wanted) for row in rows)
+        rows = (with_pose(row) for row in rows)
     if (first := next(rows, None)) is None:
         raise FileError(path, "is empty")
     lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]

@@ -9,13 +9,11 @@ import pandas as pd
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.chunks import Chunk, FileError, records
 from manifold_milvus.formats.columns import metadata_columns, selected
-from manifold_milvus.formats.names import choices, id_name
+from manifold_milvus.formats.names import choices, find_name, id_name
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.slicer import RAS_TO_LPS
 from manifold_milvus.formats.table import Table
-from manifold_milvus.formats.text import (
-    Row,
-)
+from manifold_milvus.formats.text import Row
 
 SPECIMEN = re.compile(
     r"(specimen|individual|shape|sample|subject|participant)[\W_]?(id|name)?|ids?|name"
@@ -23,24 +21,23 @@ SPECIMEN = re.compile(
 _LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
 
 
-def landmark_axes(table: Table, wanted: WantedPoints) -> list[str]:
-    """The names of two or three columns of coordinates, if each row is one landmark."""
-    if wanted.family in ("square", "pose", "rotation"):
+def landmark_axes(table: Table, wanted: WantedPoints) -> list[int]:
+    """Two or three columns of coordinates, if each row is one landmark."""
+    names = table.names or []
+    named = (own for own in ("xyz", "lps", "ras", "xy") if all(find_name(names, a) for a in own))
+    patterns = wanted.columns if wanted.columns and wanted.has_landmarks else next(named, "")
+    if not names or wanted.family in ("square", "pose", "rotation"):
         return []
-    names = [name.casefold() for name in table.names or ()]
-    if wanted.columns and wanted.has_landmarks and names:
-        chosen = selected(table.path, dict(enumerate(names)), wanted.columns)
-        return [names[column] for column in chosen] if len(chosen) in (2, 3) else []
-    return next((list(axes) for axes in ("xyz", "lps", "ras", "xy") if set(axes) <= set(names)), [])
+    axes = selected(table.path, dict(enumerate(names)), patterns)
+    return axes if len(axes) in (2, 3) else []
 
 
-def read_landmark_rows(table: Table, axes: list[str], wanted: WantedPoints) -> Chunk:
+def read_landmark_rows(table: Table, axes: list[int], wanted: WantedPoints) -> Chunk:
     path, rows, given = table.path, table.all_rows(), table.names or []
-    names = [name.casefold() for name in given]
-    columns = [names.index(axis) for axis in axes]
-    coordinates = table.numbers(rows, columns) * (RAS_TO_LPS if axes == list("ras") else 1)
+    is_ras = [given[axis].lower() for axis in axes] == list("ras")
+    coordinates = table.numbers(rows, axes) * (RAS_TO_LPS if is_ras else 1)
     cells = pd.DataFrame([cells for _, cells in rows]).replace("", None)
-    rest = [column for column, name in enumerate(names) if name and column not in columns]
+    rest = [column for column, name in enumerate(given) if name and column not in axes]
     specimen, landmark = _naming_columns(table, cells, rest, wanted)
 
     # Each row's specimen, and its place among that specimen's landmarks.
@@ -68,9 +65,9 @@ def read_landmark_rows(table: Table, axes: list[str], wanted: WantedPoints) -> C
         points,
         ids,
         records(metadata),
-        labels=None if labels is None or wanted.family == "outlines" else list(map(str, labels)),
+        labels=None if labels is None else list(map(str, labels)),
         single=ids is None,
-        points_from=f"the columns {', '.join(axes)}, a landmark a row",
+        points_from=f"the columns {', '.join(given[axis] for axis in axes)}, a landmark a row",
         ids_from="" if specimen is None else f"the column {given[specimen]}",
         left_out=[f"the column {given[c]}" for c in others if c not in constant],
     )
@@ -80,24 +77,19 @@ def _naming_columns(
     table: Table, cells: pd.DataFrame, rest: list[int], wanted: WantedPoints
 ) -> tuple[int | None, int | None]:
     """Among the ``rest``, the column that names the specimens and that which names landmarks."""
-    given = table.names or []
-    names = [name.casefold() for name in given]
-    landmark = next((c for c in rest if _LANDMARK.fullmatch(names[c])), None)
-    # A column whose values all differ names landmarks, and one whose values repeat may name shapes.
-    distinct = [c for c in rest if cells[c].nunique() == len(cells) and c != landmark]
-    repeated = [c for c in rest if c not in (*distinct, landmark) and cells[c].notna().any()]
-    if wanted.id_column:
+    names = table.names or []
+    landmark = next((c for c in rest if _LANDMARK.fullmatch(names[c].lower())), None)
+    if wanted.id_column or find_name(names, wanted.joined_by):
         return names.index(id_name(table.path, names, wanted) or ""), landmark
-    if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c])]:
+    repeated = [c for c in rest if 0 < cells[c].nunique() < len(cells) and c != landmark]
+    if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c].lower())]:
         return specimens[0], landmark
 
+    # It is one shape, whose landmarks a column of distinct words may name.
     if landmark is None:
-        is_one_shape = bool(distinct) and "label" in names
-        landmark = next((c for c in distinct if table.kinds[c] == "text"), None)
-    else:
-        is_one_shape = cells[landmark].is_unique
-    varied = [given[c] for c in repeated if cells[c].nunique() > 1]
-    if varied and not is_one_shape:
+        landmark = next((c for c in rest if table.kinds[c] == "text" and c not in repeated), None)
+    varied = [names[c] for c in repeated if cells[c].nunique() > 1]
+    if varied and (landmark is None or not cells[landmark].is_unique):
         options = choices("--id-column", varied)
         raise FileError(table.path, f"may hold several specimens; pass {options}")
     return None, landmark

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ class LazyArray:
     pieces: Callable[[int], Iterator[Array]]
     # Whether its first axis is known to count the points.
     is_stack: bool = False
+    is_pickled: bool = False
 
     @classmethod
     def of(cls, array: Any, *, is_stack: bool = False) -> Self:
@@ -52,9 +53,8 @@ def read_arrays(
     name = points_name(path, list(arrays), stacks or plausible or last_resort, wanted)
 
     others = {key: array for key, array in arrays.items() if key != name}
-    lengths = {array.shape[0] for array in others.values() if _is_column(array)}
     points = arrays[name]
-    order = _chosen(path, points, lengths, wanted, matlab)
+    order = _chosen(path, points, wanted, matlab)
     if order in ("last", "one"):
         whole = points.load(path)
         points = LazyArray.of(np.moveaxis(whole, -1, 0) if order == "last" else whole[None])
@@ -85,8 +85,6 @@ def read_arrays(
 def _readings(array: LazyArray, wanted: WantedPoints) -> dict[str, Shape]:
     """The shape of a point under each order of axes that gives one."""
     shape = array.shape
-    if wanted.has_rotation_matrix and shape[-2:] in ((3, 4), (4, 4)) and len(shape) > 2:
-        wanted = replace(wanted, shape=shape[-2:])
     orders = {"one": shape, "first": shape[1:], "last": shape[:-1]}
     if wanted.triangle:  # a triangle is always a row of numbers
         orders = {}
@@ -98,24 +96,18 @@ def _readings(array: LazyArray, wanted: WantedPoints) -> dict[str, Shape]:
     return found
 
 
-def _chosen(
-    path: Path, array: LazyArray, lengths: set[int], wanted: WantedPoints, matlab: bool
-) -> str:
+def _chosen(path: Path, array: LazyArray, wanted: WantedPoints, matlab: bool) -> str:
     """NumPy counts points along the first axis. MATLAB counts matrices along the last."""
     shape, found = array.shape, _readings(array, wanted)
     if not found:
         width = shape[1] if len(shape) == 2 else 0
         raise no_points(path, f"holds an array of shape {shape}", width, wanted)
+    if matlab:  # a stack of four rotations is not one of three poses
+        found = {order: own for order, own in found.items() if own == wanted.shape} or found
     if not matlab or len(found) == 1:
         return next(iter(found))
     if found["first"] == found["last"]:
         return "last" if wanted.rank > 1 else "first"
-    labelled = [k for k, n in (("first", 0), ("last", -1)) if shape[n] in lengths]
-    is_tall = wanted.rank == 1 and shape[0] > shape[1]
-    if is_tall and labelled != ["last"]:  # those might be the coordinates' names
-        return "first"
-    if len(labelled) == 1 and not is_tall:
-        return labelled[0]
     options = choices("--shape", (",".join(map(str, size)) for size in found.values()))
     raise FileError(
         path,
@@ -124,7 +116,8 @@ def _chosen(
 
 
 def _is_column(array: LazyArray) -> bool:
-    return array.shape[1:] in ((), (1,)) and bool(array.shape) and array.dtype.kind not in "cV"
+    is_plain = array.dtype.kind not in "cV" and not array.is_pickled
+    return array.shape[1:] in ((), (1,)) and bool(array.shape) and is_plain
 
 
 def _plain(column: Array, whole_floats: bool) -> list[Any]:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from manifold_milvus.formats.chunks import FileError
-from manifold_milvus.formats.options import ReadOptions, WantedPoints
+from manifold_milvus.formats.options import WantedPoints
+
+ID_NAMES = "ids", "id", "_id"
 
 
 def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
@@ -17,12 +19,24 @@ def find_name(names: Iterable[str], *wanted: str | None) -> str | None:
     return next((name for name in found if name), None)
 
 
-def id_name(path: Path, names: Sequence[str], options: ReadOptions) -> str | None:
-    if options.id_column is None:
-        return find_name(names, "ids", "id", "_id")
-    if name := find_name(names, options.id_column):
+def label_order(own: Sequence[str], known: Sequence[str]) -> list[int] | None:
+    """Where each of the ``known`` labels stands among ``own``, if they are the same ones.
+
+    Letter case is ignored only where that leaves the labels distinct.
+    """
+    for spelt in (str, str.casefold):
+        place = {spelt(label): number for number, label in enumerate(own)}
+        if len(place) == len(own) == len(known) and place.keys() == set(map(spelt, known)):
+            return [place[spelt(label)] for label in known]
+    return None
+
+
+def id_name(path: Path, names: Sequence[str], wanted: WantedPoints) -> str | None:
+    if wanted.id_column is None:
+        return find_name(names, wanted.joined_by, *ID_NAMES)
+    if name := find_name(names, wanted.id_column):
         return name
-    raise FileError(path, f"has no {options.id_column!r} to take ids from, only {listed(names)}")
+    raise FileError(path, f"has no {wanted.id_column!r} to take ids from, only {listed(names)}")
 
 
 def points_name(

@@ -125,4 +125,4 @@ def _stored(path: Path, opener: Opener, size: int) -> LazyArray:
                 require_size(path, wanted, LARGEST_LOADED_BYTES)
                 yield np.frombuffer(stream.read(wanted), dtype).reshape(-1, *shape[1:])
 
-    return LazyArray(shape, dtype, pieces)
+    return LazyArray(shape, dtype, pieces, is_pickled=dtype.hasobject)

@@ -41,6 +41,8 @@ class WantedPoints(ReadOptions):
     rank: int = 2
     family: Family = "other"
     keeps_size: bool = False
+    # The id column of a table of metadata, which the points' files may have too.
+    joined_by: str | None = None
 
     @property
     def has_rotations(self) -> bool:
@@ -55,6 +57,8 @@ class WantedPoints(ReadOptions):
         return self.family in ("landmarks", "outlines")
 
     def fits(self, shape: Shape) -> bool:
+        if self.has_rotation_matrix and shape in ((3, 4), (4, 4)):
+            return True
         if self.shape is not None:
             return shape == self.shape
         if len(shape) != self.rank:

@@ -54,6 +54,7 @@ def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
                 None if roles.id is None else as_file_ids(plain_values(batch[roles.id])),
                 records(columns),
                 labels=roles.labels,
+                quaternion=roles.quaternion,
                 points_from=roles.account,
                 ids_from=f"the column {names[roles.id or 0]}",
                 left_out=["the index"] if _INDEX in others else [],

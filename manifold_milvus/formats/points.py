@@ -43,7 +43,7 @@ def from_rows(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     if wanted.euler:
         return poses.from_angles(path, rows, wanted)
     if wanted.has_rotation_matrix and rows.shape[1] == 7:
-        return poses.from_quaternions(path, rows, wanted)
+        return rows  # ``completed`` reads the quaternion
     if rows.shape[1] > math.prod(shape):  # a pose with its last row
         shape = 4, 4
     return rows.reshape(len(rows), *shape)
@@ -68,11 +68,11 @@ def no_points(path: Path, found: str, width: int, wanted: WantedPoints) -> FileE
     return FileError(path, f"{found}, which is no set of {wanted}{advice}")
 
 
-def completed(chunk: Chunk, wanted: WantedPoints) -> Chunk:
+def completed(path: Path, chunk: Chunk, wanted: WantedPoints) -> Chunk:
     if chunk.partitions is not None:  # an export's are whole already
         return chunk
     if wanted.has_rotations:
-        return poses.completed_rotations(chunk, wanted)
+        return poses.completed_rotations(path, chunk, wanted)
     if chunk.points.ndim != 3:
         return chunk
     if wanted.has_landmarks:

@@ -21,10 +21,10 @@ def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
         for line, cells in _rows(path, wanted)
         if cells[0].upper() == "VERTEX_SE3:QUAT"
     ]
-    numbers = _seven_numbers(path, vertices, "line VERTEX_SE3:QUAT")
     yield Chunk(
-        np.dstack([rotation_matrices(numbers[:, 3:]), numbers[:, :3]]),
+        _seven_numbers(path, vertices, "line VERTEX_SE3:QUAT"),
         [cells[0] for _, cells in vertices],
+        quaternion="xyzw",
         points_from="the lines VERTEX_SE3:QUAT",
         ids_from="the vertices' numbers",
         left_out=["all other lines"],
@@ -33,6 +33,8 @@ def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 
 def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """An image's line is followed by one of its keypoints, which are triples of numbers."""
+    if wanted.quaternion not in (None, "wxyz-first"):
+        raise FileError(path, "is COLMAP's, whose order is known; leave --quaternion out")
     images = [
         row for row in _rows(path, wanted) if len(row.cells) % 3 or not is_number(row.cells[-1])
     ]

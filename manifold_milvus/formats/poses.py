@@ -18,6 +18,8 @@ from manifold_milvus.manifolds.rotation import are_rigid
 
 # A quaternion that was printed with two digits stays within this of unit length.
 _PRINTED = 0.02
+# A first number above this is a time in seconds since 1970, and no place.
+_EARLIEST_TIME = 1e9
 _UNIT = re.compile(r"\s*[\[(].*[\])]$")
 _AXIS_LAST = re.compile(r"(?P<stem>.*?)[\W_]?(?P<axis>[xyzw\d])")
 _AXIS_FIRST = re.compile(r"(?P<axis>[xyzw])[\W_]?(?P<stem>.+)")
@@ -26,34 +28,50 @@ _QUATERNION = re.compile(r"q|(.*[\W_])?(quat(ernion)?|rot(ation)?|ori(entation)?
 _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 
 
-def pose_columns(path: Path, names: Mapping[int, str], wanted: WantedPoints) -> list[int] | None:
-    """The position's columns and then the rotation's, if their names say which they are."""
+def pose_columns(
+    path: Path, names: Mapping[int, str], wanted: WantedPoints
+) -> tuple[list[int], str | None]:
+    """The position's columns and then the rotation's, if their names say which they are.
+
+    With them comes the order of a quaternion whose parts are named by letter.
+    """
     vectors = _named_vectors(names)
-    rotation = (
-        _euler_columns(path, names, vectors, wanted)
-        or _quaternion_columns(path, names, vectors, wanted)
-        or _matrix_columns(names)
-    )
-    if not rotation:
-        return None
-    triples = {
-        stem: [axes[axis] for axis in "xyz"]
+    lettered = [[a[x] for x in "xyzw"] for a in vectors.values() if a.keys() == set("xyzw")]
+    numbered = [
+        [axes[digit] for digit in sorted(axes)]
         for stem, axes in vectors.items()
-        if axes.keys() == set("xyz")
-    }
-    positions = [columns for stem, columns in triples.items() if _POSITION.fullmatch(stem)]
-    if wanted.family == "quaternion" or (wanted.family == "rotation" and len(positions) != 1):
-        return rotation
-    if not positions and wanted.columns:  # among the user's columns, any x, y and z will do
-        positions = list(triples.values())
-    if len(positions) == 1 and len(rotation) == 9:
-        return list(np.c_[np.reshape(rotation, (3, 3)), positions[0]].ravel().tolist())
-    if len(positions) == 1:
-        return rotation + positions[0] if _comes_first(wanted) else positions[0] + rotation
-    found = positions or list(triples.values())
-    spelt = (",".join(names[column] for column in own + rotation) for own in found)
-    remedy = f"pass {choices('--columns', spelt)}" if found else "name its columns x, y and z"
-    raise FileError(path, f"does not say which columns hold the position; {remedy}")
+        if axes.keys() in (set("0123"), set("1234")) and _QUATERNION.fullmatch(stem)
+    ]
+    quaternions, order = lettered or numbered, "xyzw" if lettered else None
+    triples = {stem: [a[x] for x in "xyz"] for stem, a in vectors.items() if a.keys() == set("xyz")}
+    positions = [
+        own for stem, own in triples.items() if wanted.columns or _POSITION.fullmatch(stem)
+    ]
+    needs_position = wanted.family == "pose" or (
+        wanted.family == "rotation" and len(positions) == 1
+    )
+    if wanted.euler or not quaternions:
+        rotation, order = _euler_columns(path, names, wanted) or _matrix_columns(names), None
+    elif len(quaternions) > 1:
+        position = positions[0] if positions and needs_position else []
+        options = _column_choices(names, [position + own for own in quaternions])
+        raise FileError(path, f"has several quaternions; pass {options}")
+    else:
+        rotation = quaternions[0]
+
+    if not rotation or not needs_position:
+        return rotation, order
+    if len(positions) != 1:
+        options = _column_choices(names, [own + rotation for own in triples.values()])
+        remedy = f"pass {options}" if options else "name its columns x, y and z"
+        raise FileError(path, f"does not say which columns hold the position; {remedy}")
+    if len(rotation) == 9:
+        return np.c_[np.reshape(rotation, (3, 3)), positions[0]].ravel().tolist(), None
+    return positions[0] + rotation, order
+
+
+def _column_choices(names: Mapping[int, str], readings: list[list[int]]) -> str:
+    return choices("--columns", (",".join(names[column] for column in own) for own in readings))
 
 
 def _named_vectors(names: Mapping[int, str]) -> dict[str, dict[str, int]]:
@@ -66,42 +84,13 @@ def _named_vectors(names: Mapping[int, str]) -> dict[str, dict[str, int]]:
     return vectors
 
 
-def _quaternion_columns(
-    path: Path,
-    names: Mapping[int, str],
-    vectors: Mapping[str, dict[str, int]],
-    wanted: WantedPoints,
-) -> list[int]:
-    lettered = [[a[x] for x in "xyzw"] for a in vectors.values() if a.keys() == set("xyzw")]
-    numbered = [
-        [axes[digit] for digit in sorted(axes)]
-        for stem, axes in vectors.items()
-        if axes.keys() in (set("0123"), set("1234")) and _QUATERNION.fullmatch(stem)
-    ]
-    found = lettered or numbered
-    if len(found) > 1:
-        first_names = listed([names[columns[0]] for columns in found])
-        raise FileError(path, f"has quaternions at {first_names}; choose one with --columns")
-    if lettered and wanted.quaternion:
-        raise FileError(path, "names its quaternion's parts; leave --quaternion out")
-    if numbered and not lettered:
-        _require_order(path, wanted)
-    return found[0] if found else []
-
-
-def _euler_columns(
-    path: Path,
-    names: Mapping[int, str],
-    vectors: Mapping[str, dict[str, int]],
-    wanted: WantedPoints,
-) -> list[int]:
-    """In the order of ``wanted.euler``. A quaternion beside them goes first."""
+def _euler_columns(path: Path, names: Mapping[int, str], wanted: WantedPoints) -> list[int]:
+    """In the order of ``wanted.euler``."""
     angles = {
         axis: [c for c, name in names.items() if _is_angle(angle, name)]
         for axis, angle in _ANGLES.items()
     }
-    has_quaternion = any(len(axes) == 4 for axes in vectors.values())
-    if not wanted.euler and (not all(angles.values()) or has_quaternion):
+    if not wanted.euler and not all(angles.values()):
         return []
     if not wanted.euler:
         raise FileError(
@@ -131,39 +120,38 @@ def _matrix_columns(names: Mapping[int, str]) -> list[int]:
     return sorted(columns, key=names.__getitem__) if len(columns) == 9 else []
 
 
-def _require_order(path: Path, wanted: WantedPoints) -> None:
-    if not wanted.quaternion:
-        options = choices("--quaternion", ["wxyz", "xyzw"])
-        raise FileError(path, f"does not say where its quaternion's scalar is; pass {options}")
-
-
-def _comes_first(wanted: WantedPoints) -> bool:
-    return (wanted.quaternion or "").endswith("first")
-
-
-def _scalar_last(quaternions: Array, wanted: WantedPoints) -> Array:
-    is_first = (wanted.quaternion or "").startswith("w")
-    return np.roll(quaternions, -1, axis=-1) if is_first else quaternions
-
-
 def _is_unit(quaternions: Array) -> Array:
     return np.asarray(np.abs(norms(quaternions) - 1) <= _PRINTED)
 
 
-def from_quaternions(path: Path, rows: Array, wanted: WantedPoints) -> Array:
-    """[R | t] from rows of seven numbers."""
-    if _comes_first(wanted):
-        quaternions, positions, other_end = rows[:, :4], rows[:, 4:], rows[:, 3:]
-    else:
-        quaternions, positions, other_end = rows[:, 3:], rows[:, :3], rows[:, :4]
-    if _is_unit(other_end).mean() > max(0.5, _is_unit(quaternions).mean()):
-        orders = ["xyzw", "wxyz"] if _comes_first(wanted) else ["xyzw-first", "wxyz-first"]
-        raise FileError(
-            path,
-            "has numbers that are not of unit length where the quaternion belongs, and such "
-            f"numbers at the other end; pass {choices('--quaternion', orders)}",
+def _from_quaternions(path: Path, chunk: Chunk, wanted: WantedPoints) -> Chunk:
+    """From rows of four numbers, or of seven with a position."""
+    rows, order = chunk.points, chunk.quaternion or wanted.quaternion
+    if chunk.quaternion and wanted.quaternion not in (None, chunk.quaternion):
+        raise FileError(path, "says the order of its quaternion; leave --quaternion out")
+    if not chunk.quaternion and (rows[:, 0] > _EARLIEST_TIME).all():
+        raise FileError(path, "has a time in column 1 of its poses; is a coordinate missing?")
+    ends = {"": rows[:, -4:], "-first": rows[:, :4]} if rows.shape[1] == 7 else {"": rows}
+    usable = [o + end for end in ends if _is_unit(ends[end]).mean() > 0.5 for o in ("xyzw", "wxyz")]
+    if not chunk.quaternion and usable and order not in usable:
+        problem = (
+            f"has no unit quaternion as {order}" if order else "does not say its quaternion's order"
         )
-    return np.dstack([rotation_matrices(_scalar_last(quaternions, wanted)), positions])
+        raise FileError(path, f"{problem}; pass {choices('--quaternion', usable)}")
+    if not order:
+        raise FileError(path, "has no four numbers of unit length to be a quaternion")
+
+    if order.endswith("first"):
+        rows = np.roll(rows, -4, axis=1)
+    points = np.roll(rows[:, -4:], -1 if order.startswith("w") else 0, axis=1)
+    problem = "is no rotation, as its quaternion is not of unit length"
+    problems = dict.fromkeys(np.flatnonzero(~_is_unit(points)).tolist(), problem)
+    if wanted.family != "quaternion":
+        points = np.dstack([rotation_matrices(points), rows[:, :3]])
+    account = f"{chunk.points_from}, with the quaternion as {order}"
+    return replace(
+        chunk, points=points, problems=problems | dict(chunk.problems), points_from=account
+    )
 
 
 def rotation_matrices(quaternions: Array) -> Array:
@@ -173,7 +161,8 @@ def rotation_matrices(quaternions: Array) -> Array:
     matrices = np.tile(np.eye(3), (len(quaternions), 1, 1))
     if usable.any():
         matrices[usable] = Rotation.from_quat(quaternions[usable]).as_matrix()
-    return np.asarray(matrices * np.where(_is_unit(quaternions), 1, lengths)[:, None, None])
+    scales = np.where(_is_unit(quaternions), 1, np.where(usable, lengths, 0))
+    return np.asarray(matrices * scales[:, None, None])
 
 
 def from_angles(path: Path, rows: Array, wanted: WantedPoints) -> Array:
@@ -188,7 +177,7 @@ def from_angles(path: Path, rows: Array, wanted: WantedPoints) -> Array:
     return np.dstack([matrices, rows[:, :3]]) if rows.shape[1] == 6 else matrices
 
 
-def with_pose(path: Path, record: dict[str, Any], wanted: WantedPoints) -> dict[str, Any]:
+def with_pose(record: dict[str, Any]) -> dict[str, Any]:
     """A JSON record, with a rotation and a position that stand side by side joined as its point."""
     rotation_key = find_name(record, "rotation", "orientation", "quaternion", "R", "q")
     place_key = find_name(record, "position", "translation", "t")
@@ -201,19 +190,16 @@ def with_pose(path: Path, record: dict[str, Any], wanted: WantedPoints) -> dict[
     if isinstance(rotation, dict):
         rotation = rotation_matrices(np.array([[rotation[axis] for axis in "xyzw"]], float))
     elif np.shape(rotation) == (4,):
-        _require_order(path, wanted)
-        rotation = rotation_matrices(_scalar_last(np.array([rotation], float), wanted))
+        return rest | {"point": [*place, *rotation]}
     is_pose = np.size(rotation) == 9 and np.size(place) == 3
     point = np.c_[np.reshape(rotation, (3, 3)), np.ravel(place)].tolist() if is_pose else []
     return rest | {"point": point}
 
 
-def completed_rotations(chunk: Chunk, wanted: WantedPoints) -> Chunk:
+def completed_rotations(path: Path, chunk: Chunk, wanted: WantedPoints) -> Chunk:
+    if chunk.points.shape[1:] == (4 if wanted.family == "quaternion" else 7,) and not wanted.euler:
+        chunk = _from_quaternions(path, chunk, wanted)
     points, problems = chunk.points, dict(chunk.problems)
-    if wanted.family == "quaternion" and points.shape[1:] == (4,):
-        for row in np.flatnonzero(np.abs(norms(points) - 1) > _PRINTED).tolist():
-            problems[row] = "is not of unit length; check which numbers are the quaternion"
-        return replace(chunk, points=_scalar_last(points, wanted), problems=problems)
     if points.shape[1:] not in ((3, 4), (4, 4)):
         return chunk
 

@@ -33,7 +33,7 @@ class Table:
     def __init__(self, path: Path, rows: Rows, options: ReadOptions, separator: str = "") -> None:
         """A sheet has no ``separator``."""
         self.path, self._all_rows, self._options = path, rows, options
-        self.separator, self.spaced = separator, separator == " "
+        self.spaced = separator == " "
         top = list(islice(rows(), _HEAD_ROWS))
         if not top:
             raise FileError(path, "is empty")
@@ -53,19 +53,23 @@ class Table:
         """Each as wide as the table."""
         width, row = self.width, None
         for row in islice(self._all_rows(), self._skip, None):
-            if (extra := len(row.cells) - width) == 0:
-                yield row
-            elif row.cells[0].startswith("#") and not is_number(row.cells[-1]):
+            extra = len(row.cells) - width
+            if (
+                row.cells[0].startswith("#")
+                and (extra or self.spaced)
+                and not is_number(row.cells[-1])
+            ):
                 continue
+            if extra == 0:
+                yield row
             elif extra < 0 or not any(row.cells[width:]):
                 yield Row(row.line, (row.cells + [""] * -extra)[:width])
-            elif self.names and _is_side_note(row.cells[width:]):
-                self.left_out = list(dict.fromkeys([*self.left_out, "the notes beside the table"]))
-                yield Row(row.line, row.cells[:width])
             elif self.spaced and not self.names and not is_number(row.cells[extra]):
                 yield Row(row.line, [" ".join(row.cells[: extra + 1]), *row.cells[extra + 1 :]])
             else:
-                raise FileError(self.path, f"line {row.line} has more than {width} cells")
+                raise FileError(
+                    self.path, f"line {row.line} has more than {width} cells; remove the others"
+                )
         if row and self.names and _SUMMARY.fullmatch(label := row.cells[0]):
             raise FileError(
                 self.path,
@@ -179,8 +183,3 @@ class Table:
                 "pass `--decimal ,` or `--decimal .`",
             )
         return "."
-
-
-def _is_side_note(cells: list[str]) -> bool:
-    """Words that an empty cell keeps apart from the table, with whatever follows them."""
-    return not cells[0] and not is_number(next(filter(None, cells)))

@@ -1,7 +1,6 @@
 """Text and spreadsheets as rows of cells."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cache
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import chardet
-import clevercsv
 
 from manifold_milvus.formats.chunks import FileError
 from manifold_milvus.formats.names import choices, find_name
@@ -18,7 +16,7 @@ from manifold_milvus.formats.options import ReadOptions
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _HEAD_BYTES, _SNIFFED_CHARACTERS, _LONGEST_CELL = 2**22, 2**14, 2**24
-SEPARATORS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
+_SEPARATORS = {"tab": "\t", "space": " "}
 _DIGITS = r"\d+([.,]\d+|\.)?|[.,]\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+(,\d+)?"
 _NUMBER = re.compile(
     rf"[+−-]?(({_DIGITS})(e[+−-]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
@@ -26,7 +24,8 @@ _NUMBER = re.compile(
 _VECTOR = re.compile(r"(array\(|tensor\()?[\[({][\s\[]*[+-]?[\d.].*[\])}]", re.DOTALL)
 # The letters of "nan" and of an exponent do not count.
 _TWO_LETTERS = re.compile("[b-df-mo-z]{2}")
-_BRACKETED = re.compile(r"[\[({][-+\d\s.,;e\[\]]+[\])}]")
+_ENCLOSED = re.compile(r'"[^"]*"|[\[({][-+\d\s.,;e\[\]]+[\])}]')
+_QUOTED_CELL = re.compile(r'(?m)(^|\t)"([^"]|"")+"(\t|$)')
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _WORD = re.compile(r"[^ \t\n]+")
 
@@ -48,13 +47,10 @@ def is_vector(cell: str) -> bool:
     middle = cell[len("tensor") : -len(", dtype=float32)")]
     is_bracketed = _VECTOR.fullmatch(cell) and not _TWO_LETTERS.search(middle)
     is_accountants_minus = cell[:1] == "(" and is_number(cell[1:-1])
-    return bool(is_bracketed and not is_accountants_minus) or is_bare_vector(cell)
-
-
-def is_bare_vector(cell: str) -> bool:
-    """Fractions with no brackets around them. Whole numbers alone may be tags, or a telephone's."""
+    # Without brackets it takes a fraction, since whole numbers may be tags, or a telephone's.
     parts = _BETWEEN_NUMBERS.split(cell, 4)[:4]
-    return "." in cell and len(parts) > 1 and all(map(is_number, parts)) and not is_number(cell)
+    is_bare = "." in cell and all(map(is_number, parts)) and not is_number(cell)
+    return bool(is_bracketed and not is_accountants_minus) or is_bare
 
 
 def open_text(path: Path) -> TextIO:
@@ -68,20 +64,16 @@ def open_text(path: Path) -> TextIO:
 def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, str]:
     """The rows that are not empty, and what separates their cells."""
     with open_text(path) as stream:
-        lines = filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS))
-    head = "".join(lines)[: 4 * _SNIFFED_CHARACTERS]
-    # What stands within brackets is one cell, whatever separates its numbers.
-    head = _BRACKETED.sub("0", head)
-    marks = _possible_separators(path, head, options, of_labels)
-    dialect = clevercsv.Detector().detect(head, marks)
-    if dialect is None:
-        raise FileError(path, f"has no clear separator; pass {separator_choices(head)}")
-    separator = dialect.delimiter or ("\t" if len(marks) > 1 else marks[0])
-    # Between spaces a quote is a word like any other, unless R has quoted every name.
-    if separator == " ":
-        quoted = dialect.quotechar == '"' and '"' in head.partition("\n")[0]
+        head = "".join(filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS)))
+    if options.separator and not of_labels:
+        separator = _SEPARATORS.get(options.separator, options.separator)
     else:
-        quoted = separator != "\t" or dialect.quotechar == '"' or '"' not in head
+        separator = _separator(head, of_labels)
+    # Between spaces and tabs a quote may be a word like any other.
+    if separator == " ":
+        quoted = re.search(r'"\S*"', head.partition("\n")[0]) is not None
+    else:
+        quoted = separator != "\t" or '"' not in head or _QUOTED_CELL.search(head) is not None
 
     def rows() -> Iterator[Row]:
         with open_text(path) as stream:
@@ -93,23 +85,29 @@ def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
     return rows, separator
 
 
-def _possible_separators(path: Path, head: str, options: ReadOptions, of_labels: bool) -> list[str]:
-    if options.separator and not of_labels:
-        return [SEPARATORS[options.separator]]
-    lines = head.splitlines() or [""]
-    row = lines[len(lines) // 2].strip()
-    # A comma within such numbers marks their decimals.
-    if " " in row and not of_labels and all(map(is_number, row.split())):
-        return [" "]
-    if path.suffix.lower() == ".tsv" and "\t" in head:
-        return ["\t"]
-    # Labels hold spaces far more often than they are separated by them.
-    return [mark for mark in SEPARATORS.values() if mark != " " or not of_labels]
+def _separator(head: str, of_labels: bool) -> str:
+    """Of tab, semicolon, comma and bar, that which the most lines have. Otherwise a space."""
+    lines = [line.strip() for line in _ENCLOSED.sub("x", head).split("\n") if line.strip()]
+    if not of_labels and re.search(r"\d +[-\d]", head) and all(map(is_number, head.split())):
+        return " "  # though tabs may stand among the spaces
+    body = lines[len(lines) // 2 :]  # below any title
+    table = [line for line in lines if not line.startswith("#")]
+    marks = [mark for mark in "\t;,|" if _share(mark, body) > 0.5 or _share(mark, table) > 0.5]
+    if marks:
+        return max(marks, key=lambda mark: _share(mark, lines))
+    return " " if not of_labels and any(" " in line for line in body) else "\t"
 
 
-def separator_choices(text: str) -> str:
-    present = [name for name, mark in SEPARATORS.items() if mark in text]
-    return choices("--separator", present or SEPARATORS)
+def _share(mark: str, lines: list[str]) -> float:
+    return sum(_separates(mark, line) for line in lines) / max(1, len(lines))
+
+
+def _separates(mark: str, line: str) -> bool:
+    """A decimal comma does not."""
+    words = re.split(r"[\s;|]+", line)
+    if mark == "," and len(words) > 1 and all(map(is_number, words[1:])):
+        return "," in words[0] and not is_number(words[0])
+    return mark in line
 
 
 def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
@@ -125,26 +123,12 @@ def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
 
     with closing(load_workbook(path, read_only=True)) as book:
         names = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
-        if len(names) > 1 and not options.key:  # a sheet without numbers holds notes
-            names = [name for name in names if _has_numbers(rows_of(name))] or names
-    if options.key or len(names) != 1:
-        if not names:
-            raise FileError(path, "is empty")
-        if not (chosen := find_name(names, options.key)):
-            raise FileError(path, f"needs its sheet named; pass {choices('--key', names)}")
-        names = [chosen]
-    return lambda: rows_of(names[0]), names[0]
-
-
-def _has_numbers(rows: Iterable[Row]) -> bool:
-    return any(is_number(cell) or is_vector(cell) for _, cells in rows for cell in cells)
-
-
-def usual_width(rows: Iterable[Row]) -> int:
-    filled = list(rows)
-    with_numbers = [row for row in filled if _has_numbers([row])]
-    widths = Counter(len(row.cells) for row in with_numbers or filled)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+    if not names:
+        raise FileError(path, "is empty")
+    chosen = names[0] if len(names) == 1 and not options.key else find_name(names, options.key)
+    if not chosen:
+        raise FileError(path, f"needs its sheet named; pass {choices('--key', names)}")
+    return lambda: rows_of(chosen), chosen
 
 
 def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Row]:

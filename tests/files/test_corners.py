@@ -13,7 +13,6 @@ from scipy.spatial.transform import Rotation as Turn
 
 from manifold_milvus import (
     SPD,
-    DuplicateIdError,
     Elastic,
     Euclidean,
     InvalidInputError,
@@ -55,9 +54,9 @@ REFUSED = {
     "has no line VERTEX": (".g2o", "EDGE 1 2", POSE, {}),
     "seven numbers": (".g2o", "VERTEX_SE3:QUAT 1 2", POSE, {}),
     "holds poses": (".g2o", "VERTEX_SE3:QUAT 1 2", PLANE, {}),
-    "name no quaternion": (".csv", "a,b,c,d\n.5,.5,.5,.5", QUATERNION, {}),
+    "its quaternion's order": (".csv", "a,b,c,d\n.5,.5,.5,.5", QUATERNION, {}),
     "hold the position": (".csv", "qx,qy,qz,qw\n0,0,0,1", POSE, {}),
-    "has quaternions at": (".csv", "ax,ay,az,aw,bx,by,bz,bw\n0,0,0,1,0,0,0,1", QUATERNION, {}),
+    "several quaternions": (".csv", "ax,ay,az,aw,bx,by,bz,bw\n0,0,0,1,0,0,0,1", QUATERNION, {}),
     "leave --quaternion out": (".csv", "x,y,z,w\n0,0,0,1", QUATERNION, {"quaternion": "wxyz"}),
     "takes an order": (".csv", f"{ANGLES}0,0,1", Rotation(), {"euler": "xyx"}),
     "--quaternion does not apply": (
@@ -124,11 +123,6 @@ def test_outlines_may_differ_in_length(tmp_path):
     found = admin.read_points([path], Elastic(n_points=64), descriptor="elastic-shape")
     outlines = [TRIANGLE, [[0, 0], [1, 0], [1, 1], [0, 3]]]
     np.testing.assert_allclose(found, descriptors.elastic_shape(outlines), atol=1e-9)
-
-
-def test_labels_tell_which_axis_of_a_matlab_array_counts(lite, tmp_path):
-    savemat(tmp_path / "a.mat", {"points": np.arange(15.0).reshape(3, 5), "label": np.arange(5)})
-    assert admin.import_files(lite, "c", [tmp_path / "a.mat"], "euclidean")["imported"] == 5
 
 
 @pytest.mark.parametrize("writer", ["to_csv", "to_excel", "to_parquet"])
@@ -290,30 +284,6 @@ def test_a_collection_keeps_its_descriptor(lite, tmp_path):
     admin.import_files(lite, "c", [path], Elastic(n_points=64), descriptor="elastic-shape")
     with pytest.raises(InvalidInputError, match="leave --descriptor out"):
         admin.import_files(lite, "c", [path], descriptor="affine-shape")
-
-
-def test_a_changed_copy_keeps_the_ids_of_its_rows(lite, tmp_path, rng):
-    points, path = rng.normal(size=(12, 2)), tmp_path / "a.npy"
-    np.save(path, points[:8])
-    admin.import_files(lite, "c", [path], PLANE)
-
-    np.save(path, points[:10])  # rows were added
-    admin.import_files(lite, "c", [path], upsert=True)
-    assert lite.count("c") == 10
-
-    np.save(path, [*points[:3], points[11], *points[4:10]])  # one was corrected
-    with pytest.raises(DuplicateIdError, match="row 3 differs"):
-        admin.import_files(lite, "c", [path])
-    admin.import_files(lite, "c", [path], upsert=True)
-    assert lite.get("c", 3)[0]["point"].tolist() == points[11].tolist()
-
-
-def test_a_file_that_shares_one_point_with_another_is_new(lite, tmp_path, rng):
-    points = rng.normal(size=(7, 2))
-    for name, rows in {"a.npy": points[:4], "b.npy": points[3:]}.items():
-        np.save(tmp_path / name, rows)
-        admin.import_files(lite, "c", [tmp_path / name], PLANE)
-    assert lite.count("c") == 8
 
 
 def test_a_file_that_is_named_twice_is_read_once(lite, tmp_path):

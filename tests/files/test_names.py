@@ -114,16 +114,18 @@ def test_a_vector_in_a_cell_with_another_separator(file, first_id):
     assert ids[0] == first_id
 
 
+def test_a_tab_goes_before_the_spaces_within_a_vector(tmp_path):
+    text = (SAMPLES / "vectors_spaces_in_cell.csv").read_text()
+    (tmp_path / "a.txt").write_text(text.replace(",", "\t"))
+    np.testing.assert_allclose(read(tmp_path, "sphere")[0], VECTORS, atol=1e-4)
+
+
 def test_an_id_holds_no_coordinate(tmp_path):
     path = tmp_path / "a.txt"
     path.write_bytes((SAMPLES / "vectors_commas_after_tab_bare.tsv").read_bytes())
-    with pytest.raises(FileError, match=r"hold a coordinate.*`--separator tab`"):
-        read(path, "sphere")
-    np.testing.assert_allclose(read(path, "sphere", separator="tab")[0], VECTORS, atol=1e-4)
+    np.testing.assert_allclose(read(path, "sphere")[0], VECTORS, atol=1e-4)
     path.write_text("id,x,y\nmodel 1.5,1,2\nmodel 2.5,3,4\n")
-    with pytest.raises(FileError, match="`--id-column id`"):
-        read(path, "sphere")
-    assert read(path, "sphere", id_column="id")[1] == ["model 1.5", "model 2.5"]
+    assert read(path, "sphere")[1] == ["model 1.5", "model 2.5"]
 
 
 def test_scale_is_applied_where_size_counts(tmp_path):
@@ -143,8 +145,8 @@ def test_scale_is_applied_where_size_counts(tmp_path):
 def test_matrices_by_their_labels():
     points = read(SAMPLES / "corr_labels_last.csv", "correlation")[0]
     assert points.tolist() == [[[1, 0.35, -0.15], [0.35, 1, 0.25], [-0.15, 0.25, 1]]]
-    (matrix,) = read(SAMPLES / "corr_side_note.xlsx", "correlation")[0]
-    assert matrix[1].tolist() == [0.23474, 1, -0.12521, 0.09442]
+    with pytest.raises(FileError, match="line 3 has more than 5 cells"):
+        read(SAMPLES / "corr_side_note.xlsx", "correlation")
 
 
 def test_morphometric_column_names():
@@ -197,11 +199,7 @@ def test_a_long_cell_changes_no_setting_of_the_process(tmp_path, rng):
 def test_lines_above_a_table_never_cost_a_coordinate(tmp_path, above):
     path = tmp_path / "a.csv"
     path.write_text(above + (SAMPLES / "vectors_bars_in_cell.csv").read_text())
-    try:
-        points = read(path, "sphere")[0]
-    except FileError as error:
-        points = read(path, "sphere", separator=re.search("--separator '(.)'", str(error))[1])[0]
-    np.testing.assert_allclose(points, VECTORS, atol=1e-4)
+    np.testing.assert_allclose(read(path, "sphere")[0], VECTORS, atol=1e-4)
 
 
 ROWS = {

@@ -1,7 +1,6 @@
 import io
 import pickle
 import zipfile
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -23,8 +22,9 @@ SHAPES = np.arange(24).reshape(3, 4, 2) ** 2 / 4 - 3
 
 def read(path, manifold, **options):
     """Points, ids and metadata as a reader gives them, with no size known beforehand."""
-    with closing(Inputs.of([path], as_choice(manifold), ReadOptions(**options))) as inputs:
-        chunks = [piece.chunk for piece in inputs]
+    chunks = [
+        piece.chunk for piece in Inputs.of([path], as_choice(manifold), ReadOptions(**options))
+    ]
     ids = [id_ for chunk in chunks for id_ in chunk.ids or ()]
     metadata = [row for chunk in chunks for row in chunk.metadata or ()]
     return np.concatenate([chunk.points for chunk in chunks]), ids, metadata
@@ -126,7 +126,7 @@ def test_tables_from_data_frames_and_r(tmp_path):
     np.savetxt(path, VECTORS, header="a b c")
     np.testing.assert_array_equal(read(path, "euclidean")[0], VECTORS)
     path.write_text(rows(oracles.covariances(4, 2).reshape(4, 4)))
-    assert read(path, "spd")[0].shape == (4, 2, 2)
+    assert read(path, "spd", shape=(2, 2))[0].shape == (4, 2, 2)
 
 
 def test_labels_in_a_table_keep_their_type(tmp_path):
@@ -210,7 +210,9 @@ def test_numpy_files_that_are_ambiguous_or_unsafe(tmp_path):
 
     np.savez(tmp_path / "objects.npz", points=MATRICES[:1], label=np.array([Trap()]))
     (tmp_path / "pickle.npy").write_bytes(pickle.dumps(Trap()))
-    for name, message in (("objects.npz", "never unpickled"), ("pickle.npy", "cannot be read")):
+    np.save(tmp_path / "objects.npy", np.array([[Trap()]]))
+    assert read(tmp_path / "objects.npz", "spd")[1:] == ([], [])
+    for name, message in (("objects.npy", "no set of square"), ("pickle.npy", "cannot be read")):
         with pytest.raises(FileError, match=message):
             read(tmp_path / name, "spd")
     assert not (tmp_path / "unpickled").exists()
@@ -254,9 +256,14 @@ def test_matlab_stacks_along_the_last_axis(tmp_path, count):
         assert (ids, metadata[-1]) == (list(range(count)), {"who": names[-1]})
 
 
+def test_four_matlab_rotations_are_not_three_poses(tmp_path):
+    savemat(tmp_path / "a.mat", {"R": np.dstack([np.eye(3)] * 4)})
+    np.testing.assert_array_equal(read(tmp_path / "a.mat", "rotation")[0], [np.eye(3)] * 4)
+
+
 def test_matlab_vectors_and_landmarks(tmp_path):
     savemat(tmp_path / "a.mat", {"X": VECTORS, "y": [1, 2, 3, 4]}, do_compression=True)
-    np.testing.assert_array_equal(read(tmp_path / "a.mat", "sphere")[0], VECTORS)
+    np.testing.assert_array_equal(read(tmp_path / "a.mat", "sphere", shape=(3,))[0], VECTORS)
     savemat(tmp_path / "a.mat", {"L": np.moveaxis(SHAPES, 0, -1)})
     np.testing.assert_array_equal(read(tmp_path / "a.mat", "kendall")[0], SHAPES)
 

@@ -35,7 +35,7 @@ REFUSED = {
     "import c": "either files or",
     "import d --from-collection plain --renumber": "only --key",
     "import d --from-collection c": "is a manifold collection",
-    "import d --from-collection plain --key other": "float vectors",
+    "import d --from-collection plain --key other": "name it with --key",
     "import d points.npy --metric euclid": "needs --manifold",
     "import d points.npy --manifold {spd": "not valid JSON",
     "import d points.npy --shape a": "--shape takes",

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.admin.importing import numbering
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
 from manifold_milvus.formats.chunks import Chunk
@@ -46,9 +45,8 @@ class RowCheck:
     skip_invalid: bool
     partition: str | None
     scalars: Mapping[str, Scalar]
-    # For each file without ids: the ids of its rows or, until they are known, its points' digests.
-    counted_ids: Mapping[Path, Array] = field(default_factory=dict)
-    digests: dict[Path, list[Array]] = field(default_factory=dict)
+    # For each file without ids: the ids of its rows.
+    counted_ids: Mapping[Path, Array]
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
     def batches(self, pieces: Iterable[Piece]) -> Iterator[ImportBatch]:
@@ -65,7 +63,7 @@ class RowCheck:
             yield _joined(waiting)
 
     def _valid_rows(self, piece: Piece) -> ImportBatch:
-        chunk, path, manifold = piece.chunk, piece.path, self.spec.adapter.manifold
+        chunk, manifold = piece.chunk, self.spec.adapter.manifold
         count = len(chunk.points)
         good = good_rows(manifold, piece, self.skipped if self.skip_invalid else None)
         checks = {name: partial(_declared_cell, scalar) for name, scalar in self.scalars.items()}
@@ -76,10 +74,6 @@ class RowCheck:
                 f"{piece.source}, counting from row {piece.start}: {error}"
             ) from None
         points = manifold.validate(chunk.points[good] if len(good) else [])
-        if chunk.ids is None and path and not self.counted_ids:
-            digests = np.zeros(count, np.uint64)
-            digests[good] = numbering.point_hashes(manifold, points)
-            self.digests.setdefault(path, []).append(digests)
         partitions = np.full(count, self.partition or "", object)
         if chunk.partitions and not self.partition:
             partitions[:] = chunk.partitions
@@ -87,13 +81,10 @@ class RowCheck:
         return ImportBatch(batch, partitions[good], np.full(len(good), chunk.ids is not None))
 
     def _ids(self, piece: Piece) -> Array:
-        id_type = self.spec.id_type
-        if piece.chunk.ids:
-            return as_ids(converted(piece.chunk.ids, id_type), id_type)
-        numbers = np.arange(piece.start, piece.start + len(piece.chunk.points))
-        if piece.path and piece.path in self.counted_ids:
-            numbers = self.counted_ids[piece.path][numbers]
-        return as_ids(numbers if id_type == "int" else map(str, numbers.tolist()), id_type)
+        ids, id_type = piece.chunk.ids or [], self.spec.id_type
+        if not ids and piece.path and piece.path in self.counted_ids:
+            ids = self.counted_ids[piece.path][piece.start :][: len(piece.chunk.points)].tolist()
+        return as_ids(converted(ids, id_type), id_type)
 
 
 def _declared_cell(scalar: Scalar, value: Any) -> Any:
@@ -120,7 +111,7 @@ def good_rows(manifold: Manifold, piece: Piece, skipped: list[dict[str, Any]] | 
         if skipped is None:
             named = "" if id_ is None else f"(id {id_!r}) "
             problem = problem.replace("such as shrinkage=0.05", "such as `--shrinkage 0.05`")
-            if len(problems) < count or count == 1:
+            if len(problems) < count or piece.start:
                 problem += "; or pass `--skip-invalid`"
             raise InvalidPointError(piece.start + row, f"of {file} {named}{problem}")
         skipped.append({"file": file, "row": piece.start + row, "id": id_, "problem": problem})

@@ -1,64 +1,42 @@
 """Ids and metadata that come in files of their own."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from manifold_milvus.arrays import Id
 from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.landmark_rows import SPECIMEN
-from manifold_milvus.formats.names import find_name
+from manifold_milvus.formats.names import ID_NAMES, choices, find_name
 from manifold_milvus.formats.options import ReadOptions
-from manifold_milvus.search.ids import is_whole
-
-# A subject may have several points, and "shape" may be a label. Such a column is only metadata.
-_MAY_REPEAT = re.compile(r"(subject|participant).*|individual|shape", re.IGNORECASE)
-_HEADER_HINT = "; its first line is taken for a header, so add one if it has none"
 
 
 class Companions:
     """The table is joined by id if both sides have ids, and otherwise by order."""
 
-    def __init__(
-        self,
-        ids: StrPath | None = None,
-        table: StrPath | None = None,
-        options: ReadOptions | None = None,
-    ) -> None:
-        options = options or ReadOptions()
+    def __init__(self, ids: StrPath | None, table: StrPath | None, options: ReadOptions) -> None:
         self.paths = [Path(path) for path in (ids, table) if path]
         self._ids = as_file_ids(read_ids(self.paths[0])) if ids else None
         columns = read_columns(self.paths[-1], options) if table else {}
-        self._count, self._has_table = len(next(iter(columns.values()), ())), bool(table)
         self.id_column = find_name(columns, options.id_column)
-        key = self._key_column(columns)
-        self._keys = as_file_ids(columns.pop(key)) if key else None
-        self._rows = records(columns) or [{}] * self._count
-        self._row_of = {str(id_): row for row, id_ in enumerate(self._keys or ())}
+        # A subject may have several points, and then its column is only metadata.
+        named = (name for name in columns if SPECIMEN.fullmatch(name.lower()))
+        distinct = [name for name in named if len(set(columns[name])) == len(columns[name])]
+        key = self.id_column or find_name(columns, *ID_NAMES, *distinct)
+        self._keys = as_file_ids(columns.pop(key)) if key else []
+        self._rows = records(columns) or [{}] * len(self._keys)
+        self._row_of = dict(zip(map(str, self._keys), self._rows, strict=False))
         # For each id: the file whose point it was joined to.
         self._joined_to: dict[str, str] = {}
-        self._is_by_order = False
-
-    def _key_column(self, columns: dict[str, list[Any]]) -> str | None:
-        named = [name for name in columns if SPECIMEN.fullmatch(name.casefold())]
-        key = self.id_column or find_name(columns, "id", "ids", *named)
-        if key is None:
-            return None
-        ids = as_file_ids(columns[key])
-        counts = Counter(map(str, ids))
-        if len(counts) == len(ids):
-            return key
-        if not self.id_column and _MAY_REPEAT.fullmatch(key):
-            columns[key] = ids
-            return None
-        again = next(id_ for id_ in ids if counts[str(id_)] > 1)
-        raise FileError(
-            self.paths[-1],
-            f"has two rows for the id {again!r}; keep one, or if {key} holds no ids, rename it",
-        )
+        self._has_table, self._is_by_order = bool(table), False
+        if len(self._row_of) < len(self._keys):
+            again = Counter(self._keys).most_common(1)[0][0]
+            problem = f"has two rows for the id {again!r}; keep one, or rename the column {key}"
+            raise FileError(self.paths[-1], problem)
 
     def joined(self, chunk: Chunk, file_name: str, position: int) -> Chunk:
         part = slice(position, position + len(chunk.points))
@@ -69,58 +47,45 @@ class Companions:
             return chunk
 
         is_named_by_file = chunk.single and (chunk.local_ids or not chunk.ids)
-        names = [file_name] if is_named_by_file else chunk.ids
-        if names and not self._keys and not self._is_by_order:
-            self._find_keys(names)
+        path, names = self.paths[-1], [file_name] if is_named_by_file else chunk.ids or []
         if self._keys and names:
-            return _with_metadata(chunk, [self._row_for(name, file_name) for name in names])
-        return self._joined_by_order(chunk, part)
-
-    def _row_for(self, id_: Any, file_name: str) -> dict[str, Any]:
-        path = self.paths[-1]
-        if str(id_) not in self._row_of:
-            raise FileError(path, f"has no row for the id {id_!r}; add one")
-        first_file = self._joined_to.setdefault(str(id_), file_name)
-        if first_file != file_name:
-            raise FileError(
-                path,
-                f"has one row for the id {id_!r}, which both {first_file} and {file_name} "
-                "have; import each file with a table of its own",
-            )
-        return self._rows[self._row_of[str(id_)]]
-
-    def _joined_by_order(self, chunk: Chunk, part: slice) -> Chunk:
-        path = self.paths[-1]
-        if self._keys and any("specimen" in row for row in chunk.metadata or ()):
+            added = [self._row_for(str(name), file_name) for name in names]
+        elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
             raise FileError(path, "cannot be joined by id, as the specimens' ids repeat or lack")
-        self._is_by_order = True
-        chunk = _with_metadata(chunk, _part_of(path, self._rows, part, _HEADER_HINT))
-        if self._keys:
-            return replace(chunk, ids=self._keys[part], ids_from=f"{path}, by order")
-        if chunk.ids:
-            return replace(chunk, ids_from=f"{chunk.ids_from}; {path} is joined by order")
-        return chunk
+        else:
+            self._is_by_order = True
+            added = _part_of(path, self._rows, part, "; its first line is taken for a header")
+            self._require_same_order(names, added)
+            account = f"{chunk.ids_from if chunk.ids else ''} with {path} joined by order".strip()
+            chunk = replace(chunk, ids=self._keys[part] or chunk.ids, ids_from=account)
+        own = chunk.metadata or [{}] * len(added)
+        return replace(chunk, metadata=[row | more for row, more in zip(own, added, strict=True)])
 
-    def _find_keys(self, names: Sequence[Any]) -> None:
-        """A column of any name will do if it holds the points' ids, and those are no numbers."""
-        if not self._rows or all(map(is_whole, names)):
-            return
-        for column in self._rows[0]:
-            row_of = {str(row[column]): number for number, row in enumerate(self._rows)}
-            if len(row_of) == self._count and row_of.keys() >= set(map(str, names)):
-                self._keys, self._row_of = list(row_of), row_of
-                return
+    def _row_for(self, id_: str, file_name: str) -> dict[str, Any]:
+        if id_ not in self._row_of:
+            raise FileError(self.paths[-1], f"has no row for the id {id_!r}; add one")
+        if (first := self._joined_to.setdefault(id_, file_name)) != file_name:
+            problem = f"has one row for the id {id_!r}, which both {first} and {file_name} have"
+            raise FileError(self.paths[-1], f"{problem}; give each file a table of its own")
+        return self._row_of[id_]
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {value for row in self._rows for value in row.values() if isinstance(value, str)}
+
+    def _require_same_order(self, names: Sequence[Id], rows: list[dict[str, Any]]) -> None:
+        """A point whose name stands in the table, but not in its row, would get another's data."""
+        for name, row in zip(names, rows, strict=False):
+            if name in self._words and name not in row.values():
+                columns = {key for own in self._rows for key in own if own[key] == name}
+                options = choices("--id-column", sorted(columns))
+                raise FileError(self.paths[-1], f"has {name!r} in another row; pass {options}")
 
     def require_count(self, count: int) -> None:
         if self._ids is not None and len(self._ids) != count:
             raise FileError(self.paths[0], f"has {len(self._ids)} ids for {count} points")
-        if self._is_by_order and self._count != count:
-            raise FileError(self.paths[-1], f"has {self._count} rows for {count} points")
-
-
-def _with_metadata(chunk: Chunk, added: Sequence[dict[str, Any]]) -> Chunk:
-    own = chunk.metadata or [{}] * len(added)
-    return replace(chunk, metadata=[row | more for row, more in zip(own, added, strict=True)])
+        if self._is_by_order and len(self._rows) != count:
+            raise FileError(self.paths[-1], f"has {len(self._rows)} rows for {count} points")
 
 
 def _part_of(path: Path, values: list[Any], part: slice, hint: str = "") -> list[Any]:

@@ -1,21 +1,21 @@
 """Loading files, exports and ordinary collections. Everything is checked before the first write."""
 
 import json
+import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 
 from manifold_milvus.admin.importing import numbering
 from manifold_milvus.admin.importing.checking import Piece, RowCheck
-from manifold_milvus.admin.importing.inputs import (
-    Inputs,
-    chosen_descriptor,
-)
+from manifold_milvus.admin.importing.inputs import Inputs, chosen_descriptor
+from manifold_milvus.admin.importing.pages import Pages
 from manifold_milvus.admin.importing.plan import Plan, fit_despite_bad_rows
 from manifold_milvus.admin.importing.settings import Settings
 from manifold_milvus.admin.importing.writing import RowWriter
@@ -28,7 +28,6 @@ from manifold_milvus.errors import (
     InvalidPointError,
     StoreError,
 )
-from manifold_milvus.formats.chunks import Chunk
 from manifold_milvus.formats.files import StrPath, exported_spec, find_files, reading
 from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.manifolds import Manifold
@@ -40,7 +39,6 @@ from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
-from manifold_milvus.store.foreign import ForeignCollection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import stored_width
 from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY, check_name
@@ -96,7 +94,7 @@ def import_files(
         What settles an ambiguous file.
     **settings
         How a new collection is made, as in ``create_collection``; and ``partition``,
-        ``skip_invalid``, ``upsert``, ``dry_run`` and ``on_plan``.
+        ``skip_invalid``, ``upsert``, ``append``, ``dry_run`` and ``on_plan``.
 
     Returns
     -------
@@ -119,11 +117,13 @@ def import_files(
     options = options or ReadOptions()
     inputs = Inputs.of(paths, job.choice, options, to_apply, job.existing, ids, metadata)
     inputs.labels = inputs.labels or origin.labels
-    with closing(inputs), job.noting_what_is_stored():
-        plan = job.plan(inputs)
-        if not ids and plan.restarting:
-            inputs.renumbered = plan.restarting
-            plan = job.plan(inputs)
+    # Only an export, or ids that the user lists, may name a row that was counted for a file.
+    if job.existing and not (ids or origin.spec):
+        job.writer = replace(job.writer, counted=numbering.counted_ranges(job.existing.properties))
+    with job.noting_what_is_stored(), TemporaryFile() as spool:
+        has_text = any(file.format.is_text for file in inputs.files)
+        pieces = _Spooled(inputs, spool) if has_text else inputs
+        plan = job.plan(pieces)
         labels = json.dumps(inputs.labels) if inputs.labels else ""
         # Too many labels for a property are a numbered series, which needs none.
         properties = {
@@ -131,7 +131,23 @@ def import_files(
             LABELS_PROPERTY: labels if len(labels) < 2**16 else None,
         }
         part = json.dumps([options.key, list(options.columns), options.header])
-        return job.run(inputs, plan, part, properties, inputs.files_left_out)
+        return job.run(pieces, plan, part, properties, inputs.files_left_out)
+
+
+class _Spooled:
+    """Text is slow to parse, so its pieces wait in a temporary file for the later passes."""
+
+    def __init__(self, pieces: Iterable[Piece], spool: IO[bytes]) -> None:
+        self._unread, self._spool, self._count = iter(pieces), spool, 0
+
+    def __iter__(self) -> Iterator[Piece]:
+        self._spool.seek(0)
+        for _ in range(self._count):
+            yield pickle.load(self._spool)
+        for piece in self._unread:
+            pickle.dump(piece, self._spool)
+            self._count += 1
+            yield piece
 
 
 def _origin_of(client: ManifoldClient, path: StrPath, companions: list[Path]) -> _Origin:
@@ -160,55 +176,14 @@ def import_collection(
 ) -> ImportReport:
     """Copy an ordinary collection's vectors, keys and fields, as "sphere" or "euclidean" points.
 
-    Parameters
-    ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-    source : str
-        The ordinary collection.
-    manifold : Manifold or str, optional
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    vector_field : str, optional
-        If there are several.
-    **settings
-        How a new collection is made, as in ``create_collection``; and ``partition``,
-        ``skip_invalid``, ``upsert``, ``dry_run`` and ``on_plan``.
-
-    Returns
-    -------
-    ImportReport
-        The plan, and the counts.
-
-    Raises
-    ------
-    CollectionNotFoundError
-        If there is no such collection.
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
+    ``source`` is its name, and ``vector_field`` picks among several dense vectors. The other
+    arguments and the report are those of `import_files`.
     """
-    foreign = ForeignCollection(client.catalog.engine, source, vector_field)
-
-    settings["id_type"] = settings.get("id_type") or foreign.id_type
-    job = _Import(client, name, manifold, Settings(**settings), _Origin(None, foreign.blueprint))
-    pieces = _Pages(foreign, f"the collection {source}")
+    pages = Pages(client.catalog, source, vector_field)
+    settings["id_type"] = settings.get("id_type") or pages.source.spec.id_type
+    job = _Import(client, name, manifold, Settings(**settings), _Origin(None, pages.blueprint))
     with job.noting_what_is_stored():
-        return job.run(pieces, job.plan(pieces))
-
-
-@dataclass(frozen=True)
-class _Pages:
-    foreign: ForeignCollection
-    name: str
-
-    def __iter__(self) -> Iterator[Piece]:
-        start = 0
-        for page in self.foreign.pages():
-            yield Piece(
-                self.name, None, start, Chunk(*page, points_from=self.name, ids_from="its key")
-            )
-            start += len(page[0])
+        return job.run(pages, job.plan(pages))
 
 
 class _Import:
@@ -221,7 +196,7 @@ class _Import:
         origin: _Origin,
     ) -> None:
         self._client, self._name, self._settings, self._origin = client, name, settings, origin
-        self._writer = RowWriter(settings.upsert)
+        self.writer = RowWriter(settings.upsert)
         # Once writing has begun: how many rows are known to be stored, and how many there are.
         self._progress: tuple[int, int] | None = None
         self.existing = _existing(client, name)
@@ -234,6 +209,8 @@ class _Import:
             )
         if self._blueprint.has_partition_key and (settings.partition or origin.partitions):
             raise InvalidInputError("a collection with a partition key has no named partitions")
+        if settings.upsert and settings.append:
+            raise InvalidInputError("--upsert replaces rows and --append keeps them; choose one")
         check_name(name)
         if settings.partition:
             check_name(settings.partition, "partition")
@@ -281,9 +258,9 @@ class _Import:
         if settings.on_plan:
             settings.on_plan(lines)
         spec = self.existing.spec if self.existing else self._new_spec(plan)
-        checking = RowCheck(
-            spec, settings.skip_invalid, settings.partition, self._blueprint.scalars
-        )
+        counter = numbering.Numbering(plan.unnamed, part, plan.first_free_id, settings.append)
+        scalars, counted = self._blueprint.scalars, counter.planned(self.existing)
+        checking = RowCheck(spec, settings.skip_invalid, settings.partition, scalars, counted)
         self._check(pieces, checking, plan.rows)
 
         collection = self.existing
@@ -293,7 +270,8 @@ class _Import:
             known = collection.properties
             if new := {k: v for k, v in (properties or {}).items() if v and k not in known}:
                 collection.set_properties(new)
-            imported, already_stored = self._fill(collection, pieces, plan, checking, part)
+            checking.counted_ids = counter.reserved(collection)
+            imported, already_stored = self._fill(collection, pieces, plan, checking)
             collection = collection.reopened()
         return {
             "collection": self._name,
@@ -308,27 +286,18 @@ class _Import:
         }
 
     def _fill(
-        self,
-        collection: Collection,
-        pieces: Iterable[Piece],
-        plan: Plan,
-        checking: RowCheck,
-        part: str,
+        self, collection: Collection, pieces: Iterable[Piece], plan: Plan, checking: RowCheck
     ) -> tuple[int, int]:
         """How many rows were written, and how many were there already."""
         for partition in self._origin.partitions:
             self._client.create_partition(collection.name, partition)
-        digests = {path: np.concatenate(parts) for path, parts in checking.digests.items()}
-        counted = numbering.assign_ids(
-            collection, digests, part, plan.first_free_id, self._settings.upsert
-        )
         written = present = 0
         total = plan.rows - len(checking.skipped)
         self._progress = 0, total
         with progress("importing", plan.rows) as advance:
-            for rows in replace(checking, counted_ids=counted, skipped=[]).batches(pieces):
+            for rows in replace(checking, skipped=[]).batches(pieces):
                 collection = collection.reopened()
-                fresh = collection.run(partial(self._writer.write, rows))
+                fresh = collection.run(partial(self.writer.write, rows))
                 written += fresh
                 present += len(rows.batch) - fresh
                 self._progress = written + present, total
@@ -365,12 +334,9 @@ class _Import:
         hashes = [np.empty(0, int)]
         with progress("checking", total) as advance:
             for rows in check.batches(pieces):
-                named = rows.batch.take(np.flatnonzero(rows.named))
-                hashes.append(np.fromiter(map(hash, named.ids.tolist()), int))
-                if self.existing and len(named):
-                    self._writer.new_rows(
-                        self.existing, named, rows.partitions[rows.named], named=True
-                    )
+                hashes.append(np.fromiter(map(hash, rows.batch.ids[rows.named].tolist()), int))
+                if self.existing:
+                    self.writer.new_rows(self.existing, rows)
                 advance(len(rows.batch))
         ordered = np.sort(np.concatenate(hashes))
         if suspects := set(ordered[1:][np.diff(ordered) == 0].tolist()):

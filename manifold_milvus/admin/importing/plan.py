@@ -13,7 +13,6 @@ from manifold_milvus.admin.importing.checking import Piece
 from manifold_milvus.admin.importing.numbering import next_free
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidPointError
-from manifold_milvus.formats.chunks import counts_up
 from manifold_milvus.formats.names import listed
 from manifold_milvus.formats.options import Shape
 from manifold_milvus.manifolds import Manifold
@@ -34,7 +33,8 @@ class Plan:
     first_free_id: int = 0
     # For each of points, ids, metadata and left out: what it is, in order of first mention.
     accounts: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
-    _starting_at: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    # How many rows of each file have no ids.
+    unnamed: Counter[Path] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, pieces: Iterable[Piece], *, sampled: bool) -> Self:
@@ -48,12 +48,6 @@ class Plan:
                     plan.samples[shape] = _reservoir(plan.samples.get(shape), usable, random)
                 advance(len(points))
         return plan
-
-    @property
-    def restarting(self) -> set[Path]:
-        """The files whose ids count from 0 or 1 as another's do."""
-        shared = [paths for paths in self._starting_at.values() if len(paths) > 1]
-        return {path for paths in shared for path in paths}
 
     def lines(self, files_left_out: Iterable[str] = ()) -> dict[str, str]:
         self.accounts["left out"] |= dict.fromkeys(files_left_out)
@@ -80,9 +74,8 @@ class Plan:
         self.accounts["ids"][chunk.ids_from if ids else "counted from the next free number"] = None
         self.accounts["left out"] |= dict.fromkeys(chunk.left_out)
         self.accounts["metadata"] |= {key: None for row in chunk.metadata or () for key in row}
-        is_own = chunk.partitions is None and not piece.start
-        if piece.path and is_own and len(ids) > 1 and str(ids[0]) in ("0", "1") and counts_up(ids):
-            self._starting_at[str(ids[0])].append(piece.path)
+        if piece.path and not ids and len(chunk.points):
+            self.unnamed[piece.path] += len(chunk.points)
 
 
 def _reservoir(

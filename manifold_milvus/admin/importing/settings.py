@@ -13,6 +13,7 @@ class Settings:
     """The keyword arguments of an import. Those before ``partition`` shape a new collection.
 
     ``upsert`` replaces stored rows that differ from the file's; without it they stop the import.
+    ``append`` stores a changed file without ids as new rows, beside its earlier ones.
     ``on_plan`` is called with the plan before anything is written, and ``dry_run`` stops there.
     """
 
@@ -29,6 +30,7 @@ class Settings:
     partition: str | None = None
     skip_invalid: bool = False
     upsert: bool = False
+    append: bool = False
     dry_run: bool = False
     on_plan: Callable[[dict[str, str]], object] | None = None
 

@@ -1,23 +1,18 @@
 """Writing those rows of an import that are not stored yet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from manifold_milvus.admin.importing.checking import ImportBatch
-from manifold_milvus.admin.importing.inputs import (
-    ID_IN_FILE,
-)
 from manifold_milvus.arrays import Array, Id
-from manifold_milvus.errors import (
-    DuplicateIdError,
-)
+from manifold_milvus.errors import DuplicateIdError
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID
+from manifold_milvus.search.ids import ID, is_whole
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.partitions import create_partition
@@ -29,11 +24,12 @@ class RowWriter:
     """Without ``upsert``, a stored row that differs from the given one stops the import."""
 
     upsert: bool
+    # The ids that were counted for files, and which no other file's own ids may replace.
+    counted: Sequence[range] = ()
 
-    def new_rows(
-        self, collection: Collection, batch: Batch, partitions: Array, *, named: bool = False
-    ) -> Array:
+    def new_rows(self, collection: Collection, given: ImportBatch) -> Array:
         """The rows that are not yet stored as they are."""
+        batch, partitions = given.batch, given.partitions
         if not len(present := taken(collection, batch.ids)):
             return np.arange(len(batch))
         manifold = collection.manifold
@@ -46,27 +42,26 @@ class RowWriter:
             if in_place and _is_same(held.get(id_), content):
                 continue
             if id_ in held:
-                self._require_replaceable(id_, held[id_][1], content[1], named=named)
+                self._require_replaceable(id_, named=given.named[row])
             fresh.append(row)
         return np.array(fresh, int)
 
-    def _require_replaceable(self, id_: Id, stored: Any, given: Any, *, named: bool) -> None:
-        if ID_IN_FILE in stored and ID_IN_FILE not in given:
+    def _require_replaceable(self, id_: Id, *, named: bool) -> None:
+        if named and is_whole(id_) and any(int(id_) in own for own in self.counted):
             raise DuplicateIdError(
-                f"the id {id_!r} was counted for a row of {stored.get('file')!r}, and is not the "
-                "one that this file means; pass `--renumber`"
+                f"the id {id_!r} was counted for a row of another file; pass `--renumber`"
             )
         if not self.upsert:
-            alternative = ", or `--renumber` to add new ones" if named else ""
+            option = "--renumber" if named else "--append"
             raise DuplicateIdError(
                 f"the id {id_!r} is stored with another point, metadata or partition; pass "
-                f"`--upsert` to replace such rows{alternative}"
+                f"`--upsert` to replace it, or to store a file's rows as new ones, `{option}`"
             )
 
     def write(self, rows: ImportBatch, collection: Collection) -> int:
         batch, partitions = rows.batch, rows.partitions
         with writing(collection, more_to_come=True) as writer:
-            fresh = writer.read(lambda current: self.new_rows(current, batch, partitions))
+            fresh = writer.read(lambda current: self.new_rows(current, rows))
             for partition in dict.fromkeys(partitions):
                 if partition and partition not in writer.collection.partitions:
                     create_partition(writer, partition)
