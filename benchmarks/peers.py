@@ -192,19 +192,15 @@ def print_ratios(figures, engines):
 def draw(figures, path):
     import matplotlib.pyplot as plt
 
-    figure, ax = plt.subplots(figsize=(8, 4.6), layout="constrained")
-    for number, (name, line) in enumerate(figures.items()):
-        marker = "*" if "ours" in name or name == "Snapshot" else "x" if "floor" in name else "o"
-        ax.semilogy(
-            line["recall"],
-            line["rate"],
-            marker,
-            ms=11 if marker == "*" else 6,
-            label=name,
-            color=plt.cm.tab20(number),
-        )
-    ax.set(xlabel="recall@10", ylabel="queries a second", title="Brodatz, 22,200 covariances")
-    figure.legend(loc="outside right center", fontsize=8, frameon=False)
+    names = sorted(figures, key=lambda name: figures[name]["rate"])
+    lines = [figures[name] for name in names]
+    colours = ["C0" if "ours" in name or name == "Snapshot" else "0.7" for name in names]
+    figure, ax = plt.subplots(figsize=(8, 0.27 * len(names) + 1), layout="constrained")
+    bars = ax.barh(names, [line["rate"] for line in lines], color=colours, log=True)
+    ax.bar_label(bars, [f"recall {line['recall']:.3f}" for line in lines], padding=3, fontsize=8)
+    ax.set(xlabel="queries a second", title="The ten nearest of 22,200 covariances")
+    ax.margins(x=0.15, y=0.01)
+    ax.spines[["top", "right"]].set_visible(False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
 
