@@ -89,7 +89,7 @@ def _means(collection: Collection, scope: Scope, group_by: str | None) -> dict[A
                 together[block] = points[order[block]]
             points = together
         parts = np.split(np.asarray(points), np.cumsum(np.bincount(groups))[:-1])
-        means = group_means(manifold, parts) if labels else []
+        means = list(group_means(manifold, parts)) if labels else []
         return {labels[number]: as_given(manifold, mean) for number, mean in enumerate(means)}
 
 
