@@ -55,7 +55,8 @@ class StoredRows:
         self.may_repeat_keys = not capabilities.has_unique_keys
 
         self._field_names = self._layout.names(projection)
-        # A server reads a hit's vector by its key alone, and so may take it from another copy.
+        # A server reads a hit's vector by its key alone. Where keys repeat, it may take another
+        # copy's, or fail with an error that newer servers mark for retrying.
         self._trusts_hits = trusts_hits and collection.vector_index.field not in self._field_names
         self.trusts_costs = self._trusts_hits and self.adapter.has_true_scores
         self._slots = Slots(collection.as_ids(()))
