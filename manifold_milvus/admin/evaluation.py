@@ -17,6 +17,7 @@ from manifold_milvus.admin.relevance import on_labels, on_queries
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.formats import ReadOptions
 from manifold_milvus.progress import progress
 from manifold_milvus.reports import Evaluation, Relevance, Trial, _Drift
 from manifold_milvus.search.batch import Batch
@@ -97,7 +98,9 @@ def evaluate(
 
     relevance = None
     if has_queries:
-        data, key = named_queries(collection, data), collection.description.key.name
+        if isinstance(data, str | os.PathLike):
+            data = named_queries(collection, data, ReadOptions())
+        key = collection.description.key.name
         judgements = Judgements.of(collection.manifold, data, relevant, ranking, key)
         request = Request(wanted, Projection.of(None, group_by_field), filter, filter_params)
         relevance = collection.run(lambda current: on_queries(current, judgements, request))

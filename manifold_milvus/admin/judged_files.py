@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ from manifold_milvus.manifolds.choice import as_choice
 from manifold_milvus.store.collection import Collection
 
 
-def named_queries(collection: Collection, data: Any) -> Any:
-    """``data`` as it is, or from a path: the points, by name if the file names them."""
-    if not isinstance(data, str | os.PathLike):
-        return data
+def named_queries(
+    collection: Collection,
+    data: str | os.PathLike[str],
+    options: ReadOptions,
+    skipped: list[dict[str, Any]] | None = None,
+) -> Any:
+    """The points: by name if the file names them, and by their row if some are ``skipped``."""
     choice, descriptor = as_choice(collection.manifold), chosen_descriptor(collection, None)
-    inputs = Inputs.of([data], choice, ReadOptions(), descriptor, collection)
+    inputs = Inputs.of([data], choice, options, descriptor, collection)
     first = next((piece.chunk for piece in inputs), None)
     if first is None:
         raise FileError(Path(data), "has no queries")
@@ -26,9 +30,12 @@ def named_queries(collection: Collection, data: Any) -> Any:
     if not first.ids:  # a column called query may hold a number or a name, or else the text
         columns += [n for n in fields if role_of(n) == "query" and " " not in str(fields[n])]
 
-    options = ReadOptions(id_column=columns[0] if columns else None)
-    points, names, _ = read_queries(collection, [data], options)
-    if not (columns or first.ids):
+    if columns and not options.id_column:
+        options = replace(options, id_column=columns[0])
+    points, names, _ = read_queries(collection, [data], options, skipped=skipped)
+    if not names:
+        raise FileError(Path(data), "has no valid queries")
+    if not (columns or first.ids or skipped):
         return points
     name, count = Counter(names).most_common(1)[0]
     if count > 1:

@@ -4,13 +4,16 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from manifold_milvus.cli import options as o
-from manifold_milvus.cli.output import print_json, show, show_table
+from manifold_milvus.cli.output import print_json, show, show_table, tell_skipped
 from manifold_milvus.errors import CollectionError, DamagedDataError, InvalidInputError
+
+if TYPE_CHECKING:
+    from manifold_milvus import ManifoldClient
 
 app = Typer()
 
@@ -126,11 +129,11 @@ def build_spectral(
         float | None, Option(help="Build only if this share of the rows has changed.")
     ] = None,
     judged: o.JudgedFiles,
+    reading: o.Reading,
     server: o.Connection,
     as_json: o.Json = False,
 ) -> None:
     """Build the graph for --rerank spectral. A setting that is left out stays as it was."""
-    from manifold_milvus.admin.judged_files import named_queries
     from manifold_milvus.spectral.index import BuildOptions
 
     named = {
@@ -150,7 +153,7 @@ def build_spectral(
             raise InvalidInputError(f"--reset names a setting that is not given, not {setting!r}")
         settings[key] = None
     with server.open() as client:
-        data = named_queries(client.catalog.open(name), judged.data)
+        data = _judged_queries(client, name, judged, reading)
         report = client.build_spectral(
             name, data=data, relevant=judged.relevant, if_stale=if_stale, **settings
         )
@@ -266,6 +269,7 @@ def evaluate(
     ] = None,
     label: Annotated[str | None, Option(help="A field to judge spectral ranking by.")] = None,
     judged: o.JudgedFiles,
+    reading: o.Reading,
     ranking: Annotated[
         Path | None, Option(help="Your own hits for those queries, such as a TREC run.")
     ] = None,
@@ -289,7 +293,7 @@ def evaluate(
             limit=limit,
             queries=50 if picture and queries is None else queries,  # the plot shows their recall
             label=label,
-            data=judged.data,
+            data=_judged_queries(client, name, judged, reading),
             relevant=judged.relevant,
             ranking=ranking,
             group_by_field=group_by,
@@ -304,3 +308,18 @@ def evaluate(
         show((rest if report["searches"] else verdict) | tables, as_json)
     if picture:
         plot.save(plot.recall(report), picture)
+
+
+def _judged_queries(
+    client: "ManifoldClient", name: str, judged: o.JudgedFiles, reading: o.Reading
+) -> Any:
+    from manifold_milvus.admin.judged_files import named_queries
+
+    if judged.data is None:
+        if judged.skip_invalid or reading != o.Reading():
+            raise InvalidInputError("the options for reading files apply only to --data")
+        return None
+    skipped: list[dict[str, Any]] | None = [] if judged.skip_invalid else None
+    queries = named_queries(client.catalog.open(name), judged.data, reading.options(), skipped)
+    tell_skipped(skipped or [])
+    return queries

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from manifold_milvus.cli import options as o
-from manifold_milvus.cli.output import print_json, printable, show, show_table
+from manifold_milvus.cli.output import print_json, printable, show, show_table, tell_skipped
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.uris import lacks_folder
 
@@ -220,6 +220,5 @@ def _read_queries(
     )
     for file in files_left_out:
         print(printable(f"left out: {file}"), file=sys.stderr)
-    for line in skipped:
-        print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)
+    tell_skipped(skipped)
     return points, names

@@ -257,6 +257,7 @@ class JudgedFiles:
         Path | None,
         Option(help="Their judgements: TREC qrels, JSON, or a table with query_id and doc_id."),
     ] = None
+    skip_invalid: SkipInvalid = False
 
 
 def token() -> str:

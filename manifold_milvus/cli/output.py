@@ -1,6 +1,7 @@
 """Printing reports for people or as JSON. Users' text is never read as markup."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -95,3 +96,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
     return [value.real, value.imag] if isinstance(value, complex) else value.tolist()
+
+
+def tell_skipped(skipped: list[dict[str, Any]]) -> None:
+    for line in skipped:
+        print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)

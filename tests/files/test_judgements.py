@@ -204,3 +204,18 @@ def test_a_table_of_queries_names_them(run, tmp_path, column):
     table[::-1][:5].to_csv(tmp_path / "queries.csv")
     found = run(f"evaluate d --data {tmp_path / 'queries.csv'} --relevant qrels.trec")
     assert (found["queries"], found["plain"]["ndcg"]) == (5, 100)
+
+
+@pytest.mark.parametrize("verb", ["evaluate", "build-spectral"])
+def test_the_advice_about_a_file_of_queries_can_be_followed(run, database, tmp_path, capsys, verb):
+    queries = np.load("queries.npy")
+    queries[3] = np.nan
+    np.savez(tmp_path / "two.npz", mine=queries, others=queries[::-1])
+    line = f"{verb} d --data {tmp_path / 'two.npz'} --relevant qrels.trec"
+    for advice, more in (("--key", " --key mine"), ("--skip-invalid", " --skip-invalid")):
+        assert cli.main([*line.split(), "--uri", database]) == 1
+        assert advice in capsys.readouterr().err
+        line += more
+    found = run(line)
+    assert (found["queries"], found["plain"]["ndcg"]) == (11, 100)
+    assert cli.main([verb, "d", "--key", "mine", "--uri", database]) == 1
