@@ -229,7 +229,10 @@ class Pretender:
         request.expr = self.misread(self._expression(request.expr, request))
         params = _params(request.query_params)
         if "count(*)" in request.output_fields:
-            self._matching(request.collection_name, request.expr)  # so that it refuses alike
+            key, ids = self._matching(request.collection_name, request.expr)  # it may refuse
+            # Without a filter, Lite counts all partitions.
+            if request.partition_names and not request.expr and not self.is_lite:
+                request.expr = f"{key} in {json.dumps(ids, ensure_ascii=False)}"
         has_moments = params.get("iterator") == "True" and self.release >= (2, 5)
         if "limit" in params:
             limit = int(params["limit"])

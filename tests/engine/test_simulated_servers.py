@@ -398,3 +398,14 @@ def test_lite_in_another_process_passes_no_value_that_a_filter_excludes(simulate
     client.insert("c", POINTS[:4], range(4), {"n": [0, 1, 2, 0], "flag": [True, False] * 2})
     for text, ids in {"n != 0": [1, 2], "n not in [1, 2]": [0, 3], "flag != true": [1, 3]}.items():
         assert [row["id"] for row in client.query("c", text)] == ids
+
+
+@pytest.mark.parametrize("version", ["milvus_lite-3.2.2", "2.6.12"])
+def test_a_count_keeps_to_its_partitions(simulated, version):
+    _, client = simulated(version)
+    client.create_collection("c", SPD(n=3))
+    client.create_partition("c", "few")
+    client.insert("c", oracles.covariances(10), range(-2, 8))
+    client.insert("c", oracles.covariances(3), range(8, 11), partition_name="few")
+    assert (client.count("c", partition_names=["few"]), client.count("c")) == (3, 13)
+    assert admin.verify(client, "c")["ok"]
