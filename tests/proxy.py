@@ -27,6 +27,7 @@ from milvus_lite.search.filter import eval as backends
 from milvus_lite.search.filter.eval import python_backend
 from milvus_lite.search.filter.exceptions import FilterError
 from ml_dtypes import bfloat16
+from pymilvus.client.cache import GlobalCache
 from pymilvus.grpc_gen import common_pb2, schema_pb2
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
@@ -428,3 +429,5 @@ def pretending(folder, version, **limits):
             yield pretender
         finally:
             server.stop(0).wait()
+            # pymilvus remembers schemas by address, and a later server may get this port.
+            GlobalCache.schema.clear()
