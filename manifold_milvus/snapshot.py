@@ -78,23 +78,10 @@ class Snapshot:
         ids: ArrayLike | None = None,
         metadata: Metadata | None = None,
     ) -> Self:
-        """A snapshot of points that are in no collection.
+        """A snapshot of points that are in no collection, or an empty one.
 
-        Parameters
-        ----------
-        manifold : Manifold
-            The space that the points lie in.
-        points : array_like, shape (n_points, *point_shape), optional
-            Points of the manifold. Without any, the snapshot starts empty.
-        ids : array_like of int or str, optional
-            By default, the row numbers.
-        metadata : dict of columns, DataFrame, or list of dicts, optional
-            A value for each row: JSON, or of a declared field's type.
-
-        Returns
-        -------
-        Snapshot
-            Ready to search.
+        ``ids`` and ``metadata`` are as for ``ManifoldClient.insert``, but the ids are by default
+        the row numbers.
         """
         adapter, _ = fit_adapter(manifold, points if len(manifold.stack(points)) else None)
         stack = adapter.manifold.validate(points)
@@ -121,26 +108,9 @@ class Snapshot:
         return len(self.ids)
 
     def add(self, data: Any, ids: Any = None, metadata: Metadata = None) -> list[Id]:
-        """Add rows to this snapshot alone.
+        """As ``ManifoldClient.insert``, into this snapshot alone. It returns the rows' ids.
 
-        Parameters
-        ----------
-        data : array_like, shape (n_rows, *point_shape), or list of dicts
-            Points, or rows with a "point", an "id" and metadata.
-        ids : int, str, or a list of them, optional
-            By default they are generated or, without a collection, counted on.
-        metadata : dict of columns, DataFrame, or list of dicts, optional
-            A value for each row: JSON, or of a declared field's type.
-
-        Returns
-        -------
-        list of int or str
-            Their ids.
-
-        Raises
-        ------
-        DuplicateIdError
-            If the snapshot holds one of the ids.
+        Without a collection, ids that are not given are counted on.
         """
         with self._changing:
             held, batch = self.ids, self._new_rows(data, ids, metadata)
@@ -178,19 +148,9 @@ class Snapshot:
         return fit_adapter(manifold, np.concatenate([self._corpus.batch.points, new.points]))[0]
 
     def refresh(self) -> dict[str, int]:
-        """Fetch the rows that were written since, forget the deleted ones, and count both.
+        """Fetch the collection's changes, and count the rows ``written`` and ``removed``.
 
         Rows from ``add`` stay, unless the collection has come to hold their ids.
-
-        Returns
-        -------
-        dict
-            The numbers ``written`` and ``removed``.
-
-        Raises
-        ------
-        InvalidInputError
-            If the snapshot is of no collection.
         """
         return self._refresh()
 

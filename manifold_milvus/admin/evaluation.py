@@ -51,12 +51,6 @@ def evaluate(
 
     Parameters
     ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-    limit : int, default 10
-        How many hits a query.
     queries : int, optional
         How many random rows to search from for the comparison with brute force, which reads every
         row. By default 50, but 0 if ``data`` is given for a collection that someone else made.
@@ -72,10 +66,8 @@ def evaluate(
         their spectral reranking. By default, the collection's own search is the baseline.
     group_by_field : str, optional
         The key whose values the judgements name, such as the document of each chunk.
-    filter : str or list of str, optional
-        A Milvus expression for your queries, or one a query.
-    filter_params : dict or list of dicts, optional
-        Values for ``{name}`` in the filter, or some for each query.
+    filter, filter_params : optional
+        For your queries, as in ``search``.
 
     Returns
     -------

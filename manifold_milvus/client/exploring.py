@@ -38,8 +38,6 @@ class ExploringVerbs(Connected):
         ----------
         limit : int, optional
             Each row is joined to so many of its nearest. By default 10, or all within ``radius``.
-        radius : float, optional
-            Join only rows within this distance.
         connected : bool, default False
             Also add the shortest edges that join separate pieces, as HDBSCAN needs.
 
@@ -70,15 +68,8 @@ class ExploringVerbs(Connected):
     ) -> list[list[Id]]:
         """The sets of near copies among the matching rows, read into memory.
 
-        Parameters
-        ----------
-        radius : float, default 0
-            Two rows within this distance are in one set, and so is a chain of such rows.
-
-        Returns
-        -------
-        list of lists of ids
-            Each has two or more, in ascending order.
+        Two rows within ``radius`` are in one set, and so is a chain of such rows. A set is a list
+        of two or more ids, in ascending order.
         """
         within, scope = checked_radius(radius), scope_of(filter, filter_params, partition_names)
         adapter, points, ids = self.catalog.read(

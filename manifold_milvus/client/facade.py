@@ -41,6 +41,10 @@ class ManifoldClient(
     - ``collection_name`` is the collection's name, or an alias.
     - ``filter`` is a Milvus expression over ``id`` and the metadata. ``filter_params`` has a value
       for each ``{name}`` in it, and there text stays text.
+    - ``radius`` admits only rows within this distance. ``limit`` then applies only if it is given.
+    - ``group_by_field`` gives one hit for each value of this key, such as the best chunk of each
+      document.
+    - ``search_params`` is the effort of an approximate index, such as ``{"ef": 256}``.
     - ``output_fields`` lists metadata keys, "point", or "*" for everything.
     - ``partition_names`` has a read look only in these partitions.
     - ``consistency_level`` is by default "Session", which sees the writes of this process. "Strong"

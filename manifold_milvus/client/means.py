@@ -36,31 +36,14 @@ class MeanVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """The Karcher mean of the matching rows, or with ``group_by`` a dict of each group's.
+        """The Karcher mean of the matching rows, of which there must be at least one.
 
+        With ``group_by``, a metadata key, it gives a dict with the mean for each of its values.
         Memory stays bounded: many points are spooled to a temporary file.
-
-        Parameters
-        ----------
-        group_by : str, optional
-            A metadata key.
-
-        Returns
-        -------
-        ndarray of shape point_shape, or dict
-            The mean, or one for each value of ``group_by``.
-
-        Raises
-        ------
-        InvalidInputError
-            If no row passes, or the filter cannot be used.
         """
         scope, key = scope_of(filter, filter_params, partition_names), group_key(group_by)
         found = self.catalog.read(
-            collection_name,
-            lambda c: _means(c, scope(c), key),
-            timeout,
-            consistency_level,
+            collection_name, lambda c: _means(c, scope(c), key), timeout, consistency_level
         )
         if not found and not group_by:
             raise InvalidInputError("no row passes the filter, and a mean needs at least one")

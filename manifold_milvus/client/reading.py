@@ -28,18 +28,7 @@ class ReadingVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
-        """The rows that exist, in the order asked.
-
-        Parameters
-        ----------
-        ids : int, str, or a list of them
-            Ids of rows.
-
-        Returns
-        -------
-        list of dict
-            Each with its id, point and metadata, or with ``output_fields``.
-        """
+        """The rows that exist with one id or a list of them, in that order, as ``query`` gives."""
         if ids is None:
             raise InvalidInputError("get needs ids; query reads rows without them")
         return self.query(
@@ -104,21 +93,9 @@ class ReadingVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> Pages[list[dict[str, Any]]]:
-        """Lists of the rows that pass ``filter`` now, in ascending order of id.
+        """The rows that ``query`` would give now, in lists of ``batch_size``.
 
-        Each is read when its turn comes, and left out if it has gone or passes no longer.
-
-        Parameters
-        ----------
-        batch_size : int, default 1000
-            The length of each list.
-        limit : int, optional
-            How many rows in all. By default, every one.
-
-        Returns
-        -------
-        iterator of lists of dicts
-            Rows as ``query`` gives them.
+        Each row is read when its turn comes, and left out if it has gone or passes no longer.
         """
         scope = scope_of(filter, filter_params, partition_names)
         size, most = whole_number("batch_size", batch_size), checked_limit(limit)
@@ -143,19 +120,10 @@ class ReadingVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> int:
-        """How many rows pass a filter.
-
-        Returns
-        -------
-        int
-            Their number.
-        """
+        """How many rows pass a filter."""
         scope = scope_of(filter, filter_params, partition_names)
         return self.catalog.read(
-            collection_name,
-            lambda c: c.count(scope(c)),
-            timeout,
-            consistency_level,
+            collection_name, lambda c: c.count(scope(c)), timeout, consistency_level
         )
 
 

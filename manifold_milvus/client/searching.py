@@ -63,30 +63,20 @@ class SearchingVerbs(Connected):
             Stored rows as queries, in place of ``data``. Each is left out of its own result.
         offset : int, default 0
             How many to pass over first.
-        radius : float, optional
-            Only rows within this distance. ``limit`` then applies only if it is given.
         candidates : int, optional
             A fixed shortlist, in place of widening it until the proof holds.
-        group_by_field : str, optional
-            Give the nearest row of each of the nearest groups of this key.
         rerank : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
             "spectral" follows the graph of a build if there is a good one, and else that of the
-            shortlist, as "local" always does. The last two need a build. All four give a ``score``.
+            shortlist, as "local" always does. The last two raise ``CollectionError`` without a
+            build. All four give a ``score``.
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
-        search_params : dict, optional
-            The effort of an approximate index, such as ``{"ef": 256}``.
 
         Returns
         -------
         SearchResults
             A list of hits for each query, with ``ids``, ``distances``, any ``scores``, and
             ``certified``.
-
-        Raises
-        ------
-        CollectionError
-            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         ids = reusable(ids)
         request = Request(
@@ -121,27 +111,9 @@ class SearchingVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> Pages[HitPage]:
-        """One query's hits in geodesic order, a list at a time.
+        """One query's hits in geodesic order, in lists of ``batch_size``, up to ``limit`` in all.
 
-        Parameters
-        ----------
-        data : array_like, shape point_shape
-            The query.
-        batch_size : int, default 1000
-            The length of each list.
-        limit : int, optional
-            How many hits in all. By default, every row.
-        radius : float, optional
-            Only rows within this distance. ``limit`` then applies only if it is given.
-        group_by_field : str, optional
-            Give the nearest row of each of the nearest groups of this key.
-        search_params : dict, optional
-            The effort of an approximate index, such as ``{"ef": 256}``.
-
-        Returns
-        -------
-        iterator of lists of hits
-            Each list has ``certified``, which says that no nearer row was passed over.
+        Each list has ``certified``, which says that no nearer row was passed over.
         """
         query = copied(data)
         request = Request(
@@ -189,22 +161,15 @@ class SearchingVerbs(Connected):
             Ids, or pymilvus's hits, for each query and best first. Those that are not stored or
             fail the filter are left out.
         by : {"geodesic", "spectral", "local", "fsr", "diffusion"}, default "geodesic"
-            What to order by. "spectral" and "local" start from the given order.
+            As ``rerank`` of ``search``. "spectral" and "local" start from the given order.
         limit : int, optional
             How many hits a query. By default, all.
-        group_by_field : str, optional
-            Give one hit for each value of this key, such as the best chunk of each document.
 
         Returns
         -------
         SearchResults
             Each hit has a ``score`` that falls along the list: the spectral one, or minus the
             distance. With ``data``, it has its ``distance`` too.
-
-        Raises
-        ------
-        CollectionError
-            If "fsr" or "diffusion" is asked for, and there is no build.
         """
         lists = reusable(candidate_ids)
         request = Request(

@@ -36,10 +36,7 @@ class SnapshotVerbs(Connected):
     ) -> Snapshot:
         """A copy of the matching rows in memory, with the same certified search.
 
-        Returns
-        -------
-        Snapshot
-            Its ``refresh`` fetches what has changed since.
+        Its ``refresh`` fetches what has changed since.
         """
         run = partial(
             self.catalog.read, collection_name, timeout=timeout, consistency_level=consistency_level

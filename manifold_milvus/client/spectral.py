@@ -83,8 +83,7 @@ class SpectralVerbs(Connected):
             A key that makes rows the regions of an item, for ``search_items``.
         pooling : {"gmp", "sum"}, optional
             How an item is scored from its regions. By default, "gmp".
-        index_type : str, optional
-            "FLAT" or "IVF_FLAT".
+        index_type : {"FLAT", "IVF_FLAT"}, optional
             "FLAT" scores every node. By default, scores are followed along the graph.
         data : array_like, shape (n_queries, *point_shape), or dict by name, optional
             Your own queries, by which ``alpha`` and ``neighbours`` are chosen.
@@ -137,26 +136,20 @@ class SpectralVerbs(Connected):
         consistency_level: str | None = None,
         timeout: float | None = None,
     ) -> SearchResults:
-        """Regional search, after ``build_spectral(group_by=...)``. An item is scored from those
-        of its rows that pass the filter.
+        """Regional search, which needs ``build_spectral(group_by=...)``.
+
+        An item is scored from those of its rows that pass the filter.
 
         Parameters
         ----------
         data : list of array_like, each of shape (n_regions, *point_shape)
             A stack of descriptors for each query.
-        limit : int, default 10
-            How many hits a query.
 
         Returns
         -------
         SearchResults
             A hit's id is an item, and it has a ``score``. After a build with ``partition_by``, its
             ``entity`` holds that key.
-
-        Raises
-        ------
-        CollectionError
-            If there is no build.
         """
         request = Request(
             Wanted(whole_number("limit", limit)),

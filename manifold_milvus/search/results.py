@@ -68,12 +68,9 @@ class SearchResults(list[list[Hit]]):
         return self._values("score")
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One line a hit. An output field named like another column gets the prefix "entity.".
+        """One line a hit, with its query, rank, id, distance, any score, certified and fields.
 
-        Returns
-        -------
-        pandas.DataFrame
-            With the columns query, rank, id, distance, any score, certified, and the output fields.
+        An output field named like another column gets the prefix "entity.".
         """
         import pandas as pd
 
@@ -92,26 +89,9 @@ class SearchResults(list[list[Hit]]):
     def vote(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
         """The commonest value of an output field among the hits (Turaga and Chellappa, 5.1).
 
-        With ``groups``, one label a query, each group of queries votes apart and the result maps
-        group to winner. A tie goes to the value with the best hit. A hit whose value is None or
-        missing has no vote, and without any vote the winner is None.
-
-        Parameters
-        ----------
-        field : str
-            One of the ``output_fields`` of the search.
-        groups : array_like, shape (n_queries,), optional
-            A label for each query. By default, all vote together.
-
-        Returns
-        -------
-        object or dict
-            The winner, or one for each group.
-
-        Raises
-        ------
-        InvalidInputError
-            If no hit has the field, or it holds lists or dicts.
+        All queries vote together. With ``groups``, one label a query, each group votes apart and
+        the result maps group to winner. A tie goes to the value with the best hit. A hit whose
+        value is None or missing has no vote, and without any vote the winner is None.
         """
         winners = {
             label: next(iter(shares), None) for label, shares in self._shares(field, groups).items()
@@ -119,25 +99,7 @@ class SearchResults(list[list[Hit]]):
         return winners[None] if groups is None else winners
 
     def vote_proportions(self, field: str, groups: Sequence[Hashable] | Array | None = None) -> Any:
-        """As ``vote``, with ``{value: share}`` in falling order in the place of each winner.
-
-        Parameters
-        ----------
-        field : str
-            One of the ``output_fields`` of the search.
-        groups : array_like, shape (n_queries,), optional
-            A label for each query. By default, all vote together.
-
-        Returns
-        -------
-        dict
-            Shares by value, or such a dict for each group.
-
-        Raises
-        ------
-        InvalidInputError
-            If no hit has the field, or it holds lists or dicts.
-        """
+        """As ``vote``, with ``{value: share}`` in falling order in the place of each winner."""
         shares = self._shares(field, groups)
         return shares[None] if groups is None else shares
 
