@@ -49,20 +49,23 @@ def diffused(rows: RowSource, slots: Array, weights: Array) -> Array:
 
 
 def _adjacency(vectors: Array, is_there: Array) -> Array:
-    """𝒲 = D^−½·W·D^−½ with W = exp(−√(r·rᵀ) / reach), where r ranks each row's neighbours."""
+    """𝒲 = D^−½·W·D^−½ with W = exp(−√(r·rᵀ) / reach), where r ranks each row's neighbours.
+
+    It overwrites ``vectors``, since copies of them would take most of its time.
+    """
     # The candidates share the query's direction, which would hide how they differ.
-    means = vectors.sum(axis=1) / is_there.sum(axis=1, keepdims=True).clip(1)
-    centred = vectors - means[:, None]
-    lengths = norms(centred)
-    directions = centred / np.where(lengths > 0, lengths, 1)[..., None]
+    vectors -= (vectors.sum(axis=1) / is_there.sum(axis=1, keepdims=True).clip(1))[:, None]
+    lengths = norms(vectors)
+    vectors /= np.where(lengths > 0, lengths, 1)[..., None]
+    directions = vectors.astype(np.float32)  # from here on only ranks matter
 
     length = is_there.shape[1]
     is_edge = is_there[:, :, None] & is_there[:, None, :] & ~np.eye(length, dtype=bool)
     cosines = np.where(is_edge, directions @ directions.swapaxes(1, 2), -np.inf)
-    ranks = np.empty(cosines.shape)
+    ranks = np.empty_like(cosines)
     np.put_along_axis(ranks, np.argsort(-cosines), np.arange(1, length + 1), axis=2)
     edges = is_edge * np.exp(-np.sqrt(ranks * ranks.swapaxes(1, 2)) / _REACH)
 
     degrees = edges.sum(axis=2)
     roots = np.sqrt(np.where(degrees > 0, degrees, 1))
-    return np.asarray(edges / roots[:, :, None] / roots[:, None, :])
+    return np.asarray(edges / roots[:, :, None] / roots[:, None, :], float)
