@@ -61,7 +61,8 @@ def _adjacency(vectors: Array, is_there: Array) -> Array:
 
     length = is_there.shape[1]
     is_edge = is_there[:, :, None] & is_there[:, None, :] & ~np.eye(length, dtype=bool)
-    cosines = np.where(is_edge, directions @ directions.swapaxes(1, 2), -np.inf)
+    # A matrix product would wake the threads of BLAS, which then spin and take a core.
+    cosines = np.where(is_edge, np.vecdot(directions[:, :, None], directions[:, None]), -np.inf)
     ranks = np.empty_like(cosines)
     np.put_along_axis(ranks, np.argsort(-cosines), np.arange(1, length + 1), axis=2)
     edges = is_edge * np.exp(-np.sqrt(ranks * ranks.swapaxes(1, 2)) / _REACH)
