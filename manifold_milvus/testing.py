@@ -17,24 +17,7 @@ _POINTS = 24
 
 
 def random_points(manifold: Manifold, count: int, spread: float = 1.0, seed: int = 0) -> Any:
-    """Points about ``spread`` away from the origin, in Gaussian directions.
-
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    count : int
-        How many.
-    spread : float, default 1.0
-        Their usual distance from the origin.
-    seed : int, default 0
-        Of the random numbers.
-
-    Returns
-    -------
-    ndarray, shape (count, *point_shape)
-        Valid points.
-    """
+    """A stack of valid points about ``spread`` away from the origin, in Gaussian directions."""
     tangents = np.random.default_rng(seed).normal(size=(count, manifold.dim))
     tangents *= spread / manifold.dim**0.5
     for _ in range(30 * count):
@@ -46,24 +29,10 @@ def random_points(manifold: Manifold, count: int, spread: float = 1.0, seed: int
 
 
 def check_manifold(manifold: Manifold, points: ArrayLike | None = None, *, seed: int = 0) -> None:
-    """Raise ``AssertionError``, naming the law, if ``manifold`` breaks one.
+    """Raise ``AssertionError``, naming the law, if ``manifold`` breaks one on a stack of points.
 
     Without ``points``, tight, medium and wide clouds around the origin are used. A pass is
     evidence and no proof: ``certified`` is only as sound as the manifold's ``search_radius``.
-
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    points : array_like, shape (n_points, *point_shape), optional
-        Points of the manifold.
-    seed : int, default 0
-        Of the random numbers.
-
-    Raises
-    ------
-    AssertionError
-        If a law is broken.
     """
     spec = json.loads(json.dumps(manifold.to_spec()))
     _require(Manifold.from_spec(spec) == manifold, "its fields must survive a trip through JSON")

@@ -44,28 +44,9 @@ class EmbeddingReport:
 def embedding_report(
     manifold: Manifold, points: ArrayLike, *, vector: str = "auto", pairs: int = 2000
 ) -> EmbeddingReport:
-    """Fit an adapter on ``points`` as a collection would, and compare its distances.
+    """Fit an adapter on a stack as a collection would, and compare its distances on random pairs.
 
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    points : array_like, shape (n_points, *point_shape)
-        Points of the manifold.
-    vector : str, default "auto"
-        One of the manifold's ``vector_names()``, or "auto" to choose by trial.
-    pairs : int, default 2000
-        How many random pairs to compare.
-
-    Returns
-    -------
-    EmbeddingReport
-        With ``geodesic`` and ``euclidean``, each of shape (pairs,).
-
-    Raises
-    ------
-    InvalidPointError
-        If a point is not on the manifold. ``index`` is the first bad row.
+    ``vector`` is one of the manifold's ``vector_names()``, or "auto" to choose by trial.
     """
     adapter, _ = fit_adapter(manifold, points, vector, "euclidean")
     valid = adapter.manifold.validate(points)

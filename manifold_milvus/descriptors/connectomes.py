@@ -9,27 +9,10 @@ from manifold_milvus.manifolds.validation import as_numbers
 
 
 def correlation_matrices(matrices: ArrayLike, *, fisher_z: bool = False) -> Array:
-    """Whole correlation matrices from (..., n, n) ones whose diagonal or one triangle is blank.
+    """Points of ``Correlation`` or ``SPD`` from real (..., n, n) matrices with blank parts.
 
     The diagonal becomes 1, whatever it held. A triangle that is all 0 or NaN is mirrored from the
     other. With ``fisher_z``, the entries are atanh r.
-
-    Parameters
-    ----------
-    matrices : array_like, shape (..., n, n)
-        As they were saved.
-    fisher_z : bool, default False
-        Whether the entries are atanh r.
-
-    Returns
-    -------
-    ndarray, shape (..., n, n)
-        Points of ``Correlation`` or ``SPD``.
-
-    Raises
-    ------
-    InvalidInputError
-        If the matrices are not real and square.
 
     Examples
     --------

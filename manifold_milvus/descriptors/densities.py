@@ -9,17 +9,7 @@ from manifold_milvus.manifolds.validation import refuse
 
 
 def histogram_to_sphere(counts: ArrayLike) -> Array:
-    """The square roots of the shares of (..., bins) counts.
-
-    Parameters
-    ----------
-    counts : array_like, shape (..., bins)
-        None negative.
-
-    Returns
-    -------
-    ndarray, shape (..., bins)
-        Points of ``Sphere``.
+    """Points of ``Sphere``: the square roots of the shares of (..., bins) counts, none negative.
 
     Examples
     --------
@@ -31,17 +21,9 @@ def histogram_to_sphere(counts: ArrayLike) -> Array:
 
 
 def warp_to_sphere(warps: ArrayLike) -> Array:
-    """The square-root slopes of warps sampled at (..., times) even steps: (..., times − 1).
+    """Points of ``Sphere``, shape (..., times − 1): the square-root slopes of time warps.
 
-    Parameters
-    ----------
-    warps : array_like, shape (..., times)
-        Rising values.
-
-    Returns
-    -------
-    ndarray, shape (..., times − 1)
-        Points of ``Sphere``.
+    A warp is given by its rising values at even steps, shape (..., times).
 
     Examples
     --------

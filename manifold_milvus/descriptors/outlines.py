@@ -12,23 +12,11 @@ from manifold_milvus.manifolds.validation import refuse
 
 
 def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
-    """The square-root velocity of closed (..., vertices, 2) outlines: (..., n_points, 2).
+    """Points of ``Elastic``, shape (..., n_points, 2), from closed (..., vertices, 2) outlines.
 
-    Each is traced anticlockwise at even speed from the vertex furthest from its centre, so it
-    does not matter where, in which direction or how densely it was digitised. Outlines in a list
-    may differ in their number of vertices.
-
-    Parameters
-    ----------
-    outlines : array_like, shape (..., vertices, 2), or a list of outlines
-        Closed curves.
-    n_points : int, default 64
-        The steps along each.
-
-    Returns
-    -------
-    ndarray, shape (..., n_points, 2)
-        Points of ``Elastic``.
+    Each is traced anticlockwise at even speed from the vertex furthest from its centre, so it does
+    not matter where, in which direction or how densely it was digitised. The point is its
+    square-root velocity. Outlines in a list may differ in their number of vertices.
 
     Examples
     --------
@@ -56,17 +44,7 @@ def elastic_shape(outlines: Any, n_points: int = 64) -> Array:
 def elastic_outline(points: ArrayLike) -> Array:
     """The way back from points of ``Elastic``: centred outlines of unit length, for drawing.
 
-    The last of the n_points + 1 vertices closes the curve.
-
-    Parameters
-    ----------
-    points : array_like, shape (..., n_points, 2)
-        Points of ``Elastic``.
-
-    Returns
-    -------
-    ndarray, shape (..., n_points + 1, 2)
-        The vertices.
+    They have the shape (..., n_points + 1, 2), since the last vertex closes the curve.
 
     Examples
     --------

@@ -12,17 +12,7 @@ from manifold_milvus.manifolds.validation import refuse
 
 
 def texture_features(image: ArrayLike) -> Array:
-    """I, |Ix|, |Iy|, |Ixx| and |Iyy| at each pixel of grey images: (..., height, width, 5).
-
-    Parameters
-    ----------
-    image : array_like, shape (..., height, width)
-        Grey levels.
-
-    Returns
-    -------
-    ndarray, shape (..., height, width, 5)
-        The features.
+    """I, |Ix|, |Iy|, |Ixx| and |Iyy| of grey (..., height, width) images, along a new last axis.
 
     Examples
     --------
@@ -43,21 +33,7 @@ def random_windows(
 ) -> Array:
     """Square windows inside an image of ``shape``, as rows of (top, left, height, width).
 
-    Parameters
-    ----------
-    shape : tuple of int
-        The image's height and width.
-    count : int
-        How many.
-    sides : tuple of int, default (16, 128)
-        The shortest and the longest side.
-    seed : int, default 0
-        Of the random numbers.
-
-    Returns
-    -------
-    ndarray, shape (count, 4)
-        The windows.
+    ``sides`` are the shortest and the longest side.
 
     Examples
     --------
@@ -74,24 +50,13 @@ def random_windows(
 
 
 def region_covariances(features: ArrayLike, windows: ArrayLike, ridge: float = 0) -> Array:
-    """The covariance of (..., height, width, d) features in each window: (..., windows, d, d).
+    """Points of ``SPD``, shape (..., windows, d, d): the covariance of features in each window.
+
+    ``features``, such as ``texture_features``, have the shape (..., height, width, d), and
+    ``windows`` are rows of (top, left, height, width).
 
     Integral images make a window's cost independent of its size. A flat window is singular: add
     ``ridge`` to the diagonal, in the features' squared units, or give ``SPD`` a shrinkage.
-
-    Parameters
-    ----------
-    features : array_like, shape (..., height, width, d)
-        Such as ``texture_features``.
-    windows : array_like, shape (windows, 4)
-        Rows of (top, left, height, width).
-    ridge : float, default 0
-        Added to each diagonal.
-
-    Returns
-    -------
-    ndarray, shape (..., windows, d, d)
-        Points of ``SPD``.
 
     Examples
     --------

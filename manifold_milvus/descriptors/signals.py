@@ -10,17 +10,7 @@ from manifold_milvus.kernels.symmetric import adjoint, symmetrize
 
 
 def signal_covariances(signals: ArrayLike) -> Array:
-    """Sample covariances between channels: points of ``SPD``, or ``HPD`` for complex signals.
-
-    Parameters
-    ----------
-    signals : array_like, shape (..., channels, samples)
-        One recording or a stack.
-
-    Returns
-    -------
-    ndarray, shape (..., channels, channels)
-        The covariances.
+    """Covariances of (..., channels, samples) signals: points of ``SPD``, or if complex ``HPD``.
 
     Examples
     --------
@@ -32,25 +22,11 @@ def signal_covariances(signals: ArrayLike) -> Array:
 
 
 def arma_subspace(signals: ArrayLike, order: int, horizon: int | None = None) -> Array:
-    """The observability subspace of the model z[t+1] = A·z[t], f[t] = C·z[t].
+    """The observability subspace of z[t+1] = A·z[t], f[t] = C·z[t], for (..., channels, samples) f.
 
     C holds the ``order`` leading principal axes and A is fitted by least squares (Doretto, Chiuso,
     Wu and Soatto 2003). The span of [C; CA; …; CAᵐ⁻¹], with m = ``horizon`` (by default ``order``,
     and at least 2), is a point of ``Grassmann(n=m * channels, k=order)``.
-
-    Parameters
-    ----------
-    signals : array_like, shape (..., channels, samples)
-        One recording or a stack.
-    order : int
-        The size of the hidden state.
-    horizon : int, optional
-        How many steps are observed.
-
-    Returns
-    -------
-    ndarray, shape (..., horizon * channels, order)
-        Points of ``Grassmann``.
 
     Examples
     --------

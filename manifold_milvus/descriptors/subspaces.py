@@ -9,21 +9,10 @@ from manifold_milvus.kernels.symmetric import adjoint
 
 
 def image_set_subspace(images: ArrayLike, k: int) -> Array:
-    """The ``k`` leading directions of (..., images, height, width): (..., height * width, k).
+    """The ``k`` leading directions of sets of images, shape (..., images, height, width).
 
-    Images are not centred, so the subspace contains their common appearance.
-
-    Parameters
-    ----------
-    images : array_like, shape (..., images, height, width)
-        One set or a stack.
-    k : int
-        The dimension of the subspace.
-
-    Returns
-    -------
-    ndarray, shape (..., height * width, k)
-        Points of ``Grassmann``.
+    They are points of ``Grassmann(n=height * width, k=k)``. Images are not centred, so the subspace
+    contains their common appearance.
 
     Examples
     --------
@@ -38,15 +27,7 @@ def image_set_subspace(images: ArrayLike, k: int) -> Array:
 def affine_shape(landmarks: ArrayLike) -> Array:
     """The span of centred (..., landmarks, dims) coordinates, which no affine map changes.
 
-    Parameters
-    ----------
-    landmarks : array_like, shape (..., landmarks, dims)
-        Raw coordinates.
-
-    Returns
-    -------
-    ndarray, shape (..., landmarks, dims)
-        Points of ``Grassmann``.
+    It is a point of ``Grassmann(n=landmarks, k=dims)``.
 
     Examples
     --------

@@ -11,26 +11,11 @@ from manifold_milvus.manifolds.validation import SLOPPINESS, refuse
 
 
 def floor_eigenvalues(matrices: ArrayLike, floor: float = 1e-3) -> Array:
-    """Raise each eigenvalue to at least ``floor`` times the matrix's largest.
+    """Raise each eigenvalue to at least ``floor``, a share of the matrix's largest.
 
-    A matrix that needs no change gets none, and a correlation matrix keeps its unit diagonal.
-
-    Parameters
-    ----------
-    matrices : array_like, shape (..., n, n)
-        Symmetric or Hermitian.
-    floor : float, default 0.001
-        Above 0, and at most 1.
-
-    Returns
-    -------
-    ndarray, shape (..., n, n)
-        Points of ``SPD``, ``HPD`` or ``Correlation``.
-
-    Raises
-    ------
-    InvalidInputError
-        If a matrix is not symmetric, or has no positive eigenvalue.
+    The (..., n, n) matrices must be symmetric or Hermitian, and have a positive eigenvalue. They
+    become points of ``SPD``, ``HPD`` or ``Correlation``. A matrix that needs no change gets none,
+    and a correlation matrix keeps its unit diagonal.
 
     Examples
     --------

@@ -35,8 +35,9 @@ class Manifold(FrozenModel):
     ``distance``. All else is optional, and makes search faster or input safer. One that changes
     ``distance`` or ``log`` loses its parent's bounds, and may state its own.
 
-    A parameter that is out of range raises ``InvalidInputError``. Wherever points are passed, one
-    that is not on the manifold raises ``InvalidPointError``, whose ``index`` is the first bad row.
+    A *stack* of points has the shape (n_points, *point_shape). Wherever points are passed, one that
+    is not on the manifold raises ``InvalidPointError``, whose ``index`` is the first bad row. A
+    parameter that is out of range raises ``InvalidInputError``.
     """
 
     kind: ClassVar[str]
@@ -99,54 +100,18 @@ class Manifold(FrozenModel):
 
     @abstractmethod
     def log(self, base: Any, x: Any) -> Array:
-        """Tangent vectors from one ``base`` to a stack ``x``, in orthonormal coordinates.
+        """Tangent vectors from one ``base`` to the points ``x``, in orthonormal coordinates.
 
-        Parameters
-        ----------
-        base : array_like, shape point_shape
-            Where the tangent space is.
-        x : array_like, shape (..., *point_shape)
-            The points.
-
-        Returns
-        -------
-        ndarray, shape (..., dim)
-            The tangent vectors.
+        Points of shape (..., *point_shape) give vectors of shape (..., dim).
         """
 
     @abstractmethod
     def exp(self, base: Any, coords: Any) -> Array:
-        """The points reached from one ``base`` along a stack of tangent vectors.
-
-        Parameters
-        ----------
-        base : array_like, shape point_shape
-            Where the tangent space is.
-        coords : array_like, shape (..., dim)
-            The tangent vectors.
-
-        Returns
-        -------
-        ndarray, shape (..., *point_shape)
-            The points.
-        """
+        """The points reached from one ``base`` along tangent vectors of shape (..., dim)."""
 
     @abstractmethod
     def distance(self, x: Any, y: Any) -> Array:
-        """Distances, broadcast over leading axes.
-
-        Parameters
-        ----------
-        x : array_like, shape (..., *point_shape)
-            Points.
-        y : array_like, shape (..., *point_shape)
-            Other points.
-
-        Returns
-        -------
-        ndarray, shape (...)
-            The distances.
-        """
+        """Distances between points of shape (..., *point_shape), broadcast over leading axes."""
 
     @property
     @claim
@@ -158,21 +123,9 @@ class Manifold(FrozenModel):
 
     @claim
     def search_radius(self, distance: Array, query_norm: Array) -> Array:
-        """The largest ‖log x − log q‖ of any x within ``distance`` of a query q.
+        """For each query q, the largest ‖log x − log q‖ of any x within ``distance`` of it.
 
-        ``query_norm`` is ‖log q‖. The default claims nothing, so every row is compared.
-
-        Parameters
-        ----------
-        distance : ndarray, shape (n_queries,)
-            Geodesic distances.
-        query_norm : ndarray, shape (n_queries,)
-            The lengths of the queries' vectors.
-
-        Returns
-        -------
-        ndarray, shape (n_queries,)
-            The radii, or infinity where nothing is claimed.
+        ``query_norm`` is ‖log q‖. The default, infinity, claims nothing, so every row is compared.
         """
         return np.full(np.shape(distance), np.inf)
 
@@ -188,34 +141,12 @@ class Manifold(FrozenModel):
 
     @claim
     def embed(self, x: Array) -> Array:
-        """Vectors for canonical points that need no pole. By default, the points themselves.
-
-        Parameters
-        ----------
-        x : ndarray, shape (n_points, ...)
-            Canonical points.
-
-        Returns
-        -------
-        ndarray, shape (n_points, length)
-            Their vectors.
-        """
+        """Vectors that need no pole, for a stack of canonical points. By default, the points."""
         return np.ascontiguousarray(x).reshape(len(x), -1).view(float)
 
     @claim
     def embedding_radius(self, distance: Array) -> Array:
-        """The largest ‖embed(x) − embed(q)‖ of any x within ``distance`` of q.
-
-        Parameters
-        ----------
-        distance : ndarray, shape (n_queries,)
-            Geodesic distances.
-
-        Returns
-        -------
-        ndarray, shape (n_queries,)
-            The radii, or infinity where nothing is claimed.
-        """
+        """As ``search_radius``, for ‖embed(x) − embed(q)‖."""
         return np.full(np.shape(distance), np.inf)
 
     @claim
@@ -301,18 +232,7 @@ class Manifold(FrozenModel):
         check_finite(points)
 
     def fit(self, sample: ArrayLike) -> Self:
-        """This manifold, adapted to what a sample shows about the data.
-
-        Parameters
-        ----------
-        sample : array_like, shape (n_points, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        Manifold
-            A new one, or this one.
-        """
+        """This manifold, or a copy that is adapted to what a stack shows about the data."""
         return self
 
     def stack(self, points: Any) -> Array:
@@ -332,18 +252,7 @@ class Manifold(FrozenModel):
         return rows.view(self.dtype).reshape(len(rows), *self.point_shape)
 
     def validate(self, points: Any) -> Array:  # type: ignore[override]
-        """One point or many as a stack of doubles, or an error that names the first bad row.
-
-        Parameters
-        ----------
-        points : array_like, shape (n_points, *point_shape)
-            Points of the manifold.
-
-        Returns
-        -------
-        ndarray, shape (n_points, *point_shape)
-            The points.
-        """
+        """One point or many as a stack of doubles, or an error that names the first bad row."""
         stack = self.stack(points)
         rounding = input_rounding(stack)
         stack = np.ascontiguousarray(stack, self.dtype)

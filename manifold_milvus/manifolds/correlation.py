@@ -19,15 +19,8 @@ _MOST_STEPS = 5000
 class Correlation(Flat):
     """(n, n) correlation matrices, with d = ‖off(log A) − off(log B)‖ (Thanwerdas 2024).
 
-    off() leaves out the diagonal. ``shrinkage=s`` compares (1 − s)·X + s·I in place of X, which
-    makes singular matrices usable.
-
-    Parameters
-    ----------
-    n : int
-        The number of rows and columns.
-    shrinkage : float, default 0
-        From 0 up to 1.
+    off() leaves out the diagonal. ``shrinkage=s``, from 0 (the default) up to 1, compares
+    (1 − s)·X + s·I in place of X, which makes singular matrices usable.
     """
 
     kind = "correlation"

@@ -26,15 +26,10 @@ class Elastic(Manifold):
 
     The distance (Srivastava, Klassen, Joshi and Jermyn 2011) is the arc between two of them at the
     best rotation, starting point and warp that a search finds. That is an upper bound, so it is
-    never certified. With ``reflections=True`` an outline equals its mirror image. ``log`` points
-    along the warped match, so ``exp`` undoes it only as finely as ``n_points`` resolves a warp.
+    never certified. With ``reflections=True`` an outline equals its mirror image.
 
-    Parameters
-    ----------
-    n_points : int
-        The steps along an outline, from 4 to 1,024.
-    reflections : bool, default False
-        Whether a shape equals its mirror image.
+    ``log`` points along the warped match, so ``exp`` undoes it only as finely as ``n_points``, from
+    4 to 1,024, resolves a warp.
     """
 
     kind = "elastic"

@@ -35,13 +35,7 @@ class Flat(Manifold):
 
 
 class Euclidean(Flat):
-    """Vectors of length ``n`` with the distance ‖x − y‖.
-
-    Parameters
-    ----------
-    n : int
-        The length of a vector.
-    """
+    """Vectors of length ``n`` with the distance ‖x − y‖."""
 
     kind = "euclidean"
     axes = ("n",)

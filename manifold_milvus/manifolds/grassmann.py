@@ -20,17 +20,9 @@ _LARGEST_DENSE_PROJECTOR = 2048
 class Grassmann(Manifold):
     """``k``-dimensional subspaces of ℝⁿ, each given by any (n, k) basis.
 
-    With principal angles θ, the distance is ‖θ‖ (Edelman, Arias and Smith 1998), or ‖sin θ‖ with
-    ``metric="chordal"``. A query may have fewer columns, down to one vector, and as few angles.
-
-    Parameters
-    ----------
-    n : int
-        The dimension of the surrounding space.
-    k : int
-        The dimension of a subspace.
-    metric : {"geodesic", "chordal"}, default "geodesic"
-        ‖θ‖ or ‖sin θ‖.
+    With principal angles θ, the default ``metric="geodesic"`` is ‖θ‖ (Edelman, Arias and Smith
+    1998), and ``metric="chordal"`` is ‖sin θ‖. A query may have fewer columns, down to one vector,
+    and as few angles.
     """
 
     kind = "grassmann"

@@ -22,14 +22,9 @@ def _distances(x: Array, y: Array) -> Array:
 
 
 class Hyperbolic(Manifold):
-    """Points of the Poincaré ball in ℝⁿ, with curvature −1.
+    """Vectors of length ``n`` in the Poincaré ball, with curvature −1.
 
     d(x, y) = 2·asinh(‖x − y‖ / √((1 − ‖x‖²)(1 − ‖y‖²))).
-
-    Parameters
-    ----------
-    n : int
-        The length of a vector.
     """
 
     kind = "hyperbolic"

@@ -30,19 +30,10 @@ def _flat(shapes: Array) -> Array:
 class Kendall(Manifold):
     """Raw landmarks, shape (n_landmarks, n_dims), under Kendall's (1984) Procrustes distance.
 
+    ``n_dims`` is 2 (the default) or 3, and there must be more landmarks than that.
+
     With ``reflections=True`` a shape equals its mirror image. With ``size=True`` it keeps its size,
     and the distance is ‖X − Y·R‖ of centred landmarks at the best rotation R, in their own unit.
-
-    Parameters
-    ----------
-    n_landmarks : int
-        More than ``n_dims``.
-    n_dims : {2, 3}, default 2
-        The coordinates of a landmark.
-    reflections : bool, default False
-        Whether a shape equals its mirror image.
-    size : bool, default False
-        Whether a shape keeps its size.
     """
 
     kind = "kendall"

@@ -20,28 +20,13 @@ def karcher_mean(
     tolerance: float = 1e-12,
     max_steps: int = 200,
 ) -> Any:
-    """The point with the least weighted sum of squared distances (Karcher 1977).
+    """The point with the least weighted sum of squared distances to a stack (Karcher 1977).
 
-    Descent stops when the mean tangent is below ``tolerance`` times the points' spread. Widely
-    spread points in positive curvature have several local means, and this is one of them.
+    ``weights`` has a number for each point, none negative. By default, all are equal.
 
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    points : array_like, shape (n_points, *point_shape)
-        Points of the manifold.
-    weights : array_like, shape (n_points,), optional
-        None negative. By default, all are equal.
-    tolerance : float, optional
-        As a share of the points' spread.
-    max_steps : int, optional
-        The most steps of descent.
-
-    Returns
-    -------
-    ndarray, shape point_shape
-        The mean.
+    Descent stops when the mean tangent is below ``tolerance`` times the points' spread, or after
+    ``max_steps``. Widely spread points in positive curvature have several local means, and this is
+    one of them.
     """
     manifold = manifold.fit(points)
     mean = mean_of(manifold, manifold.prepare(points), weights, tolerance, max_steps)
@@ -52,18 +37,6 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
     """The one-pass mean of Turaga and Chellappa (2010, equation 11), in constant memory.
 
     ``stream`` yields points or stacks of them. The i-th point pulls the mean 1/i of the way.
-
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    stream : iterable of array_like
-        Points, or stacks of them.
-
-    Returns
-    -------
-    ndarray, shape point_shape
-        The mean.
     """
     mean, count = None, 0
     for batch in stream:
@@ -86,7 +59,9 @@ def cumulative_mean(manifold: Manifold, stream: Iterable[Any]) -> Any:
 
 
 def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -> Any:
-    """Move each group of points, such as a subject's, so that its mean is the origin.
+    """A stack with each group of points moved so that its mean is the origin.
+
+    ``groups`` names each point's group, such as its subject. By default, all are one.
 
     On ``SPD`` with the default metric this is M^−½·X·M^−½, as pyRiemann's ``TLCenter``. Rotations
     and poses are expressed in the frame of their mean. In general it is the translation along the
@@ -94,20 +69,6 @@ def recentre(manifold: Manifold, points: Any, groups: ArrayLike | None = None) -
 
     With ``shrinkage``, the matrices come back shrunk, so search them without it. Shapes are
     refused, and so is a group of one point.
-
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    points : array_like, shape (n_points, *point_shape)
-        Points of the manifold.
-    groups : array_like, shape (n_points,), optional
-        Each point's group, such as its subject. By default, all are one.
-
-    Returns
-    -------
-    ndarray, shape (n_points, *point_shape)
-        The moved points.
     """
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
@@ -136,22 +97,7 @@ def moved_to_origin(
 
 
 def align(manifold: Manifold, points: Any, reference: Any = None) -> Any:
-    """Each shape or basis in the pose that lies closest to ``reference``, by default their mean.
-
-    Parameters
-    ----------
-    manifold : Manifold
-        The space that the points lie in.
-    points : array_like, shape (n_points, *point_shape)
-        Points of the manifold.
-    reference : array_like, shape point_shape, optional
-        What they are to face.
-
-    Returns
-    -------
-    ndarray, shape (n_points, *point_shape)
-        The aligned points.
-    """
+    """A stack of shapes or bases, each turned to face ``reference``, by default their mean."""
     manifold = manifold.fit(points)
     canonical = manifold.prepare(points)
     if reference is None:

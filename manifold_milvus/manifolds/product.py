@@ -18,17 +18,10 @@ Form = tuple[tuple[int, ...], Any]
 
 
 class Product(Manifold):
-    """A point of each of ``factors``, with d² = Σ wᵢ·dᵢ².
+    """A point of each of ``factors``, with d² = Σ wᵢ·dᵢ² for positive ``weights``, by default 1.
 
     Equal factors take points of shape (len(factors), *point_shape). Unequal ones take a tuple with
     a point, or a stack, for each factor, and give points back as such tuples.
-
-    Parameters
-    ----------
-    factors : sequence of Manifold
-        One or more.
-    weights : sequence of float, optional
-        A positive wᵢ for each factor. By default, 1.
     """
 
     kind = "product"

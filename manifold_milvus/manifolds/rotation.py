@@ -24,11 +24,6 @@ class Rotation(Manifold):
 
     The distance is the angle of the rotation from one to the other, so q equals −q. SciPy's
     ``Rotation`` objects are taken too.
-
-    Parameters
-    ----------
-    form : {"matrix", "quaternion"}, default "matrix"
-        Points of shape (3, 3) or (4,).
     """
 
     kind = "rotation"
@@ -95,12 +90,8 @@ class Rotation(Manifold):
 class Pose(Manifold):
     """Rigid poses as (3, 4) matrices [R | t], with d² = (rotation_weight·angle)² + ‖Δt‖².
 
-    It also takes (4, 4) matrices, and SciPy's ``RigidTransform`` objects.
-
-    Parameters
-    ----------
-    rotation_weight : float, default 1.0
-        The length, in the unit of t, that counts as much as one radian.
+    ``rotation_weight``, by default 1, is the length in the unit of t that counts as much as one
+    radian. (4, 4) matrices and SciPy's ``RigidTransform`` objects are taken too.
     """
 
     kind = "pose"

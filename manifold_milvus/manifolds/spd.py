@@ -40,21 +40,13 @@ _FAINT_CLIFF = 30
 class SPD(Manifold):
     """Symmetric positive-definite (n, n) matrices.
 
-    ``shrinkage=s`` compares (1 − s)·X + s·diag(X) in place of X, for stored points and queries
-    alike. Unlike shrinkage towards the identity, it does not depend on any channel's unit.
-    "wasserstein" and "euclid" also take singular matrices. For the others, ``fit`` sets
-    ``shared_range`` when all matrices of the sample have one null space.
+    ``metric`` has pyRiemann's names: "riemann", the default, which is ‖log eig(X⁻¹Y)‖, "logeuclid",
+    "logchol", "wasserstein" and "euclid". The last two also take singular matrices. For the others,
+    ``fit`` sets ``shared_range`` when all matrices of the sample have one null space.
 
-    Parameters
-    ----------
-    n : int
-        The number of rows and columns.
-    metric : {"riemann", "logeuclid", "logchol", "wasserstein", "euclid"}, default "riemann"
-        As in pyRiemann. The default is ‖log eig(X⁻¹Y)‖.
-    shrinkage : float, default 0
-        From 0 up to 1.
-    shared_range : SharedRange, optional
-        Set by ``fit``.
+    ``shrinkage=s``, from 0 (the default) up to 1, compares (1 − s)·X + s·diag(X) in place of X, for
+    stored points and queries alike. Unlike shrinkage towards the identity, it does not depend on
+    any channel's unit.
     """
 
     kind = "spd"
@@ -313,17 +305,7 @@ def _why_not_symmetric(matrix: Array, asymmetry: float) -> str:
 
 
 class HPD(SPD):
-    """Hermitian positive-definite (n, n) matrices, such as cross-spectra.
-
-    Parameters
-    ----------
-    n : int
-        The number of rows and columns.
-    metric : str, default "riemann"
-        As for ``SPD``.
-    shrinkage : float, default 0
-        As for ``SPD``.
-    """
+    """Hermitian positive-definite (n, n) matrices, such as cross-spectra. Options are ``SPD``'s."""
 
     kind = "hpd"
     dtype = np.complex128

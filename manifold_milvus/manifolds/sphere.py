@@ -40,13 +40,7 @@ def great_circle_exp(base: Array, tangents: Complement, coords: Array) -> Array:
 
 
 class Sphere(Manifold):
-    """Vectors of length ``n``, each standing for its direction. The distance is the angle.
-
-    Parameters
-    ----------
-    n : int
-        The length of a vector.
-    """
+    """Vectors of length ``n``, each standing for its direction. The distance is the angle."""
 
     kind = "sphere"
     axes = ("n",)

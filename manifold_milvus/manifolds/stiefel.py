@@ -22,17 +22,9 @@ INJECTIVITY_RADIUS = (4 / 5) ** 0.5 * np.pi
 class Stiefel(Manifold):
     """(n, k) matrices with orthonormal columns, where order and signs of the columns matter.
 
-    ``metric="canonical"`` is the geodesic distance. Beyond 0.894π it is the length of the shortest
-    geodesic that was found, which a search never certifies. ``metric="chordal"`` is ‖X − Y‖.
-
-    Parameters
-    ----------
-    n : int
-        The number of rows.
-    k : int
-        The number of columns.
-    metric : {"canonical", "chordal"}, default "canonical"
-        The geodesic, or the chord.
+    The default ``metric="canonical"`` is the geodesic distance. Beyond 0.894π it is the length of
+    the shortest geodesic that was found, which a search never certifies. ``metric="chordal"`` is
+    ‖X − Y‖.
     """
 
     kind = "stiefel"

@@ -30,24 +30,13 @@ def hits(
     links: ArrayLike = (),
     overlay: bool = False,
 ) -> Axes:
-    """A query beside its hits. Shapes and outlines are turned to face it, and matrices are images.
+    """A query beside its hits, the stack ``points``: shapes, outlines, or matrices as images.
 
+    Shapes and outlines are turned to face the query, and with ``overlay`` each is drawn over it.
     Landmarks in 3-D are seen from the side on which the query is broadest.
 
-    Parameters
-    ----------
-    manifold : Manifold
-        ``Kendall``, ``Elastic``, or one whose points are matrices.
-    query : array_like, shape point_shape
-        It is drawn first.
-    points : array_like, shape (n_hits, *point_shape)
-        The hits.
-    labels : sequence, optional
-        A caption for each hit. By default, its distance.
-    wrong : array_like of bool, shape (n_hits,), optional
-        The hits to mark in red.
-    overlay : bool, default False
-        Whether each shape or outline is drawn over the query, which is then grey.
+    ``labels`` has a caption for each hit, by default its distance. ``wrong`` has a boolean for
+    each, which marks it in red.
     """
     first, rest = manifold.stack(query), manifold.stack(points)
     if len(first) != 1:
@@ -74,16 +63,9 @@ def axis_ends(
 ) -> Axes:
     """The mean between the shapes, outlines or matrices at the two ends of a principal axis.
 
-    A shape or an outline is drawn over the mean, which is grey there.
-
-    Parameters
-    ----------
-    pca : TangentPCA
-        From ``manifold_milvus.tangent_pca``.
-    axis : int, default 0
-        It counts from 0, and from 1 in the captions.
-    deviations : float, default 2.0
-        How many standard deviations each end is from the mean.
+    ``pca`` is from ``manifold_milvus.tangent_pca``. ``axis`` counts from 0, but from 1 in the
+    captions. Each end is ``deviations`` standard deviations from the mean, and a shape or an
+    outline is drawn over the mean, which is grey there.
     """
     points = pca.manifold.stack(pca.along(axis, [-deviations, 0, deviations]))
     low, high = (f"axis {axis + 1}, {sign}{deviations:g} SD" for sign in "−+")

@@ -2,6 +2,13 @@
 
 Their methods and arguments are scikit-learn's, but ``X`` has the shape (n_samples, *point_shape).
 A point that is not on the manifold raises ``InvalidPointError``, whose ``index`` is its row.
+
+Each takes a ``manifold``, or a kind such as "spd" whose sizes ``fit`` takes from the data. Those
+that find ``n_neighbors`` neighbours also take these:
+
+- ``candidates`` measures only a shortlist of this length, which is faster and may miss neighbours.
+- ``uri`` keeps the points in this Milvus, not in memory. Their collection is dropped with the last
+  estimator that uses it. Once one is pickled the collection stays, until ``drop`` removes it.
 """
 
 from manifold_milvus.extras import needs_extra

@@ -19,13 +19,7 @@ from manifold_milvus.sklearn.base import OnManifold
 
 
 class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnManifold):
-    """Points to their log maps at the mean ``reference_``, as pyRiemann's ``TangentSpace``.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    """
+    """Points to their log maps at the mean ``reference_``, as pyRiemann's ``TangentSpace``."""
 
     def __init__(self, manifold: Manifold | str = "spd") -> None:
         self.manifold = manifold
@@ -54,13 +48,7 @@ class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, On
 class ManifoldNearestMean(
     ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, OnManifold
 ):
-    """The class whose mean is nearest, as pyRiemann's ``MDM``. ``means_`` follows ``classes_``.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    """
+    """The class whose mean is nearest, as pyRiemann's ``MDM``. ``means_`` follows ``classes_``."""
 
     def __init__(self, manifold: Manifold | str = "spd") -> None:
         self.manifold = manifold

@@ -32,11 +32,7 @@ from manifold_milvus.snapshot import Snapshot
 
 
 class _Neighbors(OnManifold):
-    """``manifold`` is a manifold, or a kind such as "spd" whose sizes ``fit`` takes from the data.
-
-    With a ``uri``, ``fit`` stores the points in a collection, which is dropped with the last
-    estimator that uses it. Once one is pickled the collection stays, until ``drop`` removes it.
-    """
+    """The package's docstring describes the arguments."""
 
     def __init__(
         self,
@@ -115,19 +111,7 @@ class _Neighbors(OnManifold):
 
 
 class ManifoldNearestNeighbors(_Neighbors):
-    """Exact neighbours by geodesic distance, as scikit-learn's ``NearestNeighbors``.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    n_neighbors : int, default 5
-        How many neighbours a point has.
-    candidates : int, optional
-        Measure only a shortlist of this length, which is faster and may miss neighbours.
-    uri : str, optional
-        Keep the points in this Milvus, not in memory.
-    """
+    """Exact neighbours by geodesic distance, as scikit-learn's ``NearestNeighbors``."""
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the points."""
@@ -157,17 +141,6 @@ class ManifoldKNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, Transformer
     """Points to a sparse distance graph, for estimators with ``metric="precomputed"``.
 
     As in scikit-learn, a row holds ``n_neighbors`` + 1 entries, since a fitted point finds itself.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    n_neighbors : int, default 5
-        How many neighbours a point has.
-    candidates : int, optional
-        Measure only a shortlist of this length, which is faster and may miss neighbours.
-    uri : str, optional
-        Keep the points in this Milvus, not in memory.
     """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
@@ -216,21 +189,9 @@ class _WeightedNeighbors(_Neighbors):
 class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
     """A vote of the exact geodesic neighbours. Ties go to the first class.
 
-    pyRiemann's ``predict`` is that of ``weights="uniform"``, and its ``predict_proba`` that of
-    ``weights="softmax"``.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    n_neighbors : int, default 5
-        How many neighbours a point has.
-    weights : {"uniform", "distance", "softmax"}, default "uniform"
-        A neighbour at the distance d counts as 1, as 1/d, or as exp(−d²).
-    candidates : int, optional
-        Measure only a shortlist of this length, which is faster and may miss neighbours.
-    uri : str, optional
-        Keep the points in this Milvus, not in memory.
+    A neighbour at the distance d counts as 1 with ``weights="uniform"``, as 1/d with "distance",
+    and as exp(−d²) with "softmax". pyRiemann's ``predict`` is that of "uniform", and its
+    ``predict_proba`` that of "softmax".
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -255,21 +216,7 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
 
 
 class ManifoldKNeighborsRegressor(MultiOutputMixin, RegressorMixin, _WeightedNeighbors):
-    """The mean target of the exact geodesic neighbours.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
-    n_neighbors : int, default 5
-        How many neighbours a point has.
-    weights : {"uniform", "distance", "softmax"}, default "uniform"
-        A neighbour at the distance d counts as 1, as 1/d, or as exp(−d²).
-    candidates : int, optional
-        Measure only a shortlist of this length, which is faster and may miss neighbours.
-    uri : str, optional
-        Keep the points in this Milvus, not in memory.
-    """
+    """The mean target of the exact geodesic neighbours, with ``weights`` as for the classifier."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index the points."""

@@ -31,11 +31,6 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
 
     A group that ``fit`` or ``partial_fit`` saw is moved by the mean that they found, whatever batch
     its points come in. Any other group is moved by the mean of its points in the batch.
-
-    Parameters
-    ----------
-    manifold : Manifold or str, default "spd"
-        A manifold, or a kind such as "spd" whose sizes come from the data.
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
