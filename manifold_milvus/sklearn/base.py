@@ -21,7 +21,8 @@ _FLOATS = [np.float64, np.float32]
 
 
 class OnManifold(BaseEstimator):
-    manifold: Manifold | ManifoldChoice | str
+    def __init__(self, manifold: Manifold | str = "spd") -> None:
+        self.manifold: Manifold | ManifoldChoice | str = manifold
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With ``deep``, the manifold's arguments too, as in ``manifold__metric``."""

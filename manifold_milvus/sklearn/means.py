@@ -13,16 +13,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.means import as_given, group_means, mean_of
 from manifold_milvus.sklearn.base import OnManifold
 
 
 class ManifoldTangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnManifold):
     """Points to their log maps at the mean ``reference_``, as pyRiemann's ``TangentSpace``."""
-
-    def __init__(self, manifold: Manifold | str = "spd") -> None:
-        self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Find the mean."""
@@ -49,9 +45,6 @@ class ManifoldNearestMean(
     ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, OnManifold
 ):
     """The class whose mean is nearest, as pyRiemann's ``MDM``. ``means_`` follows ``classes_``."""
-
-    def __init__(self, manifold: Manifold | str = "spd") -> None:
-        self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Find each class's mean."""

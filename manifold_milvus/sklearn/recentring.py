@@ -11,7 +11,6 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.manifolds import Manifold
 from manifold_milvus.manifolds.means import group_rows, mean_of, moved_to_origin, require_one_type
 from manifold_milvus.sklearn.base import OnManifold
 
@@ -36,9 +35,6 @@ class ManifoldRecentre(OneToOneFeatureMixin, TransformerMixin, OnManifold):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     __metadata_request__transform: ClassVar = {"groups": True}
-
-    def __init__(self, manifold: Manifold | str = "spd") -> None:
-        self.manifold = manifold
 
     def fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
         """Find each group's mean. The points are not kept."""
