@@ -43,10 +43,6 @@ class InnerProductAdapter(Adapter):
         return cls(manifold=manifold)
 
     @property
-    def name(self) -> str:
-        return "inner"
-
-    @property
     def dim(self) -> int:
         return self.manifold.dim + 2
 
@@ -90,10 +86,6 @@ class BandAdapter(Adapter):
         if len(sample) < 3:
             return cls(manifold=manifold)
         return cls(manifold=manifold, bands=min(int(_radii(sample).max()) + 1, _MOST_BANDS))
-
-    @property
-    def name(self) -> str:
-        return "bands"
 
     @property
     def dim(self) -> int:

@@ -6,16 +6,16 @@ A *cost* is what an index orders rows by: a squared distance, or minus an inner 
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import PositiveFloat, field_serializer, field_validator
+from pydantic import PositiveFloat
 from scipy.spatial.distance import cdist
 
 from manifold_milvus.arrays import Array, FrozenModel, blocks, sum_of_squares
 from manifold_milvus.kernels.dispatch import call, compiled
-from manifold_milvus.manifolds import Manifold, refuse
+from manifold_milvus.manifolds import refuse
+from manifold_milvus.manifolds.base import ManifoldField
 
 # Index vectors are pulled into this ball so that float32 never overflows. Projecting onto a ball
 # brings no two vectors further apart, so every bound survives.
@@ -62,23 +62,15 @@ class Adapter(FrozenModel):
     metric: ClassVar[Literal["L2", "IP"]] = "L2"
     # Whether an exact index that returns fewer rows than it was asked for has no more.
     ranks_every_row: ClassVar[bool] = True
-    manifold: Manifold
+    manifold: ManifoldField
     unit: PositiveFloat = 1
     stops_early: bool = False
-
-    @field_validator("manifold", mode="before")
-    @classmethod
-    def _read_manifold(cls, value: Any) -> Any:
-        return Manifold.from_spec(value) if isinstance(value, dict) else value
-
-    @field_serializer("manifold")
-    def _write_manifold(self, manifold: Manifold) -> dict[str, Any]:
-        return manifold.to_spec()
+    kind: str
 
     @property
-    @abstractmethod
     def name(self) -> str:
         """The vector's name, as ``create_collection(vector=)`` takes it."""
+        return self.kind
 
     @property
     @abstractmethod
@@ -92,19 +84,13 @@ class Adapter(FrozenModel):
         """The furthest that the vector of a point within ``distance`` lies from the query's."""
         return np.full(np.shape(distance), np.inf)
 
-    def _estimate_rounding(self) -> float:
-        return 0.0
-
     @cached_property
     def rounding(self) -> float:
         """An allowance for float64 error in a vector or a distance."""
-        return float(self._estimate_rounding())
-
-    def encode(self, points: ArrayLike) -> Array:
-        """The float64 vectors of points as users hold them, shape (count, dim)."""
-        return self.encode_canonical(self.manifold.prepare(points))
+        return 0.0
 
     def encode_canonical(self, points: Array) -> Array:
+        """Float64 vectors, of shape (count, dim)."""
         if len(points) == 1:
             vectors = np.asarray(self._encode_block(points), float)
         else:

@@ -1,5 +1,6 @@
 """Vectors for data on which the log map fails: the projector, the point itself, the square root."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -57,5 +58,6 @@ class EmbeddingAdapter(Adapter):
             vectors = self.coordinates.project(vectors)
         return np.asarray(vectors - self.pole.array)
 
-    def _estimate_rounding(self) -> float:
+    @cached_property
+    def rounding(self) -> float:
         return 1e-10 * float(np.linalg.norm(self.pole.array))

@@ -26,10 +26,6 @@ class FactorsAdapter(Adapter):
         return self.replaced(coordinates=KeptCoordinates.fit(self._encode_block(sample)))
 
     @property
-    def name(self) -> str:
-        return "factors"
-
-    @property
     def dim(self) -> int:
         return self.coordinates.dim if self.coordinates else sum(f.dim for f in self.factors)
 
@@ -48,7 +44,8 @@ class FactorsAdapter(Adapter):
         vectors = np.hstack(scaled)
         return self.coordinates.project(vectors) if self.coordinates else vectors
 
-    def _estimate_rounding(self) -> float:
+    @cached_property
+    def rounding(self) -> float:
         return float(np.dot(self._product.scales, [factor.rounding for factor in self.factors]))
 
     @property

@@ -1,5 +1,6 @@
 """The tangent-space vector of Turaga and Chellappa (2010)."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -23,16 +24,8 @@ class LogMapAdapter(Adapter):
         """Put the pole at the Karcher mean of canonical points."""
         # Any pole keeps the proof, so more digits would buy nothing.
         pole = mean_of(manifold, sample, tolerance=1e-4, steps=20)
-        return cls.at(manifold, pole, sample)
-
-    @classmethod
-    def at(cls, manifold: Manifold, pole: Array, sample: Array) -> Self:
         coordinates = KeptCoordinates.fit(manifold.canonical_log(pole, sample))
         return cls(manifold=manifold, pole=PackedArray.of(pole), coordinates=coordinates)
-
-    @property
-    def name(self) -> str:
-        return "log"
 
     @property
     def dim(self) -> int:
@@ -50,5 +43,6 @@ class LogMapAdapter(Adapter):
         vectors = self.manifold.canonical_log(self.pole.array, points)
         return self.coordinates.project(vectors) if self.coordinates else vectors
 
-    def _estimate_rounding(self) -> float:
-        return self.manifold.rounding(self.pole.array)
+    @cached_property
+    def rounding(self) -> float:
+        return float(self.manifold.rounding(self.pole.array))

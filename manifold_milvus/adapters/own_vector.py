@@ -43,10 +43,6 @@ class OwnVectorAdapter(Adapter):
     is_unquantised: bool = False
 
     @property
-    def name(self) -> str:
-        return "own"
-
-    @property
     def dim(self) -> int:
         return prod(self.manifold.point_shape)
 

@@ -3,10 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BeforeValidator, PlainSerializer
 
 from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
@@ -309,6 +310,14 @@ class Manifold(FrozenModel):
     def from_spec(spec: dict[str, Any]) -> "Manifold":
         fields = dict(spec)
         return manifold_class(fields.pop("kind", ""))(**fields)
+
+
+# A field of another model that holds a manifold of any kind, and is stored as its spec.
+ManifoldField = Annotated[
+    Manifold,
+    BeforeValidator(lambda given: Manifold.from_spec(given) if isinstance(given, dict) else given),
+    PlainSerializer(lambda manifold: manifold.to_spec()),
+]
 
 
 def manifold_class(kind: str) -> type[Manifold]:

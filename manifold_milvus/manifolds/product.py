@@ -6,11 +6,11 @@ from math import prod
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.errors import InvalidInputError, InvalidPointError
-from manifold_milvus.manifolds.base import Manifold
+from manifold_milvus.manifolds.base import Manifold, ManifoldField
 from manifold_milvus.manifolds.canonical import on_canonical
 
 Weight = Annotated[float, Field(gt=0, lt=1e100)]
@@ -25,19 +25,8 @@ class Product(Manifold):
     """
 
     kind = "product"
-    factors: tuple[Manifold, ...] = Field(min_length=1)
+    factors: tuple[ManifoldField, ...] = Field(min_length=1)
     weights: tuple[Weight, ...] | None = None
-
-    @field_validator("factors", mode="before")
-    @classmethod
-    def _read_factors(cls, factors: Any) -> Any:
-        if not isinstance(factors, list | tuple):
-            return factors
-        return tuple(Manifold.from_spec(f) if isinstance(f, dict) else f for f in factors)
-
-    @field_serializer("factors")
-    def _write_factors(self, factors: tuple[Manifold, ...]) -> list[dict[str, Any]]:
-        return [factor.to_spec() for factor in factors]
 
     @model_validator(mode="after")
     def _has_a_weight_for_each(self) -> Self:

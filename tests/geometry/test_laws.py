@@ -185,10 +185,11 @@ def test_a_sample_of_one_point_does_not_take_its_scale_from_rounding(manifold, c
 
 
 def test_a_fitted_adapter_is_immutable_and_picklable():
-    points = random_points(SPD(n=3), 10)
+    points = SPD(n=3).prepare(random_points(SPD(n=3), 10))
     adapter, _ = fit_adapter(SPD(n=3), points)
     np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(adapter)).encode(points), adapter.encode(points)
+        pickle.loads(pickle.dumps(adapter)).encode_canonical(points),
+        adapter.encode_canonical(points),
     )
     with pytest.raises(ValueError, match="frozen"):
         adapter.unit = 2
