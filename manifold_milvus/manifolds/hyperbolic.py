@@ -14,7 +14,7 @@ from manifold_milvus.manifolds.validation import refuse
 def depth(x: Array) -> Array:
     """1 − ‖x‖², to full precision however close x is to the edge."""
     rows = np.asarray(x, float).reshape(-1, x.shape[-1])
-    return np.reshape(call(compiled("small").depths, rows), x.shape[:-1])
+    return np.asarray(call(compiled("small").depths, rows)).reshape(x.shape[:-1])
 
 
 def _distances(x: Array, y: Array) -> Array:

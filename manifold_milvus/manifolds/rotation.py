@@ -17,6 +17,7 @@ from manifold_milvus.manifolds.validation import as_numbers, refuse
 
 # Matrices that were printed with three or four digits stay within this.
 _PRINTED = 5e-3
+_IDENTITY = np.eye(3)
 
 
 class Rotation(Manifold):
@@ -123,7 +124,7 @@ class Pose(Manifold):
         return ("chordal",)
 
     def embed(self, x: Array) -> Array:
-        return np.hstack([self.rotation_weight * _chordal(x[:, :4]), x[:, 4:]])
+        return np.concatenate([self.rotation_weight * _chordal(x[:, :4]), x[:, 4:]], axis=1)
 
     def embedding_radius(self, distance: Array) -> Array:
         return distance
@@ -149,7 +150,7 @@ class Pose(Manifold):
         _check_matrices(points[:, :, :3])
 
     def canonical(self, points: Array) -> Array:
-        return np.hstack([_quaternions(points[:, :, :3]), points[:, :, 3]])
+        return np.concatenate([_quaternions(points[:, :, :3]), points[:, :, 3]], axis=1)
 
     def from_canonical(self, points: Array) -> Array:
         return np.dstack([_matrices(points[:, :4]), points[:, 4:]])
@@ -174,7 +175,7 @@ def _seen_from(frame: Array, quaternions: Array) -> Array:
 
 
 def _check_matrices(matrices: Array) -> None:
-    errors = np.abs(adjoint(matrices) @ matrices - np.eye(3)).max(axis=(-2, -1))
+    errors = np.abs(adjoint(matrices) @ matrices - _IDENTITY).max(axis=(-2, -1))
     refuse(
         errors > _PRINTED,
         lambda row: (
@@ -186,11 +187,11 @@ def _check_matrices(matrices: Array) -> None:
 
 
 def _quaternions(matrices: Array) -> Array:
-    return np.asarray(call(compiled("small").quaternions, np.asarray(matrices, float)))
+    return np.asarray(call(compiled("small").quaternions, np.ascontiguousarray(matrices, float)))
 
 
 def _matrices(quaternions: Array) -> Array:
-    return np.asarray(call(compiled("small").rotation_matrices, quaternions))
+    return np.asarray(call(compiled("small").rotation_matrices, np.ascontiguousarray(quaternions)))
 
 
 def _rotations(quaternions: Array) -> transform.Rotation:

@@ -16,7 +16,7 @@ SLOPPINESS = 1e-4
 
 def refuse(bad: Array | np.bool_, problem: str | Callable[[int], str]) -> None:
     """Raise ``InvalidPointError`` for the first row marked in ``bad``, if there is one."""
-    if bad.any():
+    if np.count_nonzero(bad):
         row = int(np.argmax(bad))
         raise InvalidPointError(row, problem if isinstance(problem, str) else problem(row))
 
