@@ -207,7 +207,8 @@ class ManifoldKNeighborsClassifier(ClassifierMixin, _WeightedNeighbors):
         rows, shares = self._shares(X)
         votes = np.zeros((len(rows), len(self.classes_)))
         np.add.at(votes, (np.arange(len(rows))[:, None], self._class_of_row[rows]), shares)
-        return votes
+        # Summed shares can round to more than 1.
+        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
     def predict(self, X: ArrayLike | None) -> Array:
         """The class with the most votes."""

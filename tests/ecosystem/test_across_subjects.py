@@ -7,6 +7,7 @@ import pytest
 from pyriemann.classification import MDM, KNearestNeighbor
 from pyriemann.transfer import TLCenter, encode_domains
 from sklearn import config_context
+from sklearn.metrics import make_scorer, roc_auc_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -37,19 +38,24 @@ def centred_by_pyriemann(trials, subjects):
     return TLCenter("").fit_transform(*encode_domains(trials, np.zeros(len(trials)), subjects))
 
 
+def rounded_auc(labels, shares):
+    """pyRiemann's unanimous votes miss 1 by a rounding, which would break their ties at random."""
+    return roc_auc_score(labels, shares.round(12))
+
+
 def assert_the_recipe_equals_pyriemanns(trials, labels, subjects):
     moved = recentre(SPD(n=trials.shape[1]), trials, subjects)
     centred, metrics = centred_by_pyriemann(trials, subjects), ["riemann", "logeuclid"]
     neighbours, counts = ManifoldKNeighborsClassifier(weights="softmax"), {"n_neighbors": [3, 9]}
+    scoring = make_scorer(rounded_auc, response_method="predict_proba")
     for ours, our_grid, peer, peer_grid in [
         (ManifoldNearestMean(), {"manifold__metric": metrics}, MDM(), {"metric": metrics}),
         (neighbours, counts, KNearestNeighbor(), counts),
     ]:
-        found = GridSearchCV(ours, our_grid, scoring="roc_auc", cv=FOLDS)
-        expected = GridSearchCV(peer, peer_grid, scoring="roc_auc", cv=FOLDS)
+        found = GridSearchCV(ours, our_grid, scoring=scoring, cv=FOLDS)
+        expected = GridSearchCV(peer, peer_grid, scoring=scoring, cv=FOLDS)
         scores = found.fit(moved, labels, groups=subjects).cv_results_["mean_test_score"]
         expected.fit(centred, labels, groups=subjects)
-        # Shares that round to 1 tie in one library and not in the other.
         np.testing.assert_allclose(scores, expected.cv_results_["mean_test_score"], atol=5e-3)
         assert scores.min() > 0.55
 

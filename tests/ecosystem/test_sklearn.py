@@ -92,6 +92,11 @@ def test_softmax_weights_give_pyriemanns_probabilities():
     np.testing.assert_allclose(ours.predict_proba(QUERIES), peer.predict_proba(QUERIES), atol=1e-9)
 
 
+def test_a_unanimous_vote_has_a_share_of_exactly_one():
+    fitted = ManifoldKNeighborsClassifier(weights="softmax").fit(POINTS, np.zeros(80))
+    assert (fitted.predict_proba(POINTS) == 1).all()
+
+
 def test_the_baselines_equal_pyriemanns():
     ours, peer = ManifoldTangentSpace().fit(POINTS), TangentSpace().fit(POINTS)
     np.testing.assert_allclose(ours.transform(QUERIES), peer.transform(QUERIES), atol=1e-6)
