@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
 from scipy.spatial.distance import cdist
 
@@ -89,8 +90,11 @@ class Adapter(FrozenModel):
         """An allowance for float64 error in a vector or a distance."""
         return 0.0
 
+    def encode(self, points: ArrayLike) -> Array:
+        """The float64 vectors of points as users hold them, shape (count, dim)."""
+        return self.encode_canonical(self.manifold.prepare(points))
+
     def encode_canonical(self, points: Array) -> Array:
-        """Float64 vectors, of shape (count, dim)."""
         if len(points) == 1:
             vectors = np.asarray(self._encode_block(points), float)
         else:

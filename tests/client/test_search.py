@@ -208,10 +208,10 @@ def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params):
     fill(client, name, index_type="LSH", index_params=params)
     spec = client.catalog.open(name).spec
     digits = [
-        (spec.adapter.encode_canonical(side) @ spec.hashes.directions.array).reshape(
+        (spec.adapter.encode(side) @ spec.hashes.directions.array).reshape(
             -1, params["L"], params["K"]
         )
-        for side in map(spec.adapter.manifold.prepare, (QUERIES, POINTS))
+        for side in (QUERIES, POINTS)
     ]
     if "width" in params:
         digits = [np.floor(side / 2.0 + spec.hashes.offsets.array) for side in digits]
