@@ -212,13 +212,14 @@ def _read_queries(
     skip_invalid: bool,
 ) -> tuple[Any, list[Any]]:
     """The points and their names. Whatever is left out is told on standard error."""
-    from manifold_milvus.admin.importing.inputs import read_queries
+    from manifold_milvus.admin.importing.inputs import Inputs
 
     skipped: list[dict[str, Any]] = []
-    points, names, files_left_out = read_queries(
-        collection, files, reading.options(), descriptor, skipped if skip_invalid else None
+    inputs = Inputs(
+        files, collection.manifold, reading.options(), descriptor, collection.properties
     )
-    for file in files_left_out:
+    points, names = inputs.points(collection.manifold, skipped if skip_invalid else None)
+    for file in inputs.files_left_out:
         print(printable(f"left out: {file}"), file=sys.stderr)
     tell_skipped(skipped)
     return points, names

@@ -1,12 +1,14 @@
 """What every reader gives: labelled points in chunks, or an error that names the file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from manifold_milvus.arrays import Array, Id
-from manifold_milvus.errors import InvalidInputError
+from manifold_milvus.errors import InvalidInputError, ManifoldMilvusError
 
 
 class FileError(InvalidInputError):
@@ -19,9 +21,35 @@ class FileError(InvalidInputError):
         return f"{self.args[0]}: {self.args[1]}"
 
 
+class Refusal(InvalidInputError):
+    """What is wrong with the input that is being read. ``reading`` adds the file's name."""
+
+
+def question(problem: str, option: str, values: Iterable[str]) -> Refusal:
+    """A refusal that offers the option with each value under which the file can be read."""
+    offers = " or ".join(f"`{option} {shlex.quote(value)}`" for value in values)
+    return Refusal(f"{problem}; pass {offers}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        raise FileError(path, str(error)) from None
+    except ManifoldMilvusError:
+        raise
+    except UnicodeDecodeError as error:
+        problem = f"is not {error.encoding} text throughout; save it as UTF-8"
+        raise FileError(path, problem) from error
+    except Exception as error:  # each library has errors of its own for a damaged file
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise FileError(path, f"cannot be read as a {path.suffix} file: {reason}") from error
+
+
 @dataclass(frozen=True)
 class Chunk:
-    """Some points of a file, and an account of how they were read."""
+    """Some points of a file, whole or each as a row of numbers, and how they were read."""
 
     points: Array
     ids: Sequence[Id] | None = None
@@ -40,6 +68,12 @@ class Chunk:
     points_from: str = ""
     ids_from: str = ""
     left_out: Sequence[str] = ()
+    # The file or collection, and the row of it at which these points start.
+    source: str = ""
+    start: int = 0
+
+    def changed(self, points: Array, how: str, **others: Any) -> Self:
+        return replace(self, points=points, points_from=f"{self.points_from}, {how}", **others)
 
 
 def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]] | None:

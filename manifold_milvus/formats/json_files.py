@@ -10,55 +10,58 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids
-from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.chunks import Chunk, Refusal, as_file_ids
+from manifold_milvus.formats.landmarks import read_markups
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size, rows_per_chunk
 from manifold_milvus.formats.names import find_name, id_name, points_name
 from manifold_milvus.formats.options import WantedPoints
-from manifold_milvus.formats.points import from_rows, stacked
+from manifold_milvus.formats.points import stacked
 from manifold_milvus.formats.poses import with_pose
-from manifold_milvus.formats.slicer import read_markups
 from manifold_milvus.formats.text import open_text
 
 
 def json_content(path: Path) -> Any:
     """The file's one value, or for JSON Lines an iterator of values."""
-    with open_text(path) as stream:
-        first = next((line for line in stream if _is_content(line)), "")
-        with suppress(ValueError):
-            json.loads(first)
-            if any(_is_content(line) for line in stream):
-                return _lines(path)
-    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
-    with open_text(path) as stream:
-        return json.loads("".join(line for line in stream if _is_content(line)))
+    if len(top := list(islice(_lines(path), 2))) == 2:
+        with suppress(Refusal):
+            _parsed(*top[0])
+            return (_parsed(*line) for line in _lines(path))
+    require_size(path.stat().st_size, LARGEST_TEXT_BYTES)
+    return json.loads("".join(text for _, text in _lines(path)))
 
 
-def _lines(path: Path) -> Iterator[Any]:
-    def parsed(number: int, line: str) -> Any:
-        try:
-            return json.loads(line)
-        except ValueError as error:
-            raise FileError(path, f"line {number} is not JSON: {error}") from None
-
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are neither empty nor a comment, with their numbers."""
     with open_text(path) as stream:
-        yield from (parsed(*pair) for pair in enumerate(stream, 1) if _is_content(pair[1]))
+        for number, text in enumerate(stream, 1):
+            if text.lstrip()[:1] not in ("", "#", "/"):
+                yield number, text
+
+
+def _parsed(number: int, line: str) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError as error:
+        raise Refusal(f"line {number} is not JSON: {error}") from None
 
 
 def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     content = json_content(path)
     if isinstance(content, dict) and "markups" in content:
-        return read_markups(path, content["markups"])
-    while isinstance(content, dict) and (name := _way_in(path, content, wanted)):
-        content = content[name]
+        return read_markups(content["markups"])
+    # Two lists alone, such as a mean and a spread, are one record.
+    is_record = isinstance(content, dict) and len(content) == 2
+    while isinstance(content, dict) and (name := _way_in(content, wanted)):
+        content, is_record = content[name], False
         wanted = replace(wanted, key=(wanted.key or "")[len(name) + 1 :] or None)
-    if _is_by_id(content):
+    if _is_by_id(content) and not is_record:
         by_id = ({"id": id_, "point": point} for id_, point in content.items())
         key = None if find_name(content, wanted.key) else wanted.key
-        return _records(path, by_id, replace(wanted, key=key))
-    return _records(path, content if isinstance(content, list | Iterator) else [content], wanted)
+        return _records(by_id, replace(wanted, key=key))
+    return _records(content if isinstance(content, list | Iterator) else [content], wanted)
 
 
-def _way_in(path: Path, content: dict[str, Any], wanted: WantedPoints) -> str | None:
+def _way_in(content: dict[str, Any], wanted: WantedPoints) -> str | None:
     """The key under which the points lie deeper, unless this object holds them itself."""
     if wanted.key:
         name = find_name(content, wanted.key, wanted.key.partition(".")[0])
@@ -66,7 +69,7 @@ def _way_in(path: Path, content: dict[str, Any], wanted: WantedPoints) -> str | 
     if not (nested := [name for name, value in content.items() if _holds_points(value)]):
         return None
     own = [name for name, value in content.items() if _has_numbers(value)]
-    name = points_name(path, list(content), nested + own, wanted)
+    name = points_name(list(content), nested + own, wanted)
     return name if name in nested else None
 
 
@@ -77,51 +80,34 @@ def _holds_points(value: Any) -> bool:
 
 def _is_by_id(value: Any) -> bool:
     """Whether it is an object of lists alone, the first two of which are points of one shape."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or not all(isinstance(own, list) for own in value.values()):
         return False
     shapes = [np.shape(point) for point in islice(value.values(), 2) if _has_numbers(point)]
-    are_lists = all(isinstance(point, list) for point in value.values())
-    return are_lists and len(shapes) == 2 and shapes[0] == shapes[1]
+    return len(shapes) == 2 and shapes[0] == shapes[1]
 
 
-def _records(path: Path, values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
-    rows: Iterator[dict[str, Any]] = (
-        row if isinstance(row, dict) else {"point": row} for row in values
-    )
+def _records(values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
+    rows: Iterator[Any] = (row if isinstance(row, dict) else {"point": row} for row in values)
     if wanted.has_rotation_matrix and not wanted.key:
-        rows = (with_pose(row) for row in rows)
+        rows = map(with_pose, rows)
     if (first := next(rows, None)) is None:
-        raise FileError(path, "is empty")
-    lists = [key for key, value in first.items() if isinstance(value, list) and _has_numbers(value)]
-    name = points_name(path, list(first), lists, wanted)
-    key = id_name(path, list(first), wanted)
-    rows, step = chain([first], rows), checked_chunk_rows(path, (np.size(first[name]),))
-    start = 0
-    while block := list(islice(rows, step // 8 + 1)):
-        for number, row in enumerate(block, start):
-            if key and row.get(key) is None:
-                raise FileError(path, f"row {number} has no {key!r}; give it one")
+        raise Refusal("is empty")
+    name = points_name(list(first), [key for key in first if _has_numbers(first[key])], wanted)
+    key, step = id_name(list(first), wanted), rows_per_chunk((np.size(first[name]),)) // 8 + 1
+    rows, start = chain([first], rows), 0
+    while block := list(islice(rows, step)):
+        ids = [row.pop(key, None) for row in block] if key else []
+        if None in ids:
+            raise Refusal(f"row {start + ids.index(None)} has no {key!r}; give it one")
         given = [row.pop(name, None) for row in block]
-        points, problems = stacked(path, [point if _has_numbers(point) else [] for point in given])
-        yield Chunk(
-            from_rows(path, points, wanted) if points.ndim == 2 else points,
-            as_file_ids([row.pop(key) for row in block]) if key else None,
-            block,
-            problems=problems,
-            points_from=f"the key {name}",
-            ids_from=f"the key {key}",
-        )
+        points, problems = stacked([point if _has_numbers(point) else [] for point in given])
+        account: dict[str, Any] = {"points_from": f"the key {name}", "ids_from": f"the key {key}"}
+        yield Chunk(points, as_file_ids(ids) or None, block, problems=problems, **account)
         start += len(block)
-
-
-def _is_content(line: str) -> bool:
-    """Neither empty nor a comment."""
-    text = line.lstrip()
-    return bool(text) and not text.startswith(("#", "/"))
 
 
 def _has_numbers(value: Any) -> bool:
     try:
-        return isinstance(value, list) and bool(value) and np.asarray(value, float).size > 0
+        return isinstance(value, list) and np.asarray(value, float).size > 0
     except (ValueError, TypeError):  # it is ragged, or holds other things
         return False

@@ -1,19 +1,17 @@
 """A table in which each row is one landmark of one specimen."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from manifold_milvus.arrays import Array
-from manifold_milvus.formats.chunks import Chunk, FileError, records
-from manifold_milvus.formats.columns import metadata_columns, selected
-from manifold_milvus.formats.names import choices, find_name, id_name
+from manifold_milvus.formats.chunks import Chunk, Refusal, question, records
+from manifold_milvus.formats.columns import by_name, selected
+from manifold_milvus.formats.landmarks import RAS_TO_LPS
+from manifold_milvus.formats.names import find_name, id_name
 from manifold_milvus.formats.options import WantedPoints
-from manifold_milvus.formats.slicer import RAS_TO_LPS
 from manifold_milvus.formats.table import Table
-from manifold_milvus.formats.text import Row
 
 SPECIMEN = re.compile(
     r"(specimen|individual|shape|sample|subject|participant)[\W_]?(id|name)?|ids?|name"
@@ -21,98 +19,76 @@ SPECIMEN = re.compile(
 _LANDMARK = re.compile(r"(coord(inate)?|landmark|lm|point|vertex)[\W_]?(id|no|number|index|name)?")
 
 
-def landmark_axes(table: Table, wanted: WantedPoints) -> list[int]:
-    """Two or three columns of coordinates, if each row is one landmark."""
-    names = table.names or []
+def read_landmark_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
+    """Nothing, unless two or three columns are named as coordinates."""
+    if not table.has_header or wanted.family in ("square", "pose", "rotation"):
+        return
+    names = table.names
     named = (own for own in ("xyz", "lps", "ras", "xy") if all(find_name(names, a) for a in own))
     patterns = wanted.columns if wanted.columns and wanted.has_landmarks else next(named, "")
-    if not names or wanted.family in ("square", "pose", "rotation"):
-        return []
-    axes = selected(table.path, dict(enumerate(names)), patterns)
-    return axes if len(axes) in (2, 3) else []
+    if len(axes := selected(dict(enumerate(names)), patterns)) not in (2, 3):
+        return
+    rows, axis_names = table.all_rows(), [names[axis] for axis in axes]
+    column_of = by_name(names, (column for column in range(len(names)) if column not in axes))
+    values = {name: table.values(rows, column) for name, column in column_of.items()}
+    rest = pd.DataFrame(values, range(len(rows)), dtype=object)
+    specimen, landmark = _naming_columns(table, rest, wanted)
 
-
-def read_landmark_rows(table: Table, axes: list[int], wanted: WantedPoints) -> Chunk:
-    path, rows, given = table.path, table.all_rows(), table.names or []
-    is_ras = [given[axis].lower() for axis in axes] == list("ras")
-    coordinates = table.numbers(rows, axes) * (RAS_TO_LPS if is_ras else 1)
-    cells = pd.DataFrame([cells for _, cells in rows]).replace("", None)
-    rest = [column for column, name in enumerate(given) if name and column not in axes]
-    specimen, landmark = _naming_columns(table, cells, rest, wanted)
-
-    # Each row's specimen, and its place among that specimen's landmarks.
+    # Each row's specimen, which only its first row need name, and its place among its landmarks.
     owners, ids = np.zeros(len(rows), int), None
-    if specimen is not None:
-        table.require_ids(rows[:1], specimen)
-        owners, _ = pd.factorize(cells[specimen].ffill())
-        first_rows = np.unique(owners, return_index=True)[1]
-        ids = table.ids([rows[number] for number in first_rows], specimen)
+    if specimen:
+        naming = [n for n, row in enumerate(rows) if row.cells[column_of[specimen]] or not n]
+        given = pd.Series(table.ids([rows[n] for n in naming], column_of[specimen]), naming)
+        owners, ids = pd.factorize(given.reindex(rest.index).ffill())
     places, labels = pd.Series(owners).groupby(owners).cumcount().to_numpy(), None
-    if landmark is not None:
-        table.require_ids(rows, landmark)
-        values = pd.Series(table.values(rows, landmark))
-        places, labels = pd.factorize(values, sort=values.dtype.kind in "if")
-    points = _shapes(path, rows, owners, places, coordinates, wanted)
+    if landmark:
+        table.ids(rows, column_of[landmark])  # it refuses an empty cell
+        given = pd.Series(values[landmark])
+        places, labels = pd.factorize(given, sort=given.dtype.kind in "if")
+    if (again := pd.MultiIndex.from_arrays([owners, places]).duplicated()).any():
+        raise Refusal(f"line {rows[again.argmax()].line} repeats a landmark of its specimen")
+
+    shape = owners.max() + 1, places.max() + 1, len(axes)
+    if shape[0] * shape[1] > 16 * len(rows):
+        raise Refusal("has specimens that share few landmarks; number them alike in each")
+    points = np.full(shape, np.nan)
+    signs = RAS_TO_LPS if "".join(axis_names).lower() == "ras" else 1
+    points[owners, places] = signs * table.numbers(rows, axes)
+    if wanted.family == "outlines":  # a short one repeats its last vertex
+        for row, last in pd.Series(places).groupby(owners).max().items():
+            points[row, last:] = points[row, last]
 
     # A column that varies within a specimen describes its landmarks, not the specimen.
-    others = [c for c in rest if c not in (landmark, specimen) and cells[c].notna().any()]
-    constant = [c for c in others if cells[c].groupby(owners).nunique().max() == 1]
-    metadata = {}
-    for name, column in metadata_columns(path, given, constant).items():
-        first_filled = cells[column].notna().groupby(owners).idxmax()
-        metadata[name] = table.values([rows[number] for number in first_filled], column)
-    return Chunk(
+    others = rest.drop(columns=[specimen, landmark], errors="ignore").groupby(owners)
+    n_values, firsts = others.nunique().max(), others.first()
+    yield Chunk(
         points,
-        ids,
-        records(metadata),
+        None if ids is None else ids.tolist(),
+        records({name: firsts[name].tolist() for name in n_values.index[n_values == 1]}),
         labels=None if labels is None else list(map(str, labels)),
         single=ids is None,
-        points_from=f"the columns {', '.join(given[axis] for axis in axes)}, a landmark a row",
-        ids_from="" if specimen is None else f"the column {given[specimen]}",
-        left_out=[f"the column {given[c]}" for c in others if c not in constant],
+        points_from=f"the columns {', '.join(axis_names)}, a landmark a row",
+        ids_from=f"the column {specimen}",
+        left_out=[f"the column {name}" for name in n_values.index[n_values > 1]],
     )
 
 
 def _naming_columns(
-    table: Table, cells: pd.DataFrame, rest: list[int], wanted: WantedPoints
-) -> tuple[int | None, int | None]:
+    table: Table, rest: pd.DataFrame, wanted: WantedPoints
+) -> tuple[str | None, str | None]:
     """Among the ``rest``, the column that names the specimens and that which names landmarks."""
-    names = table.names or []
-    landmark = next((c for c in rest if _LANDMARK.fullmatch(names[c].lower())), None)
-    if wanted.id_column or find_name(names, wanted.joined_by):
-        return names.index(id_name(table.path, names, wanted) or ""), landmark
-    repeated = [c for c in rest if 0 < cells[c].nunique() < len(cells) and c != landmark]
-    if specimens := [c for c in repeated if SPECIMEN.fullmatch(names[c].lower())]:
+    landmark = next((name for name in rest if _LANDMARK.fullmatch(name.lower())), None)
+    if wanted.id_column or find_name(rest, wanted.joined_by):
+        return id_name(list(rest), wanted), landmark
+    counts = rest.nunique()
+    repeated = [name for name in rest if 0 < counts[name] < len(rest) and name != landmark]
+    if specimens := [name for name in repeated if SPECIMEN.fullmatch(name.lower())]:
         return specimens[0], landmark
 
     # It is one shape, whose landmarks a column of distinct words may name.
-    if landmark is None:
-        landmark = next((c for c in rest if table.kinds[c] == "text" and c not in repeated), None)
-    varied = [names[c] for c in repeated if cells[c].nunique() > 1]
-    if varied and (landmark is None or not cells[landmark].is_unique):
-        options = choices("--id-column", varied)
-        raise FileError(table.path, f"may hold several specimens; pass {options}")
+    words = (n for n in rest if table.kinds[table.names.index(n)] == "text" and n not in repeated)
+    landmark = landmark or next(words, None)
+    varied = [name for name in repeated if counts[name] > 1]
+    if varied and not (landmark and rest[landmark].is_unique):
+        raise question("may hold several specimens", "--id-column", varied)
     return None, landmark
-
-
-def _shapes(
-    path: Path,
-    rows: list[Row],
-    owners: Array,
-    places: Array,
-    coordinates: Array,
-    wanted: WantedPoints,
-) -> Array:
-    """A landmark that no row gives is NaN, and a short outline repeats its last vertex."""
-    if (again := pd.MultiIndex.from_arrays([owners, places]).duplicated()).any():
-        line = rows[again.argmax()].line
-        raise FileError(path, f"line {line} repeats a landmark of its specimen")
-    shape = owners.max() + 1, places.max() + 1, coordinates.shape[1]
-    if shape[0] * shape[1] > 16 * len(rows):
-        raise FileError(path, "has specimens that share few landmarks; number them alike in each")
-    points = np.full(shape, np.nan)
-    points[owners, places] = coordinates
-    if wanted.family == "outlines":
-        for row, last in pd.Series(places).groupby(owners).max().items():
-            points[row, last:] = points[row, last]
-    return points

@@ -1,8 +1,6 @@
-"""The .pts format, and the lines of coordinates that all landmark formats have.
+"""Landmarks in .pts, NTSYS, Morphologika and 3D Slicer files, which no library reads."""
 
-No library reads these formats.
-"""
-
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,67 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from manifold_milvus.formats.chunks import Chunk, FileError
+from manifold_milvus.formats.chunks import Chunk, Refusal, question
 from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import stacked
 from manifold_milvus.formats.text import open_text
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan?", re.IGNORECASE | re.ASCII)
+RAS_TO_LPS = np.array([-1, -1, 1])
 _PTS_COUNT = re.compile(r"n_points\s*:\s*(\d{1,9})", re.IGNORECASE | re.ASCII)
+_NTS_HEADER = re.compile(
+    r"1 +(?P<rows>\d{1,9})(?P<row_labels>[lbe]?) +(?P<columns>\d{1,9})(?P<column_labels>l?)"
+    r" +(?P<has_missing>[01])(?: +(?P<missing>[\d.+-]+))?(?: +dim *= *(?P<n_dims>[23]))?",
+    re.ASCII,
+)
 
-Coordinates = list[float]
 Line = tuple[int, str]
 
 
-def read_pts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    """Coordinates between braces after ``n_points: N``, or Landmark Editor's named ones."""
-    lines, labels = read_lines(path), None
-    texts = [text for _, text in lines]
-    promised = next((int(match[1]) for match in map(_PTS_COUNT.fullmatch, texts) if match), None)
-    versions = [place for place, text in enumerate(texts) if re.match(r"(?i)version +\d", text)]
-    if "{" in texts or not versions:
-        lines = _between_braces(path, lines)
-    else:
-        lines = lines[versions[0] + 1 :]
-        if lines and re.fullmatch("[0-9]{1,9}", lines[0][1]):
-            promised = int(lines.pop(0)[1])
-        labels = [text.split()[0] for _, text in lines]
-        lines = [(number, re.sub(r"^\S+\s*", "", text)) for number, text in lines]
-
-    if not lines:
-        raise FileError(
-            path, "has no coordinates between a line '{' and a line '}'; is it cut short?"
-        )
-    if promised not in (None, len(lines)):
-        raise FileError(path, f"promises {promised} landmarks but lists {len(lines)}; correct that")
-    yield one_shape(path, parse_shape(path, lines), labels)
-
-
-def _between_braces(path: Path, lines: list[Line]) -> list[Line]:
-    texts = [text for _, text in lines]
-    if "{" not in texts or "}" not in texts:
-        return []
-    start, end = texts.index("{"), texts.index("}")
-    if end + 1 < len(lines):
-        number = lines[end + 1][0]
-        raise FileError(path, f"line {number} follows the closing brace; keep one shape a file")
-    return lines[start + 1 : end]
-
-
-def one_shape(path: Path, landmarks: Any, labels: list[str] | None, note: str = "") -> Chunk:
-    points = stacked(path, [landmarks])[0]
-    return Chunk(points, labels=labels, single=True, points_from=f"the landmarks {note}".strip())
-
-
-def read_lines(path: Path) -> list[Line]:
-    require_size(path, path.stat().st_size, LARGEST_TEXT_BYTES)
+def read_lines(path: Path, *comments: str) -> list[Line]:
+    """Those that are not empty, and do not start with one of ``comments``."""
+    require_size(path.stat().st_size, LARGEST_TEXT_BYTES)
     with open_text(path) as stream:  # DOS programs end a file with 0x1A
         lines = enumerate((line.replace("\x1a", "").strip() for line in stream), 1)
-        return [(number, text) for number, text in lines if text and not text.startswith("```")]
+        return [(n, text) for n, text in lines if text and not text.startswith(("```", *comments))]
 
 
-def parse_shape(path: Path, lines: Sequence[Line], n_dims: int = 0) -> list[Coordinates]:
+def parse_shape(lines: Sequence[Line], n_dims: int = 0) -> list[list[float]]:
     """Commas are decimal marks between spaces or semicolons, and separators otherwise."""
     points = []
     for number, line in lines:
@@ -80,7 +44,7 @@ def parse_shape(path: Path, lines: Sequence[Line], n_dims: int = 0) -> list[Coor
         has_usual_length = len(cells) == n_dims if n_dims else len(cells) in (2, 3)
         if not has_usual_length or not all(map(NUMBER.fullmatch, cells)):
             expected = f"{n_dims or '2 or 3'} numbers with spaces between"
-            raise FileError(path, f"line {number}, {line[:40]!r}, is not {expected}")
+            raise Refusal(f"line {number}, {line[:40]!r}, is not {expected}")
         points.append(list(map(parse_number, cells)))
         n_dims = len(cells)
     return points
@@ -88,3 +52,122 @@ def parse_shape(path: Path, lines: Sequence[Line], n_dims: int = 0) -> list[Coor
 
 def parse_number(text: str) -> float:
     return np.nan if text[0] in "nN" else float(text.replace(",", "."))
+
+
+def _one_shape(landmarks: Any, labels: list[str] | None, account: str = "the landmarks") -> Chunk:
+    if not len(landmarks):
+        raise Refusal("has no landmarks; is it cut short?")
+    return Chunk(stacked([landmarks])[0], labels=labels, single=True, points_from=account)
+
+
+def read_pts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+    """Coordinates between braces after ``n_points: N``, or Landmark Editor's named ones."""
+    lines, labels = read_lines(path), None
+    texts = [text for _, text in lines]
+    promised = next((int(match[1]) for match in map(_PTS_COUNT.fullmatch, texts) if match), None)
+    versions = [place for place, text in enumerate(texts) if re.match(r"(?i)version +\d", text)]
+    if "{" in texts and "}" in texts:
+        if after := lines[texts.index("}") + 1 :]:
+            raise Refusal(f"line {after[0][0]} follows the closing brace; keep one shape a file")
+        lines = lines[texts.index("{") + 1 : -1]
+    elif "{" in texts or not versions:
+        raise Refusal("has no coordinates between a line '{' and a line '}'; is it cut short?")
+    else:
+        lines = lines[versions[0] + 1 :]
+        if lines and re.fullmatch("[0-9]{1,9}", lines[0][1]):
+            promised = int(lines.pop(0)[1])
+        labels = [text.split()[0] for _, text in lines]
+        lines = [(number, re.sub(r"^\S+\s*", "", text)) for number, text in lines]
+    if promised not in (None, len(lines)):
+        raise Refusal(f"promises {promised} landmarks but lists {len(lines)}; correct that")
+    yield _one_shape(parse_shape(lines), labels)
+
+
+def read_nts(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+    """NTSYS's matrix: a specimen a row or, with two or three columns, a landmark a row."""
+    lines = [text for _, text in read_lines(path, '"', "'")]
+    if not lines or not (header := _NTS_HEADER.fullmatch(" ".join(lines[0].lower().split()))):
+        raise Refusal("does not start with a line such as '1 20L 16 0 dim=2'")
+    # Row labels stand above the numbers (L), or begin (B) or end (E) each row.
+    rows, columns, labels = int(header["rows"]), int(header["columns"]), header["row_labels"]
+    above = (rows if labels == "l" else 0) + (columns if header["column_labels"] else 0)
+    words, width = " ".join(lines[1:]).split(), columns + (labels in ("b", "e"))
+    if len(words) != (promised := above + rows * width) or not rows or not columns:
+        raise Refusal(f"has {len(words)} entries, and its header promises {promised}")
+    names, cells = words[:rows] if labels == "l" else None, words[above:]
+    if width > columns:
+        of_labels = slice(0 if labels == "b" else columns, None, width)
+        names = cells[of_labels]
+        del cells[of_labels]
+    if strays := [cell for cell in cells if not NUMBER.fullmatch(cell)]:
+        raise Refusal(f"has {strays[0][:40]!r} where a number belongs")
+
+    numbers = np.reshape(list(map(parse_number, cells)), (rows, columns))
+    if header["has_missing"] == "1" and NUMBER.fullmatch(header["missing"] or ""):
+        numbers[numbers == parse_number(header["missing"])] = np.nan
+    if columns in (2, 3):
+        yield _one_shape(numbers, names)
+        return
+    n_dims = int(header["n_dims"] or (wanted.shape[-1] if wanted.shape else 0))
+    if not n_dims or columns % n_dims:
+        shapes = (f"{columns // n},{n}" for n in (2, 3) if columns % n == 0)
+        raise question("has no fitting dim= in its header", "--shape", shapes)
+    points = numbers.reshape(rows, -1, n_dims)
+    yield Chunk(points, names, single=rows == 1, points_from="the rows", ids_from="the row labels")
+
+
+def read_morphologika(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+    sections, current = dict[str, list[Line]](), list[Line]()
+    for number, line in read_lines(path, "'"):
+        if heading := re.fullmatch(r"\[(\w+)\]\s*(.*)", line):
+            current = sections[heading[1].lower()] = []
+            line = heading[2]
+        if line:
+            current.append((number, line))
+    numbers = np.array(parse_shape(sections.pop("rawpoints", [])))
+    texts = {name: [text for _, text in lines] for name, lines in sections.items()}
+    sizes = ["".join(texts.pop(name, [])) for name in ("individuals", "landmarks", "dimensions")]
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", size) for size in sizes):
+        raise Refusal("needs a count under each of [individuals], [landmarks], [dimensions]")
+    count, n_landmarks, n_dims = shape = tuple(map(int, sizes))
+    if numbers.shape != (count * n_landmarks, n_dims):
+        raise Refusal(f"promises {shape} coordinates, and [rawpoints] has {numbers.shape}")
+
+    names, keys = texts.pop("names", None), " ".join(texts.pop("labels", [])).split()
+    values = [text.split() if len(keys) > 1 else [text] for text in texts.pop("labelvalues", [])]
+    has_all_values = len(values) == count and all(len(row) == len(keys) for row in values)
+    if (names and len(names) != count) or (values and not has_all_values):
+        raise Refusal(f"needs a line for each of {count} under [names] and [labelvalues]")
+    yield Chunk(
+        numbers.reshape(shape),
+        names or None,
+        [dict(zip(keys, row, strict=True)) for row in values] or None,
+        points_from="[rawpoints]",
+        ids_from="[names]",
+        left_out=[f"[{name}]" for name in texts],
+    )
+
+
+def read_fcsv(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+    """3D Slicer's fiducials. A file that does not say is in RAS, as is one that says 0."""
+    is_lps = any(re.match(r"(?i)\W*coordinatesystem *= *(lps|1)", t) for _, t in read_lines(path))
+    rows = {number: next(csv.reader([text])) for number, text in read_lines(path, "#", '"#')}
+    places = [(n, " ".join(cell.strip() or "nan" for cell in row[1:4])) for n, row in rows.items()]
+    points = np.reshape(parse_shape(places, 3), (-1, 3)) * (1 if is_lps else RAS_TO_LPS)
+    yield _one_shape(points, ["".join(row[11:12]) for row in rows.values()], "the landmarks in LPS")
+
+
+def read_markups(markups: Any) -> Iterator[Chunk]:
+    """3D Slicer's markups JSON. Its lists of points follow each other."""
+    points, labels = list[Any](), list[str]()
+    for markup in markups:
+        signs = RAS_TO_LPS if markup.get("coordinateSystem", "LPS").upper() == "RAS" else 1
+        for point in markup.get("controlPoints", ()):
+            is_placed = not re.match("(?i)undefined|missing", str(point.get("positionStatus")))
+            place = point.get("position") if is_placed else [np.nan] * 3
+            is_triple = isinstance(place, list) and len(place) == 3
+            if not is_triple or not all(type(number) in (int, float) for number in place):
+                raise Refusal(f"has no three numbers for its control point {len(points) + 1}")
+            points.append(signs * np.array(place, float))
+            labels.append(str(point.get("label", "")))
+    yield _one_shape(points, labels, "the landmarks in LPS")

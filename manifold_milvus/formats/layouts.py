@@ -1,112 +1,145 @@
-"""Telling a table's layout, and reading the usual one, which has a point in each row."""
+"""Telling a table's layout, and reading those with a point in each row or each block of rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, groupby, islice
 from pathlib import Path
 
-from manifold_milvus.formats.blocks import read_blocks
-from manifold_milvus.formats.cells import NUMERIC
-from manifold_milvus.formats.chunks import Chunk, FileError, counts_up, records
-from manifold_milvus.formats.columns import Roles, assign_roles, metadata_columns
-from manifold_milvus.formats.landmark_rows import landmark_axes, read_landmark_rows
-from manifold_milvus.formats.names import choices
+from manifold_milvus.formats.chunks import Chunk, Refusal, counts_up, question, records
+from manifold_milvus.formats.columns import Roles, by_name, selected
+from manifold_milvus.formats.landmark_rows import read_landmark_rows
+from manifold_milvus.formats.limits import LARGEST_POINT_NUMBERS, rows_per_chunk
+from manifold_milvus.formats.names import label_order
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import stacked
-from manifold_milvus.formats.table import Table
-from manifold_milvus.formats.text import sheet_rows, text_rows
+from manifold_milvus.formats.table import NUMERIC, Table, cells_of
+from manifold_milvus.formats.text import Row
 
 
-def read_text_table(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    rows, separator = text_rows(path, wanted)
-    return _read(Table(path, rows, wanted, separator), wanted)
-
-
-def read_tum(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    for chunk in read_text_table(path, wanted):
-        yield chunk if wanted.quaternion else replace(chunk, quaternion="xyzw")
-
-
-def read_sheet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    rows, name = sheet_rows(path, wanted)
-    for chunk in _read(Table(path, rows, wanted), replace(wanted, key=None)):
-        yield replace(chunk, points_from=f"{chunk.points_from} of the sheet {name}")
-
-
-def _read(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
-    whole = []
+def read_table(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
+    table, suffix, whole = Table(path, wanted), path.suffix.lower(), []
+    if suffix == ".xlsx":  # the key has named the sheet
+        wanted = replace(wanted, key=None)
     if wanted.rank == 2 and "vector" not in table.kinds and not (wanted.triangle or wanted.key):
-        axes = landmark_axes(table, wanted)
-        whole = [read_landmark_rows(table, axes, wanted)] if axes else [*read_blocks(table, wanted)]
+        whole = [*read_landmark_rows(table, wanted)] or [*_blocks(table, wanted)]
     for chunk in whole or _point_rows(table, wanted):
-        yield replace(chunk, left_out=[*table.left_out, *chunk.left_out])
+        order = "xyzw" if suffix == ".tum" and not wanted.quaternion else chunk.quaternion
+        yield replace(chunk, quaternion=order, left_out=[*table.left_out, *chunk.left_out])
 
 
 def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
-    path, roles = table.path, _roles(table, wanted)
-    names, kinds = roles.names, table.kinds
-    filled = [column for column in roles.others if kinds[column] != "empty"]
-    kept = metadata_columns(path, names, roles.others if table.names else filled)
-    if not table.names:
+    names = table.names if table.has_header else _numbered_names(table, wanted)
+    if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
+        raise Refusal(f"has numbers in column {nameless[0]}, which has no name; add one")
+    roles = Roles(names, table.kinds, wanted, 0 if _starts_with_ids(table) else None)
+    filled = [column for column in roles.others if table.kinds[column] != "empty"]
+    kept = by_name(names, roles.others if table.has_header else filled)
+    if not table.has_header:
         kept = {f"column_{name}" if name.isdecimal() else name: c for name, c in kept.items()}
-    size = table.vectors(table.head[:1], roles.coordinates[0])[0].size if roles.packed else 0
 
-    for block in table.blocks(size):
+    rows, first = table.rows(), roles.coordinates[0]
+    width = max(len(names), table.vector(table.head[0], first).size if roles.packed else 0)
+    while block := list(islice(rows, rows_per_chunk((width,)) // 8 + 1)):
         if roles.packed:
-            values, problems = stacked(path, table.vectors(block, roles.coordinates[0]))
+            values, problems = stacked([table.vector(row, first) for row in block])
         else:
             values, problems = table.numbers(block, roles.coordinates), {}
-        yield Chunk(
-            roles.points(path, values),
-            None if roles.id is None else table.ids(block, roles.id),
-            records({name: table.values(block, column) for name, column in kept.items()}),
+        chunk = roles.chunk(
+            values,
+            ids=None if roles.id is None else table.ids(block, roles.id),
+            metadata=records({name: table.values(block, c) for name, c in kept.items()}),
             problems=problems,
-            labels=roles.labels if table.names else None,
             single=len(table.head) == 1,
-            quaternion=roles.quaternion,
-            points_from=roles.account,
-            ids_from="" if roles.id is None else f"the column {names[roles.id] or 1}",
             left_out=[f"the unnamed column {c + 1}" for c in filled if not names[c]],
         )
-
-
-def _roles(table: Table, wanted: WantedPoints) -> Roles:
-    names = table.names or _numbered_names(table, wanted)
-    if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
-        problem = f"has numbers in column {nameless[0]}, which has no name; add one"
-        raise FileError(table.path, problem)
-    return assign_roles(
-        table.path, names, table.kinds, wanted, 0 if _starts_with_ids(table) else None
-    )
+        yield chunk if table.has_header else replace(chunk, labels=None)
 
 
 def _starts_with_ids(table: Table) -> bool:
-    first = table.cells(table.head, 0)
-    if table.names and not table.names[0]:  # as R and pandas write row names
+    first = cells_of(table.head, 0)
+    if not table.names[0]:  # as R and pandas write row names
         return any(first) and not counts_up(first)
     is_before_vector = table.kinds[1:] == ["vector"] and table.head[0].cells[1][-1:].isdigit()
-    is_name = is_before_vector or (not table.names and table.kinds[0] == "text")
+    is_name = is_before_vector or (not table.has_header and table.kinds[0] == "text")
     return table.has_words or (is_name and len(set(first)) > 0.9 * len(first))
 
 
 def _numbered_names(table: Table, wanted: WantedPoints) -> list[str]:
     """They count from 1. A column of whole numbers at either end may be no coordinate."""
     numeric, kinds = table.numeric, table.kinds
-    whole = [column for column in numeric if kinds[column] != "real"]
-    is_open = wanted.rank == 1 and not (wanted.columns or wanted.id_column or table.has_words)
-    is_doubtful = len(numeric) > 2 and whole in ([numeric[0]], [numeric[-1]])
-    if is_open and is_doubtful and wanted.shape != (len(numeric),):
-        rest = [column for column in numeric if column not in whole]
-        options = choices("--columns", (f"{c[0] + 1}..{c[-1] + 1}" for c in (rest, numeric)))
-        raise FileError(
-            table.path,
-            f"has whole numbers in column {whole[0] + 1} alone; for ids pass `--id-column "
-            f"{whole[0] + 1}`, and for labels or coordinates {options}",
-        )
     names = [str(c + 1) if kind in NUMERIC else f"text_{c + 1}" for c, kind in enumerate(kinds)]
-    if (
-        wanted.has_rotation_matrix
-        and len(numeric) == 8
-        and not (wanted.columns or wanted.id_column)
-    ):
+    if wanted.columns or wanted.id_column or table.has_words:
+        return names
+    whole = [column for column in numeric if kinds[column] != "real"]
+    is_doubtful = len(numeric) > 2 and whole in ([numeric[0]], [numeric[-1]])
+    if is_doubtful and wanted.rank == 1 and wanted.shape != (len(numeric),):
+        rest, odd = [column for column in numeric if column not in whole], names[whole[0]]
+        problem = f"has whole numbers in column {odd} alone, so unless `--id-column {odd}` is right"
+        offers = (f"{names[own[0]]}..{names[own[-1]]}" for own in (rest, numeric))
+        raise question(f"{problem}, they are labels or coordinates", "--columns", offers)
+    if wanted.has_rotation_matrix and len(numeric) == 8:
         names[numeric[0]] = "timestamp"
     return names
+
+
+def _blocks(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
+    """One matrix or shape, or several with empty lines between them. Nothing if it is neither."""
+    label_column, columns = _block_columns(table, wanted)
+    has_named_coordinates = table.has_header and wanted.family == "other" and not wanted.shape
+    if not columns or wanted.id_column or has_named_coordinates:
+        return
+    rows = list(islice(table.rows(), LARGEST_POINT_NUMBERS // len(columns) + 1))
+    if wanted.fits((len(_split_at_blank_lines(rows)[0]), len(columns))):
+        blocks = _split_at_blank_lines(table.all_rows())
+    elif wanted.fits((len(rows), len(columns))):
+        blocks = [rows]
+    else:
+        return
+    may_be_one_shape = wanted.family in ("landmarks", "other") and not wanted.shape
+    if may_be_one_shape and len(set(map(len, blocks))) > 1:
+        problem = "has blocks of unequal length, which may be one shape"
+        raise question(problem, "--shape", [f"{len(rows)},{len(columns)}"])
+
+    def form(block: list[Row]) -> tuple[int, list[str]]:
+        return len(block), [] if label_column is None else cells_of(block, label_column)
+
+    used = [*columns, label_column]
+    unused = [c for c, kind in enumerate(table.kinds) if kind != "empty" and c not in used]
+    for (length, labels), alike in groupby(blocks, form):
+        points = table.numbers(list(chain(*alike)), columns).reshape(-1, length, len(columns))
+        if wanted.family == "square" and table.has_header:
+            header = [table.names[column] for column in columns]
+            points, labels = points[:, label_order(labels, header) or slice(None)], header
+        yield Chunk(
+            points,
+            labels=labels,
+            single=len(blocks) == 1,
+            points_from="the whole table" if len(blocks) == 1 else "each block of lines",
+            left_out=[f"the column {table.names[c] or c + 1}" for c in unused],
+        )
+
+
+def _block_columns(table: Table, wanted: WantedPoints) -> tuple[int | None, list[int]]:
+    """The column that labels the rows, if there is one, and those of the numbers."""
+    names, first = table.names, cells_of(table.head, 0)
+    has_corner = table.has_header and (not names[0] or first[0] in names[1:])
+    texts = (column for column, kind in enumerate(table.kinds) if kind == "text")
+    label_column = 0 if has_corner else next(texts, None)
+    if wanted.columns:
+        return label_column, selected(dict(enumerate(names)), wanted.columns)
+
+    columns = [column for column in table.numeric if column != label_column]
+    if wanted.family == "square" and table.has_header and label_column is not None:
+        labels = cells_of(table.head, label_column)  # a region may be missing altogether
+        columns = [c for c, name in enumerate(names) if c in columns or (name and name in labels)]
+    if wanted.has_landmarks and len(columns) > 2 and columns[0] == 0 and counts_up(first[:3]):
+        if len(columns) == 3 and not wanted.shape:
+            offers = (f"{names[start]}..{names[2]}" for start in (1, 0))
+            raise question("may number its landmarks in column 1", "--columns", offers)
+        columns = columns[-(wanted.shape[-1] if wanted.shape else 3) :]
+    return label_column, columns
+
+
+def _split_at_blank_lines(rows: list[Row]) -> list[list[Row]]:
+    runs = groupby(enumerate(rows), lambda counted: counted[1].line - counted[0])
+    return [[row for _, row in run] for _, run in runs]

@@ -1,11 +1,8 @@
 """Finding the ids and the points among a file's names, and listing names in a message."""
 
-import shlex
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
 
-from manifold_milvus.formats.chunks import FileError
+from manifold_milvus.formats.chunks import Refusal, question
 from manifold_milvus.formats.options import WantedPoints
 
 ID_NAMES = "ids", "id", "_id"
@@ -31,30 +28,24 @@ def label_order(own: Sequence[str], known: Sequence[str]) -> list[int] | None:
     return None
 
 
-def id_name(path: Path, names: Sequence[str], wanted: WantedPoints) -> str | None:
+def id_name(names: Sequence[str], wanted: WantedPoints) -> str | None:
     if wanted.id_column is None:
         return find_name(names, wanted.joined_by, *ID_NAMES)
     if name := find_name(names, wanted.id_column):
         return name
-    raise FileError(path, f"has no {wanted.id_column!r} to take ids from, only {listed(names)}")
+    raise Refusal(f"has no {wanted.id_column!r} to take ids from, only {listed(names)}")
 
 
-def points_name(
-    path: Path, names: Sequence[str], plausible: Sequence[str], wanted: WantedPoints
-) -> str:
+def points_name(names: Sequence[str], plausible: Sequence[str], wanted: WantedPoints) -> str:
     """Of the named things in a file, the one that holds the points."""
     if name := find_name(names, *([wanted.key] if wanted.key else ["points", "point"])):
         return name
     if len(plausible) == 1 and not wanted.key:
         return plausible[0]
     if not plausible:
-        raise FileError(path, f"has no {wanted} among {listed(names)}")
+        raise Refusal(f"has no {wanted} among {listed(names)}")
     cause = f"has no {wanted.key!r}" if wanted.key else f"has several sets of {wanted}"
-    raise FileError(path, f"{cause}; pass {choices('--key', plausible[:8])}")
-
-
-def choices(option: str, values: Iterable[Any]) -> str:
-    return " or ".join(f"`{option} {shlex.quote(str(value))}`" for value in values)
+    raise question(cause, "--key", plausible[:8])
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

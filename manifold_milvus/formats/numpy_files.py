@@ -2,127 +2,98 @@
 
 import json
 import math
-import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
-from manifold_milvus.arrays import Array, spans
-from manifold_milvus.formats.chunks import Chunk, FileError
-from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, checked_chunk_rows, require_size
-from manifold_milvus.formats.named_arrays import LazyArray, read_arrays
-from manifold_milvus.formats.options import WantedPoints
+from manifold_milvus.arrays import Array
+from manifold_milvus.formats.chunks import Chunk, Refusal
+from manifold_milvus.formats.limits import require_size, rows_per_chunk
+from manifold_milvus.formats.named_arrays import read_arrays
+from manifold_milvus.formats.options import Shape, WantedPoints
 
 # The members of an export beside "points" and "ids": JSON, and a line of JSON for each row.
 SPEC, ROWS = "manifold_milvus_spec", "manifold_milvus_rows"
 _BEST_DEFLATE_RATIO = 1100
 _CUT_SHORT = "it is cut short or damaged"
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+class _Npy:
+    """The array in an open stream of at most ``size`` bytes. Python objects count as raw bytes."""
+
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        is_first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        self.shape, self._is_fortran, dtype = read_header(stream)
+        self.dtype = np.dtype("V") if dtype.hasobject else dtype
+        self.stream, self._offset = stream, stream.tell()
+        if not 0 <= self._bytes(self.shape) <= size - self._offset:
+            raise Refusal(f"is too small for its array of shape {self.shape}; {_CUT_SHORT}")
+
+    def __getitem__(self, part: slice) -> Array:
+        if not self.dtype.itemsize:
+            raise Refusal("holds Python objects, which are never unpickled; save numbers or str")
+        if self._is_fortran:
+            return self._transposed.T[part]
+        start, stop, _ = part.indices(self.shape[0])
+        self.stream.seek(self._offset + start * self._bytes(self.shape[1:]))
+        return self._read((stop - start, *self.shape[1:]))
+
+    @cached_property
+    def _transposed(self) -> Array:
+        return self._read(self.shape[::-1])
+
+    def _read(self, shape: Shape) -> Array:
+        require_size(self._bytes(shape))
+        return np.frombuffer(self.stream.read(self._bytes(shape)), self.dtype).reshape(shape)
+
+    def _bytes(self, shape: Shape) -> int:
+        return math.prod(shape) * self.dtype.itemsize
 
 
 def read_npy(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    return read_arrays(path, {"the array": open_npy(path)}, wanted)
-
-
-def open_npy(path: Path) -> LazyArray:
-    return _stored(path, lambda: path.open("rb"), path.stat().st_size)
+    with path.open("rb") as stream:
+        yield from read_arrays({"the array": _Npy(stream, path.stat().st_size)}, wanted)
 
 
 def read_npz(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    arrays = _members(path)
-    if not (arrays.pop(SPEC, None) and arrays.pop(ROWS, None)):
-        yield from read_arrays(path, arrays, wanted)
-        return
-    with _member(path, f"{ROWS}.npy") as lines:
-        _header(lines)
-        for chunk in read_arrays(path, arrays, wanted):
-            rows = json.loads(b"[" + b",".join(islice(lines, len(chunk.points))) + b"]")
-            partitions, metadata = zip(*rows, strict=True)
-            yield replace(chunk, metadata=metadata, partitions=partitions)
+    most = path.stat().st_size * _BEST_DEFLATE_RATIO
+    with ZipFile(path) as archive:
+        entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+        if len(entries) > 1000:
+            raise Refusal(f"holds {len(entries)} arrays, above 1000; stack the points into one")
+        arrays = {e.filename[:-4]: _Npy(archive.open(e), min(e.file_size, most)) for e in entries}
+        exported = arrays.pop(SPEC, None) and arrays.pop(ROWS, None)
+        for chunk in read_arrays(arrays, wanted):
+            if exported:
+                lines = islice(exported.stream, len(chunk.points))
+                partitions, metadata = zip(*json.loads(b"[%s]" % b",".join(lines)), strict=True)
+                chunk = replace(chunk, metadata=metadata, partitions=partitions)
+            yield chunk
 
 
-def npz_spec(path: Path) -> dict[str, Any] | None:
-    spec = _members(path).get(SPEC)
-    return dict(json.loads(spec.load(path).tobytes())) if spec else None
+def npz_spec(path: Path) -> Any:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+        return json.loads(archive[SPEC].tobytes()) if SPEC in archive else None
 
 
 def read_fvecs(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """Each vector follows its own length, as in the SIFT and GIST sets."""
     (dim,) = np.fromfile(path, "<i4", 1).tolist() or [0]
-    checked_chunk_rows(path, (dim,))
+    step = rows_per_chunk((dim,))
     record = np.dtype([("length", "<i4"), ("vector", "<f4", (dim,))])
     count, rest = divmod(path.stat().st_size, record.itemsize)
-
-    def pieces(step: int) -> Iterator[Array]:
-        for part in spans(count, step):
-            rows = np.fromfile(path, record, step, offset=part.start * record.itemsize)
-            if (rows["length"] != dim).any():
-                row = part.start + (rows["length"] != dim).argmax()
-                raise FileError(path, f"row {row} is not {dim} numbers long; {_CUT_SHORT}")
-            yield rows["vector"]
-
     if rest:
-        raise FileError(path, f"ends within row {count}; {_CUT_SHORT}")
-    return read_arrays(
-        path, {"the vectors": LazyArray((count, dim), np.dtype("f4"), pieces, True)}, wanted
-    )
-
-
-@contextmanager
-def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as stream:
-        yield stream
-
-
-def _members(path: Path) -> dict[str, LazyArray]:
-    most = path.stat().st_size * _BEST_DEFLATE_RATIO
-    with zipfile.ZipFile(path) as archive:
-        entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
-    if len(entries) > 1000:
-        raise FileError(path, f"holds {len(entries)} arrays, above 1000; stack the points into one")
-    return {
-        entry.filename.removesuffix(".npy"): _stored(
-            path, partial(_member, path, entry.filename), min(entry.file_size, most)
-        )
-        for entry in entries
-    }
-
-
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first_version = npy.read_magic(stream) == (1, 0)
-    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
-
-
-def _stored(path: Path, opener: Opener, size: int) -> LazyArray:
-    with opener() as stream:
-        (shape, fortran, dtype), offset = _header(stream), stream.tell()
-    total = math.prod(shape) * dtype.itemsize
-    if not dtype.hasobject and not 0 <= total <= size - offset:
-        raise FileError(path, f"is too small for its array of shape {shape}; {_CUT_SHORT}")
-
-    def pieces(step: int) -> Iterator[Array]:
-        if dtype.hasobject:
-            raise FileError(
-                path, "holds Python objects, which are never unpickled; save numbers or str arrays"
-            )
-        with opener() as stream:
-            stream.read(offset)
-            if fortran:
-                require_size(path, total, LARGEST_LOADED_BYTES)
-                whole = np.frombuffer(stream.read(total), dtype).reshape(shape, order="F")
-                yield from LazyArray.of(whole).pieces(step)
-                return
-            for part in spans(shape[0], step):
-                wanted = total // shape[0] * (part.stop - part.start)
-                require_size(path, wanted, LARGEST_LOADED_BYTES)
-                yield np.frombuffer(stream.read(wanted), dtype).reshape(-1, *shape[1:])
-
-    return LazyArray(shape, dtype, pieces, is_pickled=dtype.hasobject)
+        raise Refusal(f"ends within row {count}; {_CUT_SHORT}")
+    for start in range(0, count, step):
+        rows = np.fromfile(path, record, step, offset=start * record.itemsize)
+        if (odd := rows["length"] != dim).any():
+            raise Refusal(f"row {start + odd.argmax()} is not {dim} numbers long; {_CUT_SHORT}")
+        yield Chunk(rows["vector"], points_from="the vectors")

@@ -1,26 +1,19 @@
 """Files of judgements and of runs: TREC's, JSON, and tables."""
 
 import re
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from manifold_milvus.formats.chunks import FileError, counts_up
-from manifold_milvus.formats.columns import metadata_columns
-from manifold_milvus.formats.files import read_columns, reading
+from manifold_milvus.formats.chunks import Refusal, counts_up, reading
+from manifold_milvus.formats.columns import by_name
+from manifold_milvus.formats.files import read_columns
 from manifold_milvus.formats.json_files import json_content
 from manifold_milvus.formats.options import ReadOptions
-from manifold_milvus.formats.pairs import (
-    NUMBER_ROLES,
-    Argument,
-    Columns,
-    Pairs,
-    from_columns,
-    from_values,
-    role_of,
-)
-from manifold_milvus.formats.table import Table
-from manifold_milvus.formats.text import Row, open_text, sheet_rows, text_rows
+from manifold_milvus.formats.pairs import Argument, Pairs, from_columns, from_values, role_of
+from manifold_milvus.formats.table import Table, cells_of
+from manifold_milvus.formats.text import Row, open_text, read_rows
 
 # The columns of a file without a header, by their number. The widest forms are TREC's.
 _UNNAMED = {
@@ -34,58 +27,49 @@ _TOP_ROWS = 10
 
 
 def read_pair_file(path: Path, argument: Argument, key: str) -> Pairs:
-    if not path.is_file():
-        raise FileError(path, "does not exist, or is not a file")
     with reading(path):
+        if not path.is_file():
+            raise Refusal("does not exist, or is not a file")
         if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
             return from_values(json_content(path), argument, key)
         if path.suffix.lower() == ".parquet":
             return from_columns(read_columns(path, ReadOptions()), argument)
-        return from_columns(_columns(_table(path), argument), argument)
+        table = _table(path)
+        names = table.names if table.has_header else _names_by_position(table, argument)
+        rows, named = table.all_rows(), by_name(names, range(len(names))).items()
+        return from_columns({n: _values(table, rows, c, role_of(n)) for n, c in named}, argument)
 
 
 def _table(path: Path) -> Table:
-    if path.suffix.lower() == ".xlsx":
-        rows, separator = sheet_rows(path, ReadOptions())[0], ""
-    else:
+    options = ReadOptions()
+    if path.suffix.lower() != ".xlsx":
         with open_text(path) as stream:
-            is_trec = any(map(_TREC_LINE.fullmatch, islice(stream, _TOP_ROWS)))
-        rows, separator = text_rows(path, ReadOptions(separator="space" if is_trec else None))
+            if any(map(_TREC_LINE.fullmatch, islice(stream, _TOP_ROWS))):
+                options = ReadOptions(separator="space")
+    rows, _ = read_rows(path, options)
     roles = (set(map(role_of, row.cells)) for row in islice(rows(), _TOP_ROWS))
     has_header = any("id" in own and own & {"query id", "query"} for own in roles)
-    return Table(path, rows, ReadOptions(header=has_header), separator)
-
-
-def _columns(table: Table, argument: Argument) -> Columns:
-    rows, columns = table.all_rows(), dict[str, list[Any]]()
-    names = table.names or _names_by_position(table, argument)
-    for name, column in metadata_columns(table.path, names, range(len(names))).items():
-        if role_of(name) in NUMBER_ROLES:
-            columns[name] = _numbers(table, rows, column)
-        elif role_of(name) in ("query id", "query", "id"):
-            columns[name] = table.ids(rows, column)
-        else:
-            columns[name] = table.cells(rows, column)
-    return columns
+    return Table(path, replace(options, header=has_header))
 
 
 def _names_by_position(table: Table, argument: Argument) -> list[str]:
     width = max(column for column, kind in enumerate(table.kinds) if kind != "empty") + 1
     if width not in _UNNAMED[argument]:
         form = "TREC qrels" if argument == "relevant" else "a TREC run"
-        raise FileError(
-            table.path,
-            f"has {width} columns, and is not {form}; give it a header with query_id and doc_id",
-        )
+        raise Refusal(f"has {width} columns, and is not {form}; add a header: query_id, doc_id")
     names = _UNNAMED[argument][width].split()
-    if names[-1] == "score" and counts_up(table.cells(table.head[:2], 2)):
+    if names[-1] == "score" and counts_up(cells_of(table.head[:2], 2)):
         names[-1] = "rank"  # as in MS MARCO's runs
     return names
 
 
-def _numbers(table: Table, rows: list[Row], column: int) -> list[float]:
+def _values(table: Table, rows: list[Row], column: int, role: str | None) -> list[Any]:
+    if role in ("query id", "query", "id"):
+        return table.ids(rows, column)
+    if role not in ("grade", "score", "rank"):
+        return cells_of(rows, column)
     for line, cells in rows:
         if not cells[column]:
-            raise FileError(table.path, f"line {line} lacks a number; mend or remove the line")
+            raise Refusal(f"line {line} lacks a number; mend or remove the line")
         cells[column] = _TRUTHS.get(cells[column].lower(), cells[column])
     return list(table.numbers(rows, [column])[:, 0].tolist())

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats.chunks import FileError, as_file_ids
+from manifold_milvus.formats.chunks import Refusal, as_file_ids
 from manifold_milvus.formats.names import listed as shown
 from manifold_milvus.search.ids import ID, listed, require_order
 
@@ -39,7 +39,6 @@ _ROLES = {
     "rank": "rank|position",
     "filler": r"|q0|iter|iteration|index|unnamed\d+|indexlevel\d+",
 }
-NUMBER_ROLES = ("grade", "score", "rank")
 # Some data sets quote their grades.
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
@@ -53,38 +52,31 @@ def as_text(value: Any) -> str:
     """An id, or the name of a query."""
     (plain,) = as_file_ids([value.item() if isinstance(value, np.generic) else value])
     if type(plain) not in (int, str):
-        raise InvalidInputError(f"{value!r:.60} is no id; give whole numbers or text")
+        raise Refusal(f"{value!r:.60} is no id; give whole numbers or text")
     return str(plain)
 
 
 def read_pairs(given: Any, argument: Argument, key: str = ID) -> Pairs:
     """From a file, a table, a dict by query, or a list. Hits have their ids under ``key``."""
-    is_file = isinstance(given, str | os.PathLike)
-    try:
-        if not is_file:
-            return _pairs(given, argument, key)
+    if isinstance(given, str | os.PathLike):
         # Only now, since the libraries that read files are slow to import.
         from manifold_milvus.formats.pair_files import read_pair_file
 
         return read_pair_file(Path(given), argument, key)
-    except FileError:
-        raise
+    try:
+        if hasattr(given, "columns"):
+            names = getattr(given, "column_names", given.columns)
+            return from_columns({name: listed(given[name]) for name in names}, argument)
+        return from_values(given.to_dict() if hasattr(given, "to_dict") else given, argument, key)
     except InvalidInputError as error:
-        raise InvalidInputError(f"{given if is_file else argument}: {error}") from None
-
-
-def _pairs(given: Any, argument: Argument, key: str) -> Pairs:
-    if hasattr(given, "columns"):
-        names = getattr(given, "column_names", given.columns)
-        return from_columns({name: listed(given[name]) for name in names}, argument)
-    return from_values(given.to_dict() if hasattr(given, "to_dict") else given, argument, key)
+        raise InvalidInputError(f"{argument}: {error}") from None
 
 
 def from_values(given: Any, argument: Argument, key: str) -> Pairs:
     if isinstance(given, Mapping):
         return {as_text(query): _scored(query, own, argument, key) for query, own in given.items()}
     if isinstance(given, str | set | frozenset) or not np.iterable(given):
-        raise InvalidInputError("give a list of ids for each query, or a dict of them by query")
+        raise Refusal("give a list of ids for each query, or a dict of them by query")
     lines = [line._asdict() if hasattr(line, "_asdict") else line for line in listed(given)]
     are_records = lines and all(isinstance(line, Mapping) for line in lines)
     if are_records and {"query id", "query"} & set(map(role_of, lines[0])):
@@ -104,13 +96,13 @@ def _scored(query: Any, given: Any, argument: Argument, key: str) -> Scored:
         ids = [as_text(hit.get(key, hit.get(ID)) if hasattr(hit, "get") else hit) for hit in hits]
         return dict.fromkeys(ids, 1.0)
     except InvalidInputError as error:
-        raise InvalidInputError(f"for the query {query!r}, {error}") from None
+        raise Refusal(f"for the query {query!r}, {error}") from None
 
 
 def _number(value: Any) -> float:
     is_number = isinstance(value, Real | np.bool_) or _NUMERAL.fullmatch(str(value))
     if not is_number or not math.isfinite(float(value)):
-        raise InvalidInputError(f"{value!r:.60} is no grade, score or rank; give a number")
+        raise Refusal(f"{value!r:.60} is no grade, score or rank; give a number")
     return float(value)
 
 
@@ -119,9 +111,7 @@ def from_columns(columns: Columns, argument: Argument) -> dict[str, Scored]:
     queries, ids = _column(columns, as_text, "query id", "query"), _column(columns, as_text, "id")
     if not (queries and ids):
         names = shown(list(map(str, columns)))
-        raise InvalidInputError(
-            f"needs rows under the columns query_id and doc_id, and has {names}"
-        )
+        raise Refusal(f"needs rows under the columns query_id and doc_id, and has {names}")
     if argument == "ranking":
         scores = _column(columns, _number, "score", "grade")
         return _ranked(queries, ids, scores, _column(columns, _number, "rank"))
@@ -129,16 +119,14 @@ def from_columns(columns: Columns, argument: Argument) -> dict[str, Scored]:
     grades = _column(columns, _number, "grade", "score")
     others = [name for name in columns if role_of(name) in (None, "rank")]
     if others and not grades:
-        raise InvalidInputError(
+        raise Refusal(
             f"has the column {others[0]!r}, which may say that a pair is not relevant; if it holds "
             "grades, name it relevance, and otherwise remove it"
         )
     graded: dict[str, Scored] = {}
     for query, id_, grade in zip(queries, ids, grades or [1.0] * len(ids), strict=True):
         if graded.setdefault(query, {}).setdefault(id_, grade) != grade:
-            raise InvalidInputError(
-                f"grades the id {id_!r} twice for the query {query!r}; keep one"
-            )
+            raise Refusal(f"grades the id {id_!r} twice for the query {query!r}; keep one")
     return graded
 
 
@@ -147,7 +135,7 @@ def _column(columns: Columns, convert: Callable[[Any], T], *roles: str) -> list[
     for role in roles:
         names = [name for name in columns if role_of(name) == role]
         if len(names) > 1:
-            raise InvalidInputError(f"has the columns {shown(names)}; keep only one of them")
+            raise Refusal(f"has the columns {shown(names)}; keep only one of them")
         if not names:
             continue
         values: list[T] = []
@@ -155,7 +143,7 @@ def _column(columns: Columns, convert: Callable[[Any], T], *roles: str) -> list[
             try:
                 values.append(convert(value))
             except InvalidInputError as error:
-                raise InvalidInputError(f"in row {len(values)} of {names[0]!r}, {error}") from None
+                raise Refusal(f"in row {len(values)} of {names[0]!r}, {error}") from None
         return values
     return []
 
@@ -170,7 +158,7 @@ def _ranked(
         rows[queries[row]].append(row)
     falls = [(a, b) for own in rows.values() for a, b in pairwise(own) if scores[a] > scores[b]]
     if falls and all(ranks[a] > ranks[b] for a, b in falls):
-        raise InvalidInputError(
+        raise Refusal(
             "has scores that rise with the rank; if they are distances, negate or remove them"
         )
     return {query: dict.fromkeys([ids[n] for n in own], 1.0) for query, own in rows.items()}

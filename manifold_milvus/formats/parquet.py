@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.cells import Kind
-from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
-from manifold_milvus.formats.columns import assign_roles
-from manifold_milvus.formats.limits import checked_chunk_rows
+from manifold_milvus.formats.chunks import Chunk, Refusal, as_file_ids, records
+from manifold_milvus.formats.columns import Roles
+from manifold_milvus.formats.limits import rows_per_chunk
 from manifold_milvus.formats.options import WantedPoints
+from manifold_milvus.formats.table import Kind
 
 SPEC_KEY = b"manifold_milvus_spec"
 _INDEX = "__index_level_0__"  # a data frame's unnamed index
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
-def parquet_spec(path: Path) -> dict[str, Any] | None:
-    text = (pq.read_schema(path).metadata or {}).get(SPEC_KEY)
-    return dict(json.loads(text)) if text else None
+def parquet_spec(path: Path) -> Any:
+    return json.loads((pq.read_schema(path).metadata or {}).get(SPEC_KEY, "null"))
 
 
 def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
@@ -32,37 +31,31 @@ def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     names, is_export = schema.names, SPEC_KEY in (schema.metadata or {})
     kinds = ["text" if field.name == _INDEX else _kind(field.type) for field in schema]
     has_row_names = _INDEX in names and _kind(schema.field(_INDEX).type) == "text"
-    roles = assign_roles(path, names, kinds, wanted, names.index(_INDEX) if has_row_names else None)
+    roles = Roles(names, kinds, wanted, names.index(_INDEX) if has_row_names else None)
     others = [names[column] for column in roles.others]
 
-    def points_of(batch: pa.RecordBatch, start: int) -> Array:
-        if not roles.packed:
-            columns = (batch[c].cast(pa.float64()).to_numpy(False) for c in roles.coordinates)
-            return roles.points(path, np.column_stack(list(columns)))
-        values = _nested(path, batch[roles.coordinates[0]], start)
-        is_complex = is_export and wanted.shape and values.shape[1] == 2 * np.prod(wanted.shape)
-        return roles.points(path, values.view(complex) if is_complex else values)
+    def chunk_of(batch: pa.RecordBatch, start: int) -> Chunk:
+        if roles.packed:
+            values = _nested(batch[roles.coordinates[0]], start)
+        else:
+            numbers = [batch[c].cast(pa.float64()).to_numpy(False) for c in roles.coordinates]
+            values = np.column_stack(numbers)
+        ids = None if roles.id is None else as_file_ids(plain_values(batch[roles.id]))
+        columns = {name: plain_values(batch[name]) for name in others if name != _INDEX}
+        if not is_export:
+            left_out = ["the index"] if _INDEX in others else []
+            return roles.chunk(values, ids=ids, metadata=records(columns), left_out=left_out)
+        if wanted.shape and values.shape[1] == 2 * np.prod(wanted.shape):
+            values = values.view(complex)
+        metadata = list(map(json.loads, columns["metadata"]))
+        return roles.chunk(values, ids=ids, metadata=metadata, partitions=columns["partition"])
 
     options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
     with pq.ParquetFile(path, **options) as file:
         first, start = next(file.iter_batches(1), None), 0
-        step = 1 if first is None else checked_chunk_rows(path, points_of(first, 0).shape[1:])
+        step = 1 if first is None else rows_per_chunk(chunk_of(first, 0).points.shape[1:])
         for batch in file.iter_batches(step):
-            columns = {name: plain_values(batch[name]) for name in others if name != _INDEX}
-            chunk = Chunk(
-                points_of(batch, start),
-                None if roles.id is None else as_file_ids(plain_values(batch[roles.id])),
-                records(columns),
-                labels=roles.labels,
-                quaternion=roles.quaternion,
-                points_from=roles.account,
-                ids_from=f"the column {names[roles.id or 0]}",
-                left_out=["the index"] if _INDEX in others else [],
-            )
-            if is_export:
-                metadata = list(map(json.loads, columns["metadata"]))
-                chunk = replace(chunk, metadata=metadata, partitions=columns["partition"])
-            yield chunk
+            yield chunk_of(batch, start)
             start += len(batch)
 
 
@@ -72,24 +65,20 @@ def plain_values(column: pa.Array) -> list[Any]:
     return list((column.cast(pa.string()) if is_special else column).to_pylist())
 
 
-def _nested(path: Path, column: pa.Array, start: int) -> Array:
+def _nested(column: pa.Array, start: int) -> Array:
     shape = [len(column)]
-    while _is_list(column.type):
+    while isinstance(column.type, _LISTS):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         if (odd := lengths != lengths[0]).any() or not lengths[0]:
             row = start + int(odd.argmax()) * shape[0] // len(lengths)
-            raise FileError(path, f"row {row} is empty, or differs in length from row {start}")
+            raise Refusal(f"row {row} is empty, or differs in length from row {start}")
         shape.append(int(lengths[0]))
         column = column.flatten()
     return np.asarray(column.to_numpy(zero_copy_only=False).reshape(shape))
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _kind(kind: pa.DataType) -> Kind:
-    if _is_list(kind):
+    if isinstance(kind, _LISTS):
         return "text" if _kind(kind.value_type) == "text" else "vector"
     if pa.types.is_floating(kind):
         return "real"

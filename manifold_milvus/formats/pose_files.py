@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.chunks import Chunk, FileError
-from manifold_milvus.formats.limits import LARGEST_LOADED_BYTES, require_size
+from manifold_milvus.formats.chunks import Chunk, Refusal
+from manifold_milvus.formats.limits import require_size
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.poses import rotation_matrices
 from manifold_milvus.formats.text import Row, is_number, open_text
@@ -22,7 +22,7 @@ def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
         if cells[0].upper() == "VERTEX_SE3:QUAT"
     ]
     yield Chunk(
-        _seven_numbers(path, vertices, "line VERTEX_SE3:QUAT"),
+        _seven_numbers(vertices, "line VERTEX_SE3:QUAT"),
         [cells[0] for _, cells in vertices],
         quaternion="xyzw",
         points_from="the lines VERTEX_SE3:QUAT",
@@ -34,15 +34,15 @@ def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """An image's line is followed by one of its keypoints, which are triples of numbers."""
     if wanted.quaternion not in (None, "wxyz-first"):
-        raise FileError(path, "is COLMAP's, whose order is known; leave --quaternion out")
+        raise Refusal("is COLMAP's, whose order is known; leave --quaternion out")
     images = [
         row for row in _rows(path, wanted) if len(row.cells) % 3 or not is_number(row.cells[-1])
     ]
-    numbers = _seven_numbers(path, images, "image")
+    numbers = _seven_numbers(images, "image")
     if short := [line for line, cells in images if len(cells) < 10]:
-        raise FileError(path, f"line {short[0]} lacks its camera or its name; add them")
+        raise Refusal(f"line {short[0]} lacks its camera or its name; add them")
     # The file maps the world to the camera, and a pose maps the camera to the world.
-    turns = rotation_matrices(np.roll(numbers[:, :4], -1, axis=1)).swapaxes(1, 2)
+    turns = rotation_matrices(np.roll(numbers[:, :4], -1, axis=1)).mT
     yield Chunk(
         np.dstack([turns, -turns @ numbers[:, 4:, None]]),
         [cells[0] for _, cells in images],
@@ -55,19 +55,19 @@ def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 
 def _rows(path: Path, wanted: WantedPoints) -> Iterator[Row]:
     if not wanted.has_rotation_matrix:
-        raise FileError(path, "holds poses; pass `--manifold pose` or `--manifold rotation`")
+        raise Refusal("holds poses; pass `--manifold pose` or `--manifold rotation`")
     with open_text(path) as stream:
         for line, text in enumerate(stream, 1):
             if (cells := text.split()) and not cells[0].startswith("#"):
                 yield Row(line, cells)
 
 
-def _seven_numbers(path: Path, rows: list[Row], what: str) -> Array:
+def _seven_numbers(rows: list[Row], what: str) -> Array:
     """Those that follow each row's id."""
     if not rows:
-        raise FileError(path, f"has no {what}")
-    require_size(path, 1024 * len(rows), LARGEST_LOADED_BYTES)
+        raise Refusal(f"has no {what}")
+    require_size(1024 * len(rows))
     for line, cells in rows:
         if len(cells) < 8 or not all(is_number(cell) and "," not in cell for cell in cells[:8]):
-            raise FileError(path, f"line {line} needs an id and seven numbers with decimal points")
+            raise Refusal(f"line {line} needs an id and seven numbers with decimal points")
     return np.array([cells[1:8] for _, cells in rows], float)

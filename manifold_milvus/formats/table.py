@@ -1,24 +1,31 @@
-"""A table of cells, and the numbers, vectors, ids and metadata in it."""
+"""A table of cells: its header, and the numbers, vectors, ids and metadata in it."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.cells import CODE, MISSING, NUMERIC, column_kind
-from manifold_milvus.formats.chunks import FileError
-from manifold_milvus.formats.header import Header
-from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, checked_chunk_rows, require_size
+from manifold_milvus.formats.chunks import Refusal, counts_up, question
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size
 from manifold_milvus.formats.options import ReadOptions
-from manifold_milvus.formats.text import Row, Rows, is_number
+from manifold_milvus.formats.text import Row, is_number, is_vector, read_rows
 from manifold_milvus.search.ids import WHOLE
 
+# A code is made of digits, but is text, such as 007. A stray word makes no column text.
+Kind = Literal["whole", "real", "code", "vector", "text", "empty"]
+NUMERIC = ("whole", "real", "code")
+_CODE = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)
+_MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 _HEAD_ROWS, _HEAD_CELLS = 50, 2**17
+# What stands before a comment's names, as in "# format:", and the units among them.
+_NO_NAME = re.compile(r"^#+([^:]*:)?|\s[\[(]\D*?[\])]")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII),
@@ -28,78 +35,76 @@ _WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d{0,14})\.0+")
 
 
 class Table:
-    """The first rows tell the header, the decimal mark and the kind of each column."""
+    """The first rows tell the header, the decimal mark and the kind of each column.
 
-    def __init__(self, path: Path, rows: Rows, options: ReadOptions, separator: str = "") -> None:
-        """A sheet has no ``separator``."""
-        self.path, self._all_rows, self._options = path, rows, options
-        self.spaced = separator == " "
-        top = list(islice(rows(), _HEAD_ROWS))
-        if not top:
-            raise FileError(path, "is empty")
-        header = Header(path, top, self.spaced, options.header)
-        self.names, self.width, self.has_words = header.names, header.width, header.is_word2vec
-        self.left_out = ["the lines above the table"] if header.has_title else []
-        self._skip = header.first_data_row
-        self.head = list(islice(self.rows(), max(_HEAD_ROWS, _HEAD_CELLS // self.width)))
+    Without a header, the columns are named 1, 2, 3.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, *, of_labels: bool = False) -> None:
+        self._path, self._options = path, options
+        self._all_rows, self._spaced = read_rows(path, options, of_labels=of_labels)
+        if not (top := list(islice(self._all_rows(), _HEAD_ROWS))):
+            raise Refusal("is empty")
+        self._find_header(top)
+        self.head = list(islice(self.rows(), max(_HEAD_ROWS, _HEAD_CELLS // len(self.names))))
         if not self.head:
-            raise FileError(path, "has a header and no rows")
-
-        self.kinds = [column_kind(self.cells(self.head, column)) for column in range(self.width)]
+            raise Refusal("has a header and no rows")
+        self.kinds = [_kind(cells_of(self.head, column)) for column in range(len(self.names))]
         self.numeric = [column for column, kind in enumerate(self.kinds) if kind in NUMERIC]
         self._decimal = options.decimal or self._decimal_mark()
 
+    def _find_header(self, top: list[Row]) -> None:
+        rows = [_uncommented(cells, self._spaced) for _, cells in top]
+        widths = Counter(map(len, [cells for cells in rows if _numerals(cells)] or rows))
+        width = max(widths, key=lambda own: (widths[own], own))
+        # word2vec's first line has the number of words and of their coordinates.
+        self.has_words = self._spaced and width > 2 and rows[0][1:] == [str(width - 1)]
+        start = int(self.has_words)
+        while start + 1 < len(rows) and _is_title(top[start], rows[start], rows[start + 1], width):
+            start += 1
+        self.left_out = ["the lines above the table"] if start > self.has_words else []
+
+        first, body, is_header = rows[start], rows[start + 1 :], self._options.header
+        if is_header is None:
+            is_header = not self.has_words and _is_header(top[start].line, first, body)
+        self.has_header, self._skip = is_header, start + is_header
+        self.names = [str(column + 1) for column in range(width)]
+        if is_header:
+            if len(first) == width - 1 and any(cells[-1] for cells in body):
+                first = ["", *first]
+            self.names = [first[0].lstrip("# "), *first[1:], *[""] * (width - len(first))]
+
     def rows(self) -> Iterator[Row]:
         """Each as wide as the table."""
-        width, row = self.width, None
+        width, row = len(self.names), None
         for row in islice(self._all_rows(), self._skip, None):
-            extra = len(row.cells) - width
-            if (
-                row.cells[0].startswith("#")
-                and (extra or self.spaced)
-                and not is_number(row.cells[-1])
-            ):
+            line, cells = row
+            extra = len(cells) - width
+            if cells[0].startswith("#") and (extra or self._spaced) and not is_number(cells[-1]):
                 continue
             if extra == 0:
                 yield row
-            elif extra < 0 or not any(row.cells[width:]):
-                yield Row(row.line, (row.cells + [""] * -extra)[:width])
-            elif self.spaced and not self.names and not is_number(row.cells[extra]):
-                yield Row(row.line, [" ".join(row.cells[: extra + 1]), *row.cells[extra + 1 :]])
+            elif extra < 0 or not any(cells[width:]):
+                yield Row(line, (cells + [""] * -extra)[:width])
+            elif self._spaced and not self.has_header and not is_number(cells[extra]):
+                yield Row(line, [" ".join(cells[: extra + 1]), *cells[extra + 1 :]])
             else:
-                raise FileError(
-                    self.path, f"line {row.line} has more than {width} cells; remove the others"
-                )
-        if row and self.names and _SUMMARY.fullmatch(label := row.cells[0]):
-            raise FileError(
-                self.path,
-                f"line {row.line} has {label!r}, so it sums up the others; remove or rename it",
-            )
+                raise Refusal(f"line {line} has more than {width} cells; remove the others")
+        if row and self.has_header and _SUMMARY.fullmatch(label := row.cells[0]):
+            raise Refusal(f"line {line} has {label!r}, so it sums up the rest; remove or rename it")
 
     def all_rows(self) -> list[Row]:
-        require_size(self.path, self.path.stat().st_size, LARGEST_TEXT_BYTES)
+        require_size(self._path.stat().st_size, LARGEST_TEXT_BYTES)
         return list(self.rows())
-
-    def blocks(self, numbers_a_row: int = 0) -> Iterator[list[Row]]:
-        size = checked_chunk_rows(self.path, (max(numbers_a_row, self.width),)) // 8 + 1
-        rows = self.rows()
-        return iter(lambda: list(islice(rows, size)), [])
-
-    @staticmethod
-    def cells(block: Sequence[Row], column: int) -> list[str]:
-        return [cells[column] for _, cells in block]
-
-    def require_ids(self, block: Sequence[Row], column: int) -> None:
-        for line, cells in block:
-            if not cells[column] or (not self.names and "\n" in cells[column]):
-                cause = "an unmatched quote" if cells[column] else "no id"
-                raise FileError(self.path, f"line {line} has {cause}; mend or remove the line")
 
     def ids(self, block: Sequence[Row], column: int) -> list[str]:
         """Data frames write whole numbers as 7.0, which is the id 7."""
-        self.require_ids(block, column)
-        cells = self.cells(block, column)
-        if not all(map(_WHOLE_FLOAT.fullmatch, self.cells(self.head, column))):
+        for line, cells in block:
+            if not cells[column] or (not self.has_header and "\n" in cells[column]):
+                cause = "an unmatched quote" if cells[column] else "no id"
+                raise Refusal(f"line {line} has {cause}; mend or remove the line")
+        cells = cells_of(block, column)
+        if not all(map(_WHOLE_FLOAT.fullmatch, cells_of(self.head, column))):
             return cells
         return [cell.partition(".")[0] if _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells]
 
@@ -107,41 +112,33 @@ class Table:
         """Missing cells become NaN, which validation then names by row."""
         chosen = np.array([cells for _, cells in block], object)[:, columns]
         if self._decimal == ".":
-            try:
+            with suppress(ValueError):  # the slow way knows more spellings, and names the line
                 return chosen.astype(float)
-            except ValueError:
-                pass  # the slow way knows more spellings, and names the line
         rows = zip(block, chosen.tolist(), strict=True)
         return np.array([[self._number(cell, row.line) for cell in cells] for row, cells in rows])
 
-    def vectors(self, block: Sequence[Row], column: int) -> list[Array]:
-        """Cells such as [1, 2], or as NumPy prints them, [1 2]."""
-
-        def vector(line: int, cell: str) -> Array:
-            try:
-                if cell[:1] == "[" and "," in cell:
-                    return np.array(json.loads(cell), float)
-            except ValueError:
-                pass
-            numbers = re.sub(r"^(array|tensor)|, *dtype=.*|[\[\](){},;|]", " ", cell).split()
-            if "..." in numbers:
-                raise FileError(self.path, f"line {line} has a vector cut short by '...'")
-            return np.array([self._number(number, line, ".") for number in numbers])
-
-        return [vector(line, cells[column]) for line, cells in block]
+    def vector(self, row: Row, column: int) -> Array:
+        """A cell such as [1, 2], or as NumPy prints it, [1 2]."""
+        if (cell := row.cells[column])[:1] == "[" and "," in cell:
+            with suppress(ValueError):
+                return np.array(json.loads(cell), float)
+        numbers = re.sub(r"^(array|tensor)|, *dtype=.*|[\[\](){},;|]", " ", cell).split()
+        if "..." in numbers:
+            raise Refusal(f"line {row.line} has a vector cut short by '...'")
+        return np.array([self._number(number, row.line, ".") for number in numbers])
 
     def values(self, block: Sequence[Row], column: int) -> list[Any]:
         """A column of metadata: numbers if its first cells all are, and otherwise text."""
-        head = [cell for cell in self.cells(self.head, column) if cell.lower() not in MISSING]
+        head = [cell for cell in cells_of(self.head, column) if cell.lower() not in _MISSING]
         if self.kinds[column] == "code" or not all(map(is_number, head)):
-            return [cell or None for cell in self.cells(block, column)]
+            return [cell or None for cell in cells_of(block, column)]
 
         def value(line: int, cell: str) -> Any:
-            if cell.lower() in MISSING:
+            if cell.lower() in _MISSING:
                 return None
             if self.kinds[column] != "real" and WHOLE.fullmatch(cell):
                 return int(cell)
-            is_real = is_number(cell) and not CODE.fullmatch(cell)
+            is_real = is_number(cell) and not _CODE.fullmatch(cell)
             return self._number(cell, line) if is_real else cell
 
         return [value(line, cells[column]) for line, cells in block]
@@ -151,35 +148,84 @@ class Table:
         other = "." if decimal == "," else ","
         if other in plain and _GROUPED[decimal].fullmatch(plain):
             if decimal not in plain and not self._options.decimal:
-                raise FileError(
-                    self.path,
-                    f"line {line} has {cell!r}; if {other!r} groups thousands, pass "
-                    f"`--decimal {decimal}`",
-                )
+                problem = f"line {line} has {cell!r}, whose {other!r} may group thousands"
+                raise question(problem, "--decimal", [decimal])
             plain = plain.replace(other, "")
         try:
             if other not in plain:
                 return float(plain.replace(",", "."))
         except ValueError:
-            if cell.lower() in MISSING:
+            if cell.lower() in _MISSING:
                 return np.nan
-        raise FileError(
-            self.path,
+        raise Refusal(
             f"line {line} has {cell[:40]!r} where a plain number with the decimal mark {decimal!r} "
-            "belongs; remove units and notes",
+            "belongs; remove units and notes"
         )
 
     def _decimal_mark(self) -> str:
-        cells = (cell for column in self.numeric for cell in self.cells(self.head, column))
+        cells = (cell for column in self.numeric for cell in cells_of(self.head, column))
         marked = [cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
-        if not (commas := [cell for cell in marked if "," in cell]):
-            return "."
+        commas = [cell for cell in marked if "," in cell]
         if not all(map(_GROUPED["."].fullmatch, commas)):
             return ","
-        if not any("." in cell for cell in marked):
-            raise FileError(
-                self.path,
-                f"has numbers such as {commas[0]!r}, whose comma may mark decimals or thousands; "
-                "pass `--decimal ,` or `--decimal .`",
-            )
+        if commas and not any("." in cell for cell in marked):
+            problem = f"has {commas[0]!r}, whose comma may mark decimals or thousands"
+            raise question(problem, "--decimal", [",", "."])
         return "."
+
+
+def cells_of(block: Sequence[Row], column: int) -> list[str]:
+    return [cells[column] for _, cells in block]
+
+
+def _kind(cells: Sequence[str]) -> Kind:
+    filled = [cell for cell in cells if cell.lower() not in _MISSING]
+    numbers = list(filter(is_number, filled))
+    if not filled:
+        return "real" if "nan" in map(str.lower, cells) else "empty"
+    if 2 * len(numbers) < len(filled):
+        return "vector" if 2 * sum(map(is_vector, filled)) > len(filled) else "text"
+    if all(map(WHOLE.fullmatch, numbers)):
+        return "whole"
+    return "code" if any(map(_CODE.fullmatch, numbers)) else "real"
+
+
+def _numerals(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if is_number(cell) or is_vector(cell)]
+
+
+def _uncommented(cells: list[str], spaced: bool) -> list[str]:
+    """The names that a comment lists, if they are not cells already."""
+    if not cells[0].startswith("#") or is_number(cells[-1]) or (any(cells[1:]) and not spaced):
+        return cells
+    return re.findall(r"[^\s,;]+", _NO_NAME.sub("", " ".join(cells))) or cells
+
+
+def _is_title(row: Row, cells: list[str], following: list[str], width: int) -> bool:
+    """A line of words that does not fit the table's columns."""
+    if is_number(cells[0]) or 2 * len(_numerals(cells)) > len(cells):
+        return False
+    if width > 1 and cells[0] and not any(cells[1:]):
+        return True
+    may_be_names = all(cells) and not _numerals(cells) and _numerals(following)
+    # R leaves out the name of the column of row names.
+    lacks_one_name = len(cells) == width - 1 and not row.cells[0].startswith("#")
+    ends_with_the_data = len(cells) <= len(following) and not any(following[len(cells) :])
+    return len(cells) != width and not (may_be_names and (lacks_one_name or ends_with_the_data))
+
+
+def _is_header(line: int, first: list[str], body: list[list[str]]) -> bool:
+    """A header has no numbers, names the rows below it, or counts from 0 as pandas does."""
+    numerals = _numerals(first)
+    names_the_rows = len(body) > 1 and {row[0] for row in body} <= set(first[1:])
+    if not numerals or (names_the_rows and not is_number(first[0])):
+        return True
+    kinds = [_kind([row[n] for row in body if n < len(row)]) for n in range(len(first))]
+    above_numbers = [cell for cell, kind in zip(first, kinds, strict=True) if kind in NUMERIC]
+    has_words = any(not is_number(cell) and cell.lower() not in _MISSING for cell in above_numbers)
+    counts_from_0 = bool(body) and numerals[:2] == ["0", "1"] and counts_up(numerals)
+    if counts_from_0 and (has_words or not first[0] or "real" in kinds[3:]):
+        return True
+    if has_words or counts_from_0:
+        raise Refusal(f"line {line} may be a header or data; pass `--header` or `--no-header`")
+    return False

@@ -1,17 +1,17 @@
 """Text and spreadsheets as rows of cells."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import chardet
 
-from manifold_milvus.formats.chunks import FileError
-from manifold_milvus.formats.names import choices, find_name
+from manifold_milvus.formats.chunks import Refusal, question
+from manifold_milvus.formats.names import find_name
 from manifold_milvus.formats.options import ReadOptions
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
@@ -61,28 +61,20 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=(found["encoding"] or "ascii").replace("ascii", "utf-8"))
 
 
-def text_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, str]:
-    """The rows that are not empty, and what separates their cells."""
+def read_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> tuple[Rows, bool]:
+    """The rows that are not empty, and whether mere spaces separate their cells."""
+    if path.suffix.lower() == ".xlsx":
+        return partial(_sheet_rows, path, options.key), False
     with open_text(path) as stream:
         head = "".join(filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS)))
-    if options.separator and not of_labels:
-        separator = _SEPARATORS.get(options.separator, options.separator)
-    else:
-        separator = _separator(head, of_labels)
+    separator = options.separator or _separator(head, of_labels)
+    separator = _SEPARATORS.get(separator, separator)
     # Between spaces and tabs a quote may be a word like any other.
     if separator == " ":
         quoted = re.search(r'"\S*"', head.partition("\n")[0]) is not None
     else:
         quoted = separator != "\t" or '"' not in head or _QUOTED_CELL.search(head) is not None
-
-    def rows() -> Iterator[Row]:
-        with open_text(path) as stream:
-            for row in _split(stream, separator, quoted):
-                if "\n" in "".join(row.cells) and _swallows_rows(row.cells, separator):
-                    raise FileError(path, f"line {row.line} has an unmatched quote; mend it")
-                yield row
-
-    return rows, separator
+    return partial(_quoted_rows if quoted else _plain_rows, path, separator), separator == " "
 
 
 def _separator(head: str, of_labels: bool) -> str:
@@ -110,48 +102,47 @@ def _separates(mark: str, line: str) -> bool:
     return mark in line
 
 
-def sheet_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
-    """The rows of the only sheet that has any, or of ``options.key``, and that sheet's name."""
+def _sheet_rows(path: Path, key: str | None) -> Iterator[Row]:
+    """Of the only sheet that has any, or of the one that ``key`` names."""
     from openpyxl import load_workbook
 
-    def rows_of(name: str) -> Iterator[Row]:
-        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-            book[name].reset_dimensions()
-            for line, values in enumerate(book[name].iter_rows(values_only=True), 1):
-                if any(cells := ["" if value is None else str(value).strip() for value in values]):
-                    yield Row(line, cells)
-
-    with closing(load_workbook(path, read_only=True)) as book:
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
         names = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
-    if not names:
-        raise FileError(path, "is empty")
-    chosen = names[0] if len(names) == 1 and not options.key else find_name(names, options.key)
-    if not chosen:
-        raise FileError(path, f"needs its sheet named; pass {choices('--key', names)}")
-    return lambda: rows_of(chosen), chosen
+        if not names:
+            raise Refusal("is empty")
+        if not (name := names[0] if len(names) == 1 and not key else find_name(names, key)):
+            raise question("needs its sheet named", "--key", names)
+        book[name].reset_dimensions()
+        for line, values in enumerate(book[name].values, 1):
+            if any(cells := ["" if value is None else str(value).strip() for value in values]):
+                yield Row(line, cells)
 
 
-def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Row]:
-    if not quoted:
-        for line, text in enumerate(lines, 1):
+def _plain_rows(path: Path, separator: str) -> Iterator[Row]:
+    with open_text(path) as stream:
+        for line, text in enumerate(stream, 1):
             # Not str.split alone, to which a no-break space is no word.
             words = text.split() if text.isascii() else _WORD.findall(text)
             cells = words if separator == " " else list(map(str.strip, text.split(separator)))
             if any(cells):
                 yield Row(line, cells)
-        return
-    if separator == " ":
-        lines = (" ".join(text.split()) for text in lines)
-    reader, line = _own_csv().reader(lines, delimiter=separator, skipinitialspace=True), 1
-    for found in reader:
-        if any(cells := list(map(str.strip, found))):
-            yield Row(line, cells)
-        line = reader.line_num + 1
+
+
+def _quoted_rows(path: Path, separator: str) -> Iterator[Row]:
+    with open_text(path) as stream:
+        lines = (" ".join(text.split()) for text in stream) if separator == " " else stream
+        reader, line = _own_csv().reader(lines, delimiter=separator, skipinitialspace=True), 1
+        for found in reader:
+            if reader.line_num > line and _swallows_rows(found, separator):
+                raise Refusal(f"line {line} has an unmatched quote; mend it")
+            if any(cells := list(map(str.strip, found))):
+                yield Row(line, cells)
+            line = reader.line_num + 1
 
 
 def _swallows_rows(cells: list[str], separator: str) -> bool:
     """Whether a cell of several lines has one that looks like a whole row."""
-    lines = (line for cell in cells if not is_vector(cell) for line in cell.split("\n")[1:])
+    lines = (line for cell in cells if not is_vector(cell.strip()) for line in cell.split("\n")[1:])
     return any(
         len(parts) >= len(cells) and any(is_number(part.strip()) for part in parts)
         for parts in (line.split(separator) for line in lines)

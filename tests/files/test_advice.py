@@ -197,5 +197,5 @@ def test_every_option_that_a_message_advises_has_a_case():
     package = Path(manifold_milvus.__file__).parent
     sources = [*package.glob("formats/*.py"), *package.glob("admin/importing/*.py")]
     text = "".join(source.read_text("utf-8") for source in sources)
-    advised = set(re.findall(r"(?:`|choices\(.)(--[a-z-]+)", text))
+    advised = set(re.findall(r'(?:`|, ")(--[a-z-]+)\b(?!", spec)', text))
     assert advised <= {case[-2].split()[0] for case in [*CASES, *LATER]}

@@ -12,7 +12,6 @@ from manifold_milvus.admin.importing.inputs import Inputs
 from manifold_milvus.formats import FileError, ReadOptions
 from manifold_milvus.formats.files import FORMATS
 from manifold_milvus.formats.text import open_text
-from manifold_milvus.manifolds.choice import as_choice
 from tests import oracles
 
 MATRICES = oracles.covariances(5)
@@ -22,9 +21,7 @@ SHAPES = np.arange(24).reshape(3, 4, 2) ** 2 / 4 - 3
 
 def read(path, manifold, **options):
     """Points, ids and metadata as a reader gives them, with no size known beforehand."""
-    chunks = [
-        piece.chunk for piece in Inputs.of([path], as_choice(manifold), ReadOptions(**options))
-    ]
+    chunks = list(Inputs([path], manifold, ReadOptions(**options)))
     ids = [id_ for chunk in chunks for id_ in chunk.ids or ()]
     metadata = [row for chunk in chunks for row in chunk.metadata or ()]
     return np.concatenate([chunk.points for chunk in chunks]), ids, metadata

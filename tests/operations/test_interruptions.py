@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from manifold_milvus import Euclidean, ManifoldClient, admin, cli
-from manifold_milvus.admin.importing.writing import RowWriter
+from manifold_milvus.admin.importing.rows import RowWriter
 from manifold_milvus.errors import UnreachableError
 from tests import faults, proxy
 
@@ -24,7 +24,7 @@ def lose_the_server():
 @pytest.fixture
 def importing(tmp_path, lite_uri, monkeypatch):
     """The command line for three files of five rows, each of which is a batch."""
-    monkeypatch.setattr("manifold_milvus.admin.importing.checking.rows_per_chunk", lambda _: 2)
+    monkeypatch.setattr("manifold_milvus.admin.importing.rows.rows_per_chunk", lambda _: 2)
     files = [str(tmp_path / f"{number}.npy") for number in range(3)]
     for file, points in zip(files, np.split(POINTS, 3), strict=True):
         np.save(file, points)
@@ -56,7 +56,7 @@ def test_a_stopped_import_says_what_is_stored_and_how_to_go_on(
     np.testing.assert_array_equal([row["point"] for row in lite.query("c")], POINTS)
 
 
-@pytest.mark.parametrize("step", ["plan.Plan.of", "job._Import._check"])
+@pytest.mark.parametrize("step", ["job.Plan", "job._Import._check"])
 def test_ctrl_c_before_the_first_write(importing, lite, capsys, monkeypatch, step):
     monkeypatch.setattr(f"manifold_milvus.admin.importing.{step}", lambda *_, **__: press_ctrl_c())
     assert cli.main(importing) == 130

@@ -1,17 +1,15 @@
 """Ids and metadata that come in files of their own."""
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from manifold_milvus.arrays import Id
 from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
 from manifold_milvus.formats.landmark_rows import SPECIMEN
-from manifold_milvus.formats.names import ID_NAMES, choices, find_name
+from manifold_milvus.formats.names import ID_NAMES, find_name
 from manifold_milvus.formats.options import ReadOptions
 
 
@@ -32,7 +30,11 @@ class Companions:
         self._row_of = dict(zip(map(str, self._keys), self._rows, strict=False))
         # For each id: the file whose point it was joined to.
         self._joined_to: dict[str, str] = {}
-        self._has_table, self._is_by_order = bool(table), False
+        # For each word of the table: a column that has it.
+        self._column_with: dict[Any, str] = {
+            v: n for n in columns for v in columns[n] if isinstance(v, str)
+        }
+        self.has_table, self._is_by_order = bool(table), False
         if len(self._row_of) < len(self._keys):
             again = Counter(self._keys).most_common(1)[0][0]
             problem = f"has two rows for the id {again!r}; keep one, or rename the column {key}"
@@ -43,7 +45,7 @@ class Companions:
         if self._ids is not None:
             ids = _part_of(self.paths[0], self._ids, part)
             chunk = replace(chunk, ids=ids, local_ids=False, ids_from=str(self.paths[0]))
-        if not self._has_table:
+        if not self.has_table:
             return chunk
 
         is_named_by_file = chunk.single and (chunk.local_ids or not chunk.ids)
@@ -55,7 +57,10 @@ class Companions:
         else:
             self._is_by_order = True
             added = _part_of(path, self._rows, part, "; its first line is taken for a header")
-            self._require_same_order(names, added)
+            for name, row in zip(names, added, strict=False):
+                if name in self._column_with and name not in row.values():  # it is another's row
+                    option = f"--id-column {shlex.quote(self._column_with[name])}"
+                    raise FileError(path, f"has {name!r} in another row; pass `{option}`")
             account = f"{chunk.ids_from if chunk.ids else ''} with {path} joined by order".strip()
             chunk = replace(chunk, ids=self._keys[part] or chunk.ids, ids_from=account)
         own = chunk.metadata or [{}] * len(added)
@@ -68,18 +73,6 @@ class Companions:
             problem = f"has one row for the id {id_!r}, which both {first} and {file_name} have"
             raise FileError(self.paths[-1], f"{problem}; give each file a table of its own")
         return self._row_of[id_]
-
-    @cached_property
-    def _words(self) -> set[str]:
-        return {value for row in self._rows for value in row.values() if isinstance(value, str)}
-
-    def _require_same_order(self, names: Sequence[Id], rows: list[dict[str, Any]]) -> None:
-        """A point whose name stands in the table, but not in its row, would get another's data."""
-        for name, row in zip(names, rows, strict=False):
-            if name in self._words and name not in row.values():
-                columns = {key for own in self._rows for key in own if own[key] == name}
-                options = choices("--id-column", sorted(columns))
-                raise FileError(self.paths[-1], f"has {name!r} in another row; pass {options}")
 
     def require_count(self, count: int) -> None:
         if self._ids is not None and len(self._ids) != count:

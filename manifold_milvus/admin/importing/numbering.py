@@ -36,15 +36,15 @@ def counted_ranges(properties: Mapping[str, str]) -> list[range]:
 class Numbering:
     """``counts`` are the rows of each file, and ``part`` says which part of a file is read."""
 
-    def __init__(self, counts: Mapping[Path, int], part: str, lowest: int, append: bool) -> None:
+    def __init__(self, counts: Mapping[str, int], part: str, lowest: int, append: bool) -> None:
         self._counts, self._lowest, self._append = counts, lowest, append
-        self._keys = {path: _keys(path, part) for path in counts}
-        firsts: dict[str, Path] = {}
+        self._keys = {path: _keys(Path(path), part) for path in counts}
+        firsts: dict[str, str] = {}
         for path, (by_checksum, _) in self._keys.items():
             if (first := firsts.setdefault(by_checksum, path)) != path:
                 raise DuplicateIdError(f"{path} is a copy of {first}; leave one out")
 
-    def planned(self, collection: Collection | None) -> dict[Path, Array]:
+    def planned(self, collection: Collection | None) -> dict[str, Array]:
         """The ids that each file's rows would get. Nothing is written."""
         held = self._held(collection) if collection else {}
         ids = self._ids({**held, **self._claims(held)})
@@ -54,7 +54,7 @@ class Numbering:
                 _refuse_lost_rows(collection, path, surplus)
         return ids
 
-    def reserved(self, collection: Collection) -> dict[Path, Array]:
+    def reserved(self, collection: Collection) -> dict[str, Array]:
         """The ids, once the collection has recorded them."""
         held = self._held(collection)
         while claims := self._claims(held):
@@ -90,7 +90,7 @@ class Numbering:
             claims[by_checksum] = claims[by_path] = text
         return claims
 
-    def _ids(self, held: Mapping[str, str]) -> dict[Path, Array]:
+    def _ids(self, held: Mapping[str, str]) -> dict[str, Array]:
         return {
             path: np.concatenate([np.arange(r.start, r.stop) for r in _ranges(held[by_checksum])])
             for path, (by_checksum, _) in self._keys.items()
@@ -102,7 +102,7 @@ def _own_properties(collection: Collection) -> dict[str, str]:
     return {key: text for key, text in properties.items() if key.startswith(_PROPERTY)}
 
 
-def _refuse_lost_rows(collection: Collection, path: Path, surplus: Array) -> None:
+def _refuse_lost_rows(collection: Collection, path: str, surplus: Array) -> None:
     ids = collection.as_ids(converted(surplus.tolist(), collection.spec.id_type))
     if len(left := taken(collection, ids)):
         raise DuplicateIdError(

@@ -1,8 +1,8 @@
 """An ordinary collection as the source of an import."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from manifold_milvus.admin.importing.checking import Piece
 from manifold_milvus.arrays import spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats.chunks import Chunk
@@ -30,7 +30,7 @@ class Pages:
         if reserved := list(filter(is_reserved_key, self.blueprint.scalars)):
             raise InvalidInputError(f"{name!r} has a field {reserved[0]!r}, which is reserved")
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[Chunk]:
         source, layout, name = self.source, self.source.layout, f"the collection {self.source.name}"
         source.load()
         # Naming the partitions makes a server refuse, rather than pass over, one that is released.
@@ -44,4 +44,4 @@ class Pages:
                 row.pop(source.description.key.name, None)
             vectors, keys = rows[source.vector_index.field], rows[ID].tolist()
             chunk = Chunk(vectors, keys, metadata, points_from=name, ids_from="its key")
-            yield Piece(name, None, part.start, chunk)
+            yield replace(chunk, source=name, start=part.start)
