@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats import containers, landmarks, numpy_files, parquet, pose_files
+from manifold_milvus.formats import landmarks, named_arrays, numpy_files, parquet, poses
 from manifold_milvus.formats.chunks import Chunk, FileError, reading
 from manifold_milvus.formats.columns import by_name
 from manifold_milvus.formats.json_files import read_json
@@ -20,7 +20,6 @@ from manifold_milvus.formats.options import ReadOptions, WantedPoints
 from manifold_milvus.formats.points import completed
 from manifold_milvus.formats.table import Table
 from manifold_milvus.formats.text import open_text
-from manifold_milvus.formats.tps import read_tps
 
 StrPath = str | PathLike[str]
 
@@ -39,10 +38,10 @@ def _read_txt(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     if re.search(r"(?im)^\s*\[individuals\]", head):
         return landmarks.read_morphologika(path, wanted)
     is_colmaps = wanted.has_rotation_matrix and path.name.lower() == "images.txt"
-    if is_colmaps or pose_files.COLMAP_HEADER in head.upper():
-        return pose_files.read_colmap(path, wanted)
+    if is_colmaps or poses.COLMAP_HEADER in head.upper():
+        return poses.read_colmap(path, wanted)
     if re.search(r"(?m)^VERTEX_SE3:QUAT ", head):
-        return pose_files.read_g2o(path, wanted)
+        return poses.read_g2o(path, wanted)
     return read_table(path, wanted)
 
 
@@ -54,17 +53,17 @@ _FORMATS = {
     ".npy": Format(numpy_files.read_npy, is_text=False),
     ".npz": Format(numpy_files.read_npz, _NAMED, is_text=False),
     ".fvecs": Format(numpy_files.read_fvecs, is_text=False),
-    ".mat": Format(containers.read_mat, _NAMED, is_text=False),
-    ".h5 .hdf5": Format(containers.read_hdf5, _NAMED, is_text=False),
-    ".nii .nii.gz": Format(containers.read_nifti, is_text=False),
+    ".mat": Format(named_arrays.read_mat, _NAMED, is_text=False),
+    ".h5 .hdf5": Format(named_arrays.read_hdf5, _NAMED, is_text=False),
+    ".nii .nii.gz": Format(named_arrays.read_nifti, is_text=False),
     ".parquet": Format(parquet.read_parquet, (*_NAMED, "columns"), is_text=False),
     ".csv .tsv .vec .emb .tum": Format(read_table, _TEXT),
     ".txt": Format(_read_txt, _TEXT),
     ".xlsx": Format(read_table, _TABLE),
     ".mrk.json .json .jsonl .ndjson": Format(read_json, _NAMED),
-    ".g2o": Format(pose_files.read_g2o),
+    ".g2o": Format(poses.read_g2o),
     ".pts": Format(landmarks.read_pts),
-    ".tps": Format(read_tps, ("id_column", "curves", "unscaled")),
+    ".tps": Format(landmarks.read_tps, ("id_column", "curves", "unscaled")),
     ".nts": Format(landmarks.read_nts),
     ".fcsv": Format(landmarks.read_fcsv),
 }

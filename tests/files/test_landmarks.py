@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from manifold_milvus import Grassmann, InvalidPointError, Kendall, admin
 from manifold_milvus.formats import FileError
-from manifold_milvus.formats.landmarks import read_pts
+from manifold_milvus.formats.landmarks import read_pts, read_tps
 from manifold_milvus.formats.options import WantedPoints
-from manifold_milvus.formats.tps import read_tps
 from tests.files.test_readers import read
 
 PTS = "version: 1\nn_points: 3\n{\n0.5 -1\n4 0.25\n-1.5 3e1\n}\n"

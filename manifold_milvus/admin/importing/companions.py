@@ -8,7 +8,7 @@ from typing import Any
 
 from manifold_milvus.formats.chunks import Chunk, FileError, as_file_ids, records
 from manifold_milvus.formats.files import StrPath, read_columns, read_ids
-from manifold_milvus.formats.landmark_rows import SPECIMEN
+from manifold_milvus.formats.layouts import SPECIMEN
 from manifold_milvus.formats.names import ID_NAMES, find_name
 from manifold_milvus.formats.options import ReadOptions
 
