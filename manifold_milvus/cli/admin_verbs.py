@@ -2,14 +2,14 @@
 
 import sys
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from manifold_milvus.cli import options as o
-from manifold_milvus.cli.output import print_json, show, show_table, tell_skipped
+from manifold_milvus.cli.output import tell_skipped
 from manifold_milvus.errors import CollectionError, DamagedDataError, InvalidInputError
 
 if TYPE_CHECKING:
@@ -18,49 +18,33 @@ if TYPE_CHECKING:
 app = Typer()
 
 
-@app.command("list")
-@o.with_groups
-def list_(
-    *,
-    server: o.Connection,
-    as_json: o.Json = False,
-) -> None:
+@o.verb(app)
+def list_(session: o.Session) -> None:
     """Name the manifold collections and the attached ones. This loads none of them."""
-    with server.open() as client:
+    with session.open() as client:
         names = client.list_collections()
-    if as_json:
-        print_json(names)
-    else:
-        show_table([{"collection": name} for name in names], empty="no manifold collections")
+    session.show_list(names, [{"collection": name} for name in names], "no manifold collections")
 
 
-@app.command()
-@o.with_groups
-def describe(
-    name: o.Name,
-    *,
-    server: o.Connection,
-    as_json: o.Json = False,
-) -> None:
+@o.verb(app)
+def describe(name: o.Name, session: o.Session) -> None:
     """Show the manifold, vector, index, size and spectral build."""
-    with server.open() as client:
-        show(client.describe_collection(name), as_json)
+    with session.open() as client:
+        session.show(client.describe_collection(name))
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def drop(
     name: o.Name,
     *,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Delete a manifold collection with its spectral build. Asks first."""
     from manifold_milvus.store.creation import require_fields
     from manifold_milvus.store.swap import locate
 
-    with server.open() as client:
+    with session.open() as client:
         with suppress(DamagedDataError):  # nobody is asked about what cannot be dropped
             require_fields(locate(client.catalog.engine, name))
         if not yes:
@@ -68,60 +52,54 @@ def drop(
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise InvalidInputError("nothing was dropped; answer y, or pass --yes")
         client.drop_collection(name)
-    show({"dropped": name}, as_json)
+    session.show({"dropped": name})
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def attach(
     name: o.Name,
     *,
     vector_field: Annotated[str | None, Option(help="If there are several.")] = None,
     kind: o.Kind = None,
     shape: o.Shape = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Choose an ordinary collection's vector field or manifold. Its rows never change."""
     if shape and not kind:
         raise InvalidInputError("--shape needs --manifold")
-    with server.open() as client:
+    with session.open() as client:
         manifold = o.Geometry(kind).choice(o.parse_shape(shape))
-        show(client.attach(name, vector_field=vector_field, manifold=manifold), as_json)
+        session.show(client.attach(name, vector_field=vector_field, manifold=manifold))
 
 
-@app.command()
-@o.with_groups
-def detach(
-    name: o.Name,
-    *,
-    server: o.Connection,
-    as_json: o.Json = False,
-) -> None:
+@o.verb(app)
+def detach(name: o.Name, session: o.Session) -> None:
     """Remove what attach and build-spectral added to a collection."""
     from manifold_milvus.store.swap import locate
 
-    with server.open() as client:
+    with session.open() as client:
         locate(client.catalog.engine, name)  # a name that is mistyped is an error here
         client.detach(name)
-    show({"detached": name}, as_json)
+    session.show({"detached": name})
 
 
-@app.command()
-@o.with_groups
+@dataclass(frozen=True)
+class Graph:
+    rank: Annotated[int | None, Option(help="By default, as many as the graph needs.")] = None
+    alpha: Annotated[float | None, Option(help="0.99, unless --label finds a better one.")] = None
+    label: Annotated[str | None, Option(help="A field of labels to choose the settings by.")] = None
+    partition_by: Annotated[str | None, Option(help="The field that names a row's tenant.")] = None
+    candidates: Annotated[int | None, Option(help="The most geodesics a row or query.")] = None
+    neighbours: Annotated[int | None, Option(help="Of each node; 10 to 20, by size.")] = None
+    group_by: Annotated[str | None, Option(help="The metadata that names a row's item.")] = None
+    pooling: Annotated[Literal["sum", "gmp"] | None, Option(help="By default, gmp.")] = None
+
+
+@o.verb(app)
 def build_spectral(
     name: o.Name,
     *,
-    rank: Annotated[int | None, Option(help="By default, as many as the graph needs.")] = None,
-    alpha: Annotated[float | None, Option(help="0.99, unless --label finds a better one.")] = None,
-    label: Annotated[
-        str | None, Option(help="A field of labels to choose the settings by.")
-    ] = None,
-    partition_by: Annotated[str | None, Option(help="The field that names a row's tenant.")] = None,
-    candidates: Annotated[int | None, Option(help="The most geodesics a row or query.")] = None,
-    neighbours: Annotated[int | None, Option(help="Of each node; 10 to 20, by size.")] = None,
-    group_by: Annotated[str | None, Option(help="The metadata that names a row's item.")] = None,
-    pooling: Annotated[Literal["sum", "gmp"] | None, Option(help="By default, gmp.")] = None,
+    graph: Graph,
     reset: Annotated[
         list[str] | None, Option(metavar="SETTING", help="Give a setting its default again.")
     ] = None,
@@ -130,38 +108,26 @@ def build_spectral(
     ] = None,
     judged: o.JudgedFiles,
     reading: o.Reading,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Build the graph for --rerank spectral. A setting that is left out stays as it was."""
     from manifold_milvus.spectral.index import BuildOptions
 
-    named = {
-        "rank": rank,
-        "alpha": alpha,
-        "label": label,
-        "partition_by": partition_by,
-        "candidates": candidates,
-        "neighbours": neighbours,
-        "group_by": group_by,
-        "pooling": pooling,
-    }
-    settings: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    settings = {key: value for key, value in asdict(graph).items() if value is not None}
     for setting in reset or ():
         key = setting.replace("-", "_")
         if key in settings or key not in BuildOptions.model_fields:
             raise InvalidInputError(f"--reset names a setting that is not given, not {setting!r}")
         settings[key] = None
-    with server.open() as client:
+    with session.open() as client:
         data = _judged_queries(client, name, judged, reading)
         report = client.build_spectral(
             name, data=data, relevant=judged.relevant, if_stale=if_stale, **settings
         )
-    show(report, as_json)
+    session.show(report)
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def set_index(
     name: o.Name,
     *,
@@ -169,18 +135,16 @@ def set_index(
         str, Argument(help="FLAT, LSH, or another that Milvus has.", show_default=False)
     ],
     index_params: o.IndexParams = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Change the index. Searches and writes go on meanwhile."""
     from manifold_milvus import admin
 
-    with server.open() as client:
-        show(admin.set_index(client, name, index_type, o.key_values(index_params)), as_json)
+    with session.open() as client:
+        session.show(admin.set_index(client, name, index_type, o.key_values(index_params)))
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def reindex(
     name: o.Name,
     *,
@@ -190,8 +154,7 @@ def reindex(
     index_params: o.IndexParams = None,
     geometry: o.Geometry,
     shape: o.Shape = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Refit the pole and vector from the stored points. Searches and writes go on meanwhile."""
     from manifold_milvus import admin
@@ -199,7 +162,7 @@ def reindex(
     is_changed = shape or geometry != o.Geometry()
     if abort and (is_changed or vector or index_type or index_params):
         raise InvalidInputError("--abort changes nothing; leave the other options out")
-    with server.open() as client:
+    with session.open() as client:
         if is_changed and not geometry.kind:
             geometry = replace(geometry, kind=client.get_manifold(name).kind)
         manifold = geometry.choice(o.parse_shape(shape))
@@ -215,42 +178,34 @@ def reindex(
                 index_type=index_type,
                 index_params=o.key_values(index_params),
             )
-    show(report, as_json)
+    session.show(report)
 
 
-@app.command()
-@o.with_groups
-def verify(
-    name: o.Name,
-    *,
-    server: o.Connection,
-    as_json: o.Json = False,
-) -> None:
+@o.verb(app)
+def verify(name: o.Name, session: o.Session) -> None:
     """Recompute every vector, check the spec and the spectral build, and name the damaged rows."""
     from manifold_milvus import admin
 
-    with server.open() as client:
+    with session.open() as client:
         report = admin.verify(client, name)
-    show(report, as_json)
+    session.show(report)
     if not report["ok"]:
         rows = [f"{len(report['damaged'])} damaged rows"] if report["damaged"] else []
         raise CollectionError("; ".join([*rows, *report["problems"]]))
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def check(
     *,
     seed: Annotated[int, Option(help="Of the first untidy collection, to repeat a failure.")] = 0,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Test this Milvus in scratch collections, against brute force. It takes two minutes."""
     from manifold_milvus import admin
 
-    with server.open(may_create=True) as client:
+    with session.open(may_create=True) as client:
         report = admin.check(client, seed)
-    show(report, as_json)
+    session.show(report)
     if not report["ok"]:
         failed = (
             line["check"] for line in report["checks"] if line["status"] in ("failed", "denied")
@@ -258,8 +213,7 @@ def check(
         raise CollectionError(f"these checks did not pass: {', '.join(failed)}")
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def evaluate(
     name: o.Name,
     *,
@@ -278,15 +232,14 @@ def evaluate(
     picture: Annotated[
         Path | None, Option("--plot", help="Save recall against candidates.")
     ] = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Judge spectral ranking on your queries; measure recall, latency and drift; recommend."""
     from manifold_milvus import admin
 
     if picture:
         from manifold_milvus import plot  # first, so that a missing extra is told at once
-    with server.open() as client:
+    with session.open() as client:
         report = admin.evaluate(
             client,
             name,
@@ -299,13 +252,13 @@ def evaluate(
             group_by_field=group_by,
             filter=filter,
         )
-    if as_json or not (relevance := report["relevance"]):
-        show(report, as_json)
+    if session.as_json or not (relevance := report["relevance"]):
+        session.show(report)
     else:  # the recommendation has the summary, and what was not measured is not shown
         tables = {"rankings": relevance["rankings"], "losses": relevance["losses"]}
         rest = {**report, "spectral": None, "relevance": None}
         verdict = {"recommendation": report["recommendation"]}
-        show((rest if report["searches"] else verdict) | tables, as_json)
+        session.show((rest if report["searches"] else verdict) | tables)
     if picture:
         plot.save(plot.recall(report), picture)
 

@@ -1,10 +1,8 @@
 """The verbs that move or read rows: import, export, search and duplicates."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,20 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from manifold_milvus.cli import options as o
-from manifold_milvus.cli.output import print_json, printable, show, show_table, tell_skipped
+from manifold_milvus.cli.output import tell_skipped
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.uris import lacks_folder
 
 if TYPE_CHECKING:
     from manifold_milvus.search.results import SearchResults
-    from manifold_milvus.store.collection import Collection
 
 app = Typer()
 Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
 
 
-@app.command("import")
-@o.with_groups
+@o.verb(app)
 def import_(
     name: o.Name,
     files: Files = None,
@@ -49,8 +45,7 @@ def import_(
     geometry: o.Geometry,
     reading: o.Reading,
     descriptor: o.Descriptor = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Load files, folders or an export. Safe to run again after an interruption."""
     from manifold_milvus import admin
@@ -70,13 +65,13 @@ def import_(
         "upsert": upsert,
         "append": append,
         "dry_run": dry_run,
-        "on_plan": None if as_json else partial(show, as_json=False),
+        "on_plan": None if session.as_json else session.show,
     }
     with ExitStack() as stack:
-        if dry_run and lacks_folder(server.uri):
+        if dry_run and lacks_folder(session.uri):
             folder = stack.enter_context(TemporaryDirectory())
-            server = replace(server, uri=f"{folder}/dry.db", database=None)
-        client = stack.enter_context(server.open(may_create=True))
+            session = replace(session, uri=f"{folder}/dry.db", database=None)
+        client = stack.enter_context(session.open(may_create=True))
         if from_collection:
             report = admin.import_collection(
                 client, name, from_collection, manifold, vector_field=reading.key, **settings
@@ -86,12 +81,11 @@ def import_(
             report = admin.import_files(
                 client, name, files or (), manifold, options=options, **settings
             )
-    told = () if as_json else ("plan", "files_left_out")
-    show({part: value for part, value in report.items() if part not in told}, as_json)
+    told = () if session.as_json else ("plan", "files_left_out")
+    session.show({part: value for part, value in report.items() if part not in told})
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def export(
     name: o.Name,
     file: Annotated[Path, Argument(help="Ends in .npz or .parquet.", show_default=False)],
@@ -99,18 +93,16 @@ def export(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the file if it exists.")
     ] = False,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Write a manifold collection to one file, which import restores bit for bit."""
     from manifold_milvus import admin
 
-    with server.open() as client:
-        show(admin.export_collection(client, name, file, overwrite=overwrite), as_json)
+    with session.open() as client:
+        session.show(admin.export_collection(client, name, file, overwrite=overwrite))
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def search(
     name: o.Name,
     files: Files = None,
@@ -137,8 +129,7 @@ def search(
     skip_invalid: o.SkipInvalid = False,
     reading: o.Reading,
     descriptor: o.Descriptor = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """Find the nearest rows to the points in some files, or to stored rows, in any collection."""
     from manifold_milvus.search.ids import converted
@@ -147,11 +138,16 @@ def search(
         raise InvalidInputError("give either files of query points or --id")
     if ids and (descriptor or skip_invalid or reading != o.Reading()):
         raise InvalidInputError("the options for reading files do not apply to --id")
-    with server.open() as client:
+    with session.open() as client:
         collection = client.catalog.open(name)
         points, queries = None, converted(ids or (), collection.spec.id_type)
         if files:
-            points, queries = _read_queries(collection, files, reading, descriptor, skip_invalid)
+            from manifold_milvus.admin.importing.inputs import Inputs
+
+            manifold, skipped = collection.manifold, list[Any]()
+            inputs = Inputs(files, manifold, reading.options(), descriptor, collection.properties)
+            points, queries = inputs.points(manifold, skipped if skip_invalid else None)
+            tell_skipped(skipped, inputs.files_left_out)
         results = client.search(
             name,
             points,
@@ -166,32 +162,25 @@ def search(
             rerank=rerank,
             partition_names=partitions,
         )
-    if as_json:
-        values = queries, results, results.certified, results.n_geodesics
-        names = "query", "hits", "certified", "n_geodesics"
-        print_json([dict(zip(names, line, strict=True)) for line in zip(*values, strict=True)])
-    else:
-        show_table(list(_table_lines(queries, results)))
+    values = queries, results, results.certified, results.n_geodesics
+    names = "query", "hits", "certified", "n_geodesics"
+    answers = [dict(zip(names, line, strict=True)) for line in zip(*values, strict=True)]
+    session.show_list(answers, _table_lines(queries, results), "no hits")
 
 
-@app.command()
-@o.with_groups
+@o.verb(app)
 def duplicates(
     name: o.Name,
     *,
     radius: Annotated[float, Option(help="Rows within this distance are near copies.")] = 0.0,
     filter: Annotated[str, Option(help="A Milvus expression, such as 'subject != 3'.")] = "",
     partitions: Annotated[list[str] | None, Option("--partition")] = None,
-    server: o.Connection,
-    as_json: o.Json = False,
+    session: o.Session,
 ) -> None:
     """List the sets of rows that are copies, or near copies, of each other."""
-    with server.open() as client:
+    with session.open() as client:
         sets = client.duplicates(name, radius, filter=filter, partition_names=partitions)
-    if as_json:
-        print_json(sets)
-    else:
-        show_table([{"rows": len(ids), "ids": ids} for ids in sets], empty="no duplicates")
+    session.show_list(sets, ({"rows": len(ids), "ids": ids} for ids in sets), "no duplicates")
 
 
 def _table_lines(queries: list[Any], results: "SearchResults") -> Iterator[dict[str, Any]]:
@@ -202,24 +191,3 @@ def _table_lines(queries: list[Any], results: "SearchResults") -> Iterator[dict[
             line = {"query": query, "rank": rank, **measures, "certified": certified}
             fields = {key: value for key, value in hit["entity"].items() if key != "point"}
             yield line | {f"entity.{k}" if k in line else k: value for k, value in fields.items()}
-
-
-def _read_queries(
-    collection: "Collection",
-    files: list[Path],
-    reading: o.Reading,
-    descriptor: str | None,
-    skip_invalid: bool,
-) -> tuple[Any, list[Any]]:
-    """The points and their names. Whatever is left out is told on standard error."""
-    from manifold_milvus.admin.importing.inputs import Inputs
-
-    skipped: list[dict[str, Any]] = []
-    inputs = Inputs(
-        files, collection.manifold, reading.options(), descriptor, collection.properties
-    )
-    points, names = inputs.points(collection.manifold, skipped if skip_invalid else None)
-    for file in inputs.files_left_out:
-        print(printable(f"left out: {file}"), file=sys.stderr)
-    tell_skipped(skipped)
-    return points, names

@@ -6,14 +6,15 @@ The command's modules import the library only inside their functions, so that ``
 import inspect
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
+from manifold_milvus.cli import output
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.uris import lacks_folder
 
@@ -25,8 +26,12 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
-def with_groups(command: Command) -> Command:
-    """Let a command take a dataclass of options as one parameter."""
+def verb(app: Typer) -> Callable[[Command], Command]:
+    """Add a command, which may take a dataclass of options as one parameter."""
+    return lambda own: app.command(own.__name__.strip("_").replace("_", "-"))(_ungrouped(own))
+
+
+def _ungrouped(command: Command) -> Command:
     groups: dict[str, Any] = {}
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
@@ -62,7 +67,6 @@ def _of_files(text: str, *names: str) -> Any:
 
 
 Name = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Uri = Annotated[
     str,
     Option(envvar="MANIFOLD_MILVUS_URI", help="A server's address, or a path that ends in .db."),
@@ -95,10 +99,11 @@ Renumber = Annotated[
 
 
 @dataclass(frozen=True)
-class Connection:
+class Session:
     uri: Uri = "http://localhost:19530"
     database: Database = None
     timeout: Timeout = 60
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 
     @property
     def client_options(self) -> dict[str, Any]:
@@ -112,6 +117,18 @@ class Connection:
                 f"there is no database at {self.uri}; check the path, or import first"
             )
         return ManifoldClient(self.uri, **self.client_options)
+
+    def show(self, report: Mapping[str, Any]) -> None:
+        (output.print_json if self.as_json else output.show)(report)
+
+    def show_list(self, value: Any, lines: Iterable[Mapping[str, Any]], if_none: str) -> None:
+        """The ``value`` as JSON, or else its ``lines`` as a table."""
+        if self.as_json:
+            output.print_json(value)
+        elif rows := [*lines]:
+            output.show_table(rows)
+        else:
+            print(if_none)
 
 
 @dataclass(frozen=True)
@@ -134,12 +151,8 @@ class Geometry:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        named = {
-            "metric": self.metric,
-            "shrinkage": self.shrinkage,
-            "reflections": self.reflections,
-        }
-        return {name: value for name, value in named.items() if value is not None}
+        names = "metric", "shrinkage", "reflections"
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def choice(self, shape: tuple[int, ...] | None) -> "ManifoldChoice | None":
         from manifold_milvus.manifolds.choice import ManifoldChoice

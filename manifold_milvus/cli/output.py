@@ -16,11 +16,8 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, default=_plain))
 
 
-def show(report: Mapping[str, Any], as_json: bool) -> None:
+def show(report: Mapping[str, Any]) -> None:
     """Single values as a list, then each list of records as a table."""
-    if as_json:
-        print_json(report)
-        return
     tables = {
         name: value
         for name, value in report.items()
@@ -40,9 +37,7 @@ def show(report: Mapping[str, Any], as_json: bool) -> None:
         show_table(rows, title=name)
 
 
-def show_table(
-    rows: Sequence[Mapping[str, Any]], title: str | None = None, empty: str = "no hits"
-) -> None:
+def show_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in names:
@@ -50,7 +45,7 @@ def show_table(
     columns = [_told_apart([row.get(name) for row in rows]) for name in names]
     for cells in zip(*columns, strict=True):
         table.add_row(*map(_cell, cells))
-    _console().print(table if rows else empty)
+    _console().print(table)
 
 
 def _told_apart(values: list[Any]) -> list[Any]:
@@ -98,6 +93,8 @@ def _plain(value: Any) -> Any:
     return [value.real, value.imag] if isinstance(value, complex) else value.tolist()
 
 
-def tell_skipped(skipped: list[dict[str, Any]]) -> None:
+def tell_skipped(skipped: list[dict[str, Any]], files: Sequence[str] = ()) -> None:
+    for file in files:
+        print(printable(f"left out: {file}"), file=sys.stderr)
     for line in skipped:
         print(printable("skipped: row {row} of {file} {problem}".format_map(line)), file=sys.stderr)

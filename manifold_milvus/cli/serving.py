@@ -24,14 +24,14 @@ def serve(
         Option("--collection", help="Serve only these. By default, those that `list` names."),
     ] = None,
     access_log: Annotated[bool, Option(help="A line for each request.")] = True,
-    uri: o.Uri = o.Connection.uri,
+    uri: o.Uri = o.Session.uri,
     database: o.Database = None,
     timeout: o.Timeout = 10,
 ) -> None:
     """Search over HTTP. Callers' bearer token is read from MANIFOLD_MILVUS_SERVE_TOKEN."""
     from manifold_milvus.serve import running
 
-    server = o.Connection(uri, database, timeout)
+    server = o.Session(uri, database, timeout)
     if lite_folder(uri):  # unlike a server, it will not come up later
         server.open().close()
     running.run(
