@@ -1,13 +1,12 @@
 """Keeping a copy equal to a collection that is being written, and checking it row for row."""
 
-import hashlib
 import json
 from collections.abc import Callable
 
 import numpy as np
 
 from manifold_milvus.admin.verification import checkable_pages, row_damage
-from manifold_milvus.arrays import Array, positions
+from manifold_milvus.arrays import Array, digests, positions
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError, StoreError
 from manifold_milvus.progress import progress
@@ -15,7 +14,7 @@ from manifold_milvus.schema import METADATA, Columns, take
 from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION, STAMP
-from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamps
+from manifold_milvus.store.versions import UNKNOWN, Versions, new_stamps, with_fields
 from manifold_milvus.store.writer import requests_for
 
 
@@ -70,15 +69,15 @@ class Mirror:
     def _apply(self, source: Collection, written: Array, removed: Array) -> None:
         is_first, self._is_empty = self._is_empty, False
         self._target.delete(removed)
-        originals, digests = [source.no_versions], [np.empty(0, np.uint64)]
+        originals, hashes = [source.no_versions], [np.empty(0, np.int64)]
         with progress("copying", len(written)) as advance:
             for rows in source.pages(WHOLE_ROWS, extra=[PARTITION], ids=written):
                 originals.append(source.edits_of(rows, [PARTITION]))
-                digests.append(self._copy(source, rows, new=is_first))
+                hashes.append(self._copy(source, rows, new=is_first))
                 advance(len(rows[ID]))
                 self._heartbeat()
         copied = Versions.joined(originals)
-        copies = self._checked(copied.ids, np.concatenate(digests))
+        copies = self._checked(copied.ids, np.concatenate(hashes))
         self._originals = Versions.joined([self._originals.without(copied.ids, removed), copied])
         self._copies = Versions.joined([self._copies.without(copied.ids, removed), copies])
 
@@ -90,7 +89,7 @@ class Mirror:
         # A row keeps its stamp, and with it its age.
         columns = {name: rows[name] for name in self._carried} | target.layout.point_columns(points)
         columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, new_stamps(len(points)), rows[STAMP])
-        digests, lengths = self._digests(points, rows)
+        hashes, lengths = self._digests(points, rows)
         sizes = lengths + target.layout.point_bytes + 4 * target.layout.vector_dim
         for part in requests_for(sizes):
             target.put(take(columns, part), new=new)
@@ -98,7 +97,7 @@ class Mirror:
         capabilities = target.engine.capabilities
         if target.backlog.is_due(capabilities) and not capabilities.flush_seconds:
             target.flush(wait=False)
-        return digests
+        return hashes
 
     def _checked(self, ids: Array, expected: Array) -> Versions:
         target, found, versions = self._target, [expected[:0]], [self._target.no_versions]
@@ -121,11 +120,8 @@ class Mirror:
         """A hash of each row, and the length of its text."""
         values = zip(*(rows[name].tolist() for name in self._carried), strict=True)
         texts = [_canonical_json(row).encode() for row in values]
-        hashes = (
-            hashlib.blake2b(packed.tobytes() + text, digest_size=8).digest()
-            for packed, text in zip(self._target.manifold.pack(points), texts, strict=True)
-        )
-        return np.frombuffer(b"".join(hashes), np.uint64), np.fromiter(map(len, texts), int)
+        hashes = with_fields(digests(self._target.manifold.pack(points)), texts)
+        return hashes, np.fromiter(map(len, texts), int)
 
 
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
