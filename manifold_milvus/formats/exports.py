@@ -1,9 +1,8 @@
 """Writing exports a chunk at a time. See docs/format.md."""
 
 import json
-import shutil
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import methodcaller
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -39,30 +38,25 @@ def write_npz(
             rows.write("".join(f"{_ascii_json(pair)}\n" for pair in pairs).encode())
 
         id_dtype = np.dtype("<i8" if id_type == "int" else f"<U{max([1, *map(len, ids)])}")
-        text = json.dumps(spec).encode()
+        id_parts = (np.array(ids[part], id_dtype).tobytes() for part in spans(len(ids), CHUNK_ROWS))
+        text, shape = json.dumps(spec).encode(), (len(ids), *manifold.point_shape)
         with zipfile.ZipFile(path, "w") as archive:
-            with _member(archive, "ids", id_dtype, (len(ids),)) as member:
-                for part in spans(len(ids), CHUNK_ROWS):
-                    member.write(np.array(ids[part], id_dtype).tobytes())
-            with _member(archive, SPEC, np.dtype("u1"), (len(text),)) as member:
-                member.write(text)
-            for name, dtype, shape, spool in (
-                ("points", np.dtype(manifold.dtype), (len(ids), *manifold.point_shape), points),
-                (ROWS, np.dtype("u1"), (rows.tell(),), rows),
+            for name, dtype, own_shape, parts in (
+                ("ids", id_dtype.str, shape[:1], id_parts),
+                (SPEC, "|u1", (len(text),), [text]),
+                ("points", np.dtype(manifold.dtype).str, shape, _read_back(points)),
+                (ROWS, "|u1", (rows.tell(),), _read_back(rows)),
             ):
-                spool.seek(0)
-                with _member(archive, name, dtype, shape) as member:
-                    shutil.copyfileobj(spool, member)
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    header = {"descr": dtype, "fortran_order": False, "shape": own_shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                    member.writelines(parts)
     return len(ids)
 
 
-def _member(
-    archive: zipfile.ZipFile, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
-) -> IO[bytes]:
-    member = archive.open(f"{name}.npy", "w", force_zip64=True)
-    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(member, header)
-    return member
+def _read_back(spool: IO[bytes]) -> Iterator[bytes]:
+    spool.seek(0)
+    yield from iter(lambda: spool.read(2**20), b"")
 
 
 def write_parquet(
@@ -80,8 +74,6 @@ def write_parquet(
         for chunk in chunks:
             points = pa.FixedSizeListArray.from_arrays(chunk.points.ravel().view(float), width)
             metadata = [_json(row) for row in chunk.metadata or ()]
-            writer.write_table(
-                pa.table([chunk.ids, points, metadata, chunk.partitions], schema=schema)
-            )
+            writer.write(pa.table([chunk.ids, points, metadata, chunk.partitions], schema=schema))
             count += len(chunk.points)
     return count

@@ -40,7 +40,7 @@ def _read_txt(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     is_colmaps = wanted.has_rotation_matrix and path.name.lower() == "images.txt"
     if is_colmaps or poses.COLMAP_HEADER in head.upper():
         return poses.read_colmap(path, wanted)
-    if re.search(r"(?m)^VERTEX_SE3:QUAT ", head):
+    if re.search(f"(?m)^{poses.G2O_VERTEX} ", head):
         return poses.read_g2o(path, wanted)
     return read_table(path, wanted)
 

@@ -18,7 +18,7 @@ import numpy as np
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats.chunks import Refusal, as_file_ids
 from manifold_milvus.formats.names import listed as shown
-from manifold_milvus.search.ids import ID, listed, require_order
+from manifold_milvus.search.ids import ID, ids_of_hits, listed, require_order
 
 T = TypeVar("T")
 Argument = Literal["relevant", "ranking"]
@@ -93,8 +93,7 @@ def _scored(query: Any, given: Any, argument: Argument, key: str) -> Scored:
         if argument == "ranking":
             require_order(given)
         hits = listed(given) if np.iterable(given) and not isinstance(given, str) else [given]
-        ids = [as_text(hit.get(key, hit.get(ID)) if hasattr(hit, "get") else hit) for hit in hits]
-        return dict.fromkeys(ids, 1.0)
+        return dict.fromkeys(map(as_text, ids_of_hits(hits, key)), 1.0)
     except InvalidInputError as error:
         raise Refusal(f"for the query {query!r}, {error}") from None
 
@@ -158,7 +157,5 @@ def _ranked(
         rows[queries[row]].append(row)
     falls = [(a, b) for own in rows.values() for a, b in pairwise(own) if scores[a] > scores[b]]
     if falls and all(ranks[a] > ranks[b] for a, b in falls):
-        raise Refusal(
-            "has scores that rise with the rank; if they are distances, negate or remove them"
-        )
+        raise Refusal("has scores that rise with the rank; if they are distances, negate them")
     return {query: dict.fromkeys([ids[n] for n in own], 1.0) for query, own in rows.items()}

@@ -16,7 +16,7 @@ from manifold_milvus.formats.chunks import Chunk, Refusal, question
 from manifold_milvus.formats.limits import require_size
 from manifold_milvus.formats.names import find_name
 from manifold_milvus.formats.options import WantedPoints
-from manifold_milvus.formats.text import Row, is_number, open_text
+from manifold_milvus.formats.text import Row, is_number, plain_rows
 from manifold_milvus.manifolds.rotation import are_rigid
 
 # A quaternion that was printed with two digits stays within this of unit length.
@@ -31,6 +31,7 @@ _ANGLE = re.compile(r"(.*[\W_])?(?P<axis>roll|pitch|yaw)([\W_](deg|rad)\w*)?")
 _POSITION = r"|[tp]([\W_].*)?|(.*[\W_])?(pos(ition)?|trans(lation)?|loc(ation)?)"
 _QUATERNION = r"q|(.*[\W_])?(quat(ernion)?|rot(ation)?|ori(entation)?)"
 _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
+G2O_VERTEX = "VERTEX_SE3:QUAT"
 COLMAP_HEADER = "IMAGE_ID, QW, QX, QY, QZ, TX, TY, TZ"
 
 
@@ -177,16 +178,13 @@ def _is_unit(quaternions: Array) -> Array:
 
 
 def read_g2o(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
-    vertices = [
-        Row(line, cells[1:])
-        for line, cells in _rows(path, wanted)
-        if cells[0].upper() == "VERTEX_SE3:QUAT"
-    ]
+    rows = _rows(path, wanted)
+    vertices = [Row(line, cells[1:]) for line, cells in rows if cells[0].upper() == G2O_VERTEX]
     yield Chunk(
-        _seven_numbers(vertices, "line VERTEX_SE3:QUAT"),
+        _seven_numbers(vertices, f"line {G2O_VERTEX}"),
         [cells[0] for _, cells in vertices],
         quaternion="xyzw",
-        points_from="the lines VERTEX_SE3:QUAT",
+        points_from=f"the lines {G2O_VERTEX}",
         ids_from="the vertices' numbers",
         left_out=["all other lines"],
     )
@@ -196,9 +194,8 @@ def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     """An image's line is followed by one of its keypoints, which are triples of numbers."""
     if wanted.quaternion not in (None, "wxyz-first"):
         raise Refusal("is COLMAP's, whose order is known; leave --quaternion out")
-    images = [
-        row for row in _rows(path, wanted) if len(row.cells) % 3 or not is_number(row.cells[-1])
-    ]
+    rows = _rows(path, wanted)
+    images = [row for row in rows if len(row.cells) % 3 or not is_number(row.cells[-1])]
     numbers = _seven_numbers(images, "image")
     if short := [line for line, cells in images if len(cells) < 10]:
         raise Refusal(f"line {short[0]} lacks its camera or its name; add them")
@@ -217,10 +214,7 @@ def read_colmap(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 def _rows(path: Path, wanted: WantedPoints) -> Iterator[Row]:
     if not wanted.has_rotation_matrix:
         raise Refusal("holds poses; pass `--manifold pose` or `--manifold rotation`")
-    with open_text(path) as stream:
-        for line, text in enumerate(stream, 1):
-            if (cells := text.split()) and not cells[0].startswith("#"):
-                yield Row(line, cells)
+    return (row for row in plain_rows(path, " ") if not row.cells[0].startswith("#"))
 
 
 def _seven_numbers(rows: list[Row], what: str) -> Array:

@@ -74,7 +74,7 @@ def read_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
         quoted = re.search(r'"\S*"', head.partition("\n")[0]) is not None
     else:
         quoted = separator != "\t" or '"' not in head or _QUOTED_CELL.search(head) is not None
-    return partial(_quoted_rows if quoted else _plain_rows, path, separator), separator == " "
+    return partial(_quoted_rows if quoted else plain_rows, path, separator), separator == " "
 
 
 def _separator(head: str, of_labels: bool) -> str:
@@ -118,7 +118,7 @@ def _sheet_rows(path: Path, key: str | None) -> Iterator[Row]:
                 yield Row(line, cells)
 
 
-def _plain_rows(path: Path, separator: str) -> Iterator[Row]:
+def plain_rows(path: Path, separator: str) -> Iterator[Row]:
     with open_text(path) as stream:
         for line, text in enumerate(stream, 1):
             # Not str.split alone, to which a no-break space is no word.

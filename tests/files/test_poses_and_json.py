@@ -101,3 +101,10 @@ def test_a_record_is_not_taken_for_points_by_id(tmp_path):
     assert read(path, "sphere", key="spread")[0].tolist() == [[0, 1]]
     with pytest.raises(FileError, match="`--key mean` or `--key spread`"):
         admin.read_points([path], Euclidean(n=2))
+
+
+def test_two_lists_alone_are_one_record(tmp_path):
+    (tmp_path / "a.json").write_text('{"mean": [1, 0], "std": [0, 1]}')
+    with pytest.raises(FileError, match="`--key mean` or `--key std`"):
+        read(tmp_path, "sphere")
+    assert read(tmp_path, "sphere", key="std")[0].tolist() == [[0, 1]]

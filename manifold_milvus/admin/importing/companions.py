@@ -31,9 +31,7 @@ class Companions:
         # For each id: the file whose point it was joined to.
         self._joined_to: dict[str, str] = {}
         # For each word of the table: a column that has it.
-        self._column_with: dict[Any, str] = {
-            v: n for n in columns for v in columns[n] if isinstance(v, str)
-        }
+        self._column_with = {v: name for name in columns for v in columns[name] if type(v) is str}
         self.has_table, self._is_by_order = bool(table), False
         if len(self._row_of) < len(self._keys):
             again = Counter(self._keys).most_common(1)[0][0]
@@ -58,9 +56,9 @@ class Companions:
             self._is_by_order = True
             added = _part_of(path, self._rows, part, "; its first line is taken for a header")
             for name, row in zip(names, added, strict=False):
-                if name in self._column_with and name not in row.values():  # it is another's row
-                    option = f"--id-column {shlex.quote(self._column_with[name])}"
-                    raise FileError(path, f"has {name!r} in another row; pass `{option}`")
+                if name in self._column_with and name not in row.values():
+                    option = f"--id-column {shlex.quote(self._column_with[str(name)])}"
+                    raise FileError(path, f"has {name!r} in another point's row; pass `{option}`")
             account = f"{chunk.ids_from if chunk.ids else ''} with {path} joined by order".strip()
             chunk = replace(chunk, ids=self._keys[part] or chunk.ids, ids_from=account)
         own = chunk.metadata or [{}] * len(added)

@@ -60,16 +60,12 @@ def import_files(
     options: ReadOptions | None = None,
     **settings: Any,
 ) -> ImportReport:
-    """Stream files and folders into a collection, which is created if needed.
+    """Stream files and folders into the collection ``name``, which is created if needed.
 
     Rows that are stored already are passed over, so running it again finishes an interrupted job.
 
     Parameters
     ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
     paths : list of str or path
         Files and folders.
     manifold : Manifold or str, optional
@@ -79,14 +75,14 @@ def import_files(
         A ``.npy`` vector, or text with one id a line.
     metadata : str or path, optional
         A table, joined by id or by order.
-    descriptor : str, optional
-        "affine-shape" or "elastic-shape".
+    descriptor : {"affine-shape", "elastic-shape"}, optional
         Turns landmarks or outlines into points.
     options : ReadOptions, optional
         What settles an ambiguous file.
     **settings
-        How a new collection is made, as in ``create_collection``; and ``partition``,
-        ``skip_invalid``, ``upsert``, ``append``, ``dry_run`` and ``on_plan``.
+        How a new collection is made, as in ``create_collection``; ``partition``, ``skip_invalid``,
+        ``upsert``, ``append`` and ``dry_run``, as in the command; and ``on_plan``, which is called
+        with the plan before anything is written.
 
     Returns
     -------
