@@ -72,6 +72,7 @@ def _with_notes(message: str, error: BaseException) -> str:
 
 
 def _fail(message: str, status: int) -> int:
+    message = message.replace("such as shrinkage=0.05", "such as `--shrinkage 0.05`")
     if secret := options.token():
         message = message.replace(secret, "***")
     print(f"error: {printable(re.sub(r'://[^/ ]*@', '://***@', message))}", file=sys.stderr)

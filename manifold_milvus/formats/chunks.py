@@ -28,7 +28,7 @@ class Refusal(InvalidInputError):
 def question(problem: str, option: str, values: Iterable[str]) -> Refusal:
     """A refusal that offers the option with each value under which the file can be read."""
     offers = " or ".join(f"`{option} {shlex.quote(value)}`" for value in values)
-    return Refusal(f"{problem}; pass {offers}")
+    return Refusal(f"{problem}; pass {offers}" if offers else problem)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.formats.chunks import Chunk, Refusal
-from manifold_milvus.formats.limits import require_size, rows_per_chunk
+from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size, rows_per_chunk
 from manifold_milvus.formats.named_arrays import read_arrays
 from manifold_milvus.formats.options import Shape, WantedPoints
 
@@ -80,8 +80,10 @@ def read_npz(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
 
 
 def npz_spec(path: Path) -> Any:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-        return json.loads(archive[SPEC].tobytes()) if SPEC in archive else None
+    with ZipFile(path) as archive:
+        if (name := f"{SPEC}.npy") not in archive.namelist():
+            return None
+        return json.loads(_Npy(archive.open(name), LARGEST_TEXT_BYTES)[:].tobytes())
 
 
 def read_fvecs(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:

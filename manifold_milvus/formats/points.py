@@ -98,9 +98,10 @@ def with_missing_named(chunk: Chunk, wanted: WantedPoints, *codes_of_the_format:
 
 
 def _whole_matrices(chunk: Chunk, wanted: WantedPoints) -> Chunk:
-    if chunk.single and not wanted.shape and (flat := row_shape(len(chunk.points[0]), wanted)):
-        parts, whole = chunk.points.reshape(-1, *flat), chunk.points
-        if np.allclose(parts, parts.mT.conj(), atol=0) and not np.allclose(whole, whole.mT, atol=0):
+    size, whole = chunk.points.shape[1], chunk.points
+    if chunk.single and not (wanted.shape or wanted.triangle) and (flat := row_shape(size, wanted)):
+        rows = whole.reshape(size, *flat)
+        if np.allclose(rows, rows.mT.conj(), atol=0) and not np.allclose(whole, whole.mT, atol=0):
             raise question("has a whole matrix in each row", "--shape", [f"{flat[0]},{flat[1]}"])
     if wanted.unit_diagonal or wanted.fisher_z:
         points = correlation_matrices(chunk.points, fisher_z=wanted.fisher_z)

@@ -69,6 +69,7 @@ CASES = [
     ("a.nts", "1 1 6 0\n0 0 1 0 0 2", "kendall", "--shape 3,2", [TRIANGLE]),
     ("a.json", "[[0, 0, 1, 0, 0, 2]]", "kendall", "--shape 3,2", [TRIANGLE]),
     ("a.csv", "1,0.5,0.5,1\n" * 4, "spd", "--shape 2,2", [HALF] * 4),
+    ("a.csv", "1,0,0,1,0,1", "spd", "--triangle upper", [np.eye(3)]),
     ("a.csv", "1,0.5,1", "spd", "--triangle upper", [HALF]),
     ("a.csv", "w,x,y,z\n1,0,0,0", "rotation", "--set form=quaternion", [[0, 0, 0, 1]]),
     ("a.tps", "LM=3\n0 0\n-1 -1\n0 2", "kendall", "--missing nan", [[[0, 0], [-1, -1], [0, 2]]]),

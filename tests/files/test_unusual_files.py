@@ -95,6 +95,7 @@ READ = [
         {"id_column": "id", "triangle": "upper"},
         [[2, 1], [1, 3]],
     ),
+    (".csv", "x,y\n0,0\n1,0\n0,2", SHAPE, {}, TRIANGLE),
     (".nts", f"1 3 2 0\n{LINES}", SHAPE, {}, TRIANGLE),
     (".nts", "1 1B 6 0 dim=2\na 0 0 1 0 0 2", SHAPE, {}, TRIANGLE),
     (".nts", "1 1E 6 0 dim=2\n0 0 1 0 0 2 a", SHAPE, {}, TRIANGLE),

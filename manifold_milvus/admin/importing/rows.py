@@ -47,7 +47,6 @@ def valid_points(manifold: Manifold, chunk: Chunk, skipped: Skipped) -> tuple[Ar
         id_, place = chunk.ids[row] if chunk.ids else None, chunk.start + row
         if skipped is None:
             named = "" if id_ is None else f"(id {id_!r}) "
-            problem = problem.replace("such as shrinkage=0.05", "such as `--shrinkage 0.05`")
             remedy = "; or pass `--skip-invalid`" if len(problems) < count or chunk.start else ""
             raise InvalidPointError(place, f"of {chunk.source} {named}{problem}{remedy}")
         skipped.append({"file": chunk.source, "row": place, "id": id_, "problem": problem})
