@@ -7,7 +7,7 @@ from typing import Any
 
 from manifold_milvus.admin.importing.inputs import Inputs
 from manifold_milvus.formats import FileError, ReadOptions
-from manifold_milvus.formats.pairs import role_of
+from manifold_milvus.spectral.pairs import role_of
 from manifold_milvus.store.collection import Collection
 
 

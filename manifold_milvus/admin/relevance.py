@@ -8,7 +8,6 @@ import numpy as np
 from manifold_milvus.admin.trials import QueryTrial, field, rows_named
 from manifold_milvus.arrays import Array, draw
 from manifold_milvus.client import ManifoldClient
-from manifold_milvus.formats.pairs import Scored
 from manifold_milvus.reports import Comparison, Gain
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.ids import ID
@@ -19,6 +18,7 @@ from manifold_milvus.spectral import quality
 from manifold_milvus.spectral.baseline import Baseline, lists_of, own_rows
 from manifold_milvus.spectral.judgements import Judgements, typed
 from manifold_milvus.spectral.local import SHORTLIST
+from manifold_milvus.spectral.pairs import Scored
 from manifold_milvus.spectral.quality import Judged
 from manifold_milvus.store import builds
 from manifold_milvus.store.collection import Collection

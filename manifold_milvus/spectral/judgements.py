@@ -10,9 +10,9 @@ import numpy as np
 from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats.names import listed
-from manifold_milvus.formats.pairs import Argument, Scored, as_text, read_pairs
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.search.ids import ID, LOWEST_INT_ID, IdType, id_array
+from manifold_milvus.spectral.pairs import Argument, Scored, as_text, read_pairs
 
 _FEWEST_QUERIES = 2
 

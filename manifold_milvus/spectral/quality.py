@@ -8,11 +8,11 @@ from scipy.special import stdtrit
 
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.formats.pairs import Scored
 from manifold_milvus.reports import Gain, Relevance
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.spectral.index import Quality
 from manifold_milvus.spectral.judgements import typed
+from manifold_milvus.spectral.pairs import Scored
 
 _SHALLOWEST, _DEEPEST = 20, 1000
 _LEAST_GAIN, _CLEAR_GAIN = 0.5, 5

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from manifold_milvus import InvalidInputError, ManifoldClient, cli
-from manifold_milvus.formats.pairs import read_pairs
+from manifold_milvus.spectral.pairs import read_pairs
 
 SAMPLES = Path(__file__).parent / "judged"
 GRADES = {"q1": {"7": 2, "d,8": 0}, "q2": {"007": 1, "9": -1}}

@@ -11,9 +11,9 @@ from manifold_milvus.formats.columns import by_name
 from manifold_milvus.formats.files import read_columns
 from manifold_milvus.formats.json_files import json_content
 from manifold_milvus.formats.options import ReadOptions
-from manifold_milvus.formats.pairs import Argument, Pairs, from_columns, from_values, role_of
 from manifold_milvus.formats.table import Table, cells_of
 from manifold_milvus.formats.text import Row, open_text, read_rows
+from manifold_milvus.spectral.pairs import Argument, Pairs, from_columns, from_values, role_of
 
 # The columns of a file without a header, by their number. The widest forms are TREC's.
 _UNNAMED = {

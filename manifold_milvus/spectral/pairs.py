@@ -60,7 +60,7 @@ def read_pairs(given: Any, argument: Argument, key: str = ID) -> Pairs:
     """From a file, a table, a dict by query, or a list. Hits have their ids under ``key``."""
     if isinstance(given, str | os.PathLike):
         # Only now, since the libraries that read files are slow to import.
-        from manifold_milvus.formats.pair_files import read_pair_file
+        from manifold_milvus.spectral.pair_files import read_pair_file
 
         return read_pair_file(Path(given), argument, key)
     try:
