@@ -31,28 +31,8 @@ def export_collection(
     """Write points, ids, metadata, partitions, the schema and the spec to .npz or .parquet.
 
     The file appears only when it is complete. It holds every row that was acknowledged before the
-    call and not deleted during it. A spectral build is left out; build it again.
-
-    Parameters
-    ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-    path : str or path
-        It ends in ``.npz`` or ``.parquet``.
-    overwrite : bool, default False
-        Whether to replace a file that exists.
-
-    Returns
-    -------
-    ExportReport
-        The file, and its number of rows.
-
-    Raises
-    ------
-    InvalidInputError
-        If the file exists, or cannot be written.
+    call and not deleted during it. A spectral build is left out; build it again. A file that
+    exists is replaced only with ``overwrite``.
     """
     target = Path(path)
     if (write := _WRITERS.get(target.suffix.lower())) is None:

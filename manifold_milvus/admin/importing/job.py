@@ -63,11 +63,10 @@ def import_files(
     """Stream files and folders into the collection ``name``, which is created if needed.
 
     Rows that are stored already are passed over, so running it again finishes an interrupted job.
+    If a file cannot be read, or can be read in two ways, nothing is written.
 
     Parameters
     ----------
-    paths : list of str or path
-        Files and folders.
     manifold : Manifold or str, optional
         A manifold, or a kind such as "spd" whose sizes come from the data. An export or an existing
         collection needs none.
@@ -83,16 +82,6 @@ def import_files(
         How a new collection is made, as in ``create_collection``; ``partition``, ``skip_invalid``,
         ``upsert``, ``append`` and ``dry_run``, as in the command; and ``on_plan``, which is called
         with the plan before anything is written.
-
-    Returns
-    -------
-    ImportReport
-        The plan, and the counts.
-
-    Raises
-    ------
-    InvalidInputError
-        If a file cannot be read, or can be read in two ways. Nothing is written.
     """
     if isinstance(paths, str | Path) or not paths:
         raise InvalidInputError("paths is a list of files and folders, with at least one")
