@@ -291,22 +291,15 @@ class Pretender:
 
     def _expression(self, text, request):
         """The text that makes Lite do what this server would."""
-        if self.release < (2, 5) or self.is_lite:
-            if request.expr_template_values:
-                raise RefusalError(BAD_PARAMETER, "cannot parse expression")
+        assert not request.expr_template_values
+        if self.is_lite:
             return text
+        if self.release < (2, 5):
+            return _unescaped(text)
         self._check_grammar(re.sub(TEXT, '""', text))
         # convertHanToASCII in planparserv2/utils.go writes four digits for each character.
         text = re.sub("[\U00020000-\U0002ffff]", "?", text)
-        for name, value in request.expr_template_values.items():
-            held = getattr(value, value.WhichOneof("val"))
-            if not isinstance(held, str):
-                held = list(getattr(held, held.WhichOneof("data")).data)
-            if self.release < (2, 6, 16) and _is_under_not(text, f"{{{name}}}"):
-                held = type(held)()  # #49141: it is never filled
-            text = text.replace(f"{{{name}}}", json.dumps(held, ensure_ascii=False))
-        request.expr_template_values.clear()
-        return self._without_what_lite_lacks(text, request.collection_name)
+        return self._without_what_lite_lacks(_unescaped(text), request.collection_name)
 
     def _check_grammar(self, text):
         """As planparserv2/Plan.g4, of a text whose strings are emptied."""
@@ -354,16 +347,13 @@ def _params(pairs):
     return {pair.key: pair.value for pair in pairs}
 
 
-def _is_under_not(text, mark):
-    opened = []
-    for token in re.findall(rf"{TEXT}|not \(|[()]|{re.escape(mark)}", text):
-        if token == mark:
-            return "not (" in opened
-        if token == ")":
-            opened.pop()
-        elif token.endswith("("):
-            opened.append(token)
-    return False
+def _unescaped(text):
+    """A server reads a string by Go's strconv.Unquote, which knows \\U. Lite does not."""
+
+    def character(found):
+        return chr(int(found[1], 16)) if found[1] else found[0]
+
+    return re.sub(r"\\U([0-9a-f]{8})|\\.", character, text)
 
 
 def _is_hollow(value):

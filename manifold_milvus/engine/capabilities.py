@@ -77,7 +77,7 @@ class Capabilities:
         if version.startswith("milvus_lite"):
             name = f"Milvus Lite {version.partition('-')[2]}"
             return cls(
-                Dialect(name, pattern_escapes=False, json_in=False, true_is_one=True),
+                Dialect(name, escapes=False, json_in=False, true_is_one=True),
                 _INVERTED,
                 ("FLAT", "HNSW", "HNSW_SQ", "IVF_FLAT", "IVF_SQ8", "AUTOINDEX"),
                 flat_metric="IP",  # its L2 scan allocates queries × rows × dim floats
@@ -99,7 +99,6 @@ class Capabilities:
         is_hosted = bool(re.search("zilliz|cloud", version, re.IGNORECASE))
         dialect = Dialect(
             version if is_hosted else f"Milvus {version}",
-            templates=since_2_5,
             patterns=since_2_4,
             misplaces_upserts=not since_2_4,
         )

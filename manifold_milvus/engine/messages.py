@@ -7,12 +7,11 @@ its own, and lists the differences with their reasons.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pymilvus.grpc_gen import common_pb2, schema_pb2
+from pymilvus.grpc_gen import common_pb2
 from pymilvus.grpc_gen import milvus_pb2 as pb
 
 from manifold_milvus.engine import codec
 from manifold_milvus.engine.model import Scope, VectorQuery
-from manifold_milvus.filters.spelling import Expression
 from manifold_milvus.schema import Columns, Description
 
 
@@ -23,7 +22,7 @@ class Consistency(NamedTuple):
     timestamp: int
 
 
-def search(scope: Scope, filter: Expression, query: VectorQuery, consistency: Consistency) -> Any:
+def search(scope: Scope, filter: str, query: VectorQuery, consistency: Consistency) -> Any:
     field = scope.collection.by_name[query.index.field]
     params = {
         "topk": query.count,
@@ -35,22 +34,18 @@ def search(scope: Scope, filter: Expression, query: VectorQuery, consistency: Co
         "params": codec.to_json({**query.params, "metric_type": query.index.metric}),
     }
     return pb.SearchRequest(
-        dsl=filter.text,
+        dsl=filter,
         dsl_type=common_pb2.BoolExprV1,
         placeholder_group=codec.query_vectors(field, query.vectors),
         nq=len(query.vectors),
         output_fields=query.fields,
         search_params=_pairs(params),
-        **_read(scope, filter, consistency),
+        **_read(scope, consistency),
     )
 
 
 def query(
-    scope: Scope,
-    filter: Expression,
-    fields: Sequence[str],
-    limit: int | None,
-    consistency: Consistency,
+    scope: Scope, filter: str, fields: Sequence[str], limit: int | None, consistency: Consistency
 ) -> Any:
     params = {
         **_collection_id(scope.collection),
@@ -59,15 +54,15 @@ def query(
         "reduce_stop_for_best": False,
     }
     return pb.QueryRequest(
-        expr=filter.text,
+        expr=filter,
         output_fields=fields,
         query_params=_pairs(params),
-        **_read(scope, filter, consistency),
+        **_read(scope, consistency),
     )
 
 
 def first_rows(
-    scope: Scope, filter: Expression, fields: Sequence[str], limit: int, consistency: Consistency
+    scope: Scope, filter: str, fields: Sequence[str], limit: int, consistency: Consistency
 ) -> Any:
     """An iterator's page, which alone is in order of key.
 
@@ -100,20 +95,14 @@ def as_upsert(insert: Any) -> Any:
     return pb.UpsertRequest(**{name: getattr(insert, name) for name in names})
 
 
-def delete(collection: Description, filter: Expression, partition: str) -> Any:
-    return pb.DeleteRequest(
-        collection_name=collection.name,
-        partition_name=partition,
-        expr=filter.text,
-        expr_template_values=_templates(filter),
-    )
+def delete(collection: Description, filter: str, partition: str) -> Any:
+    return pb.DeleteRequest(collection_name=collection.name, partition_name=partition, expr=filter)
 
 
-def _read(scope: Scope, filter: Expression, consistency: Consistency) -> dict[str, Any]:
+def _read(scope: Scope, consistency: Consistency) -> dict[str, Any]:
     return {
         "collection_name": scope.collection.name,
         "partition_names": scope.partitions,
-        "expr_template_values": _templates(filter),
         "consistency_level": consistency.level,
         "guarantee_timestamp": consistency.timestamp,
     }
@@ -122,12 +111,6 @@ def _read(scope: Scope, filter: Expression, consistency: Consistency) -> dict[st
 def _collection_id(collection: Description) -> dict[str, int]:
     """With it, newer servers refuse a read once the name is another collection's."""
     return {"collection_id": collection.id} if collection.id else {}
-
-
-def _templates(filter: Expression) -> dict[str, Any]:
-    return {
-        name: schema_pb2.TemplateValue(string_val=text) for name, text in filter.templates.items()
-    }
 
 
 def _pairs(values: Mapping[str, Any]) -> list[dict[str, str]]:

@@ -360,8 +360,8 @@ class ServerEngine(Engine):
         )
         return Hits.join(_in_parts(request, len(query.vectors), step))
 
-    def _filter(self, scope: Scope) -> Expression:
-        return Expression(scope.filter, scope.collection, self.capabilities.dialect)
+    def _filter(self, scope: Scope) -> str:
+        return Expression(scope.filter, scope.collection, self._capabilities.dialect).text
 
     def _read(self, verb: str, scope: Scope, build: Callable[[Consistency], Any]) -> Any:
         session = self._session(scope.collection)

@@ -20,10 +20,10 @@ from manifold_milvus.schema import MISPLACED_PROPERTY, NUMBER_TYPES, Description
 
 # Every engine reads these escapes, and takes each other character as it is.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
-# Newer servers misread Han characters above U+FFFF, unless they come in a template.
+# Newer servers misread Han characters above U+FFFF, and every server reads their escapes.
 _RARE_HAN = re.compile("[\U00016fe2-\U00016ff1\U00020000-\U0003ffff]")
 # A server reads no escapes in a key, and splits a path at its brackets.
-_UNSPELLABLE = re.compile(r'["\\\n\r]|\]\[|^$')
+_UNSPELLABLE = re.compile(rf'["\\\n\r]|\]\[|^$|{_RARE_HAN.pattern}')
 # Some servers misread a plain backslash, or a plain % at the end (milvus-io/milvus#50661).
 _MISREAD_ESCAPE = re.compile(r"\\\\|\\%+\Z")
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -52,7 +52,7 @@ class Dialect:
     name: str
     templates: bool = False
     patterns: bool = True  # like, beyond prefixes
-    pattern_escapes: bool = True
+    escapes: bool = True  # of a wildcard in a pattern, and of a character by its number
     json_in: bool = True  # in [...] on a value that may itself be a list
     true_is_one: bool = False
     # Whether an upsert places a row by its id, where a filter on the partition key will not look.
@@ -99,14 +99,15 @@ def _at_the_limit(key: Key, values: Sequence[Any]) -> Filter:
 
 
 class Expression:
-    """``text``, and the values of its templates."""
+    """A filter as ``text`` for one collection and engine."""
 
     def __init__(self, filter: Filter, collection: Description, dialect: Dialect) -> None:
         self._collection, self._dialect = collection, dialect
         self._never = f"{collection.key.name} in []"
-        self.templates: dict[str, str] = {}
         is_misplaced = dialect.misplaces_upserts or MISPLACED_PROPERTY in collection.properties
         self.text = "" if filter == tree.EVERYTHING else self._spell(filter, not is_misplaced)
+        if dialect.escapes and not self.text.isascii():
+            self.text = _RARE_HAN.sub(lambda found: f"\\U{ord(found[0]):08x}", self.text)
 
     def _spell(self, node: Filter, may_prune: bool = False) -> str:
         """``may_prune`` lets a server read only the partitions whose keys the node names."""
@@ -145,10 +146,12 @@ class Expression:
 
     def _member(self, node: tree.Member, may_prune: bool) -> str:
         key = node.key
-        if self._names_its_partitions(node) and not may_prune:
-            return self._any(self._in_every_partition(key, node.values))
         if not node.negated:
-            return self._any(self._equalities(key, node.values))
+            tests = self._equalities(key, node.values)
+            if key.name == self._collection.partition_key and not may_prune:
+                # From this form, a server cannot tell which partition to read.
+                tests = [f"not (not ({test}))" for test in tests]
+            return self._any(tests)
         if self._type(key):
             return self._all([self._present(key), *self._inequalities(key, node.values)])
         if self._dialect.true_is_one:  # or an excluded value would pass as one of the other kind
@@ -164,15 +167,10 @@ class Expression:
         return self._any(cases)
 
     def _equalities(self, key: Key, values: Sequence[Any]) -> list[str]:
-        plain, rare = self._by_spelling(values)
-        tests = [self._in(key, part) for part in self._lists(key, plain)]
-        return tests + [f"{self._name(key)} == {self._value(text)}" for text in rare]
+        return [self._in(key, part) for part in self._lists(key, values)]
 
     def _inequalities(self, key: Key, values: Sequence[Any]) -> list[str]:
-        """Milvus 2.5 to 2.6.15 never fill a template that stands under ``not``."""
-        plain, rare = self._by_spelling(values)
-        tests = [f"not ({self._in(key, part)})" for part in self._lists(key, plain)]
-        return tests + [f"{self._name(key)} != {self._value(text)}" for text in rare]
+        return [f"not ({test})" for test in self._equalities(key, values)]
 
     def _names_its_partitions(self, node: Filter) -> bool:
         """Whether every row that passes has a partition key which the node names."""
@@ -184,16 +182,6 @@ class Expression:
             case tree.Member(key, negated):
                 return key.name == self._collection.partition_key and not negated
         return False
-
-    def _in_every_partition(self, key: Key, values: Sequence[Any]) -> list[str]:
-        """Equalities in forms from which a server cannot tell which partition to read."""
-        plain, rare = self._by_spelling(values)
-        tests = [f"not (not ({self._in(key, part)}))" for part in self._lists(key, plain)]
-        for text in rare:  # a template must not stand under ``not``
-            tests.append(
-                self._all(self._compare(tree.Compare(key, op, text)) for op in (">=", "<="))
-            )
-        return tests
 
     def _in(self, key: Key, values: list[Any]) -> str:
         is_single = len(values) == 1 and key.name != self._collection.key.name
@@ -232,7 +220,7 @@ class Expression:
             value = math.ceil(value) if up else math.floor(value)
             if abs(value) >= 2**63:
                 return self._present(node.key) if tree.OPERATORS[op](0, value) else self._never
-        return f"{name} {op} {self._value(value)}"
+        return f"{name} {op} {_literal(value)}"
 
     def _length(self, node: tree.Length) -> str:
         key, op, value = node.key, node.op, node.value
@@ -254,7 +242,7 @@ class Expression:
             values = tuple(float(v) if type(v) is int and abs(v) < 2**53 else v for v in values)
         function = "array_contains_any" if self._type(element) else "json_contains_any"
         test = self._any(
-            f"{function}({self._name(key)}, {self._operand(part)})"
+            f"{function}({self._name(key)}, {_literal(part)})"
             for part in self._lists(element, values)
         )
         return self._or_no_list(key, f"not ({test})") if node.negated else test
@@ -265,13 +253,13 @@ class Expression:
                 f"{self._dialect.name} matches only prefixes, such as 'ab%', and "
                 f"{node.pattern!r} is none; write a plain underscore as \\_"
             )
-        has_unknown_escape = "\\" in node.pattern and not self._dialect.pattern_escapes
+        has_unknown_escape = "\\" in node.pattern and not self._dialect.escapes
         if has_unknown_escape or _MISREAD_ESCAPE.search(node.pattern):
             raise InvalidInputError(
                 f"{self._dialect.name} may misread a backslash in {node.pattern!r}; "
                 "match that character with _, or match only a prefix"
             )
-        test = f"{self._name(node.key)} like {self._operand(node.pattern)}"
+        test = f"{self._name(node.key)} like {_literal(node.pattern)}"
         if node.negated:
             return self._all([*self._kind_test(node.key, "text"), f"not ({test})"])
         return test
@@ -327,37 +315,10 @@ class Expression:
         for step in steps:
             if isinstance(step, str) and _UNSPELLABLE.search(step):
                 raise InvalidInputError(f"a server cannot filter by the key {step!r}; rename it")
-        return str(head) + "".join(f"[{self._operand(step)}]" for step in steps)
-
-    def _value(self, value: Any) -> str:
-        if not self._needs_template(value):
-            return _literal(value)
-        name = f"v{len(self.templates)}"
-        self.templates[name] = value
-        return f"{{{name}}}"
+        return str(head) + "".join(f"[{_literal(step)}]" for step in steps)
 
     def _operand(self, operand: Any) -> str:
-        """A key, or a value in a place where no template can stand."""
-        if isinstance(operand, Key):
-            return self._name(operand)
-        text = _literal(operand)
-        if self._needs_template(text):
-            raise InvalidInputError(
-                f"{self._dialect.name} misreads a character of {text:.80} in this test; "
-                "compare such text with ==, != or in"
-            )
-        return text
-
-    def _by_spelling(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[str]]:
-        """The values that can be written out, and those that need a template."""
-        if not self._dialect.templates or str not in map(type, values):
-            return values, ()
-        rare = list(filter(self._needs_template, values))
-        return [value for value in values if not self._needs_template(value)], rare
-
-    def _needs_template(self, value: Any) -> bool:
-        is_rare = isinstance(value, str) and _RARE_HAN.search(value) is not None
-        return is_rare and self._dialect.templates
+        return self._name(operand) if isinstance(operand, Key) else _literal(operand)
 
     def _all(self, tests: Iterable[str]) -> str:
         always = f"not ({self._never})"

@@ -188,6 +188,19 @@ def test_a_key_with_odd_characters_is_matched_or_refused(client, name):
     assert refused.isdisjoint(keys[:3])
 
 
+def test_a_rare_character_is_told_from_the_text_of_its_escape(client, name):
+    texts = ["\U00020bb7", "\\U00020bb7", "\\\U00020bb7", '吉"\U00020bb7é', "\u0bb7"]
+    client.create_collection(name, SPD(n=3), id_type=str, fields={"word": str})
+    lists = [[text] for text in texts]
+    client.insert(name, POINTS[:5], texts, {"word": texts, "free": texts, "tags": lists})
+    tests = ["id == {t}", "word == {t}", "free in [{t}, 3]", "{t} <= word <= {t}"]
+    for text in texts:
+        for test in (*tests, "json_contains(tags, {t})"):
+            rows = client.query(name, test, ["id"], filter_params={"t": text})
+            assert [row["id"] for row in rows] == [text], test
+            assert client.count(name, f"not ({test})", filter_params={"t": text}) == 4
+
+
 def test_like_agrees_with_a_regular_expression():
     draw, matches = random.Random(0), 0
     for _ in range(3000):

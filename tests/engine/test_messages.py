@@ -19,7 +19,7 @@ from pymilvus import DataType, MilvusClient
 from manifold_milvus import ManifoldClient
 from manifold_milvus.engine import Scope, VectorQuery, sessions
 from manifold_milvus.engine import server as server_engine
-from manifold_milvus.filters import Compare, Key, one_of
+from manifold_milvus.filters import Compare, Key
 from manifold_milvus.schema import METADATA, objects
 from tests import plain, proxy
 
@@ -231,20 +231,6 @@ def test_every_request_of_a_scan(pair, monkeypatch, level):
         levels = ["consistency_level", "use_default_consistency", "guarantee_timestamp"]
         differences = ["expr", *levels, "reduce_stop_for_best"]
         assert without(request, *differences) == without(page, *differences)
-
-
-def test_a_text_that_needs_a_template(simulated, monkeypatch):
-    monkeypatch.setattr(sessions, "_SESSION_SECONDS", math.inf)
-    pair, text = Pair(simulated("3.0.5")[1], "c"), "\U00020bb7"
-    pair.milvus.insert("c", [ROWS[0] | {"name": text}])
-    query = partial(
-        pair.milvus.query, "c", "name == {v0}", ["count(*)"], consistency_level="Session"
-    )
-    pair.compare(
-        partial(pair.engine.count, Scope(pair.collection, one_of("name", [text]))),
-        partial(query, filter_params={"v0": text}),
-        "collection_id",
-    )
 
 
 def test_requests_are_sized_by_what_replies_hold_and_halved_if_too_large(simulated):

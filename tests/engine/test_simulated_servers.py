@@ -101,15 +101,17 @@ def test_a_quantised_autoindex_is_refined_and_proves_nothing(simulated):
     assert json.loads(params["params"])["refine_k"] >= 8
 
 
-def test_text_that_a_server_would_misread_travels_in_templates(simulated):
-    _, client = simulated("v2.5.0")
+@pytest.mark.parametrize("version", ["v2.4.23", "v2.5.0", "3.0.5", "milvus_lite-3.2.2"])
+def test_text_that_a_server_would_misread_is_found(simulated, version):
+    _, client = simulated(version)
     ids = ["\U00020bb7", *map(str, range(40))]
     client.create_collection("c", SPD(n=3), id_type=str)
     client.insert("c", POINTS[:41], ids, {"name": ids})
     assert [row["id"] for row in client.get("c", ids)] == ids
     assert client.count("c", "name not in {two}", filter_params={"two": ids[:2]}) == 39
-    with pytest.raises(InvalidInputError, match="misreads"):
-        client.count("c", "name like {p}", filter_params={"p": f"%{ids[0]}"})
+    assert client.count("c", "name like {p}", filter_params={"p": f"%{ids[0]}"}) == 1
+    with pytest.raises(InvalidInputError, match="rename it"):
+        client.count("c", "$meta[{key}] == 1", filter_params={"key": ids[0]})
     assert client.delete("c", ids[0]) == {"delete_count": 1}
     assert client.count("c") == 40
 
@@ -346,7 +348,7 @@ def test_a_scan_in_pages_passes_over_no_id(tmp_path, monkeypatch, version):
         assert sum("id > " in request.expr for request in server.requests["Query"]) > 10
 
 
-def test_an_upgraded_collection_finds_a_tenant_whose_name_needs_a_template(simulated):
+def test_an_upgraded_collection_finds_a_tenant_whose_name_needs_an_escape(simulated):
     _, client = simulated("v2.5.10")
     client.create_collection("c", SPD(n=3), fields={"tenant": str}, partition_key="tenant")
     client.milvus.alter_collection_properties("c", {MISPLACED_PROPERTY: "true"})

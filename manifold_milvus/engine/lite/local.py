@@ -149,7 +149,7 @@ class LiteEngine(Engine):
             if scope != Scope(collection):
                 chosen = self._rows(collection).lookup(scope, ids, ())[key]
             filter = Expression(one_of(key, chosen.tolist()), collection, self.capabilities.dialect)
-            return messages.delete(collection, filter, "")
+            return messages.delete(collection, filter.text, "")
 
         if len(ids):
             self._write("Delete", collection, request)
