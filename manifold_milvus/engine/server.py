@@ -1,16 +1,13 @@
 """The rows of a Milvus server, read and written as columns."""
 
 import re
-import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self, TypeVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -21,7 +18,7 @@ from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel
 from manifold_milvus.engine.messages import Consistency
 from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Scope, VectorQuery
-from manifold_milvus.engine.sessions import Session
+from manifold_milvus.engine.sessions import SESSIONS, Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import passing, values_of
@@ -45,32 +42,19 @@ _LARGEST_KEY = 2**63 - 1
 _MOST_LARGE_NUMBERS = 100_000
 
 
-@dataclass
-class _Shared:
-    """What all clients of one database in this process have in common."""
-
-    sessions: defaultdict[int | str, Session] = field(default_factory=lambda: defaultdict(Session))
-    # Limits that an administrator has lowered, as the server's refusals state them.
-    quotas: dict[str, Any] = field(default_factory=dict)
-    # The most that a row has taken in a reply, by a collection's id and the fields that were read.
-    row_bytes: dict[tuple[object, ...], int] = field(default_factory=dict)
-    lock: threading.RLock = field(default_factory=threading.RLock)
-
-
-_SHARED: WeakValueDictionary[tuple[str, str], _Shared] = WeakValueDictionary()
-
-
 class ServerEngine(Engine):
     def __init__(self, channel: Channel, capabilities: Capabilities) -> None:
         super().__init__(channel, capabilities)
-        self._shared = _SHARED.setdefault(self.location, _Shared())
+        # Limits that an administrator has lowered, as the server's refusals state them.
+        self._quotas: dict[str, Any] = {}
+        # The most that a row has taken in a reply, by a collection's id and the fields read.
+        self._row_bytes: dict[tuple[object, ...], int] = {}
         # The server's time that reads at the level Session wait for, once it is caught up.
         self._moment = 0
 
     @property
     def capabilities(self) -> Capabilities:
-        quotas = self._shared.quotas
-        return replace(self._capabilities, **quotas) if quotas else self._capabilities
+        return replace(self._capabilities, **self._quotas) if self._quotas else self._capabilities
 
     def still_holds(self, described_at: float, *, alias: bool = False) -> bool:
         # A reindex waits out the lease, but whoever moves an alias does not.
@@ -167,7 +151,8 @@ class ServerEngine(Engine):
 
     def _session(self, collection: Description) -> Session:
         """With the writes of any plain ``MilvusClient`` of this process."""
-        session = self._shared.sessions[collection.id or collection.name]
+        key = self.location, collection.id or collection.name
+        session = SESSIONS.get(key) or SESSIONS.setdefault(key, Session())
         session.note_write(self._channel.last_write([collection.name, *collection.aliases]))
         return session
 
@@ -295,13 +280,13 @@ class ServerEngine(Engine):
     def _likely_rows_per_reply(self, scope: Scope, fields: Sequence[str]) -> int:
         """Texts are often declared far longer than they are, so earlier replies are the guide."""
         declared = scope.collection.row_bytes(fields)
-        seen = self._shared.row_bytes.get((scope.collection.id, *fields), declared)
+        seen = self._row_bytes.get((scope.collection.id, *fields), declared)
         return max(1, _LARGEST_REPLY_BYTES // min(declared, _HEADROOM * seen))
 
     def _note_size(self, scope: Scope, fields: Sequence[str], reply: Any, rows: int) -> None:
         if fields and rows:
-            kind, sizes = (scope.collection.id, *fields), self._shared.row_bytes
-            sizes[kind] = max(sizes.get(kind, 0), reply.ByteSize() // rows)
+            kind = scope.collection.id, *fields
+            self._row_bytes[kind] = max(self._row_bytes.get(kind, 0), reply.ByteSize() // rows)
 
     def _query(
         self,
@@ -384,7 +369,7 @@ class ServerEngine(Engine):
             name = "most_queries" if quota[1].lower() == "nq" else "most_hits"
             # Another request may have learnt it already, after this one was sent.
             if int(quota[2]) < getattr(self._capabilities, name):
-                self._shared.quotas[name] = int(quota[2])
+                self._quotas[name] = int(quota[2])
                 return StaleError(f"{error}; try again")
         if re.search(r"cannot parse expression|unsupported .* compare expr", error.reason):
             # The server repeats the whole text, which may list the ids of other rows.

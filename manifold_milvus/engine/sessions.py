@@ -38,3 +38,8 @@ class Session:
         if level == "Session" and time.monotonic() - self._written_at > _SESSION_SECONDS:
             level = "Bounded"  # a session that waits for nothing recent has no bound on its lag
         return Consistency(level, _LEVELS.get(level, self.timestamp))
+
+
+# By the place of a database and the id of a collection. Like pymilvus's own times of writes, they
+# last as long as the process.
+SESSIONS: dict[object, Session] = {}
