@@ -22,7 +22,7 @@ from manifold_milvus.engine.sessions import SESSIONS, Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
 from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
 from manifold_milvus.filters.evaluation import passing, values_of
-from manifold_milvus.filters.spelling import Expression, beyond_doubles, doubtful_rows
+from manifold_milvus.filters.spelling import Expression, doubtful_rows
 from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Description, joined, take
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
@@ -61,47 +61,38 @@ class ServerEngine(Engine):
         return not alias and time.monotonic() - described_at < self.capabilities.lease_seconds
 
     def resolve(self, collection: Description, test: tree.Test | tree.Native) -> Filter:
-        if isinstance(test, tree.Remainder):
-            return self._exact_remainder(collection, test)
         if isinstance(test, tree.Native) and test.form.lower().startswith("random_sample"):
             # It is drawn once, since each request would draw another.
             key = collection.key.name
             drawn = self.scan(Scope(collection, replace(test, negated=False)))[key]
             return tree.Member(Key(key), test.negated, tuple(drawn.tolist()))
-        if (doubtful := doubtful_rows(test, collection)) != tree.NOTHING:
-            return self._settled(Scope(collection, doubtful), test)
-        return test
+        doubtful = doubtful_rows(test, collection)
+        return self._settled(Scope(collection, doubtful), test) if doubtful else test
 
     def _settled(self, doubtful: Scope, test: tree.Test | tree.Native) -> Filter:
         """The test, with our own verdict on the rows that a server may misjudge."""
         collection, keys = doubtful.collection, tree.keys_of(test)
         fields = [collection.field_of(key.name).name for key in keys]
         rows = self.scan(doubtful, fields, _MOST_LARGE_NUMBERS + 1)
-        key = collection.key.name
-        if len(rows[key]) > _MOST_LARGE_NUMBERS:
+        ids = rows[collection.key.name]
+        if not len(ids):
+            return test
+        if len(ids) > _MOST_LARGE_NUMBERS:
+            remedy = "store and compare only integers or only floats"
+            if isinstance(test, tree.Remainder):
+                remedy = "store the remainder under a key of its own"
             raise InvalidInputError(
                 f"a server would round {keys[0].name} in more than {_MOST_LARGE_NUMBERS:,} rows; "
-                "above 2⁵³, store and compare only integers or only floats"
+                f"above 2⁵³, {remedy}"
             )
-        passes = passing(test, collection, rows)
-        right, wrong = (one_of(key, rows[key][marks].tolist()) for marks in (passes, ~passes))
+        if isinstance(test, tree.Remainder):
+            # By value, so that a row which is rewritten meanwhile cannot pass for what it was.
+            values = values_of(test.key, collection, lambda field: rows[field.name])
+            passing_values = tuple(filter(test.holds, values))
+            return tree.any_of(test, tree.Member(test.key, False, passing_values))
+        passes, key = passing(test, collection, rows), collection.key.name
+        right, wrong = one_of(key, ids[passes].tolist()), one_of(key, ids[~passes].tolist())
         return tree.any_of(tree.all_of(test, ~wrong), tree.all_of(doubtful.filter, right))
-
-    def _exact_remainder(self, collection: Description, test: tree.Remainder) -> Filter:
-        """A server would round large numbers first, so their rows are tested here."""
-        large = Scope(collection, beyond_doubles(test.key))
-        count = self.count(large)
-        if count > _MOST_LARGE_NUMBERS:
-            raise InvalidInputError(
-                f"a server takes no remainder of numbers above 2⁵³, and {test.key.name} has more "
-                f"than {_MOST_LARGE_NUMBERS:,}; store the remainder under a key of its own"
-            )
-        if not count:
-            return test
-        rows = self.scan(large, [collection.field_of(test.key.name).name])
-        values = values_of(test.key, collection, lambda field: rows[field.name])
-        # By value, so that a row which is rewritten meanwhile cannot pass for what it was.
-        return tree.any_of(test, tree.Member(test.key, False, tuple(filter(test.holds, values))))
 
     # Writing
 

@@ -59,19 +59,21 @@ class Dialect:
     misplaces_upserts: bool = False
 
 
-def beyond_doubles(key: Key) -> Filter:
+def _beyond_doubles(key: Key) -> Filter:
     """The rows whose number a server would round before it takes a remainder."""
     return tree.any_of(tree.Compare(key, ">", 2**53), tree.Compare(key, "<", -(2**53)))
 
 
-def doubtful_rows(test: tree.Test | tree.Native, collection: Description) -> Filter:
+def doubtful_rows(test: tree.Test | tree.Native, collection: Description) -> Filter | None:
     """The rows that a server may misjudge in any spelling, as it rounds an integer to a double."""
     match test:
+        case tree.Remainder(key):
+            return _beyond_doubles(key)
         case tree.CompareKeys(key, _, other):
             for whole, real in ((key, other), (other, key)):
                 is_whole = _declared_type(whole, collection) == "INT64"
                 if is_whole and _declared_type(real, collection) in ("FLOAT", "DOUBLE"):
-                    return tree.all_of(tree.CompareKeys(whole, "==", real), beyond_doubles(whole))
+                    return tree.all_of(tree.CompareKeys(whole, "==", real), _beyond_doubles(whole))
         case tree.Contains(key, _, values) if not _declared_type(key, collection):
             # An integer finds no double, and a double finds all integers that round to it.
             large = [v for v in values if _is_large(v) and float(v) == v]
@@ -83,14 +85,14 @@ def doubtful_rows(test: tree.Test | tree.Native, collection: Description) -> Fil
             return _at_the_limit(key, [value])
         case tree.Member(key, _, values) if not _declared_type(key, collection):
             return _at_the_limit(key, values)
-    return tree.NOTHING
+    return None
 
 
-def _at_the_limit(key: Key, values: Sequence[Any]) -> Filter:
+def _at_the_limit(key: Key, values: Sequence[Any]) -> Filter | None:
     """The double 2⁶³ has no integer to stand for it, and the largest integer none to follow it."""
     limits = [value for value in values if _is_large(value) and abs(value) >= _LARGEST_INTEGER]
     if not limits:
-        return tree.NOTHING
+        return None
     rounded = tree.Member(key, False, tuple(map(float, limits)))
     if float in map(type, limits):
         return rounded
@@ -131,7 +133,7 @@ class Expression:
                 return f"{self._name(key)} {op} {self._name(other)}"
             case tree.Remainder(key, op, divisor, value):
                 test = f"{self._name(key)} % {divisor} {op} {value}"
-                return self._all([self._spell(~beyond_doubles(key)), test])
+                return self._all([self._spell(~_beyond_doubles(key)), test])
             case tree.Length():
                 return self._length(node)
             case tree.Contains():
