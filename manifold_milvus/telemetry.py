@@ -1,6 +1,5 @@
 """Spans and metrics through OpenTelemetry's API. Without a provider, none is made."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,8 +11,6 @@ from opentelemetry import metrics, trace
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
 
 _NAME = "manifold_milvus"
 _tracer, _meter = trace.get_tracer(_NAME), metrics.get_meter(_NAME)
@@ -52,18 +49,6 @@ def is_heard() -> bool:
 def stage(name: str, **attributes: str) -> AbstractContextManager[None]:
     """A span, and an entry in the histogram of durations."""
     return _observed(name, attributes) if is_heard() else _NOTHING
-
-
-@contextmanager
-def request(verb: str, collection: str) -> Iterator[None]:
-    """One request to Milvus. Its filter, its data and its errors stay out of the record."""
-    started = time.perf_counter()
-    try:
-        with stage("milvus", request=verb):
-            yield
-    finally:
-        REQUESTS.add(1, {"request": verb})
-        logger.debug("%s %s took %.1f ms", verb, collection, 1e3 * (time.perf_counter() - started))
 
 
 def observed(verb: Callable[P, T]) -> Callable[P, T]:

@@ -1,6 +1,7 @@
 """The interface to a database. All but its rows is managed through ``MilvusClient``."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from manifold_milvus.arrays import Array, positions
 from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import Channel, MilvusClient, our_errors
+from manifold_milvus.engine.channel import Channel, MilvusClient
 from manifold_milvus.engine.model import Grant, Hits, Replicas, Scope, VectorQuery
 from manifold_milvus.errors import (
     AccessDeniedError,
@@ -77,9 +78,13 @@ class Engine(ABC):
 
     def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
         """Make a request about the collection ``name``. Every request passes through here."""
-        with telemetry.request(verb, name), our_errors(verb, self.timeout):
-            self._channel.revive(self.timeout)
-            return request()
+        started = time.perf_counter()
+        try:
+            with telemetry.stage("milvus", request=verb):
+                return self._channel.call(verb, request, self.timeout)
+        finally:
+            telemetry.REQUESTS.add(1, {"request": verb})
+            logger.debug("%s %s took %.1f ms", verb, name, 1e3 * (time.perf_counter() - started))
 
     def _ask(self, verb: str, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Call a method of ``MilvusClient``."""

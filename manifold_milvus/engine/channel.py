@@ -3,10 +3,9 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from pymilvus import MilvusClient as MilvusClient
@@ -25,6 +24,9 @@ from manifold_milvus.errors import (
     UnreachableError,
     UnsupportedError,
 )
+from manifold_milvus.schema import Description
+
+T = TypeVar("T")
 
 _LONGEST_DIAL_SECONDS = 10
 # gRPC would wait up to two minutes before it looks for a server that has come back.
@@ -41,9 +43,9 @@ def dial(uri: str, timeout: float, options: dict[str, Any]) -> MilvusClient:
     """A connection of its own, since pymilvus would share one that has other options."""
     settings: dict[str, Any] = {"dedicated": True} | options
     settings["grpc_options"] = _GRPC_OPTIONS | settings.get("grpc_options", {})
+    token = _is_our_request.set(True)
     try:
-        with _quietly():
-            return MilvusClient(uri, timeout=min(timeout, _LONGEST_DIAL_SECONDS), **settings)
+        return MilvusClient(uri, timeout=min(timeout, _LONGEST_DIAL_SECONDS), **settings)
     except (MilvusException, grpc.RpcError) as error:
         cause = error.__cause__ if isinstance(error, MilvusException) else error
         if isinstance(cause, grpc.RpcError) and cause.code() == grpc.StatusCode.UNAUTHENTICATED:
@@ -51,35 +53,14 @@ def dial(uri: str, timeout: float, options: dict[str, Any]) -> MilvusClient:
         # The URI may hold a password, so only pymilvus's host and port are repeated.
         reason = error.message if isinstance(error, MilvusException) else error.details()
         raise UnreachableError(f"cannot connect to Milvus: {reason}") from None
+    finally:
+        _is_our_request.reset(token)
 
 
 def has_clients(address: str) -> bool:
     """Whether any ``MilvusClient`` of this process is connected there."""
     connections = ConnectionManager.get_instance().get_stats()["connections"]
     return any(found["address"] == address and found["client_count"] for found in connections)
-
-
-@contextmanager
-def our_errors(verb: str, timeout: float) -> Iterator[None]:
-    """Turn what pymilvus and gRPC raise into this library's errors."""
-    try:
-        with _quietly():
-            yield
-    except grpc.RpcError as error:
-        raise _error(verb, timeout, error.code(), error.details()) from None
-    except MilvusException as error:
-        is_denied = error.compatible_code == common_pb2.PermissionDenied
-        code = grpc.StatusCode.PERMISSION_DENIED if is_denied else error.code
-        raise _error(verb, timeout, code, error.message) from None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    token = _is_our_request.set(True)
-    try:
-        yield
-    finally:
-        _is_our_request.reset(token)
 
 
 def _error(verb: str, timeout: float, code: Any, reason: str) -> StoreError:
@@ -110,24 +91,38 @@ class Channel:
         self.milvus, self._owned = milvus, owned
         self._reviving = threading.Lock()
         self.database: str = milvus._config.db_name or "default"
-        self.address: str = self._handler.server_address
+        self.address: str = self.require_open().server_address
 
     def close(self) -> None:
         if self._owned:
             self.milvus.close()
 
-    def require_open(self) -> None:
-        if self.milvus._handler is None:
+    def require_open(self) -> Any:
+        """It returns pymilvus's handler of the connection."""
+        if (handler := self.milvus._handler) is None:
             raise StoreError("the client is closed; make a new one")
         if (self.milvus._config.db_name or "default") != self.database:
             raise StoreError("the MilvusClient has changed its database; make a new ManifoldClient")
+        return handler
 
-    def revive(self, timeout: float) -> None:
-        """pymilvus 2.6 leaves its channel closed when it has failed to connect again."""
-        if self._handler._channel is None:
-            with self._reviving:
-                if self._handler._channel is None:
-                    self._handler.reconnect(timeout=min(timeout, _LONGEST_DIAL_SECONDS))
+    def call(self, verb: str, request: Callable[[], T], timeout: float) -> T:
+        """Make a request, and turn what pymilvus and gRPC raise into this library's errors."""
+        handler, token = self.require_open(), _is_our_request.set(True)
+        try:
+            # pymilvus 2.6 leaves its channel closed when it has failed to connect again.
+            if handler._channel is None:
+                with self._reviving:
+                    if handler._channel is None:
+                        handler.reconnect(timeout=min(timeout, _LONGEST_DIAL_SECONDS))
+            return request()
+        except grpc.RpcError as error:
+            raise _error(verb, timeout, error.code(), error.details()) from None
+        except MilvusException as error:
+            is_denied = error.compatible_code == common_pb2.PermissionDenied
+            code = grpc.StatusCode.PERMISSION_DENIED if is_denied else error.code
+            raise _error(verb, timeout, code, error.message) from None
+        finally:
+            _is_our_request.reset(token)
 
     def send(self, verb: str, request: Any, timeout: float) -> Any:
         """The reply, after pymilvus's retries and failover."""
@@ -143,22 +138,18 @@ class Channel:
                     verb, request = "Upsert", messages.as_upsert(request)
                 raise
 
-        return _with_retries(self._handler, attempt, timeout=timeout)
+        return _with_retries(self.require_open(), attempt, timeout=timeout)
 
-    def last_write(self, names: Iterable[str]) -> int:
-        """The server's time of this process's last write to these names, as pymilvus knows it."""
-        place = self._handler.server_address, self.database
+    def last_write(self, collection: Description) -> int:
+        """The server's time of this process's last write, as pymilvus knows it."""
+        place = self.require_open().server_address, self.database
+        names = collection.name, *collection.aliases
         return max(int(ts_utils.get_collection_ts(name, *place)) for name in names)
 
-    def note_write(self, names: Iterable[str], timestamp: int) -> None:
-        place = self._handler.server_address, self.database
-        for name in names:
+    def note_write(self, collection: Description, timestamp: int) -> None:
+        place = self.require_open().server_address, self.database
+        for name in (collection.name, *collection.aliases):
             ts_utils.update_collection_ts(name, timestamp, *place)
-
-    @property
-    def _handler(self) -> Any:
-        self.require_open()
-        return self.milvus._handler
 
 
 @retry_on_rpc_failure()  # type: ignore[untyped-decorator]

@@ -1,12 +1,13 @@
 """From a URI or a ``MilvusClient`` to the engine behind it."""
 
 import os
+from functools import partial
 from typing import Any
 
 from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.engine.base import DEFAULT_TIMEOUT, Engine
 from manifold_milvus.engine.capabilities import Capabilities
-from manifold_milvus.engine.channel import Channel, MilvusClient, dial, our_errors
+from manifold_milvus.engine.channel import Channel, MilvusClient, dial
 from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.uris import lite_folder
@@ -59,8 +60,8 @@ def connect(target: Any, timeout: float | None = None, **options: Any) -> Engine
 
 
 def _behind(channel: Channel, timeout: float) -> Engine:
-    with our_errors("GetVersion", timeout):
-        version = channel.milvus.get_server_version(timeout)
+    ask = partial(channel.milvus.get_server_version, timeout)
+    version = channel.call("GetVersion", ask, timeout)
     if not version.startswith("milvus_lite"):
         return ServerEngine(channel, Capabilities.of(version)).using(timeout)
     from manifold_milvus.engine.lite import lite_behind

@@ -121,7 +121,7 @@ class ServerEngine(Engine):
         finally:
             # A write that failed may have arrived, and some servers do not date a delete.
             if timestamp:
-                self._channel.note_write([collection.name, *collection.aliases], timestamp)
+                self._channel.note_write(collection, timestamp)
                 self._session(collection).note_write(timestamp)
             else:
                 self._session(collection).note_undated_write()
@@ -137,14 +137,13 @@ class ServerEngine(Engine):
         return engine
 
     def _server_time(self) -> int:
-        send = partial(self._channel.send, "AllocTimestamp", messages.server_time(), self.timeout)
-        return int(self.call("AllocTimestamp", "", send).timestamp)
+        return int(self._send("AllocTimestamp", messages.server_time()).timestamp)
 
     def _session(self, collection: Description) -> Session:
         """With the writes of any plain ``MilvusClient`` of this process."""
         key = self.location, collection.id or collection.name
         session = SESSIONS.get(key) or SESSIONS.setdefault(key, Session())
-        session.note_write(self._channel.last_write([collection.name, *collection.aliases]))
+        session.note_write(self._channel.last_write(collection))
         return session
 
     # Reading. A server removes the copies of a repeated key after it has cut a reply to length,
@@ -157,9 +156,8 @@ class ServerEngine(Engine):
         return count
 
     def _count(self, scope: Scope) -> int:
-        build = partial(messages.query, scope, self._filter(scope), ["count(*)"], None)
-        reply = self._read("Query", scope, build)
-        return int(sum(reply.fields_data[0].scalars.long_data.data))
+        request = messages.query(scope, self._filter(scope), ["count(*)"], None, self._wait(scope))
+        return int(sum(self._send("Query", request).fields_data[0].scalars.long_data.data))
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
         key, most = scope.collection.key.name, _LARGEST_KEY if limit is None else limit
@@ -289,9 +287,8 @@ class ServerEngine(Engine):
         collection = scope.collection
         names = collection.with_key(fields)
         asked = [ALL_FIELDS] if ALL_FIELDS in fields else names
-        reply = self._read(
-            "Query", scope, partial(message, scope, self._filter(scope), asked, limit)
-        )
+        request = message(scope, self._filter(scope), asked, limit, self._wait(scope))
+        reply = self._send("Query", request)
         if not reply.fields_data:
             return collection.empty(names)
         if ALL_FIELDS in fields:
@@ -317,7 +314,7 @@ class ServerEngine(Engine):
 
         def request(part: slice) -> Hits:
             some = replace(query, vectors=query.vectors[part])
-            reply = self._read("Search", scope, partial(messages.search, scope, filter, some))
+            reply = self._send("Search", messages.search(scope, filter, some, self._wait(scope)))
             found = reply.results
             counts = np.array(found.topks[:] or [0] * len(some.vectors), int)
             if not counts.any():
@@ -339,17 +336,17 @@ class ServerEngine(Engine):
     def _filter(self, scope: Scope) -> str:
         return Expression(scope.filter, scope.collection, self._capabilities.dialect).text
 
-    def _read(self, verb: str, scope: Scope, build: Callable[[Consistency], Any]) -> Any:
+    def _wait(self, scope: Scope) -> Consistency:
         session = self._session(scope.collection)
         consistency = session.consistency(self.consistency, self._server_time)
         if self._moment and self.consistency == "Session":
-            consistency = Consistency("Session", max(self._moment, session.timestamp))
-        return self._send(verb, build(consistency))
+            return Consistency("Session", max(self._moment, session.timestamp))
+        return consistency
 
     def _send(self, verb: str, request: Any) -> Any:
         send = partial(self._channel.send, verb, request, self.timeout)
         try:
-            return self.call(verb, request.collection_name, send)
+            return self.call(verb, getattr(request, "collection_name", ""), send)
         except RefusedError as error:
             raise self._explained(error) from None
 

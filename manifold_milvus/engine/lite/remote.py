@@ -1,7 +1,6 @@
 """Lite in another process, as ``milvus-lite server`` runs it. Its files are out of reach."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -17,12 +16,12 @@ from manifold_milvus.schema import Columns, Description, take
 T = TypeVar("T")
 
 # By address. Lite loses rows when writes overlap, and hides rows from a read during a flush.
-_TURNS = defaultdict[str, threading.RLock](threading.RLock)
+_TURNS: dict[str, threading.RLock] = {}
 
 
 class RemoteLiteEngine(ServerEngine):
     def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
-        with _TURNS[self._channel.address]:
+        with _TURNS.setdefault(self._channel.address, threading.RLock()):
             return super().call(verb, name, request)
 
     def put(
