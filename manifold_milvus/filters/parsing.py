@@ -5,7 +5,7 @@ import operator
 import re
 import reprlib
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -15,7 +15,7 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import limits, tree
+from manifold_milvus.filters import tree
 from manifold_milvus.filters.tree import EVERYTHING, KINDS, NOTHING, Filter, Key, all_of, any_of
 
 # Gives a value in the form in which its key is stored, or raises ValueError if it cannot be.
@@ -33,6 +33,14 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 }
 _LONGEST_CACHED_TEXT = 1024
 
+# With these limits, a filter's time and memory are bounded for each row.
+_LONGEST_TEXT = 100_000
+_DEEPEST_NESTING = 100
+_MOST_TESTS = 1000
+_LONGEST_PATTERN = 256
+# In its parameters. One that is named twice counts twice.
+_MOST_VALUES, _MOST_CHARACTERS = 200_000, 8_000_000
+
 
 def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> Filter:
     """The filter that ``text`` spells, with ``params`` for each ``{name}``."""
@@ -46,7 +54,10 @@ def parse(text: str | None, params: Mapping[str, Any] | None, bind: Binding) -> 
     try:
         syntax = _cached_syntax(text) if len(text) <= _LONGEST_CACHED_TEXT else _syntax(text)
         filter = reader.condition(reader.read(syntax))
-        limits.check_tests(filter)
+        if len(tree.leaves(filter)) > _MOST_TESTS:
+            raise ValueError(
+                f"it has more than {_MOST_TESTS:,} tests; join them with 'key in [...]'"
+            )
         return filter
     except UnexpectedInput as error:
         at_end = getattr(getattr(error, "token", None), "type", "") == "$END"
@@ -80,7 +91,10 @@ def _parser() -> Lark:
 
 
 def _syntax(text: str) -> Tree[Token]:
-    limits.check_text(text)
+    if len(text) > _LONGEST_TEXT:
+        raise ValueError(
+            f"it has more than {_LONGEST_TEXT:,} characters; pass long lists in filter_params"
+        )
     return _parser().parse(text)
 
 
@@ -124,18 +138,20 @@ class _Option:
     value: Any
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reader:
     """One method for each rule of the grammar."""
 
     params: Mapping[str, Any]
     bind: Binding
-    allowance: limits.Allowance = field(default_factory=limits.Allowance)
+    values_left: int = _MOST_VALUES
+    characters_left: int = _MOST_CHARACTERS
 
     def read(self, node: Tree[Token] | Token, depth: int = 0) -> Any:
         if isinstance(node, Token):
             return node.value
-        limits.check_depth(depth)
+        if depth > _DEEPEST_NESTING:
+            raise ValueError(f"it is nested more than {_DEEPEST_NESTING} deep; flatten it")
         terms = [self.read(child, depth + 1) for child in node.children]
         return getattr(self, node.data)(*terms)
 
@@ -178,7 +194,8 @@ class _Reader:
             )
         simple = re.fullmatch(r"((?:\\.|[^%_])*+)(%*)", pattern)
         if not simple:
-            limits.check_pattern(pattern)
+            if len(pattern) > _LONGEST_PATTERN:
+                raise ValueError(f"a pattern is over {_LONGEST_PATTERN} characters; shorten it")
             return tree.Like(key, False, pattern)
         stem = re.sub(r"\\(.)", r"\1", simple[1])
         return _starting_with(key, stem) if simple[2] else self.member(subject, [stem])
@@ -255,11 +272,17 @@ class _Reader:
         value = self.params[name]
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
-        if not isinstance(value, list | tuple | Set | range | np.ndarray):
-            self.allowance.spend([value])
-            return _plain(value)
-        self.allowance.spend(value)
-        return list(map(_plain, value))
+        is_list = isinstance(value, list | tuple | Set | range | np.ndarray)
+        values = value if is_list else [value]
+        self.values_left -= len(values)
+        if self.values_left >= 0:
+            self.characters_left -= sum(len(text) for text in values if isinstance(text, str))
+        if self.values_left < 0 or self.characters_left < 0:
+            raise ValueError(
+                f"its parameters have more than {_MOST_VALUES:,} values or "
+                f"{_MOST_CHARACTERS:,} characters; split it over several calls"
+            )
+        return list(map(_plain, values)) if is_list else _plain(value)
 
     def items(self, *values: Any) -> list[Any]:
         return list(values)

@@ -6,7 +6,7 @@ negation are therefore both false where the value is missing or None.
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -216,12 +216,10 @@ def one_of(name: str, values: Iterable[Any]) -> Member:
     return Member(Key(name), False, tuple(values))
 
 
-def leaves(filter: Filter) -> Iterator[Test | Native]:
+def leaves(filter: Filter) -> list[Test | Native]:
     if isinstance(filter, All | AnyOf):
-        for part in filter.parts:
-            yield from leaves(part)
-    else:
-        yield filter
+        return [test for part in filter.parts for test in leaves(part)]
+    return [filter]
 
 
 def keys_of(test: Test | Native) -> list[Key]:
