@@ -123,19 +123,11 @@ class _Measure:
 
 
 @dataclass(frozen=True)
-class _Time:
-    """A moment or a period in Milvus's syntax, or a key with one added. Only an engine reads it."""
+class _Phrase:
+    """A part of a ``Native`` test: a moment, a period, or an argument that is given by name."""
 
     form: str
     operands: tuple[Any, ...]
-
-
-@dataclass(frozen=True)
-class _Option:
-    """A function's argument that is given by name."""
-
-    name: str
-    value: Any
 
 
 @dataclass
@@ -215,8 +207,8 @@ class _Reader:
         return ~self.present(subject)
 
     def arithmetic(self, left: Any, op: str, right: Any) -> Any:
-        if isinstance(right, _Time) and op in ("+", "-"):
-            return _Time(f"{{}} {op} {right.form}", (_key(left), *right.operands))
+        if isinstance(right, _Phrase) and op in ("+", "-"):
+            return _Phrase(f"{{}} {op} {right.form}", (_key(left), *right.operands))
         if _is_number(left) and _is_number(right):
             return _plain(_folded(left, op, right))
         if isinstance(right, _Linear) and _is_number(left) and op in ("+", "-", "*"):
@@ -257,11 +249,12 @@ class _Reader:
     def raw_text(self, quoted: str) -> Any:
         return _plain(quoted[2:-1])
 
-    def time(self, word: str, quoted: str) -> _Time:
-        return _Time(f"{word.upper()} {{}}", (self.text(quoted),))
+    def time(self, word: str, quoted: str) -> _Phrase:
+        return _Phrase(f"{word.upper()} {{}}", (self.text(quoted),))
 
-    def option(self, name: str, value: Any) -> _Option:
-        return _Option(name, value)
+    def option(self, name: str, value: Any) -> _Phrase:
+        phrase = _phrase(value)
+        return _Phrase(f"{name}={phrase.form}", phrase.operands)
 
     def boolean(self, text: str) -> bool:
         return text.lower() == "true"
@@ -301,7 +294,8 @@ class _Reader:
     def call(self, name: str, subject: Any, *arguments: Any) -> Any:
         known = re.fullmatch(r"(?:array|json)_contains(_any|_all|)", name.lower())
         if not known and name.lower() != "array_length":
-            return _native_call(name, subject, *arguments)
+            places = ", ".join(["{}"] * (1 + len(arguments)))
+            return _native(f"{name}({places})", subject, *arguments)
         if len(arguments) != (1 if known else 0):
             raise ValueError(
                 f"{name} takes other arguments; write array_length(key), "
@@ -323,9 +317,8 @@ class _Reader:
         return tuple(self.bind(key, value) for value in values)
 
     def _relation(self, left: Any, op: str, right: Any) -> Filter:
-        if isinstance(left, _Time) or isinstance(right, _Time):
-            first, second = _as_time(left), _as_time(right)
-            return tree.Native(f"{first.form} {op} {second.form}", first.operands + second.operands)
+        if isinstance(left, _Phrase) or isinstance(right, _Phrase):
+            return _native(f"{{}} {op} {{}}", left, right)
         if isinstance(left, _Measure):
             if left.divisor is None:
                 return tree.Length(left.key, op, _whole(right))
@@ -391,18 +384,17 @@ def _folded(left: Any, op: str, right: Any) -> Any:
     return int(result) if op in ("%", "**") and result.is_integer() else result
 
 
-def _native_call(name: str, *arguments: Any) -> tree.Native:
-    forms, operands = [], []
-    for argument in arguments:
-        is_named = isinstance(argument, _Option)
-        forms.append(f"{argument.name}={{}}" if is_named else "{}")
-        value = argument.value if is_named else argument
-        operands.append(value if type(value) in KINDS else _key(value))
-    return tree.Native(f"{name}({', '.join(forms)})", tuple(operands))
+def _native(form: str, *terms: Any) -> tree.Native:
+    """``form`` has ``{}`` for each term."""
+    phrases = list(map(_phrase, terms))
+    operands = tuple(operand for phrase in phrases for operand in phrase.operands)
+    return tree.Native(form.format(*(phrase.form for phrase in phrases)), operands)
 
 
-def _as_time(term: Any) -> _Time:
-    return term if isinstance(term, _Time) else _Time("{}", (_key(term),))
+def _phrase(term: Any) -> _Phrase:
+    if isinstance(term, _Phrase):
+        return term
+    return _Phrase("{}", (term if type(term) in KINDS else _key(term),))
 
 
 def _whole_list(key: Key, op: str, values: tuple[Any, ...]) -> Filter:
