@@ -87,7 +87,32 @@ def refuse_native_tests(filter: Filter) -> None:
 
 @cache
 def _parser() -> Lark:
-    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr")
+    """It gives literals their values, so that they are cached with the syntax."""
+    literals = {
+        "NUMBER": lambda token: token.update(value=_number(token)),
+        "TEXT": lambda token: token.update(value=_text(token[1:-1])),
+        "RAW_TEXT": lambda token: token.update(value=_plain(token[2:-1])),
+        "BOOLEAN": lambda token: token.update(value=token.lower() == "true"),
+    }
+    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr", lexer_callbacks=literals)
+
+
+def _number(text: str) -> Any:
+    if text[:2].lower() == "0x":
+        return _plain(int(text, 16))
+    return _plain(int(text) if text.isdecimal() else float(text))
+
+
+def _text(escaped: str) -> str:
+    def unescaped(match: re.Match[str]) -> str:
+        if len(match[1]) > 1:
+            return chr(int(match[1][1:], 16))
+        if match[1] not in _ESCAPES:
+            raise ValueError(f"{match[0]} is no escape; pass the text in filter_params")
+        return _ESCAPES[match[1]]
+
+    units = re.sub(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", unescaped, escaped)
+    return units.encode("utf-16", "surrogatepass").decode("utf-16")  # joins JSON's pairs
 
 
 def _syntax(text: str) -> Tree[Token]:
@@ -106,8 +131,8 @@ class _Linear:
     """scale·key + shift. Solving for the key leaves no arithmetic for engines to differ on."""
 
     key: Key
-    scale: Fraction = Fraction(1)
-    shift: Fraction = Fraction(0)
+    scale: Fraction | int = 1
+    shift: Fraction | int = 0
 
     @property
     def is_plain(self) -> bool:
@@ -229,35 +254,12 @@ class _Reader:
     def sign(self, op: str, term: Any) -> Any:
         return self.arithmetic(term, "*", -1) if op == "-" else term
 
-    def number(self, text: str) -> Any:
-        if text[:2].lower() == "0x":
-            return _plain(int(text, 16))
-        return _plain(int(text) if text.isdecimal() else float(text))
-
-    def text(self, quoted: str) -> Any:
-        def unescaped(match: re.Match[str]) -> str:
-            if len(match[1]) > 1:
-                return chr(int(match[1][1:], 16))
-            if match[1] not in _ESCAPES:
-                raise ValueError(f"{match[0]} is no escape; pass the text in filter_params")
-            return _ESCAPES[match[1]]
-
-        escape = r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
-        units = re.sub(escape, unescaped, quoted[1:-1]).encode("utf-16", "surrogatepass")
-        return units.decode("utf-16")  # joins the pairs that JSON writes
-
-    def raw_text(self, quoted: str) -> Any:
-        return _plain(quoted[2:-1])
-
-    def time(self, word: str, quoted: str) -> _Phrase:
-        return _Phrase(f"{word.upper()} {{}}", (self.text(quoted),))
+    def time(self, word: str, text: str) -> _Phrase:
+        return _Phrase(f"{word.upper()} {{}}", (text,))
 
     def option(self, name: str, value: Any) -> _Phrase:
         phrase = _phrase(value)
         return _Phrase(f"{name}={phrase.form}", phrase.operands)
-
-    def boolean(self, text: str) -> bool:
-        return text.lower() == "true"
 
     def parameter(self, name: str) -> Any:
         if name not in self.params:
@@ -281,8 +283,9 @@ class _Reader:
         return list(values)
 
     def key(self, name: str, *path: Any) -> _Linear:
-        if not all(type(step) is str or (type(step) is int and step >= 0) for step in path):
-            raise ValueError(f"the way into {name} is by texts and positions from 0")
+        for step in path:
+            if not (type(step) is str or (type(step) is int and step >= 0)):
+                raise ValueError(f"the way into {name} is by texts and positions from 0")
         if name.lower() in ("null", "none") and not path:
             raise ValueError(f"{name} is no value; write 'key is null' or 'key is not null'")
         if name != "$meta":
