@@ -127,7 +127,7 @@ class Remainder(_Relation):
 
 @dataclass(frozen=True)
 class Length(_Relation):
-    """What is no list has the length 0."""
+    """A value that is not a list has the length 0."""
 
     value: int
 
@@ -137,7 +137,7 @@ class Length(_Relation):
 
 @dataclass(frozen=True)
 class Contains(_Negatable):
-    """A list that holds any of the values. What is no list holds nothing."""
+    """A list that holds any of the values. A value that is not a list holds nothing."""
 
     values: tuple[Any, ...]
 
@@ -205,11 +205,11 @@ NOTHING: Filter = AnyOf(())
 
 
 def all_of(*parts: Filter) -> Filter:
-    return _joined(All, parts, NOTHING)
+    return _joined(All, parts)
 
 
 def any_of(*parts: Filter) -> Filter:
-    return _joined(AnyOf, parts, EVERYTHING)
+    return _joined(AnyOf, parts)
 
 
 def one_of(name: str, values: Iterable[Any]) -> Member:
@@ -237,8 +237,13 @@ def rewritten(filter: Filter, rewrite: Callable[[Test | Native], Filter]) -> Fil
     return rewrite(filter)
 
 
-def _joined(kind: type[All | AnyOf], parts: Iterable[Filter], deciding: Filter) -> Filter:
-    flat = [leaf for part in parts for leaf in (part.parts if isinstance(part, kind) else [part])]
-    if deciding in flat:
-        return deciding
+def _joined(kind: type[All | AnyOf], parts: Iterable[Filter]) -> Filter:
+    flat: list[Filter] = []
+    for part in parts:
+        if isinstance(part, kind):
+            flat += part.parts
+        elif isinstance(part, All | AnyOf) and not part.parts:  # it decides alone
+            return part
+        else:
+            flat.append(part)
     return flat[0] if len(flat) == 1 else kind(tuple(flat))
