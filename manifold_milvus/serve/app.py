@@ -5,12 +5,12 @@ import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import prometheus_client
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
-from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from opentelemetry import metrics
@@ -20,11 +20,11 @@ from opentelemetry.sdk.metrics import MeterProvider
 from manifold_milvus import reports, telemetry
 from manifold_milvus.aio import AsyncManifoldClient
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.serve import bodies, replies
+from manifold_milvus.serve import replies
 from manifold_milvus.serve.backend import Backend
 from manifold_milvus.serve.exposure import OursOnlyClient
 from manifold_milvus.serve.guard import PAGE_FILES, Guard
-from manifold_milvus.serve.problems import documented, explain_errors
+from manifold_milvus.serve.problems import HANDLERS, documented
 from manifold_milvus.serve.replies import reply
 from manifold_milvus.serve.routing import TimedRoute
 from manifold_milvus.serve.timing import Timing
@@ -93,17 +93,16 @@ def create_app(
         redoc_url=None,
         static_url=PAGE_FILES,
         telemetry={"metrics": False},
+        exception_handlers=HANDLERS,
     )
     app.state.timeout = timeout
     app.add_middleware(Guard, token=token)
     app.add_middleware(Timing)
-    explain_errors(app)
     # The guard checks the token. This gives the pages their field for it.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
     # include_router would have FastAPI match each request twice.
     app.routes.extend(_collection_routes(backend, allow_writes, bearer).routes)
-    app.include_router(_metrics_route(), dependencies=bearer)
-    app.include_router(_health_routes(backend, probe))
+    app.include_router(_health_routes(backend, probe, bearer))
     return app
 
 
@@ -116,47 +115,20 @@ def _collection_routes(backend: Backend, allow_writes: bool, bearer: list[Any]) 
         if not allow_writes:
             raise HTTPException(403, "this service is read-only; start it with --allow-writes")
 
-    writable = [Depends(require_writable)]
-
-    @router.get("", response_model=replies.Collections)
-    async def list_collections() -> Response:
-        """The collections that are served."""
-        return reply({"collections": await backend.list_collections()})
-
-    @router.get("/{name}", response_model=reports.CollectionDescription)
-    async def describe(name: str) -> Response:
-        """The manifold, index, size and spectral build."""
-        return reply(await backend.describe(name))
-
-    @router.post("/{name}/search", response_model=replies.Results)
-    async def search(name: str, body: bodies.Search) -> Response:
-        """The nearest rows to each query, and whether each answer is proved exact."""
-        return await backend.search(name, body)
-
-    @router.post("/{name}/rerank", response_model=replies.Results)
-    async def rerank(name: str, body: bodies.Rerank) -> Response:
-        """Ids or Milvus's hits from elsewhere, by geodesic distance or spectral score."""
-        return await backend.rerank(name, body)
-
-    @router.post("/{name}/get", response_model=replies.Rows)
-    async def get(name: str, body: bodies.Get) -> Response:
-        """The rows that exist, in the order asked."""
-        return await backend.get(name, body)
-
-    @router.post("/{name}/upsert", response_model=reports.Upserted, dependencies=writable)
-    async def upsert(name: str, body: bodies.Upsert) -> Response:
-        """Add rows, or replace them whole."""
-        return reply(await backend.upsert(name, body))
-
-    @router.post("/{name}/delete", response_model=reports.Deleted, dependencies=writable)
-    async def delete(name: str, body: bodies.Delete) -> Response:
-        """Delete by ids or by filter."""
-        return reply(await backend.delete(name, body))
-
+    get = partial(router.add_api_route, methods=["GET"])
+    read = partial(router.add_api_route, methods=["POST"])
+    write = partial(read, dependencies=[Depends(require_writable)])
+    get("", backend.list_collections, response_model=replies.Collections)
+    get("/{name}", backend.describe, response_model=reports.CollectionDescription)
+    read("/{name}/search", backend.search, response_model=replies.Results)
+    read("/{name}/rerank", backend.rerank, response_model=replies.Results)
+    read("/{name}/get", backend.get, response_model=replies.Rows)
+    write("/{name}/upsert", backend.upsert, response_model=reports.Upserted)
+    write("/{name}/delete", backend.delete, response_model=reports.Deleted)
     return router
 
 
-def _health_routes(backend: Backend, probe: AsyncManifoldClient) -> APIRouter:
+def _health_routes(backend: Backend, probe: AsyncManifoldClient, bearer: list[Any]) -> APIRouter:
     router = APIRouter()
 
     @router.get("/health", response_model=replies.Status)
@@ -176,14 +148,9 @@ def _health_routes(backend: Backend, probe: AsyncManifoldClient) -> APIRouter:
             return reply({"detail": "Milvus does not answer"}, 503)
         return reply({"status": "ready"})
 
-    return router
+    responses = {200: {"content": {"text/plain": {}}}, **documented(401, 403)}
 
-
-def _metrics_route() -> APIRouter:
-    problem = {"application/json": {"schema": replies.Problem.model_json_schema()}}
-    router = APIRouter(responses={401: {"content": problem}, 403: {"content": problem}})
-
-    @router.get("/metrics", response_class=PlainTextResponse)
+    @router.get("/metrics", response_class=Response, responses=responses, dependencies=bearer)
     async def prometheus_metrics() -> Response:
         """For Prometheus."""
         text = prometheus_client.generate_latest()

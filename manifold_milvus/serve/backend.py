@@ -1,4 +1,4 @@
-"""The client's verbs on bodies of JSON, within the service's limits."""
+"""The client's verbs on bodies of JSON, within the service's limits. Each is a route."""
 
 import asyncio
 import logging
@@ -22,14 +22,13 @@ from manifold_milvus.errors import (
     UnreachableError,
 )
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.ids import POINT, RESERVED_PREFIX
+from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.search.request import DEFAULT_LIMIT
 from manifold_milvus.serve import bodies, decoding, limits
 from manifold_milvus.serve.batching import Answer, Batcher, as_answer
 from manifold_milvus.serve.exposure import not_served
 from manifold_milvus.serve.replies import reply
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.spec import Spec
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -65,18 +64,22 @@ class Backend:
                 logger.warning("not ready: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def list_collections(self) -> list[str]:
+    async def list_collections(self) -> Response:
+        """The collections that are served."""
         if not self._collections:
-            return await self._client.list_collections()
-        return [name for name in self._collections if await self._client.has_collection(name)]
+            return reply({"collections": await self._client.list_collections()})
+        found = [name for name in self._collections if await self._client.has_collection(name)]
+        return reply({"collections": found})
 
-    async def describe(self, name: str) -> Any:
+    async def describe(self, name: str) -> Response:
+        """The manifold, index, size and spectral build."""
         self._require_served(name)
-        return await self._client.describe_collection(name)
+        return reply(await self._client.describe_collection(name))
 
     async def search(self, name: str, body: bodies.Search) -> Response:
-        spec, options = await self._spec(name), body.options("data", "ids")
-        manifold = spec.adapter.manifold
+        """The nearest rows to each query, and whether each answer is proved exact."""
+        collection, options = await self._open(name), body.options("data", "ids")
+        manifold = collection.manifold
         hits = body.limit or DEFAULT_LIMIT
         if body.radius is not None and not body.limit:
             if body.candidates and body.candidates - body.offset <= limits.MOST_HITS:
@@ -85,7 +88,7 @@ class Backend:
                 hits = options["limit"] = limits.MOST_HITS
         most = _most_queries(manifold, body, hits)
 
-        ids = decoding.ids(spec.id_type, body.ids)
+        ids = decoding.ids(collection.spec.id_type, body.ids)
         queries: Any = None if body.data is None else decoding.points(manifold, body.data)
         count = len(ids or ()) if queries is None else len(queries)
         limits.require_few(count, most, "queries with this limit and these fields")
@@ -104,11 +107,11 @@ class Backend:
                 return await self._batcher.ask(kind, search, queries, most)
             return as_answer(await search(queries))
 
-        with_points = _asks_for_points(body.output_fields)
-        share = limits.reply_share(manifold, count * hits, with_points=with_points)
+        share = limits.reply_share(manifold, count * hits, body.has_points)
         return await self._reply(answer, share)
 
     async def rerank(self, name: str, body: bodies.Rerank) -> Response:
+        """Ids or Milvus's hits from elsewhere, by geodesic distance or spectral score."""
         collection, options = await self._open(name), body.options("data", "candidate_ids")
         manifold, key = collection.manifold, collection.description.key.name
         queries = None if body.data is None else decoding.points(manifold, body.data)
@@ -117,45 +120,47 @@ class Backend:
         limits.require_few(len(lists), limits.MOST_QUERIES, "queries")
         limits.require_few(sum(map(len, lists)), limits.MOST_HITS_IN_ALL, "candidates")
         hits = sum(len(ids[: body.limit]) for ids in lists)
-        if with_points := _asks_for_points(body.output_fields):
+        if body.has_points:
             limits.require_few(hits, limits.most_points(manifold), "hits with their points")
         ids = [decoding.candidates(collection.spec.id_type, key, own) for own in lists]
 
         def rerank(client: ManifoldClient) -> Answer:
             return as_answer(client.rerank(name, queries, ids, **options))
 
-        share = limits.reply_share(manifold, hits, with_points=with_points)
+        share = limits.reply_share(manifold, hits, body.has_points)
         return await self._reply(partial(self._read, rerank), share)
 
     async def get(self, name: str, body: bodies.Get) -> Response:
-        spec = await self._spec(name)
-        manifold = spec.adapter.manifold
-        if with_points := not body.output_fields or _asks_for_points(body.output_fields):
-            limits.require_few(
-                len(body.ids), limits.most_points(manifold), "rows with their points"
-            )
-        ids = decoding.ids(spec.id_type, body.ids)
+        """The rows that exist, in the order asked."""
+        collection, count = await self._open(name), len(body.ids)
+        if has_points := body.has_points or not body.output_fields:
+            most = limits.most_points(collection.manifold)
+            limits.require_few(count, most, "rows with their points")
+        ids = decoding.ids(collection.spec.id_type, body.ids)
 
         def get(client: ManifoldClient) -> Answer:
             return {"rows": client.get(name, ids, **body.options("ids"))}
 
-        share = limits.reply_share(manifold, len(body.ids), with_points=with_points)
+        share = limits.reply_share(collection.manifold, count, has_points)
         return await self._reply(partial(self._read, get), share)
 
-    async def upsert(self, name: str, body: bodies.Upsert) -> Any:
-        spec = await self._spec(name)
+    async def upsert(self, name: str, body: bodies.Upsert) -> Response:
+        """Add rows, or replace them whole."""
+        collection = await self._open(name)
+        manifold, id_type = collection.manifold, collection.spec.id_type
         if body.data and isinstance(body.data[0], dict):
             limits.require_few(len(body.data), limits.MOST_ROWS, "rows")
-            data = [decoding.row(spec.adapter.manifold, spec.id_type, row) for row in body.data]
+            data = [decoding.row(manifold, id_type, row) for row in body.data]
         else:
-            data = decoding.points(spec.adapter.manifold, body.data)
+            data = decoding.points(manifold, body.data)
             limits.require_few(len(data), limits.MOST_ROWS, "rows")
-        ids = decoding.ids(spec.id_type, body.ids)
-        return await self._client.upsert(name, data, ids, **body.options("data", "ids"))
+        ids = decoding.ids(id_type, body.ids)
+        return reply(await self._client.upsert(name, data, ids, **body.options("data", "ids")))
 
-    async def delete(self, name: str, body: bodies.Delete) -> Any:
-        ids = decoding.ids((await self._spec(name)).id_type, body.ids)
-        return await self._client.delete(name, ids, **body.options("ids"))
+    async def delete(self, name: str, body: bodies.Delete) -> Response:
+        """Delete by ids or by filter."""
+        ids = decoding.ids((await self._open(name)).spec.id_type, body.ids)
+        return reply(await self._client.delete(name, ids, **body.options("ids")))
 
     async def _reply(self, answer: Callable[[], Awaitable[Answer]], share: float) -> Response:
         if share <= _SMALL_REPLY:
@@ -168,9 +173,6 @@ class Backend:
         """If the wait is cancelled, the work never starts, or stops at its next check."""
         with deadlines.within(self._timeout):
             return await self._client.run(work)
-
-    async def _spec(self, name: str) -> Spec:
-        return (await self._open(name)).spec
 
     async def _open(self, name: str) -> Collection:
         """As it was a moment ago, which serves to decode a body."""
@@ -189,7 +191,7 @@ class Backend:
 def _most_queries(manifold: Manifold, body: bodies.Search, hits: int) -> int:
     """How many a search with these options may have."""
     rows_a_query = max(hits + body.offset, body.candidates or 0)
-    points_a_query = hits if _asks_for_points(body.output_fields) else 1
+    points_a_query = hits if body.has_points else 1
     if points_a_query > (most := limits.most_points(manifold)):
         raise InvalidInputError(f"a reply has room for {most} of these points; pass a lower limit")
     return min(
@@ -197,10 +199,6 @@ def _most_queries(manifold: Manifold, body: bodies.Search, hits: int) -> int:
         limits.MOST_HITS_IN_ALL // rows_a_query,
         most // points_a_query,
     )
-
-
-def _asks_for_points(output_fields: list[str] | None) -> bool:
-    return not {POINT, "*"}.isdisjoint(output_fields or ())
 
 
 def _try_out(name: str, client: ManifoldClient) -> None:

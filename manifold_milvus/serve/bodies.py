@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
+from manifold_milvus.search.ids import POINT
 from manifold_milvus.serve.limits import MOST_HITS, MOST_QUERIES, MOST_ROWS
 
 Id = Annotated[StrictInt | StrictStr, Field(description="An integer may be sent as text.")]
@@ -32,6 +33,10 @@ class Read(Body):
     output_fields: Annotated[list[str], Field(max_length=256)] | None = None
     partition_names: Annotated[list[str], Field(max_length=256)] | None = None
     consistency_level: Literal["Strong", "Session", "Bounded", "Eventually"] | None = None
+
+    @property
+    def has_points(self) -> bool:
+        return not {POINT, "*"}.isdisjoint(self.output_fields or ())
 
 
 class Search(Read):

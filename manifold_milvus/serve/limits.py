@@ -28,9 +28,9 @@ def most_points(manifold: Manifold) -> int:
     return MOST_REPLY_BYTES // (BYTES_A_NUMBER * prod(manifold.point_shape))
 
 
-def reply_share(manifold: Manifold, rows: int, *, with_points: bool) -> float:
+def reply_share(manifold: Manifold, rows: int, has_points: bool) -> float:
     """The size of a reply with so many rows, as a share of the largest that is allowed."""
-    most = min(MOST_HITS_IN_ALL, most_points(manifold)) if with_points else MOST_HITS_IN_ALL
+    most = min(MOST_HITS_IN_ALL, most_points(manifold)) if has_points else MOST_HITS_IN_ALL
     return rows / max(most, 1)
 
 

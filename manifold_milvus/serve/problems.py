@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from manifold_milvus import errors
@@ -41,12 +41,6 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def explain_errors(app: FastAPI) -> None:
-    app.add_exception_handler(errors.ManifoldMilvusError, _explain)
-    app.add_exception_handler(RequestValidationError, _explain_body)
-    app.add_exception_handler(TimeoutError, _explain_timeout)
-
-
 async def _explain(_: Request, error: Exception) -> Response:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
@@ -64,3 +58,10 @@ async def _explain_body(_: Request, error: Any) -> Response:
 async def _explain_timeout(_: Request, error: Exception) -> Response:
     detail = "the request has run out of time; ask for less. A write may still be stored"
     return reply({"detail": detail}, 504)
+
+
+HANDLERS: dict[Any, Any] = {
+    errors.ManifoldMilvusError: _explain,
+    RequestValidationError: _explain_body,
+    TimeoutError: _explain_timeout,
+}
