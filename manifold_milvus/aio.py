@@ -87,15 +87,7 @@ class AsyncManifoldClient:
     A search alternates requests with arithmetic, and either would stall the event loop, so each
     call runs whole in a thread. Reads have threads of their own, and never queue behind writes.
     Cancelling stops the wait, not the call: a cancelled write may still be stored. The connection
-    is made by the first call.
-
-    Parameters
-    ----------
-    uri : str, path, or MilvusClient, default "http://localhost:19530"
-        A path that ends in ``.db`` (Milvus Lite), a server's address, or a client that stays the
-        caller's to close.
-    **options
-        Those of ``ManifoldClient``.
+    is made by the first call. The arguments are those of ``ManifoldClient``.
     """
 
     def __init__(

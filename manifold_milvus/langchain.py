@@ -75,14 +75,7 @@ class ManifoldRetriever(BaseRetriever):
     def build_spectral(self, **options: Any) -> SpectralReport:
         """Build a graph of all documents, for better deep lists. Later clients find it.
 
-        Parameters
-        ----------
-        **options
-            Those of ``ManifoldClient.build_spectral``.
-
-        Returns
-        -------
-        SpectralReport
+        It takes the options of ``ManifoldClient.build_spectral``.
         """
         return self._collection.build_spectral(**options)
 

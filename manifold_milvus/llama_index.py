@@ -61,14 +61,7 @@ class ManifoldRerank(BaseNodePostprocessor):
     def build_spectral(self, **options: Any) -> SpectralReport:
         """Build a graph of all nodes, for better deep lists. Later clients find it.
 
-        Parameters
-        ----------
-        **options
-            Those of ``ManifoldClient.build_spectral``.
-
-        Returns
-        -------
-        SpectralReport
+        It takes the options of ``ManifoldClient.build_spectral``.
         """
         return self._collection.build_spectral(**options)
 

@@ -21,23 +21,8 @@ def run(
 ) -> None:
     """Serve until the process is stopped, with the library's metrics at ``/metrics``.
 
-    Parameters
-    ----------
-    uri : str
-        A server's address, or a path that ends in ``.db``.
-    host : str, default "127.0.0.1"
-        The address to listen on.
-    port : int, default 8000
-        The port to listen on.
-    access_log : bool, default True
-        Whether each request gets a line on standard output.
-    **options
-        Those of ``create_app``.
-
-    Raises
-    ------
-    InvalidInputError
-        If ``host`` is not loopback and there is no ``token``.
+    ``uri`` and ``options`` are those of ``create_app``. A ``host`` that is not loopback is refused
+    unless there is a ``token``. With ``access_log``, each request gets a line on standard output.
     """
     if not is_loopback(host) and not options.get("token"):
         raise InvalidInputError(
