@@ -99,11 +99,10 @@ class ServerEngine(Engine):
     def put(
         self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
     ) -> None:
-        verb = "Insert" if new else "Upsert"
-        request = messages.write(
-            verb, collection, nulls.marked_columns(collection, columns), partition
-        )
-        self._write(verb, collection, request)
+        # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
+        verb = "Insert" if new or self.capabilities.has_unique_keys else "Upsert"
+        rows = nulls.marked_columns(collection, columns)
+        self._write(verb, collection, messages.write(verb, collection, rows, partition))
 
     def delete(self, scope: Scope, ids: Array) -> None:
         collection, (partition,) = scope.collection, scope.partitions or ("",)

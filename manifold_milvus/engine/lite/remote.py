@@ -11,7 +11,7 @@ from manifold_milvus.arrays import spans
 from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.filters import one_of
-from manifold_milvus.schema import Columns, Description, take
+from manifold_milvus.schema import Columns, take
 
 T = TypeVar("T")
 
@@ -23,12 +23,6 @@ class RemoteLiteEngine(ServerEngine):
     def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
         with _TURNS.setdefault(self._channel.address, threading.RLock()):
             return super().call(verb, name, request)
-
-    def put(
-        self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
-    ) -> None:
-        # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
-        super().put(collection, columns, partition, new=True)
 
     def _server_time(self) -> int:
         # Lite has no clock, and each read sees every write.
