@@ -315,14 +315,14 @@ class ServerEngine(Engine):
             some = replace(query, vectors=query.vectors[part])
             reply = self._send("Search", messages.search(scope, filter, some, self._wait(scope)))
             found = reply.results
-            counts = np.array(found.topks[:] or [0] * len(some.vectors), int)
-            if not counts.any():
+            if not found.scores:
                 self._require_in_service(scope)
+                counts = np.zeros(len(some.vectors), int)
                 return Hits(counts, np.empty(0), collection.empty(query.fields))
             columns = codec.read_columns(collection, query.fields, found.fields_data)
             columns[collection.key.name] = codec.read_keys(collection.key, found.ids)
             self._note_size(scope, query.fields, reply, len(found.scores))
-            return Hits(counts, np.array(found.scores[:]), columns)
+            return Hits(np.array(found.topks[:]), np.array(found.scores[:]), columns)
 
         step = min(
             _QUERIES_PER_REQUEST,

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ _KINDS = dict.fromkeys(NUMBER_TYPES, "number") | {"BOOL": "bool", "VARCHAR": "te
 # Milvus 2.3 compares a length only by == and !=.
 _MOST_SPELT_LENGTHS = 64
 _LARGEST_INTEGER = 2**63 - 1
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -71,19 +73,19 @@ def doubtful_rows(test: tree.Test | tree.Native, collection: Description) -> Fil
             return _beyond_doubles(key)
         case tree.CompareKeys(key, _, other):
             for whole, real in ((key, other), (other, key)):
-                is_whole = _declared_type(whole, collection) == "INT64"
-                if is_whole and _declared_type(real, collection) in ("FLOAT", "DOUBLE"):
+                is_whole = _declared_type(collection, whole) == "INT64"
+                if is_whole and _declared_type(collection, real) in ("FLOAT", "DOUBLE"):
                     return tree.all_of(tree.CompareKeys(whole, "==", real), _beyond_doubles(whole))
-        case tree.Contains(key, _, values) if not _declared_type(key, collection):
+        case tree.Contains(key, _, values) if not _declared_type(collection, key):
             # An integer finds no double, and a double finds all integers that round to it.
             large = [v for v in values if _is_large(v) and float(v) == v]
             if large:
                 rounded = tree.Contains(key, False, tuple(map(float, large)))
                 integers = tuple(value for value in large if type(value) is int)
                 return tree.all_of(rounded, tree.Contains(key, True, integers))
-        case tree.Compare(key, _, value) if not _declared_type(key, collection):
+        case tree.Compare(key, _, value) if not _declared_type(collection, key):
             return _at_the_limit(key, [value])
-        case tree.Member(key, _, values) if not _declared_type(key, collection):
+        case tree.Member(key, _, values) if not _declared_type(collection, key):
             return _at_the_limit(key, values)
     return None
 
@@ -105,6 +107,7 @@ class Expression:
 
     def __init__(self, filter: Filter, collection: Description, dialect: Dialect) -> None:
         self._collection, self._dialect = collection, dialect
+        self._type = partial(_declared_type, collection)
         self._never = f"{collection.key.name} in []"
         is_misplaced = dialect.misplaces_upserts or MISPLACED_PROPERTY in collection.properties
         self.text = "" if filter == tree.EVERYTHING else self._spell(filter, not is_misplaced)
@@ -159,13 +162,15 @@ class Expression:
         if self._dialect.true_is_one:  # or an excluded value would pass as one of the other kind
             twins = [twin for twin in (False, True, 0, 1) if twin in node.values]
             node = replace(node, values=(*node.values, *twins))
-        cases = []
+        name, cases = self._name(key), []
         for kind, values in node.by_kind.items():
-            if kind == "number" and len(values) == 1:
+            is_of_kind = _KIND_TESTS[kind].format(name)
+            if not values:
+                cases.append(is_of_kind)
+            elif kind == "number" and len(values) == 1:
                 cases += [self._compare(tree.Compare(key, op, *values)) for op in "<>"]
             else:
-                others = self._inequalities(key, list(values))
-                cases.append(self._all([*self._kind_test(key, kind), *others]))
+                cases.append(self._all([is_of_kind, *self._inequalities(key, list(values))]))
         return self._any(cases)
 
     def _equalities(self, key: Key, values: Sequence[Any]) -> list[str]:
@@ -186,12 +191,15 @@ class Expression:
         return False
 
     def _in(self, key: Key, values: list[Any]) -> str:
+        name = self._name(key)
         is_single = len(values) == 1 and key.name != self._collection.key.name
         # In JSON, == rounds a large integer to compare it with a double, and a list does not.
         is_single = is_single and not (_is_large(values[0]) and not self._type(key))
-        if is_single or not (self._type(key) or self._dialect.json_in):
-            return self._any(f"{self._name(key)} == {_literal(value)}" for value in values)
-        return f"{self._name(key)} in {_literal(values)}"
+        if is_single:
+            return f"{name} == {_literal(values[0])}"
+        if self._type(key) or self._dialect.json_in:
+            return f"{name} in {_literal(values)}"
+        return self._any(f"{name} == {_literal(value)}" for value in values)
 
     def _lists(self, key: Key, values: Sequence[Any]) -> list[list[Any]]:
         """Lists of one type each, which is all that a server takes."""
@@ -261,10 +269,12 @@ class Expression:
                 f"{self._dialect.name} may misread a backslash in {node.pattern!r}; "
                 "match that character with _, or match only a prefix"
             )
-        test = f"{self._name(node.key)} like {_literal(node.pattern)}"
-        if node.negated:
-            return self._all([*self._kind_test(node.key, "text"), f"not ({test})"])
-        return test
+        name = self._name(node.key)
+        test = f"{name} like {_literal(node.pattern)}"
+        if not node.negated:
+            return test
+        is_text = [] if self._type(node.key) else [_KIND_TESTS["text"].format(name)]
+        return self._all([*is_text, f"not ({test})"])
 
     def _present(self, key: Key) -> str:
         name, field = self._name(key), self._collection.by_name.get(key.name)
@@ -302,22 +312,16 @@ class Expression:
         name = self._name(Key(nulls.NULL_PATHS))
         return f"(exists {name}) and json_contains_any({name}, {_literal(list(marks))})"
 
-    def _kind_test(self, key: Key, kind: str) -> list[str]:
-        return [] if self._type(key) else [_KIND_TESTS[kind].format(self._name(key))]
-
-    def _type(self, key: Key) -> str | None:
-        return _declared_type(key, self._collection)
-
     def _name(self, key: Key) -> str:
-        field = self._collection.field_of(key.name)
-        is_word = _WORD.fullmatch(key.name) and not _KEYWORD.fullmatch(key.name)
-        head, *steps = key.name, *key.path
-        if field.name != key.name and not is_word:
-            head, steps = field.name, [key.name, *key.path]
+        text, steps = key
+        field = self._collection.field_of(text)
+        if field.name != text and (not _WORD.fullmatch(text) or _KEYWORD.fullmatch(text)):
+            text, steps = field.name, (text, *steps)
         for step in steps:
             if isinstance(step, str) and _UNSPELLABLE.search(step):
                 raise InvalidInputError(f"a server cannot filter by the key {step!r}; rename it")
-        return str(head) + "".join(f"[{_literal(step)}]" for step in steps)
+            text += f"[{_literal(step)}]"
+        return text
 
     def _operand(self, operand: Any) -> str:
         return self._name(operand) if isinstance(operand, Key) else _literal(operand)
@@ -330,7 +334,7 @@ class Expression:
         return _joined("or", list(tests)) or self._never
 
 
-def _declared_type(key: Key, collection: Description) -> str | None:
+def _declared_type(collection: Description, key: Key) -> str | None:
     """None within JSON."""
     found = collection.by_name.get(key.name)
     if found is None or found.type == "JSON":
@@ -347,7 +351,7 @@ def _literal(value: Any) -> str:
         return f'"{value.translate(_ESCAPES)}"'
     if isinstance(value, list) and str in set(map(type, value)):
         return f"[{','.join(map(_literal, value))}]"
-    return json.dumps(value, separators=(",", ":"))
+    return _to_json(value)
 
 
 def _is_large(value: Any) -> bool:
