@@ -2,7 +2,6 @@
 
 # mypy: allow-subclassing-any
 
-import asyncio
 from functools import cached_property, partial
 from typing import Any
 
@@ -90,11 +89,6 @@ class ManifoldRerank(BaseNodePostprocessor):
             raise InvalidInputError(f"by={by!r} needs the query; pass query_str")
         model = self.embed_model or Settings.embed_model
         return model.get_agg_embedding_from_queries(query.embedding_strs)
-
-    async def _apostprocess_nodes(
-        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
-    ) -> list[NodeWithScore]:
-        return await asyncio.to_thread(self._postprocess_nodes, nodes, query_bundle)
 
     @cached_property
     def _collection(self) -> StoreCollection:
