@@ -17,6 +17,7 @@ from manifold_milvus.deadlines import checked_timeout
 from manifold_milvus.engine import schemas
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient
+from manifold_milvus.engine.codec import to_json
 from manifold_milvus.engine.model import Grant, Hits, Replicas, Scope, VectorQuery
 from manifold_milvus.errors import (
     AccessDeniedError,
@@ -317,6 +318,6 @@ class Engine(ABC):
     def delete(self, scope: Scope, ids: Array) -> None:
         """Remove those of the rows that are in the scope, which names one partition at most."""
 
-    @abstractmethod
     def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
         """What a row's undeclared keys take as they are stored."""
+        return len(to_json(metadata).encode())

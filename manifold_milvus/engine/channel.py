@@ -121,6 +121,8 @@ class Channel:
             is_denied = error.compatible_code == common_pb2.PermissionDenied
             code = grpc.StatusCode.PERMISSION_DENIED if is_denied else error.code
             raise _error(verb, timeout, code, error.message) from None
+        except OSError as error:  # from the files of a Lite in this process
+            raise StoreError(f"Milvus failed at {verb}: {error}") from error
         finally:
             _is_our_request.reset(token)
 

@@ -111,7 +111,7 @@ class ServerEngine(Engine):
             self._write("Delete", collection, messages.delete(collection, filter, partition))
 
     def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
-        return len(codec.to_json(nulls.marked(metadata, {})).encode())
+        return super().metadata_bytes(nulls.marked(metadata, {}))
 
     def _write(self, verb: str, collection: Description, request: Any) -> None:
         timestamp = 0

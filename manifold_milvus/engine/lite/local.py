@@ -1,7 +1,6 @@
 """Lite within this process. Its rows are read from its segments, and written without gRPC."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ from milvus_lite import __version__
 from milvus_lite.search.filter.exceptions import FilterError
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.engine import codec, messages
+from manifold_milvus.engine import messages
 from manifold_milvus.engine.base import Engine
 from manifold_milvus.engine.capabilities import Capabilities
 from manifold_milvus.engine.channel import Channel, MilvusClient, checked
@@ -62,20 +61,18 @@ class LiteEngine(Engine):
             super().close()
             hosting.release(host)
 
-    def call(self, verb: str, name: str, request: Callable[[], T]) -> T:
-        with _file_errors(verb):
-            return super().call(verb, name, request)
-
     # Collections
 
     def list_collections(self) -> list[str]:
         return self._database.names(self._db_name)
 
     def describe(self, name: str) -> Description | None:
-        # Through gRPC, an error about its files would lose its type.
-        with _file_errors("DescribeCollection"):
+        def open_files() -> None:
             if self._database.has(self._db_name, name):
                 self._database.collection(self._db_name, name)
+
+        # Through gRPC, an error about its files would lose its type.
+        self._channel.call("DescribeCollection", open_files, self.timeout)
         return super().describe(name)
 
     def still_holds(self, described_at: float, *, alias: bool = False) -> bool:
@@ -154,9 +151,6 @@ class LiteEngine(Engine):
         if len(ids):
             self._write("Delete", collection, request)
 
-    def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
-        return len(codec.to_json(metadata).encode())
-
     def _read(self, verb: str, scope: Scope, read: Callable[[Rows], T]) -> T:
         return self.call(verb, scope.collection.name, lambda: read(self._rows(scope.collection)))
 
@@ -179,11 +173,3 @@ class LiteEngine(Engine):
 def _require_same(collection: Description, current_id: int) -> None:
     if collection.id and collection.id != current_id:
         raise StaleError("the collection was replaced during the call; try again")
-
-
-@contextmanager
-def _file_errors(verb: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"Milvus Lite failed at {verb}: {error}") from error
