@@ -148,7 +148,8 @@ def _health_routes(backend: Backend, probe: AsyncManifoldClient, bearer: list[An
             return reply({"detail": "Milvus does not answer"}, 503)
         return reply({"status": "ready"})
 
-    responses = {200: {"content": {"text/plain": {}}}, **documented(401, 403)}
+    plain_text = {"content": {"text/plain": {"schema": {"type": "string"}}}}
+    responses = {200: plain_text, **documented(401, 403)}
 
     @router.get("/metrics", response_class=Response, responses=responses, dependencies=bearer)
     async def prometheus_metrics() -> Response:
