@@ -1,7 +1,6 @@
 """What the LangChain and LlamaIndex adapters share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from manifold_milvus.arrays import Id
@@ -54,9 +53,9 @@ class StoreCollection:
         """All the filters as one text for the store. None of them can reach past another."""
         collection = self._client.catalog.open(self._name, recent=True)
         joined = all_of(*(collection.parse(text, params) for text in filters))
-        # A store's hybrid search takes no templates.
-        dialect = replace(collection.engine.capabilities.dialect, templates=False)
-        return Expression(joined, collection.description, dialect).text
+        return Expression(
+            joined, collection.description, collection.engine.capabilities.dialect
+        ).text
 
 
 def _is_point(query: Any, manifold: Manifold) -> bool:

@@ -52,7 +52,6 @@ class Dialect:
     """What the filters of the engine called ``name`` can say."""
 
     name: str
-    templates: bool = False
     patterns: bool = True  # like, beyond prefixes
     escapes: bool = True  # of a wildcard in a pattern, and of a character by its number
     json_in: bool = True  # in [...] on a value that may itself be a list
