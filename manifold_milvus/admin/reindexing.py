@@ -35,7 +35,7 @@ from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.store import catalog, creation, helpers, names, swap
-from manifold_milvus.store.blueprint import TIMES_PROPERTY, Blueprint
+from manifold_milvus.store.blueprint import TIMES_PROPERTY
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
@@ -295,21 +295,14 @@ class _Rebuild:
         old.require_no_strays()
         engine.grants(old.name)  # so that a missing privilege stops it before the work
         replicas = engine.replicas(old.name)
-        blueprint = self._blueprint()
         try:
-            creation.create(engine, self._copy, spec, blueprint, replicas, owner=old.name)
+            creation.create(engine, self._copy, spec, old.blueprint, replicas, owner=old.name)
         except RefusedError as error:
             if error.code == error.COLLECTION_NOT_FOUND:
                 raise CollectionBusyError(_OUSTED) from error
             raise
         self._has_copy = True
         return catalog.Catalog(engine, old.memory.stores).open(self._copy)
-
-    def _blueprint(self) -> Blueprint:
-        """The original's, without indexes on fields whose names the copy does not share."""
-        blueprint, points = self._old.blueprint, self._old.layout.fields.points
-        kept = tuple(index for index in blueprint.indexes or () if index.field not in points)
-        return blueprint.model_copy(update={"indexes": kept})
 
     def _fill(self, copy: Collection) -> Mirror:
         mirror = Mirror(copy, self._heartbeat)
@@ -393,7 +386,7 @@ class _Rebuild:
         for grant in engine.grants(old.name):
             engine.grant(self._copy, grant)
         indexed = {index.field for index in engine.indexes(self._copy)}
-        for index in self._blueprint().scalar_indexes(engine.capabilities):
+        for index in old.blueprint.scalar_indexes(engine.capabilities):
             if index.field not in indexed:
                 engine.create_index(self._copy, index)
         inherited = {
@@ -403,7 +396,7 @@ class _Rebuild:
         }
         lineage = {
             swap.REPLACES_PROPERTY: old.checksum,
-            swap.ORIGIN_PROPERTY: swap.origin(old.description, old.checksum),
+            swap.ORIGIN_PROPERTY: swap.origin(old.description),
         }
         # With the lock, the copy takes no write for as long as the original could come back.
         copy.set_properties(inherited | lineage | self._lock.as_property())

@@ -28,7 +28,7 @@ def read_all(
             batch = collection.layout.batch(page)
             rows = slice(count, count + len(batch))
             points[rows], found[rows] = batch.points, batch.ids
-            stamps[rows] = collection.stamps(page)
+            stamps[rows] = collection.layout.stamps(page)
             count += len(batch)
             metadata += [projection.select(row) or nothing for row in batch.metadata]
             advance(len(batch))

@@ -261,6 +261,7 @@ def _delete(
 def _count_existing(writer: Writer, collection: Collection, ids: Array) -> int:
     # Rows that a read without a wait finds are there, unless this process has just deleted one.
     is_quick = not writer.claims.may_be_deleted(ids.tolist())
-    if is_quick and len(collection.at_level("Bounded").existing(ids)) == len(ids):
+    quickly = collection.through(collection.engine.using(None, "Bounded"))
+    if is_quick and len(quickly.existing(ids)) == len(ids):
         return len(ids)
     return len(collection.strongly().existing(ids))

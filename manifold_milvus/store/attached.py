@@ -7,8 +7,7 @@ manifold, and it may have the hidden collection of a spectral build.
 import json
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 from typing import Any, Self
 
@@ -19,21 +18,21 @@ from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import Array, FrozenModel, Id, norms
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError, StoreError
-from manifold_milvus.filters import EVERYTHING, Filter, Key
-from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters import EVERYTHING, Filter
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.schema import ALL_FIELDS, METADATA, Columns, Description, IndexInfo, take
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import creation
-from manifold_milvus.store.collection import Collection, UnstampedCollection
+from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import STAMP, Fields, Layout
 from manifold_milvus.store.names import ATTACHED_PROPERTY
 from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import Spec, checksum
+from manifold_milvus.store.versions import UNKNOWN
 
 VERSION = 1
 # The relative rounding of each type of vector that can be attached.
@@ -82,7 +81,7 @@ class Attachment(FrozenModel):
             )
         if found.by_name[chosen].nullable:
             raise InvalidInputError(f"{chosen!r} may be null, and every row must have its vector")
-        dim, metric = found.by_name[chosen].dim, _vector_index(engine, found, chosen).metric
+        dim, metric = found.by_name[chosen].dim, vector_index(engine, found, chosen).metric
         manifold = manifold or ("euclidean" if metric == "L2" else "sphere")
         if not isinstance(manifold, Manifold):
             manifold = as_choice(manifold).sized((dim,))
@@ -101,16 +100,8 @@ class Attachment(FrozenModel):
             self.unit_length == other.unit_length or self.manifold["kind"] != "sphere"
         )
 
-    def index(self, engine: Engine, found: Description) -> IndexInfo:
-        return _vector_index(engine, found, self.vector_field)
 
-    def layout(self, engine: Engine, found: Description, index: IndexInfo) -> "AttachedLayout":
-        # A hosted service puts an index of its own under any name.
-        is_unquantised = index.type in _UNQUANTISED and not engine.capabilities.hosted
-        return AttachedLayout.of(found, self, index, is_unquantised)
-
-
-def _vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
+def vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
     indexes = engine.indexes(found.name, field)
     if not indexes or indexes[0].metric not in ("L2", "IP", "COSINE"):
         raise CollectionError(
@@ -125,18 +116,12 @@ def _have_unit_length(engine: Engine, found: Description, field: str) -> bool:
     return bool(len(vectors) and np.abs(norms(vectors.astype(float)) - 1).max() <= _UNIT_TOLERANCE)
 
 
-@dataclass(frozen=True)
 class AttachedLayout(Layout):
     """A row's point is its vector."""
 
-    key: str
-    vector_field: str
-    dynamic: bool
-
-    @classmethod
-    def of(
-        cls, found: Description, attachment: Attachment, index: IndexInfo, is_unquantised: bool
-    ) -> Self:
+    def __init__(
+        self, engine: Engine, found: Description, attachment: Attachment, index: IndexInfo
+    ) -> None:
         manifold = Manifold.from_spec(attachment.manifold)
         text = found.properties.get(ATTACHED_PROPERTY) or attachment.model_dump_json()
         is_proved = type(manifold) is {"L2": Euclidean, "COSINE": Sphere}.get(index.metric or "")
@@ -144,7 +129,8 @@ class AttachedLayout(Layout):
             manifold=manifold,
             is_bounded=is_proved or (type(manifold) is Sphere and attachment.unit_length),
             is_proved=is_proved,
-            is_unquantised=is_unquantised,
+            # A hosted service puts an index of its own under any name.
+            is_unquantised=index.type in _UNQUANTISED and not engine.capabilities.hosted,
             precision=_ROUNDING[found.by_name[attachment.vector_field].type],
         )
         spec = Spec(
@@ -157,46 +143,35 @@ class AttachedLayout(Layout):
             hashes=None,
         )
         scalars = {own.name: Scalar(own) for own in found.fields if not own.is_vector}
-        fields = Fields(checksum(text), spec.id_type, 0)
-        return cls(
-            spec, text, fields, scalars, found.key.name, attachment.vector_field, found.dynamic
-        )
-
-    @cached_property
-    def width(self) -> int:
-        return prod(self.manifold.point_shape)
-
-    @property
-    def point_bytes(self) -> int:
-        return 4 * self.width + 64
-
-    def bound(self, key: Key, value: Any) -> Any:
-        scalar = self.scalars.get(key.name)
-        return scalar.bound(key, value) if scalar else undeclared(key, value)
-
-    @property
-    def point_names(self) -> list[str]:
-        return [self.vector_field]
+        fields = Fields(checksum(text), spec.id_type, 0, has_stamps=False)
+        super().__init__(spec, text, fields, scalars)
+        self._key, self._vector_field, self._dynamic = found.key.name, index.field, found.dynamic
+        self.point_names, self.point_bytes = [index.field], 4 * adapter.dim + 64
+        self._typed = scalars
 
     def names(self, projection: Projection) -> list[str]:
         if projection.keys is None:
-            return [ALL_FIELDS, self.vector_field]
-        declared = {*self.scalars, self.vector_field}
+            return [ALL_FIELDS, self._vector_field]
+        declared = {*self.scalars, self._vector_field}
         held = {key if key in declared else METADATA for key in projection.keys}
         if projection.point:
-            held.add(self.vector_field)
-        if not self.dynamic:
+            held.add(self._vector_field)
+        if not self._dynamic:
             held.discard(METADATA)
-        return sorted(held - {self.key})
+        return sorted(held - {self._key})
 
     def keyed(self, columns: Columns) -> Columns:
-        keyed = columns | {ID: columns[self.key]}
-        if self.key != ID and ID in columns:
+        ids = columns[self._key]
+        keyed = columns | {ID: ids, STAMP: np.full(len(ids), UNKNOWN)}
+        if self._key != ID and ID in columns:
             keyed[_OTHER_ID] = columns[ID]
         return keyed
 
-    def column_of(self, name: str) -> str:
-        return _OTHER_ID if name == ID and self.key != ID else name
+    def stamps(self, columns: Columns) -> Array:
+        """A random linear hash of a vector's bits, which is ten times as quick as its digest."""
+        if (vectors := columns.get(self._vector_field)) is None:
+            return columns[STAMP]
+        return np.asarray(np.einsum("ij,j->i", vectors.view(np.uint32), _weights(vectors.shape[1])))
 
     def query_vectors(self, vectors: Array) -> Array:
         return vectors
@@ -207,27 +182,27 @@ class AttachedLayout(Layout):
     def _declared_values(
         self, columns: Columns, projection: Projection | None
     ) -> dict[str, list[Any]]:
-        names = [name for name in self.scalars if name != ID or self.key != ID]
-        if projection and projection.keys and self.vector_field in projection.keys:
-            names.append(self.vector_field)
-        present = (name for name in names if self.column_of(name) in columns)
-        return {name: columns[self.column_of(name)].tolist() for name in present}
+        names = list(self.scalars)
+        if projection and projection.keys and self._vector_field in projection.keys:
+            names.append(self._vector_field)
+        held = {name: _OTHER_ID if name == ID else name for name in names}
+        return {name: columns[own].tolist() for name, own in held.items() if own in columns}
 
     def record(self, id_: Id, entity: Record, projection: Projection) -> Record:
         """Where the owner's own ``id`` is asked for by name, the key goes under its name."""
         if ID in entity and projection.keys and ID in projection.keys:
-            return {self.key: id_} | entity
+            return {self._key: id_} | entity
         return super().record(id_, entity, projection)
 
     def packed_points(self, columns: Columns) -> Array:
         return self.manifold.pack(self.points(columns))
 
     def points(self, columns: Columns) -> Array:
-        return columns[self.vector_field].astype(float).reshape(-1, *self.manifold.point_shape)
+        return columns[self._vector_field].astype(float).reshape(-1, *self.manifold.point_shape)
 
     def usable(self, columns: Columns) -> Columns:
         """Its owner may store vectors that are no points, such as zeros under COSINE."""
-        bad = self.manifold.problems(self.points(columns)) if self.vector_field in columns else {}
+        bad = self.manifold.problems(self.points(columns)) if self._vector_field in columns else {}
         if any(columns[ID][row] == _LARGEST_ID for row in bad):
             raise StoreError(
                 f"Milvus returns no vector for the id {_LARGEST_ID}; give that row another id"
@@ -240,21 +215,20 @@ def _weights(count: int) -> Array:
     return np.random.default_rng(0).integers(2**63, size=count) | 1
 
 
-class AttachedCollection(UnstampedCollection):
+class AttachedCollection(Collection):
     is_attached = True
 
-    @cached_property
-    def is_exact(self) -> bool:
-        """Without a bound, a search reads every row."""
+    def __post_init__(self) -> None:
+        super().__post_init__()
         adapter = self.adapter
         assert isinstance(adapter, OwnVectorAdapter)
-        return (super().is_exact and adapter.is_proved) or not adapter.is_bounded
-
-    def stamps(self, rows: Columns) -> Array:
-        """A random linear hash of a vector's bits, which is ten times as quick as its digest."""
-        if (vectors := rows.get(self.vector_index.field)) is None:
-            return rows[STAMP]
-        return np.asarray(np.einsum("ij,j->i", vectors.view(np.uint32), _weights(vectors.shape[1])))
+        # Without a bound, a search reads every row.
+        self.is_exact = (self.is_exact and adapter.is_proved) or not adapter.is_bounded
+        is_by_product = self.vector_index.metric == "IP"
+        self.ranks_by_inner_product = is_by_product and isinstance(self.manifold, Sphere)
+        self.has_own_ranking = self.ranks_by_inner_product or not self.is_exact
+        # Partitions that the owner has released are left out, and alone.
+        self._read_partitions = ()
 
     def require_own(self) -> None:
         creation.require_fields(self.description)
@@ -264,10 +238,6 @@ class AttachedCollection(UnstampedCollection):
             self.require_partitions(partitions)
         named = () if self.description.partition_key else tuple(partitions)
         return Scope(self.description, filter, named)
-
-    def _everything(self) -> Scope:
-        """It names no partition, so those that the owner has released are left out, and alone."""
-        return Scope(self.description)
 
     def continues(self, former: Collection) -> bool:
         return (self.checksum, self.description.id) == (former.checksum, former.description.id)

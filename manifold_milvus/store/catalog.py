@@ -24,7 +24,12 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.schema import Description, IndexInfo
 from manifold_milvus.store import creation, format1, helpers, spec_storage, swap
-from manifold_milvus.store.attached import AttachedCollection, Attachment
+from manifold_milvus.store.attached import (
+    AttachedCollection,
+    AttachedLayout,
+    Attachment,
+    vector_index,
+)
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.collection import Collection, Memory, Stores
 from manifold_milvus.store.layout import Fields, Layout
@@ -96,8 +101,10 @@ class Catalog:
     def open(self, name: str, engine: Engine | None = None, *, recent: bool = False) -> Collection:
         engine = engine or self.engine
         known = self._opened.get(name) if isinstance(name, str) else None
-        if known and recent and known.is_recent_as(name):
-            return known.through(engine)
+        if known and recent:
+            is_alias = name != known.description.name
+            if engine.still_holds(known.checked_at, alias=is_alias):
+                return known.through(engine)
 
         asked_at = time.monotonic()
         is_first = self._describing.acquire(timeout=_SHARING_SECONDS)
@@ -148,7 +155,7 @@ class Catalog:
         if known and _identity(known.description) != _identity(found):
             known = None
 
-        if known and recent and known.is_recent and known.description == found:
+        if known and recent and engine.still_holds(known.checked_at) and known.description == found:
             collection = known.through(engine)  # only the alias was in doubt
         else:
             kind, layout, index = self._read_layout(engine, found, known)
@@ -197,8 +204,8 @@ class Catalog:
             attachment = Attachment.on(found) or Attachment.plan(
                 engine, found, self.vector_field, None
             ).replaced(nonce="")
-            index = attachment.index(engine, found)
-            return AttachedCollection, attachment.layout(engine, found, index), index
+            index = vector_index(engine, found, attachment.vector_field)
+            return AttachedCollection, AttachedLayout(engine, found, attachment, index), index
 
         if known and is_unchanged:
             layout = known.layout
@@ -207,7 +214,7 @@ class Catalog:
             layout = Layout(spec, text, fields, Blueprint.of(found).scalars)
         if found.properties.get(creation.UNFINISHED_PROPERTY):
             creation.finish(engine, found)
-        kind = format1.Format1Collection if format1.is_format_1(found) else Collection
+        kind = Collection if fields.has_stamps else format1.Format1Collection
         return kind, layout, _vector_index(engine, found, layout)
 
     def _read_spec(self, engine: Engine, found: Description, fields: Fields) -> tuple[Spec, str]:
@@ -222,7 +229,7 @@ class Catalog:
                 )
             time.sleep(0.2)
             found = swap.locate(engine, name)
-        if text is None and format1.is_format_1(found):
+        if text is None and not fields.has_stamps:
             text = format1.read_spec(engine, found, fields)
         if text is not None:
             return Spec.parse(text, name), text

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -23,7 +24,6 @@ from manifold_milvus.errors import (
     StoreError,
 )
 from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
-from manifold_milvus.manifolds import Manifold, Sphere
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.history import ShortlistHistory
@@ -33,13 +33,11 @@ from manifold_milvus.store import creation, process, swap
 from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import LoadedBuild
 from manifold_milvus.store.disk_cache import DiskCache
-from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
 from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.row_cache import RowCache
-from manifold_milvus.store.spec import Spec
-from manifold_milvus.store.versions import UNKNOWN, Versions, with_fields
+from manifold_milvus.store.versions import Versions, with_fields
 from manifold_milvus.threads import map_ahead
 
 logger = logging.getLogger(__name__)
@@ -74,7 +72,7 @@ class Memory:
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Collection:
     """A collection as it was at ``checked_at``, seen through the settings of one call.
 
@@ -89,90 +87,50 @@ class Collection:
     memory: Memory
     checked_at: float
     reopen: Callable[["Collection"], "Collection"]
-    # Listing partitions takes a request and a privilege, so it waits until they are needed.
-    listed_partitions: list[str] = field(default_factory=list)
 
     is_attached: ClassVar[bool] = False
 
-    @property
-    def spec(self) -> Spec:
-        return self.layout.spec
-
-    @property
-    def adapter(self) -> Adapter:
-        return self.spec.adapter
-
-    @property
-    def manifold(self) -> Manifold:
-        return self.adapter.manifold
-
-    @property
-    def checksum(self) -> str:
-        return self.layout.fields.checksum
-
-    @property
-    def properties(self) -> Mapping[str, str]:
-        return self.description.properties
+    def __post_init__(self) -> None:
+        self.spec, self.manifold = self.layout.spec, self.layout.manifold
+        self.adapter: Adapter = self.spec.adapter
+        self.checksum, self.properties = self.layout.fields.checksum, self.description.properties
+        seconds = self.properties.get(TTL_PROPERTY, "")
+        self.ttl = int(seconds) or None if seconds.isdecimal() else None
+        self.index = self.spec.index.as_found(self.vector_index)
+        is_scanned = self.index.type == "FLAT" and not self.spec.hashes
+        self.is_exact = is_scanned and self.engine.capabilities.exact
+        # Whether its owner's searches let the lengths of directions count.
+        self.ranks_by_inner_product = False
+        # Whether its owner's searches rank as ours cannot prove.
+        self.has_own_ranking = False
+        # Listing partitions takes a request and a privilege, so it waits until they are needed.
+        self._listed_partitions: list[str] = []
 
     @property
     def lock(self) -> ReindexLock | None:
         return ReindexLock.on(self.description)
 
     @property
-    def is_recent(self) -> bool:
-        return self.engine.still_holds(self.checked_at)
-
-    def is_recent_as(self, name: str) -> bool:
-        return self.engine.still_holds(self.checked_at, alias=name != self.description.name)
-
-    @property
     def partitions(self) -> tuple[str, ...]:
         found = self.description
         if found.partition_key or found.partition_count == 1:
             return (DEFAULT_PARTITION,)
-        if not self.listed_partitions:
+        if not self._listed_partitions:
             names = self.engine.partitions(found.name)
-            self.listed_partitions[:] = sorted(
+            self._listed_partitions[:] = sorted(
                 n for n in names if not n.startswith(RESERVED_PREFIX)
             )
-        return tuple(self.listed_partitions)
+        return tuple(self._listed_partitions)
 
     @property
     def backlog(self) -> process.Backlog:
         return self.memory.stores.process.backlogs[self.checksum]
 
-    @cached_property
-    def ttl(self) -> int | None:
-        seconds = self.properties.get(TTL_PROPERTY, "")
-        return int(seconds) or None if seconds.isdecimal() else None
-
-    @cached_property
-    def index(self) -> Index:
-        """The spec's, unless an administrator has replaced it."""
-        found, planned = self.vector_index, self.spec.index
-        changed = any(found.params.get(k, value) != value for k, value in planned.params.items())
-        if found.type == planned.milvus_type and not changed:
-            return planned
-        return Index(type=found.type, params=found.params)
-
-    @cached_property
-    def is_exact(self) -> bool:
-        return self.index.type == "FLAT" and not self.spec.hashes and self.engine.capabilities.exact
-
-    @cached_property
-    def ranks_by_inner_product(self) -> bool:
-        """Whether its owner's searches let the lengths of directions count."""
-        is_by_product = self.is_attached and self.vector_index.metric == "IP"
-        return is_by_product and isinstance(self.manifold, Sphere)
-
-    @cached_property
-    def has_own_ranking(self) -> bool:
-        """Whether its owner's searches rank as ours cannot prove."""
-        return self.ranks_by_inner_product or (self.is_attached and not self.is_exact)
-
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.description, self.engine.indexes(self.description.name))
+        """Without indexes on its points, whose fields have other names in any copy."""
+        indexes, points = self.engine.indexes(self.description.name), self.layout.point_names
+        return Blueprint.of(self.description, (own for own in indexes if own.field not in points))
 
     def reopened(self) -> "Collection":
         """As it is now, or the successor that a reindex has given it."""
@@ -180,11 +138,10 @@ class Collection:
 
     def reopened_if_stale(self) -> "Collection":
         """Itself, for as long as its description may be relied on."""
-        return self if self.is_recent else self.reopened()
+        return self if self.engine.still_holds(self.checked_at) else self.reopened()
 
     def continues(self, former: "Collection") -> bool:
-        own, theirs = (swap.origin(one.description, one.checksum) for one in (self, former))
-        return own == theirs or swap.replaces(self.description, former.description)
+        return swap.continues(self.description, former.description)
 
     def run(self, work: Callable[["Collection"], T]) -> T:
         """Do ``work``, and again if this collection was reindexed or released meanwhile."""
@@ -221,7 +178,7 @@ class Collection:
         engine, name = self.engine, self.description.name
         if not engine.is_loaded(name):
             engine.load(name, creation.wanted_replicas(self.description))
-        elif not all(engine.is_loaded(name, own) for own in self._everything().partitions):
+        elif not all(engine.is_loaded(name, own) for own in self._read_partitions):
             engine.load(name, engine.replicas(name))
         else:
             return False
@@ -232,15 +189,16 @@ class Collection:
         self.engine.flush(self.description.name, wait=wait)
 
     def through(self, engine: Engine) -> Self:
-        """With another call's settings. Calls that change none share all that is derived."""
-        return self if engine is self.engine else replace(self, engine=engine)
-
-    def at_level(self, consistency_level: str) -> Self:
-        return self.through(self.engine.using(None, consistency_level))
+        """With another call's settings, and all that has been worked out of it."""
+        if engine is self.engine:
+            return self
+        view = copy(self)
+        view.engine = engine
+        return view
 
     def strongly(self) -> Self:
         """A view that sees every write that any client has had acknowledged."""
-        return self.at_level("Strong")
+        return self.through(self.engine.using(None, "Strong"))
 
     def caught_up(self) -> Self:
         """A view in which many Strong reads share one wait for the server's clock."""
@@ -259,24 +217,23 @@ class Collection:
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:
         """The live rows that pass ``filter`` and lie in ``partitions``."""
-        scope = self._everything().where(filter)
-        if not partitions:
-            return scope
-        self.require_partitions(partitions)
-        return scope.where(one_of(PARTITION, partitions))
+        scope = Scope(self.description, filter, self._read_partitions)
+        # Lite ignores a TTL, older servers wait for a compaction, and a copy would start it anew.
+        if self.ttl and self.layout.fields.has_stamps:
+            scope = scope.where(Compare(Key(STAMP), ">", max(0, time.time_ns() - self.ttl * 10**9)))
+        if partitions:
+            self.require_partitions(partitions)
+            scope = scope.where(one_of(PARTITION, partitions))
+        return scope
 
     def expired(self, filter: Filter = EVERYTHING) -> Scope:
-        living = self._everything()
+        living = self.scope()
         return replace(living, filter=~living.filter).where(filter)
 
-    def _everything(self) -> Scope:
-        # Naming the partition makes a server refuse, rather than pass over, one that is released.
-        named = () if self.description.partition_key else (DEFAULT_PARTITION,)
-        scope = Scope(self.description, partitions=named)
-        if not self.ttl:
-            return scope
-        # Lite ignores a TTL, older servers wait for a compaction, and a copy would start it anew.
-        return scope.where(Compare(Key(STAMP), ">", max(0, time.time_ns() - self.ttl * 10**9)))
+    @cached_property
+    def _read_partitions(self) -> tuple[str, ...]:
+        """Naming them makes a server refuse, rather than pass over, one that is released."""
+        return () if self.description.partition_key else (DEFAULT_PARTITION,)
 
     def require_partitions(self, names: Sequence[str]) -> None:
         if self.description.partition_key and set(names) != {DEFAULT_PARTITION}:
@@ -348,19 +305,19 @@ class Collection:
         after_each_page: Callable[[], None] = lambda: None,
     ) -> Versions:
         """Versions that show every edit, since other tools change fields and keep the stamp."""
-        parts = [self.no_versions]
-        for rows in self.pages(self.showing_changes(Projection(keys=None)), scope, extra, ids):
+        parts, projection = [self.no_versions], self.layout.showing_changes(Projection(keys=None))
+        for rows in self.pages(projection, scope, extra, ids):
             parts.append(self.edits_of(rows, extra))
             after_each_page()
         return Versions.joined(parts)
 
     def edits_of(self, rows: Columns, extra: Sequence[str] = ()) -> Versions:
         columns = self.layout.metadata(rows), *(rows[name].tolist() for name in extra)
-        return Versions(rows[ID], with_fields(self.stamps(rows), *columns))
+        return Versions(rows[ID], with_fields(self.layout.stamps(rows), *columns))
 
     def strays(self) -> Iterator[str]:
         """Plain pymilvus can put rows into partitions of Milvus's own, where no read looks."""
-        named = self._everything().partitions
+        named = self._read_partitions
         for partition in sorted(set(self.partitions) - set(named)) if named else ():
             if count := self.count(Scope(self.description, partitions=(partition,))):
                 yield (
@@ -374,28 +331,13 @@ class Collection:
 
     def scan(self, scope: Scope, names: Sequence[str] = ()) -> Columns:
         """Every row's id and stamp, and some small columns, in ascending order of id."""
-        return self._received(self.engine.scan(scope, self._with_stamps(names)))
+        return self.layout.keyed(self.engine.scan(scope, [*names, *self.layout.stamp_names]))
 
-    def _with_stamps(self, names: Sequence[str]) -> list[str]:
-        return [*names, STAMP]
-
-    def _received(self, columns: Columns) -> Columns:
-        """What the engine has returned, in the form that callers expect."""
-        return columns
-
-    @property
+    @cached_property
     def cache(self) -> RowCache | None:
-        """Where its points can wait for later calls."""
+        """Where its points can wait for later calls, if stamps vouch for them."""
         cache = self.memory.stores.rows
-        return cache if cache.most_bytes else None
-
-    def stamps(self, rows: Columns) -> Array:
-        """What changes whenever a row's point does."""
-        return rows[STAMP]
-
-    def showing_changes(self, projection: Projection) -> Projection:
-        """With whatever ``stamps`` needs."""
-        return projection
+        return cache if cache.most_bytes and self.layout.fields.has_stamps else None
 
     def digests(self, ids: Array) -> Array:
         """A fingerprint of each id's point, or 0 if it has none."""
@@ -419,10 +361,10 @@ class Collection:
             self.layout.query_vectors(vectors),
             count,
             self.index.search_params(count, efforts, self.engine.capabilities),
-            self._with_stamps(names),
+            [*names, *self.layout.stamp_names],
         )
         hits = self.engine.search(scope, query)
-        return Hits(hits.counts, hits.scores, self._received(hits.columns))
+        return Hits(hits.counts, hits.scores, self.layout.keyed(hits.columns))
 
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
         return self.engine.fetch(scope or self.scope(), ids)[self.description.key.name]
@@ -439,13 +381,14 @@ class Collection:
         extra: Sequence[str] = (),
     ) -> Columns:
         """The rows that exist, in the order of ``ids``, with their stamps."""
-        fields = self._with_stamps([*self.layout.names(projection), *extra])
+        fields = [*self.layout.names(projection), *extra, *self.layout.stamp_names]
         rows = self.engine.fetch(scope or self.scope(), ids, fields)
-        return self.layout.usable(self._received(rows))
+        return self.layout.usable(self.layout.keyed(rows))
 
     def scan_if_small(self, scope: Scope, projection: Projection) -> Columns | None:
-        rows = self.engine.scan_if_small(scope, self._with_stamps(self.layout.names(projection)))
-        return None if rows is None else self.layout.usable(self._received(rows))
+        fields = [*self.layout.names(projection), *self.layout.stamp_names]
+        rows = self.engine.scan_if_small(scope, fields)
+        return None if rows is None else self.layout.usable(self.layout.keyed(rows))
 
     def pages(
         self,
@@ -461,7 +404,7 @@ class Collection:
         fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
         return (page for page in map_ahead(fetch, parts) if len(page[ID]))
 
-    @property
+    @cached_property
     def rows_per_page(self) -> int:
         return max(1, MESSAGE_BYTES // (self.layout.point_bytes + 2048))
 
@@ -508,26 +451,3 @@ class Collection:
             # No other collection has this field, should one have taken the name by now.
             scope = scope.where(filter, Compare(Key(self.layout.fields.points[0]), ">=", ""))
         self.engine.delete(scope, ids)
-
-
-class UnstampedCollection(Collection):
-    """One whose rows have no stamps, so that only its point shows whether a row has changed."""
-
-    @property
-    def cache(self) -> None:
-        return None
-
-    def stamps(self, rows: Columns) -> Array:
-        if self.layout.point_names[0] in rows:
-            return self.layout.digests(rows)
-        return rows[STAMP]
-
-    def showing_changes(self, projection: Projection) -> Projection:
-        return Projection(True, projection.keys)
-
-    def _with_stamps(self, names: Sequence[str]) -> list[str]:
-        return list(names)
-
-    def _received(self, columns: Columns) -> Columns:
-        columns = self.layout.keyed(columns)
-        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}

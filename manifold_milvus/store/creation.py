@@ -174,7 +174,9 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
         with suppress(DamagedDataError):
             swap.finish(engine, name)
         engine.drop(name)
-        if not (found and _has_survived(engine, name, found)):
+        # A reindex may have renamed it away, just before it was dropped by its name.
+        left = found and swap.find(engine, name)
+        if not (found and left and swap.continues(left, found)):
             break
     else:
         raise CollectionBusyError(f"{name!r} keeps being reindexed; drop it again")
@@ -182,14 +184,6 @@ def drop(engine: Engine, name: str) -> tuple[str, ...]:
     served = helpers.helper_prefixes(found) if found else ()
     helpers.drop_helpers(engine, served)
     return served + helpers.drop_orphans(engine, name)
-
-
-def _has_survived(engine: Engine, name: str, dropped: Description) -> bool:
-    """A reindex may have renamed it away, just before it was dropped by its name."""
-    if (left := swap.find(engine, name)) is None or not Fields.found_in(left):
-        return False
-    origins = {swap.origin(one, require_fields(one).checksum) for one in (dropped, left)}
-    return len(origins) == 1
 
 
 def plan_spec(

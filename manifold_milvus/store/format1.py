@@ -5,6 +5,7 @@ Milvus's own. Such a collection is only read, until a reindex brings it to the c
 """
 
 import json
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -13,24 +14,20 @@ from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import BuildGoneError, CollectionError
 from manifold_milvus.filters import one_of
-from manifold_milvus.schema import METADATA, Columns, Description
+from manifold_milvus.schema import Description
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
 from manifold_milvus.spectral.pooling import weights_of_rows
 from manifold_milvus.store import codec
-from manifold_milvus.store.collection import Collection, UnstampedCollection
-from manifold_milvus.store.layout import PARTITION, STAMP, Fields
+from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.layout import PARTITION, Fields
 from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
 
 _SPEC_PARTITION = f"{RESERVED_PREFIX}spec"
 _LINK = np.dtype([("node", "<i4"), ("weight", "<f4")])
 NOT_THE_SPEC = ~one_of(PARTITION, [_SPEC_PARTITION])
-
-
-def is_format_1(description: Description) -> bool:
-    return STAMP not in description.by_name
 
 
 def read_spec(engine: Engine, description: Description, fields: Fields) -> str | None:
@@ -125,14 +122,10 @@ def _item_weights(
     return weights
 
 
-class Format1Collection(UnstampedCollection):
-    def _everything(self) -> Scope:
-        return Scope(self.description, partitions=self.partitions)
-
-    def _received(self, columns: Columns) -> Columns:
-        for row in columns.get(METADATA, ()):
-            row.pop(STAMP, None)  # earlier releases put it there during a reindex
-        return super()._received(columns)
+class Format1Collection(Collection):
+    @cached_property
+    def _read_partitions(self) -> tuple[str, ...]:
+        return self.partitions
 
     def require_current_format(self) -> None:
         raise CollectionError(

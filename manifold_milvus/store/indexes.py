@@ -89,6 +89,13 @@ class Index(FrozenModel):
         named = {key: checked[key] for key in params or ()}
         return type(self)(type=self.type, params=checked | self.params | named)
 
+    def as_found(self, found: IndexInfo) -> Self:
+        """Itself, unless an administrator has replaced it."""
+        changed = any(found.params.get(key, value) != value for key, value in self.params.items())
+        if found.type == self.milvus_type and not changed:
+            return self
+        return type(self)(type=found.type, params=found.params)
+
     def require(self, capabilities: Capabilities) -> None:
         offered = capabilities.vector_indexes
         if offered and self.milvus_type not in offered:

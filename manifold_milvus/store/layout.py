@@ -16,12 +16,19 @@ from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import METADATA, Columns, Description, Field, objects
 from manifold_milvus.search.batch import Batch
-from manifold_milvus.search.ids import ID, LONGEST_ID_BYTES, POINT, RESERVED_PREFIX, IdType
-from manifold_milvus.search.metadata import Checks
+from manifold_milvus.search.ids import (
+    ID,
+    LONGEST_ID_BYTES,
+    POINT,
+    RESERVED_PREFIX,
+    IdType,
+    as_id_type,
+)
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import codec
 from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.versions import UNKNOWN
 
 PARTITION = f"{RESERVED_PREFIX}partition"
 STAMP = f"{RESERVED_PREFIX}stamp"
@@ -54,9 +61,7 @@ def padded_dim(dim: int) -> int:
 def id_field(id_type: IdType) -> Field:
     if id_type == "int":
         return Field(name=ID, type="INT64", primary=True)
-    return Field(
-        name=ID, type="VARCHAR", primary=True, params={"max_length": f"{LONGEST_ID_BYTES}"}
-    )
+    return Field.of(ID, "VARCHAR", max_length=LONGEST_ID_BYTES).replaced(primary=True)
 
 
 @dataclass(frozen=True)
@@ -70,14 +75,16 @@ class Fields:
     checksum: str
     id_type: IdType
     point_count: int
+    # The rows of format 1 and of other people's collections have none.
+    has_stamps: bool = True
 
     @classmethod
     def found_in(cls, description: Description) -> Self | None:
         names = description.by_name
         for name in names:
             if match := _VECTOR_FIELD.fullmatch(name):
-                id_type: IdType = "int" if description.key.type == "INT64" else "str"
-                return cls(match[1], id_type, sum(name.startswith(_POINT_PREFIX) for name in names))
+                point_count = sum(name.startswith(_POINT_PREFIX) for name in names)
+                return cls(match[1], as_id_type(description.key.type), point_count, STAMP in names)
         return None
 
     @classmethod
@@ -98,42 +105,31 @@ class Fields:
         return parts[0] if len(parts) == 1 else list(map("".join, zip(*parts, strict=True)))
 
 
-@dataclass(frozen=True)
 class Layout:
     """``text`` is the spec as it is stored, and ``scalars`` are the users' fields."""
 
-    spec: Spec
-    text: str
-    fields: Fields
-    scalars: dict[str, Scalar]
+    def __init__(self, spec: Spec, text: str, fields: Fields, scalars: dict[str, Scalar]) -> None:
+        self.spec, self.text, self.fields, self.scalars = spec, text, fields, scalars
+        self.manifold = spec.adapter.manifold
+        self.checks = {name: scalar.checked for name, scalar in scalars.items()}
+        self._typed = {ID: Scalar(id_field(spec.id_type))} | scalars
 
-    @property
-    def manifold(self) -> Manifold:
-        return self.spec.adapter.manifold
+        self.width = stored_width(self.manifold)
+        id_bytes = 64 if spec.id_type == "int" else LONGEST_ID_BYTES
+        # What a point and its id take in a message.
+        self.point_bytes = self.width * 32 // 3 + id_bytes
+        self.point_names = fields.points
+        self.stamp_names = [STAMP] if fields.has_stamps else []
 
-    @cached_property
-    def width(self) -> int:
-        return stored_width(self.manifold)
-
-    @property
-    def point_bytes(self) -> int:
-        """What a point and its id take in a message."""
-        return self.width * 32 // 3 + (64 if self.spec.id_type == "int" else LONGEST_ID_BYTES)
-
-    @cached_property
-    def vector_dim(self) -> int:
-        dim = self.spec.adapter.dim
-        return padded_dim(dim + 1 if self._folds_norms else dim)
+        # Whether an index by inner product stands in for one by distance.
+        self._folds_norms = spec.metric != spec.adapter.metric
+        self.vector_dim = padded_dim(spec.adapter.dim + self._folds_norms)
 
     @cached_property
     def point_lengths(self) -> dict[str, int]:
         parts = spans(self.width, codec.DOUBLES_PER_FIELD)
         lengths = (codec.text_length(part.stop - part.start) for part in parts)
         return dict(zip(self.fields.points, lengths, strict=True))
-
-    @cached_property
-    def checks(self) -> Checks:
-        return {name: scalar.checked for name, scalar in self.scalars.items()}
 
     def schema(self) -> tuple[Field, ...]:
         own = [
@@ -150,9 +146,7 @@ class Layout:
 
     def bound(self, key: Key, value: Any) -> Any:
         """A filter's value in the form in which ``key`` is stored."""
-        if key.name == ID:
-            return Scalar(id_field(self.spec.id_type)).bound(key, value)
-        scalar = self.scalars.get(key.name)
+        scalar = self._typed.get(key.name)
         return scalar.bound(key, value) if scalar else undeclared(key, value)
 
     def names(self, projection: Projection) -> list[str]:
@@ -160,14 +154,6 @@ class Layout:
         keys = [*self.scalars, METADATA] if projection.keys is None else projection.keys
         held = [key if key in self.scalars else METADATA for key in keys if key not in (ID, POINT)]
         return list(dict.fromkeys([*self.point_names, *held] if projection.point else held))
-
-    @property
-    def point_names(self) -> list[str]:
-        return self.fields.points
-
-    def column_of(self, name: str) -> str:
-        """What ``keyed`` calls a field's column."""
-        return name
 
     def index_vectors(self, points: Array) -> Array:
         return self.spec.adapter.index_vectors(self.manifold.canonical(points))
@@ -253,8 +239,22 @@ class Layout:
         return self.manifold.unpack(packed.copy())
 
     def keyed(self, columns: Columns) -> Columns:
-        """With the primary key under the name that ours has."""
-        return columns
+        """What the engine has returned, with an id and a stamp for each row under our names."""
+        if self.fields.has_stamps:
+            return columns
+        for row in columns.get(METADATA, ()):
+            row.pop(STAMP, None)  # earlier releases put it there during a reindex
+        return columns | {STAMP: np.full(len(columns[ID]), UNKNOWN)}
+
+    def stamps(self, columns: Columns) -> Array:
+        """What changes whenever a row's point does. Without stamps, only the point shows that."""
+        if self.fields.has_stamps or self.point_names[0] not in columns:
+            return columns[STAMP]
+        return self.digests(columns)
+
+    def showing_changes(self, projection: Projection) -> Projection:
+        """With whatever ``stamps`` needs."""
+        return projection if self.fields.has_stamps else Projection(True, projection.keys)
 
     def usable(self, columns: Columns) -> Columns:
         """The rows that hold a point. Ours all do."""
@@ -265,11 +265,6 @@ class Layout:
 
     def batch(self, columns: Columns) -> Batch:
         return Batch(self.points(columns), columns[ID], self.metadata(columns))
-
-    @property
-    def _folds_norms(self) -> bool:
-        """Whether an index by inner product stands in for one by distance."""
-        return self.spec.metric != self.spec.adapter.metric
 
     def _extended(self, vectors: Array, last: Array | int) -> Array:
         if vectors.shape[1] == self.vector_dim:

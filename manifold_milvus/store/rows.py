@@ -187,7 +187,7 @@ class StoredRows:
         return slots
 
     def _note_stamps(self, slots: Array, rows: Columns) -> None:
-        changed = self._slots.note_stamps(slots, self._collection.stamps(rows))
+        changed = self._slots.note_stamps(slots, self._layout.stamps(rows))
         self._point_rows[changed] = -1
 
     def _require_search_to_agree(self, ids: Array) -> None:
@@ -309,7 +309,7 @@ class StoredRows:
     def _fetch_fields(self, ids: Array) -> None:
         wanted = self._projection
         if len(self._cached_points):  # a row may have changed since its point was measured
-            wanted = self._collection.showing_changes(wanted)
+            wanted = self._layout.showing_changes(wanted)
         self._keep(self._collection.fetch(ids, wanted, self._scope), has_fields=True)
 
     def _only_fields(self, rows: Columns) -> Columns:

@@ -57,9 +57,18 @@ def replaces(successor: Description, former: Description) -> bool:
     return bool(fields and successor.properties.get(REPLACES_PROPERTY) == fields.checksum)
 
 
-def origin(collection: Description, checksum: str) -> str:
+def origin(collection: Description) -> str:
+    """The checksum of the first collection in its line of reindexes, if it is ours."""
+    if not (fields := Fields.found_in(collection)):
+        return ""
     properties = collection.properties
-    return properties.get(ORIGIN_PROPERTY) or properties.get(REPLACES_PROPERTY) or checksum
+    return properties.get(ORIGIN_PROPERTY) or properties.get(REPLACES_PROPERTY) or fields.checksum
+
+
+def continues(current: Description, former: Description) -> bool:
+    """Whether it is ours, and the same collection or a successor that reindexes have given it."""
+    first = origin(current)
+    return bool(first) and (first == origin(former) or replaces(current, former))
 
 
 def swap(engine: Engine, original: Description, token: str) -> None:
