@@ -38,7 +38,7 @@ from manifold_milvus.store.spec import Spec
 
 T = TypeVar("T")
 
-_ATTEMPTS = 5
+_OPENINGS = 5
 _SHARING_SECONDS = 0.02
 _LONGEST_CREATION_SECONDS = 30
 
@@ -74,12 +74,7 @@ class Catalog:
         """
         engine = self.engine.using(timeout, consistency_level)
         collection = self.open(name, engine, recent=recent and consistency_level != "Strong")
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return collection.run(work)
-            except ReplacedError:
-                collection = self.open(name, engine)
-        return collection.run(work)
+        return collection.run(work, afresh=lambda: self.open(name, engine))
 
     def read(
         self,
@@ -113,7 +108,7 @@ class Catalog:
             known = self._opened.get(name) if known else None
             if known and known.checked_at > asked_at:
                 return known.through(engine)
-            for _ in range(_ATTEMPTS - 1):
+            for _ in range(_OPENINGS - 1):
                 try:
                     return self._open(engine, name, recent=recent)
                 except (RefusedError, StaleError):

@@ -43,7 +43,7 @@ from manifold_milvus.threads import map_ahead
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_ATTEMPTS = 5
+_ATTEMPTS = 8
 WHOLE_ROWS = Projection(point=True, keys=None)
 
 
@@ -143,17 +143,27 @@ class Collection:
     def continues(self, former: "Collection") -> bool:
         return swap.continues(self.description, former.description)
 
-    def run(self, work: Callable[["Collection"], T]) -> T:
-        """Do ``work``, and again if this collection was reindexed or released meanwhile."""
+    def run(
+        self, work: Callable[["Collection"], T], afresh: Callable[[], "Collection"] | None = None
+    ) -> T:
+        """Do ``work``, and again if this collection was reindexed or released meanwhile.
+
+        If an unrelated collection has taken its name, the work starts again on ``afresh()``.
+        """
         collection = self
         for _ in range(_ATTEMPTS - 1):
             try:
                 return work(collection)
             except (RefusedError, StaleError, InvalidInputError) as error:
-                collection = collection.recovered_from(error)
+                try:
+                    collection = collection._recovered_from(error)
+                except ReplacedError:
+                    if afresh is None:
+                        raise
+                    collection = afresh()
         return work(collection)
 
-    def recovered_from(self, error: Exception) -> "Collection":
+    def _recovered_from(self, error: Exception) -> "Collection":
         """The collection on which to try again. It raises ``error`` if that would not help."""
         if isinstance(error, ReplacedError):
             raise error

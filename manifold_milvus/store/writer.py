@@ -44,7 +44,6 @@ T = TypeVar("T")
 # Whatever its timeout, a writer waits long enough to find that a reindex has died.
 _SHORTEST_WAIT_SECONDS = 20
 _MANY_IDS = 16_384
-_ATTEMPTS = 8
 _LONGEST_UNCHECKED_METADATA = 500
 
 
@@ -142,23 +141,28 @@ class Writer:
         return len(ids)
 
     def read(self, step: Callable[[Collection], T]) -> T:
-        """Take a step that changes no row."""
-        return self.wait_until_writable().run(step)
+        """Take a step that changes no row. Until one has, a failure repeats the whole call."""
+        collection = self.wait_until_writable()
+        return collection.run(step) if self.has_changed else step(collection)
 
     def change(self, step: Callable[[Collection], T]) -> T:
         """Take a step that bears repeating, until it is in the collection or its successor."""
-        for _ in range(_ATTEMPTS):
+
+        def attempt(collection: Collection) -> T:
+            self.collection = collection
             seen = self.wait_until_writable()
-            try:
-                result = step(seen)
-            except (RefusedError, StaleError) as error:
-                self.collection = seen.recovered_from(error)
-                continue
-            self.has_changed = True
-            self.collection = seen.reopened_if_stale()
-            if self.collection.write_phase == seen.write_phase:
-                return result
-        raise CollectionBusyError("the collection keeps being replaced; try again")
+            result = step(seen)
+            self.has_changed, self.collection = True, seen.reopened_if_stale()
+            if self.collection.write_phase != seen.write_phase:
+                raise StaleError("a reindex may have missed the write")
+            return result
+
+        try:
+            return self.collection.run(attempt)
+        except ReplacedError:
+            raise
+        except StaleError as error:
+            raise CollectionBusyError("the collection keeps being replaced; try again") from error
 
     def wait_until_writable(self) -> Collection:
         self.collection = self.collection.reopened_if_stale()
