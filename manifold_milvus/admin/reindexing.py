@@ -39,9 +39,9 @@ from manifold_milvus.store.blueprint import TIMES_PROPERTY
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.creation import plan_spec
-from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY
+from manifold_milvus.store.swap import LOCK_PROPERTY, ReindexLock
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -23,7 +23,7 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, one_of, tree
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of, tree
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.history import ShortlistHistory
@@ -34,7 +34,6 @@ from manifold_milvus.store.blueprint import TTL_PROPERTY, Blueprint
 from manifold_milvus.store.build_table import LoadedBuild
 from manifold_milvus.store.disk_cache import DiskCache
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
-from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 from manifold_milvus.store.row_cache import RowCache
 from manifold_milvus.store.versions import Versions, with_fields
@@ -95,7 +94,7 @@ class Collection:
         self.adapter: Adapter = self.spec.adapter
         self.checksum, self.properties = self.layout.fields.checksum, self.description.properties
         seconds = self.properties.get(TTL_PROPERTY, "")
-        self.ttl = int(seconds) or None if seconds.isdecimal() else None
+        self.ttl = (int(seconds) or None) if seconds.isdecimal() else None
         self.index = self.spec.index.as_found(self.vector_index)
         is_scanned = self.index.type == "FLAT" and not self.spec.hashes
         self.is_exact = is_scanned and self.engine.capabilities.exact
@@ -107,8 +106,8 @@ class Collection:
         self._listed_partitions: list[str] = []
 
     @property
-    def lock(self) -> ReindexLock | None:
-        return ReindexLock.on(self.description)
+    def lock(self) -> swap.ReindexLock | None:
+        return swap.ReindexLock.on(self.description)
 
     @property
     def partitions(self) -> tuple[str, ...]:
@@ -116,11 +115,8 @@ class Collection:
         if found.partition_key or found.partition_count == 1:
             return (DEFAULT_PARTITION,)
         if not self._listed_partitions:
-            names = self.engine.partitions(found.name)
-            self._listed_partitions[:] = sorted(
-                n for n in names if not n.startswith(RESERVED_PREFIX)
-            )
-        return tuple(self._listed_partitions)
+            self._listed_partitions[:] = sorted(self.engine.partitions(found.name))
+        return tuple(n for n in self._listed_partitions if not n.startswith(RESERVED_PREFIX))
 
     @property
     def backlog(self) -> process.Backlog:
@@ -236,10 +232,6 @@ class Collection:
             scope = scope.where(one_of(PARTITION, partitions))
         return scope
 
-    def expired(self, filter: Filter = EVERYTHING) -> Scope:
-        living = self.scope()
-        return replace(living, filter=~living.filter).where(filter)
-
     @cached_property
     def _read_partitions(self) -> tuple[str, ...]:
         """Naming them makes a server refuse, rather than pass over, one that is released."""
@@ -273,34 +265,8 @@ class Collection:
         """In ascending order."""
         return self.engine.scan(scope or self.scope(), (), limit)[self.description.key.name]
 
-    def confirmed_ids(self, scope: Scope, among: Array | None = None) -> Array:
-        """The ids in a scope, or an error unless our own evaluator agrees with the engine."""
-        found, tests = self.description, tree.leaves(scope.filter)
-        fields = list(
-            {found.field_of(key.name).name for test in tests for key in tree.keys_of(test)}
-        )
-        if among is None:
-            rows = self.engine.scan(scope, fields)
-        else:
-            rows = self.engine.fetch(scope, among, fields)
-        passing = evaluation.passing(scope.filter, found, rows)
-        if not passing.all():
-            raise StoreError(
-                f"{self.engine.capabilities.name} chose {np.count_nonzero(~passing)} rows that do "
-                "not pass the filter, so nothing is deleted; delete by ids, or reword the filter"
-            )
-        # A server deletes by key, and so would take a copy that fails the filter too.
-        ids, is_unique = rows[ID], self.engine.capabilities.has_unique_keys
-        copies = len(ids) if is_unique else self.count_among(ids, Scope(found))
-        if copies > len(ids) and copies > self.count_among(ids, scope):
-            raise StoreError(
-                "some of these rows share their ids with rows that do not pass the filter, so "
-                "nothing is deleted; run verify to name the ids, and delete or upsert them by id"
-            )
-        return ids
-
-    def versions(self, scope: Scope | None = None) -> Versions:
-        rows = self.scan(scope or self.scope())
+    def versions(self) -> Versions:
+        rows = self.scan(self.scope())
         return Versions(rows[ID], rows[STAMP])
 
     @property
@@ -343,7 +309,7 @@ class Collection:
         """Every row's id and stamp, and some small columns, in ascending order of id."""
         return self.layout.keyed(self.engine.scan(scope, [*names, *self.layout.stamp_names]))
 
-    @cached_property
+    @property
     def cache(self) -> RowCache | None:
         """Where its points can wait for later calls, if stamps vouch for them."""
         cache = self.memory.stores.rows
@@ -379,10 +345,6 @@ class Collection:
     def existing(self, ids: Array, scope: Scope | None = None) -> Array:
         return self.engine.fetch(scope or self.scope(), ids)[self.description.key.name]
 
-    def homes(self, ids: Array) -> Columns:
-        """The rows that any client has stored by now, with their partitions."""
-        return self.strongly().fetch(ids, Projection(), extra=[PARTITION])
-
     def fetch(
         self,
         ids: Array,
@@ -414,7 +376,7 @@ class Collection:
         fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
         return (page for page in map_ahead(fetch, parts) if len(page[ID]))
 
-    @cached_property
+    @property
     def rows_per_page(self) -> int:
         return max(1, MESSAGE_BYTES // (self.layout.point_bytes + 2048))
 
@@ -436,15 +398,6 @@ class Collection:
 
     def require_current_format(self) -> None:
         """Called by whatever would change its rows."""
-
-    @property
-    def write_phase(self) -> object:
-        """A write during which this has changed may have been missed by a reindex.
-
-        While the copy is under way, the next round finds the write, so that needs no repeat.
-        """
-        lock = self.lock
-        return self.checksum, lock.token if lock and lock.frozen else None
 
     def put(self, columns: Columns, *, new: bool = False) -> None:
         """Store whole rows in one request.

@@ -6,18 +6,42 @@ then. The second rename decides: whoever drops the copy before it has undone the
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import CollectionError, CollectionNotFoundError, RefusedError
 from manifold_milvus.schema import Description
 from manifold_milvus.store.layout import Fields
-from manifold_milvus.store.lock import LOCK_PROPERTY, ReindexLock
 from manifold_milvus.store.names import RETIRED_PREFIX, copy_name, is_name, retired_name
 
+LOCK_PROPERTY = "manifold_milvus.reindex"
 # On the copy: the checksum of the collection that it replaces.
 REPLACES_PROPERTY = "manifold_milvus.replaces"
 # Also on the copy: the checksum of the first collection in its line of reindexes.
 ORIGIN_PROPERTY = "manifold_milvus.origin"
+
+
+class ReindexLock(NamedTuple):
+    """How a reindex announces itself. Writers in every process wait once it is ``frozen``.
+
+    ``heartbeat`` counts up for as long as the reindex lives. ``name`` outlasts the swap's renames.
+    """
+
+    token: str
+    name: str
+    frozen: bool = False
+    heartbeat: int = 0
+
+    @classmethod
+    def on(cls, collection: Description) -> Self | None:
+        if not (text := collection.properties.get(LOCK_PROPERTY)):
+            return None
+        token, name, phase, heartbeat = [*text.split(":"), "", "", ""][:4]
+        return cls(token, name, phase != "copying", int(heartbeat or 0))
+
+    def as_property(self) -> dict[str, str]:
+        phase = "frozen" if self.frozen else "copying"
+        return {LOCK_PROPERTY: f"{self.token}:{self.name}:{phase}:{self.heartbeat}"}
 
 
 def find(engine: Engine, name: str) -> Description | None:

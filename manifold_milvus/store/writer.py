@@ -7,6 +7,7 @@ the lease of its view needs no further check. Any other checks the collection, a
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from operator import methodcaller
 from typing import TypeVar
 
@@ -27,12 +28,13 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import Compare, Filter, Key
+from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, tree
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Columns, objects
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.ids import ID
 from manifold_milvus.search.metadata import as_metadata
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
@@ -74,7 +76,7 @@ class Writer:
         homes = np.full(len(batch), partition or DEFAULT_PARTITION, object)
         found = self.collection.description
         if not partition and found.partition_count > 1 and not found.partition_key:
-            stored = self.read(lambda c: c.homes(batch.ids))
+            stored = self.read(lambda c: _homes(c, batch.ids))
             homes[positions(batch.ids, stored[ID])] = stored[PARTITION]
         self.put(batch, homes.tolist())
 
@@ -134,7 +136,7 @@ class Writer:
         self, scope_of: Callable[[Collection], Scope], among: Array | None = None
     ) -> int:
         """Delete the rows that the engine and our own evaluator both find in a scope."""
-        ids = self.read(lambda c: c.strongly().caught_up().confirmed_ids(scope_of(c), among))
+        ids = self.read(lambda c: confirmed_ids(c.strongly().caught_up(), scope_of(c), among))
         self.delete(ids, scope_of(self.collection).filter)
         # Had another collection taken the name, the deletion would have passed it by.
         self.collection = self.collection.reopened()
@@ -153,7 +155,7 @@ class Writer:
             seen = self.wait_until_writable()
             result = step(seen)
             self.has_changed, self.collection = True, seen.reopened_if_stale()
-            if self.collection.write_phase != seen.write_phase:
+            if _write_phase(self.collection) != _write_phase(seen):
                 raise StaleError("a reindex may have missed the write")
             return result
 
@@ -192,7 +194,7 @@ class Writer:
     def flush(self, *, wait: bool = True) -> None:
         if self.collection.ttl and not self.collection.engine.capabilities.expires_rows:
             with self.claims.of(None):
-                self.delete_where(methodcaller("expired"))
+                self.delete_where(_expired)
         self.read(methodcaller("flush", wait=wait))
 
 
@@ -229,6 +231,15 @@ def writing(
         except (StoreError, CollectionError) as error:
             message = f"all is written, but not flushed: {error}"
             raise PartialWriteError(message, known, []) from error
+
+
+def _write_phase(collection: Collection) -> object:
+    """A write during which this has changed may have been missed by a reindex.
+
+    While the copy is under way, the next round finds the write, so that needs no repeat.
+    """
+    lock = collection.lock
+    return collection.checksum, lock.token if lock and lock.frozen else None
 
 
 def requests_for(sizes: Array) -> list[Array]:
@@ -269,6 +280,11 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
     return sizes
 
 
+def _homes(collection: Collection, ids: Array) -> Columns:
+    """The rows that any client has stored by now, with their partitions."""
+    return collection.strongly().fetch(ids, Projection(), extra=[PARTITION])
+
+
 def taken(collection: Collection, ids: Array) -> Array:
     latest = collection.strongly()
     # Each strong read waits for the server's clock, and one clears a large run of new ids.
@@ -277,11 +293,41 @@ def taken(collection: Collection, ids: Array) -> Array:
         within = latest.scope().where(Compare(Key(ID), ">=", low), Compare(Key(ID), "<=", high))
         if not latest.count(within):
             return ids[:0]
-    return ids[positions(collection.homes(ids)[ID], ids) >= 0]
+    return ids[positions(_homes(collection, ids)[ID], ids) >= 0]
 
 
 def delete_passing(writer: Writer, condition: Filter, among: Array | None = None) -> int:
     count = writer.delete_where(lambda current: current.scope(condition), among)
     if writer.collection.ttl:  # a longer TTL would bring back what had only expired
-        writer.delete_where(lambda current: current.expired(condition), among)
+        writer.delete_where(lambda current: _expired(current, condition), among)
     return count
+
+
+def _expired(collection: Collection, condition: Filter = EVERYTHING) -> Scope:
+    living = collection.scope()
+    return replace(living, filter=~living.filter).where(condition)
+
+
+def confirmed_ids(collection: Collection, scope: Scope, among: Array | None = None) -> Array:
+    """The ids in a scope, or an error unless our own evaluator agrees with the engine."""
+    engine, found, tests = collection.engine, collection.description, tree.leaves(scope.filter)
+    fields = list({found.field_of(key.name).name for test in tests for key in tree.keys_of(test)})
+    if among is None:
+        rows = engine.scan(scope, fields)
+    else:
+        rows = engine.fetch(scope, among, fields)
+    passing = evaluation.passing(scope.filter, found, rows)
+    if not passing.all():
+        raise StoreError(
+            f"{engine.capabilities.name} chose {np.count_nonzero(~passing)} rows that do not pass "
+            "the filter, so nothing is deleted; delete by ids, or reword the filter"
+        )
+    # A server deletes by key, and so would take a copy that fails the filter too.
+    ids, is_unique = rows[ID], engine.capabilities.has_unique_keys
+    copies = len(ids) if is_unique else collection.count_among(ids, Scope(found))
+    if copies > len(ids) and copies > collection.count_among(ids, scope):
+        raise StoreError(
+            "some of these rows share their ids with rows that do not pass the filter, so "
+            "nothing is deleted; run verify to name the ids, and delete or upsert them by id"
+        )
+    return ids

@@ -26,8 +26,8 @@ from manifold_milvus.schema import Field, IndexInfo
 from manifold_milvus.store import builds, catalog, spec_storage, swap
 from manifold_milvus.store.blueprint import Blueprint
 from manifold_milvus.store.creation import UNFINISHED_PROPERTY
-from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import retired_name
+from manifold_milvus.store.swap import ReindexLock
 from tests import faults, oracles
 
 POINTS = oracles.covariances(60)

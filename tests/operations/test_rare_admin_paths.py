@@ -21,8 +21,8 @@ from manifold_milvus.spectral import quality
 from manifold_milvus.spectral.pooling import Pooling
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION
-from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.names import ATTACHED_PROPERTY, SPECTRAL_PROPERTY
+from manifold_milvus.store.swap import ReindexLock
 from manifold_milvus.testing import random_points
 from tests import oracles
 

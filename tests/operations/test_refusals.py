@@ -30,8 +30,9 @@ from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.store import spec_storage, swap
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.lock import ReindexLock
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.swap import ReindexLock
+from manifold_milvus.store.writer import confirmed_ids
 from tests import faults, oracles, proxy
 
 POINTS = oracles.covariances(60)
@@ -354,7 +355,7 @@ def test_a_test_that_only_milvus_knows_confirms_no_deletion(served):
     native = filters.parse("random_sample(0.9)", None, undeclared)
     collection = client.catalog.open("c")
     with pytest.raises(TypeError, match="only an engine"):
-        collection.confirmed_ids(Scope(collection.description, native))
+        confirmed_ids(collection, Scope(collection.description, native))
 
 
 def test_json_of_a_collection_without_dynamic_fields_is_tested_for_keys(served):
