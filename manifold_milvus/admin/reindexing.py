@@ -38,10 +38,8 @@ from manifold_milvus.store import catalog, creation, helpers, names, swap
 from manifold_milvus.store.blueprint import TIMES_PROPERTY
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.spec import Spec
 from manifold_milvus.store.spec_storage import SPEC_PROPERTY
-from manifold_milvus.store.swap import LOCK_PROPERTY, ReindexLock
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +51,7 @@ _OUSTED_LATE = (
     "another reindex, or an abort, took over before the last comparison; repeat any write that "
     "plain pymilvus made at the end of this one"
 )
-_NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, LOCK_PROPERTY, creation.UNFINISHED_PROPERTY)
+_NOT_INHERITED = (SPEC_PROPERTY, TIMES_PROPERTY, swap.LOCK_PROPERTY, creation.UNFINISHED_PROPERTY)
 
 
 def reindex(
@@ -65,16 +63,12 @@ def reindex(
     index_type: str | None = None,
     index_params: Mapping[str, Any] | None = None,
 ) -> CollectionDescription:
-    """Fit a new pole and vector on the stored points.
+    """Fit a new pole and vector on the stored points, and describe the collection as it is then.
 
     Whatever is not named stays as it was. Searches and writes go on meanwhile.
 
     Parameters
     ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
     manifold : Manifold or str, optional
         Changes the metric or shrinkage, and is needed if the spec is damaged.
     vector : str, optional
@@ -83,11 +77,6 @@ def reindex(
         "FLAT" proves its answers. "LSH" and the engine's others, such as "HNSW", do not.
     index_params : dict, optional
         Such as ``{"M": 32}``.
-
-    Returns
-    -------
-    CollectionDescription
-        The collection as it is now.
 
     Raises
     ------
@@ -104,7 +93,7 @@ def reindex(
     if vector is None:
         named = old.spec.named_vector
         vector = named if named in usable_vectors(chosen, index.use) else "auto"
-    spec = plan_spec(
+    spec = creation.plan_spec(
         old.engine.capabilities,
         chosen,
         sample.points if len(sample) else None,
@@ -125,23 +114,7 @@ def set_index(
     index_type: str,
     index_params: Mapping[str, Any] | None = None,
 ) -> CollectionDescription:
-    """Change the index and keep the pole. It is a reindex, so searches and writes go on.
-
-    Parameters
-    ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-    index_type : str
-        "FLAT" proves its answers. "LSH" and the engine's others, such as "HNSW", do not.
-    index_params : dict, optional
-        Such as ``{"M": 32}``.
-
-    Returns
-    -------
-    CollectionDescription
-        The collection as it is now.
+    """Change the index and keep the pole. It is a ``reindex``, so searches and writes go on.
 
     Raises
     ------
@@ -157,20 +130,7 @@ def set_index(
 
 
 def abort_reindex(client: ManifoldClient, name: str) -> None:
-    """End a reindex that is running or was killed, and remove its unfinished copy.
-
-    Parameters
-    ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-
-    Raises
-    ------
-    CollectionNotFoundError
-        If there is no such collection.
-    """
+    """End a reindex that is running or was killed, and remove its unfinished copy."""
     _clear_earlier(client.catalog.engine, name)
 
 
@@ -180,7 +140,7 @@ def _clear_earlier(engine: Engine, name: str) -> None:
     own = swap.own_name(engine, found, name)
     helpers.drop_helpers(engine, names.helper_prefix("next", own))
     swap.finish(engine, own)
-    if lock := ReindexLock.on(swap.locate(engine, own)):
+    if lock := swap.ReindexLock.on(swap.locate(engine, own)):
         swap.release(engine, own, lock.token)
     helpers.drop_orphans(engine, own)
 
@@ -239,7 +199,7 @@ class _Rebuild:
         self._old, self._engine = old, old.engine
         # The one that bears the lock: the original, and after the swap its successor.
         self._locked = old
-        self._lock, self._last_heartbeat = ReindexLock(secrets.token_hex(4), old.name), 0.0
+        self._lock, self._last_heartbeat = swap.ReindexLock(secrets.token_hex(4), old.name), 0.0
         self._copy = names.copy_name(old.name, self._lock.token)
         self._has_copy = False
 
@@ -342,14 +302,14 @@ class _Rebuild:
             )
             raise
 
-    def _announce(self, lock: ReindexLock) -> None:
+    def _announce(self, lock: swap.ReindexLock) -> None:
         if lock.frozen:
             self._require_lock()
         self._set_lock(lock)
         time.sleep(self._engine.capabilities.lease_seconds)
         self._require_lock()
 
-    def _set_lock(self, lock: ReindexLock) -> None:
+    def _set_lock(self, lock: swap.ReindexLock) -> None:
         self._lock = lock
         self._locked.set_properties(lock.as_property())
 

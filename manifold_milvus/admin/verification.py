@@ -25,23 +25,6 @@ def verify(client: ManifoldClient, name: str) -> Verification:
     """Recompute every vector, look for repeated keys, and check the spec and the spectral build.
 
     Rows that are written during the check may be reported; run it again to tell.
-
-    Parameters
-    ----------
-    client : ManifoldClient
-        An open client.
-    name : str
-        The collection's name, or an alias.
-
-    Returns
-    -------
-    Verification
-        ``ok``, and whatever is wrong.
-
-    Raises
-    ------
-    CollectionNotFoundError
-        If there is no such collection.
     """
     try:
         catalog = client.catalog.afresh()

@@ -14,7 +14,6 @@ from manifold_milvus.reports import CollectionDescription
 from manifold_milvus.store import creation, swap
 from manifold_milvus.store.blueprint import MMAP_PROPERTY, Blueprint
 from manifold_milvus.store.collection import Collection
-from manifold_milvus.store.creation import plan_spec
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.names import ATTACHED_PROPERTY
 from manifold_milvus.store.writer import writing
@@ -82,7 +81,7 @@ class CollectionVerbs(Connected):
         engine = self._engine.using(timeout)
         creation.require_free(engine, collection_name)
         blueprint = Blueprint.declared(fields, partition_key, ttl, num_shards, replica_number, mmap)
-        spec = plan_spec(
+        spec = creation.plan_spec(
             engine.capabilities,
             manifold,
             sample,
@@ -94,23 +93,11 @@ class CollectionVerbs(Connected):
         return self.describe_collection(collection_name, timeout=timeout)
 
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
-        """Whether the name is taken, by a collection of ours or any other.
-
-        Returns
-        -------
-        bool
-            True for an alias too.
-        """
+        """Whether the name is taken, by an alias or by any collection, ours or not."""
         return swap.find(self._engine.using(timeout), collection_name) is not None
 
     def list_collections(self, timeout: float | None = None) -> list[str]:
-        """The collections that this library made or attached.
-
-        Returns
-        -------
-        list of str
-            Their names, in order.
-        """
+        """The names of the collections that this library made or attached, in order."""
         return creation.our_collections(self._engine.using(timeout))
 
     def describe_collection(
@@ -120,42 +107,25 @@ class CollectionVerbs(Connected):
         return self.catalog.run(collection_name, lambda c: _describe(c, collection_name), timeout)
 
     def get_manifold(self, collection_name: str, timeout: float | None = None) -> Manifold:
-        """The collection's manifold, with whatever was fitted on its sample.
-
-        Returns
-        -------
-        Manifold
-            Its distances are those of the search.
-        """
+        """The manifold whose distances a search gives, with whatever was fitted on the sample."""
         return self.catalog.run(collection_name, lambda c: c.manifold, timeout)
 
     def drop_collection(self, collection_name: str, timeout: float | None = None) -> None:
-        """Drop a collection of ours, if it exists, with its spectral build.
-
-        Parameters
-        ----------
-        collection_name : str
-            The collection's own name.
+        """Drop a collection of ours, if it exists, with its spectral build. It takes no alias.
 
         Raises
         ------
         CollectionError
             If it is not ours, or only attached.
         """
-        self.catalog.stores.disk.discard(
-            creation.drop(self._engine.using(timeout), collection_name)
-        )
+        dropped = creation.drop(self._engine.using(timeout), collection_name)
+        self.catalog.stores.disk.discard(dropped)
         self.catalog.forget(collection_name)
 
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
         """Give a collection another name. Its aliases and its spectral build follow.
 
-        Parameters
-        ----------
-        old_name : str
-            The collection's own name.
-        new_name : str
-            Letters, digits and underscores.
+        ``old_name`` cannot be an alias, and ``new_name`` has letters, digits and underscores.
 
         Raises
         ------

@@ -23,25 +23,13 @@ class PartitionVerbs(Connected):
         self._write(collection_name, lambda w: create_partition(w, partition_name), timeout)
 
     def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:
-        """The partitions of a collection.
-
-        Returns
-        -------
-        list of str
-            Their names, with "_default".
-        """
+        """The names of a collection's partitions, with "_default"."""
         return self.catalog.run(collection_name, lambda c: list(c.partitions), timeout)
 
     def has_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> bool:
-        """Whether a collection has this partition.
-
-        Returns
-        -------
-        bool
-            Whether it does.
-        """
+        """Whether a collection has this partition."""
         if not is_name(partition_name):
             return False
         return partition_name in self.list_partitions(collection_name, timeout)

@@ -16,7 +16,7 @@ from manifold_milvus.search.metadata import Metadata, as_metadata, as_rows
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.names import check_name
-from manifold_milvus.store.writer import Writer, delete_passing, writing
+from manifold_milvus.store.writer import Writer, writing
 from manifold_milvus.telemetry import observed
 
 
@@ -43,12 +43,7 @@ class WritingVerbs(Connected):
         metadata : dict of columns, DataFrame, or list of dicts, optional
             A value for each row: JSON, or of a declared field's type.
         partition_name : str, optional
-            The partition.
-
-        Returns
-        -------
-        Inserted
-            ``insert_count`` and ``ids``.
+            Where the rows go.
 
         Raises
         ------
@@ -57,13 +52,15 @@ class WritingVerbs(Connected):
         PartialWriteError
             If the write fails part-way. Upserting the batch again is safe.
         """
-        ids, metadata = reusable(ids), reusable(metadata)
-        return self.catalog.run(
-            collection_name,
-            lambda c: _insert(c, data, ids, metadata, _named(partition_name)),
-            timeout,
-            recent=True,
-        )
+        ids, metadata, partition = reusable(ids), reusable(metadata), _named(partition_name)
+
+        def insert(collection: Collection) -> Inserted:
+            batch, ids_given = _batch(collection, data, ids, metadata)
+            with writing(collection, batch.ids) as writer:
+                writer.insert(batch, partition, generated=not ids_given)
+            return {"insert_count": len(batch), "ids": batch.ids.tolist()}
+
+        return self.catalog.run(collection_name, insert, timeout, recent=True)
 
     @observed
     def upsert(
@@ -76,59 +73,39 @@ class WritingVerbs(Connected):
         partition_name: str | None = None,
         timeout: float | None = None,
     ) -> Upserted:
-        """Add rows, or replace stored ones whole.
+        """Add rows, or replace stored ones whole. They are given as to ``insert``, with their ids.
 
         Parameters
         ----------
-        data : array_like, shape (n_rows, *point_shape), or list of dicts
-            Points, or rows with a "point", an "id" and metadata.
-        ids : int, str, or a list of them, optional
-            Ids of rows.
-        metadata : dict of columns, DataFrame, or list of dicts, optional
-            A value for each row: JSON, or of a declared field's type.
         partition_name : str, optional
             Where the rows go. By default, a stored row stays in its own.
-
-        Returns
-        -------
-        Upserted
-            ``upsert_count`` and ``ids``.
 
         Raises
         ------
         PartialWriteError
             If the write fails part-way. Upserting the batch again is safe.
         """
-        ids, metadata = reusable(ids), reusable(metadata)
-        return self.catalog.run(
-            collection_name,
-            lambda c: _upsert(c, data, ids, metadata, _named(partition_name)),
-            timeout,
-            recent=True,
-        )
+        ids, metadata, partition = reusable(ids), reusable(metadata), _named(partition_name)
+
+        def upsert(collection: Collection) -> Upserted:
+            batch, ids_given = _batch(collection, data, ids, metadata)
+            if len(batch) and not ids_given:
+                raise InvalidInputError(
+                    "upsert needs the ids of the rows; use insert to have them generated"
+                )
+            with writing(collection, batch.ids) as writer:
+                writer.upsert(batch, partition)
+            return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
+
+        return self.catalog.run(collection_name, upsert, timeout, recent=True)
 
     @observed
     def update(
-        self,
-        collection_name: str,
-        ids: Any,
-        metadata: Metadata,
-        *,
-        timeout: float | None = None,
+        self, collection_name: str, ids: Any, metadata: Metadata, *, timeout: float | None = None
     ) -> Updated:
         """Change some metadata of stored rows. Their points, partitions and other keys stay.
 
-        Parameters
-        ----------
-        ids : int, str, or a list of them
-            Ids of rows.
-        metadata : dict of columns, DataFrame, or list of dicts
-            A value for each row: JSON, or of a declared field's type.
-
-        Returns
-        -------
-        Updated
-            ``update_count`` and ``ids``.
+        ``ids`` and ``metadata`` are given as to ``insert``.
 
         Raises
         ------
@@ -153,27 +130,32 @@ class WritingVerbs(Connected):
         partition_name: str | None = None,
         timeout: float | None = None,
     ) -> Deleted:
-        """Delete rows, either by ids or by filter.
+        """Delete rows, either by ids or by filter. ``delete_count`` counts those that existed.
 
         Parameters
         ----------
         ids : int, str, or a list of them, optional
             Ids of rows.
         partition_name : str, optional
-            The partition.
-
-        Returns
-        -------
-        Deleted
-            ``delete_count``, of the rows that existed.
+            Only rows of this partition are deleted.
         """
-        ids = reusable(ids)
-        return self.catalog.run(
-            collection_name,
-            lambda c: _delete(c, ids, filter, filter_params, _named(partition_name)),
-            timeout,
-            recent=True,
-        )
+        ids, partition = reusable(ids), _named(partition_name)
+
+        def delete(collection: Collection) -> Deleted:
+            collection.require_own()
+            condition = collection.strongly().parse(filter, filter_params)
+            if (ids is None) == (not filter or filter.isspace()):
+                raise InvalidInputError("delete needs either ids or a filter, and not both")
+            keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))
+            with writing(collection, keys) as writer:
+                if keys is not None and not partition:
+                    return {"delete_count": writer.delete_ids(keys)}
+                if partition:
+                    writer.collection.require_partitions([partition])
+                    condition = all_of(condition, one_of(PARTITION, [partition]))
+                return {"delete_count": writer.delete_passing(condition, keys)}
+
+        return self.catalog.run(collection_name, delete, timeout, recent=True)
 
     def flush(self, collection_name: str, timeout: float | None = None) -> None:
         """Seal recent rows so that they are indexed. Rows are stored and found without this."""
@@ -188,28 +170,6 @@ def _batch(collection: Collection, data: Any, ids: Any, metadata: Metadata) -> t
     collection.require_own()
     id_type, declared = collection.spec.id_type, collection.layout.checks
     return Batch.of(collection.manifold, id_type, data, ids, metadata, declared)
-
-
-def _insert(
-    collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
-) -> Inserted:
-    batch, ids_given = _batch(collection, data, ids, metadata)
-    with writing(collection, batch.ids) as writer:
-        writer.insert(batch, partition, generated=not ids_given)
-    return {"insert_count": len(batch), "ids": batch.ids.tolist()}
-
-
-def _upsert(
-    collection: Collection, data: Any, ids: Any, metadata: Metadata, partition: str | None
-) -> Upserted:
-    batch, ids_given = _batch(collection, data, ids, metadata)
-    if len(batch) and not ids_given:
-        raise InvalidInputError(
-            "upsert needs the ids of the rows; use insert to have them generated"
-        )
-    with writing(collection, batch.ids) as writer:
-        writer.upsert(batch, partition)
-    return {"upsert_count": len(batch), "ids": batch.ids.tolist()}
 
 
 def _update(collection: Collection, ids: Any, metadata: Metadata) -> Updated:
@@ -232,36 +192,3 @@ def _stored(collection: Collection, ids: Array) -> tuple[Batch, list[str]]:
             f"row {row} has the id {ids.tolist()[row]!r}, which is not stored; insert it first"
         )
     return collection.layout.batch(rows), rows[PARTITION].tolist()
-
-
-def _delete(
-    collection: Collection,
-    ids: Any,
-    filter: str,
-    params: Mapping[str, Any] | None,
-    partition: str | None,
-) -> Deleted:
-    collection.require_own()
-    condition = collection.strongly().parse(filter, params)
-    if (ids is None) == (not filter or filter.isspace()):
-        raise InvalidInputError("delete needs either ids or a filter, and not both")
-    keys = None if ids is None else np.unique(as_ids(ids, collection.spec.id_type))
-
-    with writing(collection, keys) as writer:
-        if keys is not None and not partition:
-            count = writer.read(lambda current: _count_existing(writer, current, keys))
-            writer.delete(keys)
-            return {"delete_count": count}
-        if partition:
-            writer.collection.require_partitions([partition])
-            condition = all_of(condition, one_of(PARTITION, [partition]))
-        return {"delete_count": delete_passing(writer, condition, keys)}
-
-
-def _count_existing(writer: Writer, collection: Collection, ids: Array) -> int:
-    # Rows that a read without a wait finds are there, unless this process has just deleted one.
-    is_quick = not writer.claims.may_be_deleted(ids.tolist())
-    quickly = collection.through(collection.engine.using(None, "Bounded"))
-    if is_quick and len(quickly.existing(ids)) == len(ids):
-        return len(ids)
-    return len(collection.strongly().existing(ids))

@@ -8,7 +8,7 @@ from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION
 from manifold_milvus.store.names import check_name
-from manifold_milvus.store.writer import Writer, delete_passing
+from manifold_milvus.store.writer import Writer
 
 
 def create_partition(writer: Writer, partition: str) -> None:
@@ -36,9 +36,9 @@ def drop_partition(writer: Writer, partition: str) -> None:
         if partition in collection.reopened().partitions:
             collection.engine.drop_partition(collection.description.name, partition)
 
-    delete_passing(writer, one_of(PARTITION, [partition]))
+    writer.delete_passing(one_of(PARTITION, [partition]))
     writer.change(drop)
     # Other processes may write into it for as long as they trust what they last saw.
     time.sleep(writer.collection.engine.capabilities.lease_seconds)
     writer.collection = writer.collection.reopened()
-    delete_passing(writer, one_of(PARTITION, [partition]))
+    writer.delete_passing(one_of(PARTITION, [partition]))

@@ -123,7 +123,28 @@ class Writer:
 
         self.change(step)
 
-    def delete(self, ids: Array, filter: Filter | None = None) -> None:
+    def delete_ids(self, ids: Array) -> int:
+        """It returns how many of them existed."""
+
+        def count(collection: Collection) -> int:
+            # Rows that a read without a wait finds are there, unless we have just deleted one.
+            if not self.claims.may_be_deleted(ids.tolist()):
+                quickly = collection.through(collection.engine.using(None, "Bounded"))
+                if len(quickly.existing(ids)) == len(ids):
+                    return len(ids)
+            return len(collection.strongly().existing(ids))
+
+        existing = self.read(count)
+        self._delete(ids)
+        return existing
+
+    def delete_passing(self, condition: Filter, among: Array | None = None) -> int:
+        count = self._delete_where(lambda current: current.scope(condition), among)
+        if self.collection.ttl:  # a longer TTL would bring back what had only expired
+            self._delete_where(lambda current: _expired(current, condition), among)
+        return count
+
+    def _delete(self, ids: Array, filter: Filter | None = None) -> None:
         for part in spans(len(ids), _MANY_IDS):
             self.collection.require_current_format()
             try:
@@ -132,12 +153,12 @@ class Writer:
                 self.claims.note_deleted(ids[part].tolist())
         self.written += len(ids)
 
-    def delete_where(
+    def _delete_where(
         self, scope_of: Callable[[Collection], Scope], among: Array | None = None
     ) -> int:
         """Delete the rows that the engine and our own evaluator both find in a scope."""
         ids = self.read(lambda c: confirmed_ids(c.strongly().caught_up(), scope_of(c), among))
-        self.delete(ids, scope_of(self.collection).filter)
+        self._delete(ids, scope_of(self.collection).filter)
         # Had another collection taken the name, the deletion would have passed it by.
         self.collection = self.collection.reopened()
         return len(ids)
@@ -194,7 +215,7 @@ class Writer:
     def flush(self, *, wait: bool = True) -> None:
         if self.collection.ttl and not self.collection.engine.capabilities.expires_rows:
             with self.claims.of(None):
-                self.delete_where(_expired)
+                self._delete_where(_expired)
         self.read(methodcaller("flush", wait=wait))
 
 
@@ -294,13 +315,6 @@ def taken(collection: Collection, ids: Array) -> Array:
         if not latest.count(within):
             return ids[:0]
     return ids[positions(_homes(collection, ids)[ID], ids) >= 0]
-
-
-def delete_passing(writer: Writer, condition: Filter, among: Array | None = None) -> int:
-    count = writer.delete_where(lambda current: current.scope(condition), among)
-    if writer.collection.ttl:  # a longer TTL would bring back what had only expired
-        writer.delete_where(lambda current: _expired(current, condition), among)
-    return count
 
 
 def _expired(collection: Collection, condition: Filter = EVERYTHING) -> Scope:

@@ -58,15 +58,8 @@ def check(client: ManifoldClient, seed: int = 0) -> CheckReport:
 
     Parameters
     ----------
-    client : ManifoldClient
-        An open client.
     seed : int, default 0
         Of the first untidy collection. A failure names its own, so that it can be drawn again.
-
-    Returns
-    -------
-    CheckReport
-        A line for each check, and the privileges that are missing.
     """
     started, trial = time.monotonic(), _Trial(client, whole_number("seed", seed, least=0))
     try:
