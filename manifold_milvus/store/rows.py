@@ -60,13 +60,13 @@ class StoredRows:
         self._trusts_hits = trusts_hits and collection.vector_index.field not in self._field_names
         self.trusts_costs = self._trusts_hits and self.adapter.has_true_scores
         self._slots = Slots(collection.as_ids(()))
+        self.slots = self._slots.of
         self._found_by_search: list[Array] = []
         self._is_scanning, self._may_read_twice = False, trusts_hits
 
         self._cache = collection.cache or RowCache(_SEARCH_CACHE_BYTES)
         self._cached_points = self._cache.table(collection.checksum)
-        # For each slot: its point's row in the cache, and the number of its group.
-        self._point_rows, self._group_numbers = np.empty(0, int), np.empty(0, int)
+        self._group_numbers = np.empty(0, int)
         self._groups, self._is_grouped = Groups(), is_grouped
 
     def read_whole(self) -> "StoredRows":
@@ -77,11 +77,6 @@ class StoredRows:
     @cached_property
     def size(self) -> int:
         return self._collection.count(self._scope)
-
-    def slots(self, ids: Array) -> Array:
-        slots = self._slots.of(ids)
-        self._point_rows = padded(self._point_rows, len(self._slots), -1)
-        return slots
 
     def ids(self, slots: Array) -> Array:
         return np.asarray(self._slots.ids[slots])
@@ -178,17 +173,13 @@ class StoredRows:
         row_of = self._slots.places_in(slots)
         (distinct,) = (row_of >= 0).nonzero()
         once = take(rows, row_of[distinct])
-        self._note_stamps(distinct, once)
+        self._slots.note_stamps(distinct, self._layout.stamps(once))
         if has_fields and self._projection:
             self._slots.keep_fields(distinct, self._only_fields(once))
             self._slots.compare_fields(slots, rows)
         if self._layout.point_names[0] in rows and len(missing := self._look_in_cache(distinct)):
-            self._keep_points(take(rows, row_of[missing]))
+            self._keep_points(missing, take(rows, row_of[missing]))
         return slots
-
-    def _note_stamps(self, slots: Array, rows: Columns) -> None:
-        changed = self._slots.note_stamps(slots, self._layout.stamps(rows))
-        self._point_rows[changed] = -1
 
     def _require_search_to_agree(self, ids: Array) -> None:
         """A read has left out these rows. If a search had found them, it must now agree."""
@@ -222,7 +213,7 @@ class StoredRows:
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """Cached points first, then a page at a time, with the next page on its way."""
-        missing, rows = self._look_in_cache(slots), self._point_rows[slots]
+        missing, rows = self._look_in_cache(slots), self._slots.point_rows[slots]
         (cached,) = (rows >= 0).nonzero()
         telemetry.CACHE.add(len(cached), {"hit": True})
         if len(cached):
@@ -245,15 +236,16 @@ class StoredRows:
 
     def _look_in_cache(self, slots: Array) -> Array:
         """Note where the points of these slots are, and return the slots that have none."""
-        if (table := self._cache.table(self._collection.checksum)) is not self._cached_points:
-            self._cached_points = table  # the cache has started again
-            self._point_rows[:] = -1
-        is_sought = np.zeros(len(self._slots), bool)
-        is_sought[slots] = self._point_rows[slots] < 0
+        point_rows, table = self._slots.point_rows, self._cache.table(self._collection.checksum)
+        if table is not self._cached_points:  # the cache has started again
+            self._cached_points = table
+            point_rows[:] = -1
+        is_sought = np.zeros(len(point_rows), bool)
+        is_sought[slots] = point_rows[slots] < 0
         (sought,) = is_sought.nonzero()
         if not len(sought):
             return sought
-        self._point_rows[sought] = found = table.find(self.ids(sought), self._slots.stamps[sought])
+        point_rows[sought] = found = table.find(self.ids(sought), self._slots.stamps[sought])
         return np.asarray(sought[found < 0])
 
     def _fetch_points(self, slots: Array) -> Iterator[tuple[Array, Array]]:
@@ -263,24 +255,24 @@ class StoredRows:
         for rows in self._collection.pages(with_points, self._scope, ids=ids):
             found.append(rows[ID])
             page = self.slots(rows[ID])
-            self._note_stamps(page, rows)
+            self._slots.note_stamps(page, self._layout.stamps(rows))
             self._slots.compare_fields(page, rows)
             # A scan would keep every row's, so it does that only if a second read has differed.
             if self._projection and not (self._is_scanning and self._may_read_twice):
                 self._slots.keep_fields(page, self._only_fields(rows))
-            yield page, self._keep_points(rows)
+            yield page, self._keep_points(page, rows)
         self._require_search_to_agree(ids[positions(np.concatenate(found), ids) < 0])
 
-    def _keep_points(self, rows: Columns) -> Array:
+    def _keep_points(self, slots: Array, rows: Columns) -> Array:
         points = self._layout.manifold.canonical(self._layout.points(rows))
-        stamps = self._slots.stamps[self._slots.of(rows[ID])]
-        self._cache.add(self._collection.checksum, rows[ID], stamps, points)
+        self._cache.add(self._collection.checksum, rows[ID], self._slots.stamps[slots], points)
         return points
 
     # Fields
 
     def groups(self, slots: Array, key: str) -> Array:
-        numbers = self._group_numbers = padded(self._group_numbers, len(self._slots), _NOT_GROUPED)
+        numbers = padded(self._group_numbers, len(self._slots.ids), _NOT_GROUPED)
+        self._group_numbers = numbers
         if len(new := np.unique(slots[numbers[slots] == _NOT_GROUPED])):
             numbers[new] = [
                 -1 if entity is None else self._groups.number(entity.get(key))
@@ -298,19 +290,17 @@ class StoredRows:
         return [None if slot in rewritten else entity for slot, entity in pairs]
 
     def _entities(self, slots: Array, projection: Projection) -> list[Record | None]:
-        if len(missing := slots[~self._slots.have_fields(slots)]):
-            self._fetch_fields(np.unique(self.ids(missing)))
-        entities, is_there = np.full(len(slots), None), self._slots.have_fields(slots)
+        if len(missing := slots[~self._slots.has_fields[slots]]):
+            wanted = self._projection
+            if len(self._cached_points):  # a row may have changed since its point was measured
+                wanted = self._layout.showing_changes(wanted)
+            rows = self._collection.fetch(np.unique(self.ids(missing)), wanted, self._scope)
+            self._keep(rows, has_fields=True)
+        entities, is_there = np.full(len(slots), None), self._slots.has_fields[slots]
         if np.count_nonzero(is_there):
             fields = take(self._slots.fields, slots[is_there])
             entities[is_there] = objects(self._layout.entities(fields, projection))
         return list(entities)
-
-    def _fetch_fields(self, ids: Array) -> None:
-        wanted = self._projection
-        if len(self._cached_points):  # a row may have changed since its point was measured
-            wanted = self._layout.showing_changes(wanted)
-        self._keep(self._collection.fetch(ids, wanted, self._scope), has_fields=True)
 
     def _only_fields(self, rows: Columns) -> Columns:
         unwanted = {STAMP, *self._layout.point_names} - set(self._field_names)
