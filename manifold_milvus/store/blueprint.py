@@ -55,17 +55,11 @@ class Blueprint(FrozenModel):
             properties[TTL_PROPERTY] = str(_whole_seconds(ttl))
         if replica_number is not None and whole_number("replica_number", replica_number) > 1:
             properties[REPLICAS_PROPERTY] = str(replica_number)
-        return cls(
-            fields=tuple(
-                scalar.field.model_copy(update={"partition_key": name == key})
-                for name, scalar in scalars.items()
-            ),
+        return over.replaced(
+            fields=[own.field.replaced(partition_key=name == key) for name, own in scalars.items()],
             times={name: scalar.time for name, scalar in scalars.items() if scalar.time},
             properties=properties,
             shards=over.shards if num_shards is None else whole_number("num_shards", num_shards),
-            indexes=over.indexes,
-            key_partitions=over.key_partitions,
-            consistency=over.consistency,
         )
 
     @classmethod
@@ -73,7 +67,7 @@ class Blueprint(FrozenModel):
         """Of a collection as it is, with whatever an administrator has added."""
         vectors = {field.name for field in found.fields if field.is_vector}
         return cls(
-            fields=tuple(_users_fields(found)),
+            fields=tuple(filter(_is_users, found.fields)),
             times=json.loads(found.properties.get(TIMES_PROPERTY) or "{}"),
             indexes=tuple(index for index in indexes if index.field not in vectors),
             properties={
@@ -97,12 +91,11 @@ class Blueprint(FrozenModel):
     def moved(self, capabilities: Capabilities) -> Self:
         """For a copy that may be on another engine, with those tunings which that one has."""
         is_offered = {MMAP_PROPERTY: capabilities.mmap, REPLICAS_PROPERTY: capabilities.distributed}
-        changes = {
-            "indexes": None,
-            "shards": self.shards if capabilities.distributed else 1,
-            "properties": {k: v for k, v in self.properties.items() if is_offered.get(k, True)},
-        }
-        return self.model_copy(update=changes)
+        return self.replaced(
+            indexes=None,
+            shards=self.shards if capabilities.distributed else 1,
+            properties={k: v for k, v in self.properties.items() if is_offered.get(k, True)},
+        )
 
     def scalar_indexes(self, capabilities: Capabilities) -> list[IndexInfo]:
         if self.indexes is not None:
@@ -158,9 +151,5 @@ def _whole_seconds(ttl: float | timedelta) -> int:
     return whole_number("ttl", int(seconds) if is_whole else seconds)
 
 
-def _users_fields(collection: Description) -> list[Field]:
-    return [
-        field
-        for field in collection.fields
-        if not (field.primary or field.is_vector or field.name.startswith(RESERVED_PREFIX))
-    ]
+def _is_users(field: Field) -> bool:
+    return not (field.primary or field.is_vector or field.name.startswith(RESERVED_PREFIX))

@@ -29,11 +29,7 @@ from manifold_milvus.store.build_table import (
 )
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
-from manifold_milvus.store.names import (
-    BUILD_NUMBER_PROPERTY,
-    SPECTRAL_PROPERTY,
-    spectral_prefix,
-)
+from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
 from manifold_milvus.store.writer import writing
 
 logger = logging.getLogger(__name__)

@@ -154,8 +154,6 @@ class Catalog:
             collection = known.through(engine)  # only the alias was in doubt
         else:
             kind, layout, index = self._read_layout(engine, found, known)
-            if kind is format1.Format1Collection:
-                found = found.with_lengths(layout.point_lengths)
             memory = known.memory if known else Memory(self.stores)
             collection = kind(engine, own_name, found, layout, index, memory, started, self.reopen)
         if not known:

@@ -1,10 +1,9 @@
 """Arrays as base64 text: bit-exact, and the fastest form to fetch from either engine."""
 
-from binascii import Error, a2b_base64, b2a_base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
 from contextlib import suppress
 from math import ceil
-from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,6 @@ def count_doubles(text: str) -> int:
     return len(text.rstrip("=")) * 3 // 32
 
 
-def decode_ragged(texts: Sequence[str], dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """The values of all texts end to end, and how many each held."""
-    parts = [a2b_base64(text) for text in texts]
-    counts = np.fromiter(map(len, parts), int, len(parts)) // dtype.itemsize
-    return np.frombuffer(b"".join(parts), dtype), counts
-
-
 def decode_rows(texts: Sequence[str], width: int) -> Array:
     """One row of doubles a text. A text of the wrong length, or not base64, gives NaNs."""
     if width % 3 == 0 and set(map(len, texts)) == {text_length(width)}:
@@ -45,7 +37,7 @@ def decode_rows(texts: Sequence[str], width: int) -> Array:
     def read(text: str) -> bytes:
         try:
             data = a2b_base64(text)
-        except (Error, ValueError):
+        except ValueError:
             return damaged
         return data if len(data) == len(damaged) else damaged
 

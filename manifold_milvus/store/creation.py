@@ -203,4 +203,4 @@ def plan_spec(
     key = as_id_type(id_type)
     index.require(capabilities)
     fitted = fit_adapter(manifold, sample, vector, index.use)
-    return Spec.plan(fitted, key, index, capabilities, vector).moved(index, capabilities, sample)
+    return Spec.plan(fitted, key, index, capabilities, vector, sample)

@@ -5,6 +5,7 @@ Milvus's own. Such a collection is only read, until a reindex brings it to the c
 """
 
 import json
+from binascii import a2b_base64
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,6 @@ from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex, pack_values
 from manifold_milvus.spectral.pooling import weights_of_rows
-from manifold_milvus.store import codec
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, Fields
 from manifold_milvus.store.released import load_and_scan
@@ -85,7 +85,9 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     nodes, first = np.unique(rows["node"], return_index=True)
     vectors = np.zeros((settings.nodes, settings.rank), np.float32)
     vectors[nodes] = rows["vector"][first, : settings.rank]
-    links, counts = codec.decode_ragged(rows["links"][first].tolist(), _LINK)
+    lists = [a2b_base64(encoded) for encoded in rows["links"][first]]
+    links = np.frombuffer(b"".join(lists), _LINK)
+    counts = [len(own) // _LINK.itemsize for own in lists]
     edges = links["weight"], (np.repeat(nodes, counts), links["node"])
     graph = sparse.csr_array(edges, (settings.nodes, settings.nodes))
     graph = graph.maximum(graph.T).tocsr()  # one end of an edge is enough, so deleted rows conduct
@@ -123,6 +125,10 @@ def _item_weights(
 
 
 class Format1Collection(Collection):
+    def __post_init__(self) -> None:
+        self.description = self.description.with_lengths(self.layout.point_lengths)
+        super().__post_init__()
+
     @cached_property
     def _read_partitions(self) -> tuple[str, ...]:
         return self.partitions

@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from manifold_milvus.engine import Engine
-from manifold_milvus.errors import (
-    AccessDeniedError,
-    DamagedDataError,
-)
+from manifold_milvus.errors import AccessDeniedError, DamagedDataError
 from manifold_milvus.schema import Description
 from manifold_milvus.store import names, swap
 from manifold_milvus.store.build_table import table_in_service
@@ -23,10 +20,12 @@ _PREFIXES = names.spec_name(""), names.spectral_prefix("")
 
 def drop_helpers(
     engine: Engine, prefix: str | tuple[str, ...], keep: Callable[[str], bool] = lambda _: False
-) -> None:
-    for name in engine.list_collections():
-        if name.startswith(prefix) and not keep(name):
-            engine.drop(name)
+) -> tuple[str, ...]:
+    """It returns the names of those that it has dropped."""
+    doomed = tuple(n for n in engine.list_collections() if n.startswith(prefix) and not keep(n))
+    for name in doomed:
+        engine.drop(name)
+    return doomed
 
 
 def drop_orphans(
@@ -58,11 +57,7 @@ def drop_unused(engine: Engine, prefixes: tuple[str, ...]) -> tuple[str, ...]:
     if not prefixes or (collections := all_collections(engine)) is None:
         return ()
     served = tuple(prefix for found in collections for prefix in helper_prefixes(found))
-    listed = engine.list_collections()
-    unused = tuple(n for n in listed if n.startswith(prefixes) and not n.startswith(served))
-    for name in unused:
-        engine.drop(name)
-    return unused
+    return drop_helpers(engine, prefixes, keep=lambda name: name.startswith(served))
 
 
 def all_collections(engine: Engine) -> list[Description] | None:

@@ -18,13 +18,8 @@ from manifold_milvus.search.request import whole_number
 # Each build parameter with its default and the range that servers accept.
 _GRAPH = {"M": (16, 4, 64), "efConstruction": (200, 8, 512)}
 _LISTS = {"nlist": (128, 1, 65_536)}
-_BUILD_PARAMS: dict[str, dict[str, tuple[int, int, int]]] = {
-    "FLAT": {},
-    "HNSW": _GRAPH,
-    "IVF_FLAT": _LISTS,
-    "IVF_SQ8": _LISTS,
-    "AUTOINDEX": {},
-}
+# The engine judges the parameters of any other type.
+_CHECKED_TYPES = ("FLAT", "HNSW", "IVF_FLAT", "IVF_SQ8", "AUTOINDEX")
 # The search parameters that only set an effort, by what an index type's name holds.
 _EFFORTS = {
     "HNSW_": ("refine_k",),
@@ -55,18 +50,19 @@ class Index(FrozenModel):
             return cls(type=name, params=HashParams.checked(**given).model_dump())
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
             raise InvalidInputError(f"index_type is a name such as HNSW, not {index_type!r}")
-        if name not in _BUILD_PARAMS:  # the engine judges these
+        known = _build_params(name)
+        defaults = {key: default for key, (default, _, _) in known.items()}
+        if name not in _CHECKED_TYPES:
             if reserved := given.keys() & {"index_type", "metric_type", "dim"}:
                 raise InvalidInputError(f"{min(reserved)} is the library's to set; leave it out")
-            return cls(type=name, params=_defaults(name) | as_metadata([given], 1)[0])
-        known = _BUILD_PARAMS[name]
+            return cls(type=name, params=defaults | as_metadata([given], 1)[0])
         for key, value in given.items():
             if key not in known:
                 raise InvalidInputError(f"{name} takes the parameters {list(known)}, not {key!r}")
             _, low, high = known[key]
             if value not in range(low, high + 1):
                 raise InvalidInputError(f"{key} must be from {low} to {high}, not {value!r}")
-        return cls(type=name, params=_defaults(name) | {k: int(v) for k, v in given.items()})
+        return cls(type=name, params=defaults | {k: int(v) for k, v in given.items()})
 
     @property
     def milvus_type(self) -> str:
@@ -152,12 +148,10 @@ class Index(FrozenModel):
         return [key for key in _effort_keys(self.type) if key in ("ef", "search_list", "reorder_k")]
 
 
-def _defaults(index_type: str) -> dict[str, int]:
+def _build_params(index_type: str) -> dict[str, tuple[int, int, int]]:
     if "HNSW" in index_type:
-        return {key: default for key, (default, _, _) in _GRAPH.items()}
-    if "IVF" in index_type or "SCANN" in index_type:
-        return {key: default for key, (default, _, _) in _LISTS.items()}
-    return {}
+        return _GRAPH
+    return _LISTS if "IVF" in index_type or "SCANN" in index_type else {}
 
 
 @cache

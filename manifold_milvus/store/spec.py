@@ -49,8 +49,11 @@ class Spec(FrozenModel):
         index: Index,
         capabilities: Capabilities,
         vector: str = "auto",
+        sample: Any = None,
     ) -> Self:
         adapter, costs = fitted
+        if index.use == "approximate" and sample is not None:
+            adapter = calibrated(adapter, drawn_sample(adapter.manifold, sample)[1])
         is_l2_scan = index.milvus_type == "FLAT" and adapter.metric == "L2"
         return cls(
             adapter=adapter,
@@ -64,15 +67,13 @@ class Spec(FrozenModel):
 
     def moved(self, index: Index, capabilities: Capabilities, sample: Any = None) -> Self:
         """For another collection, index or engine, with the same adapter if that suits it."""
-        adapter, costs, vector = self.adapter, self.vector_costs, self.named_vector
-        manifold = adapter.manifold
+        fitted, vector = (self.adapter, self.vector_costs), self.named_vector
+        manifold = self.adapter.manifold
         usable = usable_vectors(manifold, index.use)
         if usable != usable_vectors(manifold, self.index.use) and vector not in usable:
             vector = "auto"
-            adapter, costs = fit_adapter(manifold, sample, vector, index.use)
-        if index.use == "approximate" and sample is not None:
-            adapter = calibrated(adapter, drawn_sample(manifold, sample)[1])
-        moved = self.plan((adapter, costs), self.id_type, index, capabilities, vector)
+            fitted = fit_adapter(manifold, sample, vector, index.use)
+        moved = self.plan(fitted, self.id_type, index, capabilities, vector, sample)
         return moved.model_copy(update={"hashes": self.hashes}) if index == self.index else moved
 
     @property

@@ -34,11 +34,9 @@ def store_if_long(engine: Engine, text: str, owner: str) -> None:
     if as_property(text) != _ELSEWHERE:
         return
     name = spec_name(checksum(text))
-    if (table := engine.describe(name)) is None:
-        table = Description(name, _FIELDS, properties={OWNER_PROPERTY: owner})
-        engine.create(table)
-    if not engine.indexes(name):
-        engine.create_index(name, IndexInfo(field="vector", type="FLAT", metric="L2"))
+    table = Description(name, _FIELDS, properties={OWNER_PROPERTY: owner})
+    engine.create(table)
+    engine.create_index(name, IndexInfo(field="vector", type="FLAT", metric="L2"))
     pieces = objects([text[part] for part in spans(len(text), LONGEST_TEXT)])
     for part in spans(len(pieces), _PARTS_A_REQUEST):
         numbers = np.arange(part.start, part.stop)

@@ -326,10 +326,7 @@ def confirmed_ids(collection: Collection, scope: Scope, among: Array | None = No
     """The ids in a scope, or an error unless our own evaluator agrees with the engine."""
     engine, found, tests = collection.engine, collection.description, tree.leaves(scope.filter)
     fields = list({found.field_of(key.name).name for test in tests for key in tree.keys_of(test)})
-    if among is None:
-        rows = engine.scan(scope, fields)
-    else:
-        rows = engine.fetch(scope, among, fields)
+    rows = engine.scan(scope, fields) if among is None else engine.fetch(scope, among, fields)
     passing = evaluation.passing(scope.filter, found, rows)
     if not passing.all():
         raise StoreError(
