@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from manifold_milvus.admin.checking.comparisons import drop_scratch, try_draw
 from manifold_milvus.admin.checking.model import WrongAnswerError, expect
 from manifold_milvus.admin.reindexing import reindex
 from manifold_milvus.admin.verification import verify
-from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import (
     AccessDeniedError,
@@ -29,7 +29,10 @@ from manifold_milvus.reports import CheckLine, CheckReport, Status
 from manifold_milvus.search.request import whole_number
 
 _ROWS = 300
+_LAST_STEP = "clean up"
 _MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
+_IDS = list(range(_ROWS))
+_FIELDS = [{"tenant": f"t{id_ % 3}", "seen": _MOMENT} for id_ in _IDS]
 _AWKWARD_IDS = ['" or id != "', "back\\slash", "new\nline", "é😀", "\U00020bb7", ""]
 _ODD_VALUES = [{"key": 3}, {"key": 4}, {}, {"key": None}, {"key": "3"}, {"key": [3]}, {"key": []}]
 # Each filter with the rows of _ODD_VALUES that pass.
@@ -64,11 +67,11 @@ def check(client: ManifoldClient, seed: int = 0) -> CheckReport:
     started, trial = time.monotonic(), _Trial(client, whole_number("seed", seed, least=0))
     try:
         with progress("checking", len(trial.steps), "checks") as advance:
-            for step in trial.steps:
-                trial.run(step)
+            for title, step in trial.steps.items():
+                trial.run(title, step)
                 advance(1)
     finally:
-        trial.run(trial.clean_up, always=True)
+        trial.run(_LAST_STEP, trial.clean_up)
     return {
         "engine": client.catalog.engine.capabilities.name,
         "ok": not any(line["status"] in ("failed", "denied") for line in trial.lines),
@@ -87,43 +90,42 @@ def _if_offered() -> Iterator[None]:
 
 
 class _Trial:
-    """Each step is a method, which is named after what it checks and returns a detail."""
+    """Each step returns a detail for its line of the report."""
 
     def __init__(self, client: ManifoldClient, seed: int) -> None:
-        self._seed = seed
         self._client, self._name = client, f"manifold_check_{secrets.token_hex(4)}"
         signals = np.random.default_rng(0).normal(size=(_ROWS + 12, 3, 8))
-        self._points, self._queries = np.split(signals @ signals.swapaxes(1, 2), [_ROWS])
-        self._held: dict[int, Array] = {}
+        points = signals @ signals.swapaxes(1, 2)
+        self._points, self._queries = np.split((points + points.swapaxes(1, 2)) / 2, [_ROWS])
         self._made: list[str] = []
         self._obstacle = ""
         self.lines: list[CheckLine] = []
         self.privileges: set[str] = set()
-        self.steps: list[Callable[[], str]] = [
-            self.create,
-            self.insert,
-            self.search,
-            self.proof,
-            self.typed_fields,
-            self.scans,
-            self.filters,
-            self.negated_filters,
-            self.partitions,
-            self.reindex_with_an_alias,
-            self.spectral_ranking,
-            self.text_ids_partition_key_and_ttl,
-            self.approximate_index,
-            self.optional_fields,
-            self.mmap,
-            self.replicas,
-            self.untidy_collection,
-            self.another_untidy_collection,
-        ]
+        self.steps: dict[str, Callable[[], str]] = {
+            "create": self.create,
+            "insert": self.insert,
+            "search": partial(self._compare_search, self._name),
+            "proof": self.proof,
+            "typed fields": self.typed_fields,
+            "scans": self.scans,
+            "filters": self.filters,
+            "negated filters": self.negated_filters,
+            "partitions": self.partitions,
+            "reindex with an alias": self.reindex_with_an_alias,
+            "spectral ranking": self.spectral_ranking,
+            "text ids partition key and ttl": self.text_ids_partition_key_and_ttl,
+            "approximate index": partial(self._option, "_index", index_type="AUTOINDEX"),
+            "optional fields": partial(self._option, "_optional", fields={"price": float | None}),
+            "mmap": partial(self._option, "_mmap", mmap=True),
+            "replicas": partial(self._option, "_replicas", replica_number=2),
+            "untidy collection": partial(self._draw, seed),
+            "another untidy collection": partial(self._draw, seed + 1),
+        }
 
-    def run(self, step: Callable[[], str], *, always: bool = False) -> None:
+    def run(self, title: str, step: Callable[[], str]) -> None:
         status: Status = "ok"
         try:
-            if self._obstacle and not always:
+            if self._obstacle and title != _LAST_STEP:
                 status, detail = "skipped", self._obstacle
             else:
                 detail = step()
@@ -133,30 +135,24 @@ class _Trial:
             status, detail = "failed", ", ".join([str(error), *getattr(error, "__notes__", ())])
             causes = [error, error.__cause__]
             if denial := next((c for c in causes if isinstance(c, AccessDeniedError)), None):
-                status, detail = "denied", str(error if step == self.clean_up else denial)
+                status, detail = "denied", str(error if title == _LAST_STEP else denial)
                 self.privileges.add(denial.privilege)
-            if step in (self.create, self.insert) or isinstance(error, UnreachableError):
-                self._obstacle = f"{step.__name__} did not pass"
-        self.lines.append(
-            {"check": step.__name__.replace("_", " "), "status": status, "detail": detail}
-        )
+            if title in ("create", "insert") or isinstance(error, UnreachableError):
+                self._obstacle = f"{title} did not pass"
+        self.lines.append({"check": title, "status": status, "detail": detail})
 
     def create(self) -> str:
         self._create("", fields={"tenant": str, "seen": datetime})
         return "with typed fields"
 
     def insert(self) -> str:
-        self._write(self._client.insert, range(_ROWS), self._points)
+        self._client.insert(self._name, self._points, _IDS, _FIELDS)
         try:
-            self._write(self._client.insert, [0], self._points[1:2])
+            self._client.insert(self._name, self._points[1], 0, _FIELDS[:1])
         except DuplicateIdError:
             self._compare_rows(self._name)
             return f"{_ROWS} rows read back bit for bit, and a stored id is refused"
         raise WrongAnswerError("a stored id was inserted again")
-
-    def search(self) -> str:
-        self._compare_search(self._name)
-        return "equal to brute force"
 
     def proof(self) -> str:
         if not self._client.describe_collection(self._name)["exact"]:
@@ -168,15 +164,14 @@ class _Trial:
         params = {"tenant": "t1", "seen": _MOMENT}
         condition = "tenant == {tenant} and seen == {seen}"
         rows = self._client.query(self._name, condition, ["seen"], filter_params=params)
-        expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in self._held if id_ % 3 == 1], rows)
+        expect("rows", [{"id": id_, "seen": _MOMENT} for id_ in _IDS[1::3]], rows)
         return "text and dates filter and come back"
 
     def scans(self) -> str:
         for level in ("Strong", "Session", "Bounded", "Eventually"):
-            rows = self._client.query(self._name, "", ["id"], consistency_level=level)
-            expect(f"ids at {level}", list(self._held), [row["id"] for row in rows])
+            expect(f"ids at {level}", _IDS, self._ids("", level))
         pages = self._client.query_iterator(self._name, 70, output_fields=["id"])
-        expect("ids by pages", list(self._held), [row["id"] for page in pages for row in page])
+        expect("ids by pages", _IDS, [row["id"] for page in pages for row in page])
         return "every row is found at each consistency level"
 
     def negated_filters(self) -> str:
@@ -184,8 +179,7 @@ class _Trial:
             "id < 5 and id not in [1, 2]": [0, 3, 4],
             'id < 5 and not (tenant in ["t1", "t2"])': [0, 3],
         }.items():
-            rows = self._client.query(self._name, text, ["id"])
-            expect(text, expected, [row["id"] for row in rows])
+            expect(text, expected, self._ids(text))
             (hits,) = self._client.search(self._name, self._queries[0], text).ids
             expect(f"hits of {text}", expected, sorted(hits.tolist()))
         return "queries and searches leave out the listed values"
@@ -193,13 +187,12 @@ class _Trial:
     def filters(self) -> str:
         self._client.update(self._name, range(len(_ODD_VALUES)), _ODD_VALUES)
         for text, expected in _FILTERS.items():
-            rows = self._client.query(self._name, f"id < {len(_ODD_VALUES)} and ({text})", ["id"])
-            expect(text, expected, [row["id"] for row in rows])
+            expect(text, expected, self._ids(f"id < {len(_ODD_VALUES)} and ({text})"))
         return "missing keys and None are treated as on every engine"
 
     def partitions(self) -> str:
         self._client.create_partition(self._name, "moved")
-        self._write(self._client.upsert, [30], self._points[30:31], partition_name="moved")
+        self._client.upsert(self._name, self._points[30], 30, [_FIELDS[30]], partition_name="moved")
         expect("rows", 1, self._client.count(self._name, partition_names=["moved"]))
         self._compare_rows(self._name)
         return "a row moves, and stays one"
@@ -235,24 +228,6 @@ class _Trial:
         expect("ids", _AWKWARD_IDS, [row["id"] for row in self._client.get(name, _AWKWARD_IDS)])
         return "awkward ids match, and a row that changes its key stays one"
 
-    def approximate_index(self) -> str:
-        return self._option("_index", index_type="AUTOINDEX")
-
-    def optional_fields(self) -> str:
-        return self._option("_optional", fields={"price": float | None})
-
-    def mmap(self) -> str:
-        return self._option("_mmap", mmap=True)
-
-    def replicas(self) -> str:
-        return self._option("_replicas", replica_number=2)
-
-    def untidy_collection(self) -> str:
-        return self._draw(self._seed)
-
-    def another_untidy_collection(self) -> str:
-        return self._draw(self._seed + 1)
-
     def clean_up(self) -> str:
         try:
             self._drop_all()
@@ -273,9 +248,8 @@ class _Trial:
     def _option(self, suffix: str, **options: Any) -> str:
         with _if_offered():
             name = self._create(suffix, **options)
-        self._client.insert(name, list(self._held.values()), list(self._held))
-        self._compare_search(name)
-        return "equal to brute force"
+        self._client.insert(name, self._points, _IDS)
+        return self._compare_search(name)
 
     def _reserve(self, suffix: str) -> str:
         """A name for the next collection. The former ones go, as a plan may allow only a few."""
@@ -284,25 +258,23 @@ class _Trial:
         return self._made[-1]
 
     def _create(self, suffix: str, **options: Any) -> str:
-        self._client.create_collection(
-            name := self._reserve(suffix), SPD(n=3), self._points, **options
-        )
+        name = self._reserve(suffix)
+        self._client.create_collection(name, SPD(n=3), self._points, **options)
         return name
 
-    def _write(self, verb: Callable[..., Any], ids: Any, points: Array, **options: Any) -> None:
-        points = (points + points.swapaxes(1, 2)) / 2
-        metadata = [{"tenant": f"t{id_ % 3}", "seen": _MOMENT} for id_ in ids]
-        verb(self._name, points, ids, metadata, **options)
-        self._held |= dict(zip(ids, points, strict=True))
+    def _ids(self, filter: str, level: str | None = None) -> list[int]:
+        rows = self._client.query(self._name, filter, ["id"], consistency_level=level)
+        return [row["id"] for row in rows]
 
     def _compare_rows(self, name: str) -> None:
         rows = {row["id"]: row["point"].tobytes() for row in self._client.query(name)}
-        expect("count", len(self._held), self._client.count(name))
-        expect("equal points", True, rows == {i: p.tobytes() for i, p in self._held.items()})
+        expect("count", _ROWS, self._client.count(name))
+        expect("equal points", True, rows == {id_: self._points[id_].tobytes() for id_ in _IDS})
 
-    def _compare_search(self, name: str) -> None:
-        ids, results = np.array(list(self._held)), self._client.search(name, self._queries)
+    def _compare_search(self, name: str) -> str:
+        results = self._client.search(name, self._queries)
         for query, found in zip(self._queries, results.ids, strict=True):
-            logs = np.log([eigvalsh(point, query) for point in self._held.values()])
-            nearest = ids[np.argsort(np.linalg.norm(logs, axis=1))[:10]]
+            logs = np.log([eigvalsh(point, query) for point in self._points])
+            nearest = np.argsort(np.linalg.norm(logs, axis=1))[:10]
             expect("nearest ids", nearest.tolist(), found.tolist())
+        return "equal to brute force"
