@@ -5,7 +5,6 @@ the other arrays as text.
 """
 
 import json
-import secrets
 import threading
 from binascii import a2b_base64
 from collections.abc import Mapping
@@ -34,7 +33,6 @@ from manifold_milvus.threads import map_ahead
 
 _CHUNK_BYTES = codec.LONGEST_TEXT // 4 * 3
 _CHUNKS_A_REQUEST = 128
-_RANDOM_BITS = 32
 
 
 class LoadedBuild(NamedTuple):
@@ -91,16 +89,6 @@ def table_in_service(properties: Mapping[str, str]) -> str | None:
         return None
 
 
-def new_table_name(prefix: str, number: int) -> str:
-    """Two builds may begin at once and take one number, so random bits follow it."""
-    return f"{prefix}_{number << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS):x}"
-
-
-def build_number(table: str | None) -> int:
-    """It is higher for a build that began later."""
-    return int(table.rpartition("_")[2], 16) >> _RANDOM_BITS if table else 0
-
-
 class BuildTable:
     """It also serves as ``RemoteVectors``."""
 
@@ -114,8 +102,6 @@ class BuildTable:
         )
         self._table = Description(build.table, fields, properties={OWNER_PROPERTY: owner})
         self._page_rows = MESSAGE_BYTES // (4 * self._dim + 16)
-        self._arrays: dict[str, Array] = {}
-        self._lock = threading.Lock()
 
     def save(self, built: SpectralIndex) -> None:
         """It returns once every client can read all of it."""
@@ -124,10 +110,9 @@ class BuildTable:
         engine.create_index(table.name, self._index)
         with progress("storing the build", len(vectors), "nodes") as advance:
             for page in spans(len(vectors), self._page_rows):
-                self._put(
-                    np.arange(page.start, page.stop), vectors[page], [""] * len(vectors[page])
-                )
-                advance(page.stop - page.start)
+                nodes = np.arange(page.start, page.stop)
+                self._put(nodes, vectors[page], [""] * len(nodes))
+                advance(len(nodes))
         for name in set(ARRAYS) - {"vectors"}:
             data = np.ascontiguousarray(built.array(name)).reshape(-1).view(np.uint8)
             chunks, ids = list(spans(len(data), _CHUNK_BYTES)), self._chunk_ids(name)
@@ -143,24 +128,24 @@ class BuildTable:
         self, cache: DiskCache, most_bytes: int, built: SpectralIndex | None = None
     ) -> SpectralIndex:
         """Arrays come from the cache, from the index just ``built``, or from Milvus."""
-        settings = self._build.settings
+        arrays: dict[str, Array] = {}
+        loading, settings = threading.Lock(), self._build.settings
+
+        def array(name: str, fill: Fill | None = None) -> Array:
+            if name not in arrays:
+                with loading:
+                    if name not in arrays:
+                        fill = fill or partial(self._download, name)
+                        info = self._build.arrays[name]
+                        arrays[name] = cache.array(self._table.name, name, info, fill)
+            return arrays[name]
+
         is_large = 4 * self._rank * settings.nodes > most_bytes
         if built:
             for name in ARRAYS:
                 if name != "vectors" or not is_large:
-                    fill = partial(np.copyto, src=built.array(name))
-                    self._arrays[name] = self._cached(cache, name, fill)
-        return SpectralIndex(settings, partial(self._array, cache), self if is_large else None)
-
-    def _array(self, cache: DiskCache, name: str) -> Array:
-        if name not in self._arrays:
-            with self._lock:
-                if name not in self._arrays:
-                    self._arrays[name] = self._cached(cache, name, partial(self._download, name))
-        return self._arrays[name]
-
-    def _cached(self, cache: DiskCache, name: str, fill: Fill) -> Array:
-        return cache.array(self._table.name, name, self._build.arrays[name], fill)
+                    array(name, partial(np.copyto, src=built.array(name)))
+        return SpectralIndex(settings, array, self if is_large else None)
 
     def check(self) -> None:
         """Read all of it, and raise if it is damaged."""
@@ -186,17 +171,15 @@ class BuildTable:
     def _download(self, name: str, out: Array) -> None:
         if name == "vectors":
             with progress("loading the spectral build", len(out), "nodes") as advance:
-                pages = list(spans(len(out), self._page_rows))
-                parts = map_ahead(self.at, [np.arange(p.start, p.stop) for p in pages])
-                for page, vectors in zip(pages, parts, strict=True):
-                    out[page] = vectors
-                    advance(len(vectors))
+                pages = [np.arange(p.start, p.stop) for p in spans(len(out), self._page_rows)]
+                for nodes, vectors in zip(pages, map_ahead(self.at, pages), strict=True):
+                    out[nodes] = vectors
+                    advance(len(nodes))
         else:
             data, ids = out.reshape(-1).view(np.uint8), self._chunk_ids(name)
             for part in spans(len(ids), _CHUNKS_A_REQUEST):
-                chunk = np.frombuffer(
-                    b"".join(map(a2b_base64, self._fetch(ids[part], "text"))), np.uint8
-                )
+                texts = self._fetch(ids[part], "text")
+                chunk = np.frombuffer(b"".join(map(a2b_base64, texts)), np.uint8)
                 room = data[part.start * _CHUNK_BYTES :][: len(chunk)]
                 room[:] = chunk[: len(room)]
         if crc32(out) != self._build.arrays[name].crc32:

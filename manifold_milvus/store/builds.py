@@ -1,6 +1,7 @@
 """A collection's spectral build: loading the one in service, and putting another in its place."""
 
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -19,14 +20,7 @@ from manifold_milvus.search.request import Wanted
 from manifold_milvus.spectral.index import Settings, SpectralIndex
 from manifold_milvus.spectral.methods import Build, no_build, ranking_named
 from manifold_milvus.store import format1, helpers, swap
-from manifold_milvus.store.build_table import (
-    BuildTable,
-    LoadedBuild,
-    StoredBuild,
-    build_number,
-    new_table_name,
-    table_in_service,
-)
+from manifold_milvus.store.build_table import BuildTable, LoadedBuild, StoredBuild, table_in_service
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.names import BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY, spectral_prefix
@@ -37,6 +31,7 @@ T = TypeVar("T")
 
 # A build that could not be read is tried again after this long, as a privilege may have come.
 _RETRY_SECONDS = 60
+_RANDOM_BITS = 32
 
 
 def find(collection: Collection, built: SpectralIndex | None = None) -> LoadedBuild | None:
@@ -61,9 +56,9 @@ def ranked(
     collection: Collection, name: object, wanted: Wanted | None, rank: Callable[[Ranking], T]
 ) -> T:
     """``rank`` by the ranking of this name. "spectral" does without a build that is lost."""
-    memory, text = collection.memory, collection.properties.get(SPECTRAL_PROPERTY, "")
     if str(name) != "spectral":
         return rank(ranking_named(name, lambda: require(collection), wanted))
+    memory, text = collection.memory, collection.properties.get(SPECTRAL_PROPERTY, "")
     lost_text, lost_at = memory.lost_build
     if not text or (text == lost_text and time.monotonic() - lost_at < _RETRY_SECONDS):
         return rank(ranking_named("local", lambda: None, wanted))
@@ -104,9 +99,11 @@ def reserve_table(collection: Collection) -> str:
     """The name for a build that begins now. A count orders builds, as clocks differ and jump."""
     properties = collection.properties
     last = int(properties.get(BUILD_NUMBER_PROPERTY) or 0)
-    number = max(last, build_number(table_in_service(properties))) + 1
+    number = max(last, _number(table_in_service(properties))) + 1
     collection.set_properties({BUILD_NUMBER_PROPERTY: str(number)})
-    return new_table_name(spectral_prefix(collection.checksum), number)
+    # Two builds may begin at once and take one number, so random bits follow it.
+    serial = number << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS)
+    return f"{spectral_prefix(collection.checksum)}_{serial:x}"
 
 
 def store(collection: Collection, table: str, built: SpectralIndex) -> Collection:
@@ -149,11 +146,11 @@ def _index_for(built: SpectralIndex, collection: Collection) -> Index:
 
 def _put_in_service(collection: Collection, build: StoredBuild) -> None:
     """One change of a property switches every client over."""
-    number = build_number(build.table)
+    number = _number(build.table)
 
     def switch(current: Collection) -> str | None:
         former = table_in_service(current.reopened().properties)
-        if build_number(former) > number:
+        if _number(former) > number:
             raise CollectionError(
                 "a build that started later is in service, so this one is dropped"
             )
@@ -175,7 +172,7 @@ def _put_in_service(collection: Collection, build: StoredBuild) -> None:
     in_service = {table_in_service(found.properties) for found in collections}
 
     def is_needed(table: str) -> bool:
-        is_later = _family(table) == _family(build.table) and build_number(table) >= number
+        is_later = _family(table) == _family(build.table) and _number(table) >= number
         return is_later or table in in_service
 
     # Besides the former one, earlier tables are the remains of interrupted builds.
@@ -192,3 +189,8 @@ def is_stored(collection: Collection) -> bool:
 def _family(table: str) -> str:
     """How the names begin of all tables that were built for the same spec."""
     return table.rpartition("_")[0]
+
+
+def _number(table: str | None) -> int:
+    """It is higher for a build that began later."""
+    return int(table.rpartition("_")[2], 16) >> _RANDOM_BITS if table else 0
