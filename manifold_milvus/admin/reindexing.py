@@ -71,12 +71,8 @@ def reindex(
     ----------
     manifold : Manifold or str, optional
         Changes the metric or shrinkage, and is needed if the spec is damaged.
-    vector : str, optional
-        One of the manifold's ``vector_names()``, or "auto" to choose by trial.
-    index_type : str, optional
-        "FLAT" proves its answers. "LSH" and the engine's others, such as "HNSW", do not.
-    index_params : dict, optional
-        Such as ``{"M": 32}``.
+    vector, index_type, index_params : optional
+        As in ``create_collection``.
 
     Raises
     ------
@@ -284,10 +280,8 @@ class _Rebuild:
         """Our own writers still wait, since the successor may lack some edits until then."""
         try:
             found, self._locked = self._engine.describe(self._copy), self._old.reopened()
-            if not found or (self._locked.checksum, self._locked.lock) != (
-                copy.checksum,
-                self._lock,
-            ):
+            is_ours = self._locked.checksum == copy.checksum and self._locked.lock == self._lock
+            if not (found and is_ours):
                 logger.warning("%r is reindexed, but %s", self._old.name, _OUSTED_LATE)
                 return
             found = replace(found, fields=self._old.description.fields)

@@ -68,7 +68,7 @@ class Attachment(FrozenModel):
         engine: Engine,
         found: Description,
         field: str | None,
-        manifold: Manifold | ManifoldChoice | str | None,
+        manifold: Manifold | ManifoldChoice | str | None = None,
     ) -> Self:
         dense = [own.name for own in found.fields if own.type in _ROUNDING]
         if not dense or found.name.startswith(RESERVED_PREFIX):

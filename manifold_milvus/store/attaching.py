@@ -8,11 +8,7 @@ from manifold_milvus.store import helpers, swap
 from manifold_milvus.store.attached import Attachment
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.layout import Fields
-from manifold_milvus.store.names import (
-    ATTACHED_PROPERTY,
-    BUILD_NUMBER_PROPERTY,
-    SPECTRAL_PROPERTY,
-)
+from manifold_milvus.store.names import ATTACHED_PROPERTY, BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY
 
 _OUR_PROPERTIES = {ATTACHED_PROPERTY, BUILD_NUMBER_PROPERTY, SPECTRAL_PROPERTY}
 

@@ -194,9 +194,9 @@ class Catalog:
                 index = known.vector_index
                 if engine.indexes(found.name, index.field) == [index]:
                     return AttachedCollection, known.layout, index
-            attachment = Attachment.on(found) or Attachment.plan(
-                engine, found, self.vector_field, None
-            ).replaced(nonce="")
+            if not (attachment := Attachment.on(found)):
+                # Without a nonce, each opening gives it the same checksum.
+                attachment = Attachment.plan(engine, found, self.vector_field).replaced(nonce="")
             index = vector_index(engine, found, attachment.vector_field)
             return AttachedCollection, AttachedLayout(engine, found, attachment, index), index
 

@@ -22,11 +22,7 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import Description, IndexInfo
 from manifold_milvus.search.ids import RESERVED_PREFIX, as_id_type
 from manifold_milvus.store import helpers, names, spec_storage, swap
-from manifold_milvus.store.blueprint import (
-    REPLICAS_PROPERTY,
-    TIMES_PROPERTY,
-    Blueprint,
-)
+from manifold_milvus.store.blueprint import REPLICAS_PROPERTY, TIMES_PROPERTY, Blueprint
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import Fields, Layout, stored_width
 from manifold_milvus.store.spec import Spec, checksum

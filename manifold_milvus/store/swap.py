@@ -97,11 +97,8 @@ def continues(current: Description, former: Description) -> bool:
 
 def swap(engine: Engine, original: Description, token: str) -> None:
     """The two change names, so that ``release`` drops the original, and nothing brings it back."""
-    name, retired, copy = (
-        original.name,
-        retired_name(original.name),
-        copy_name(original.name, token),
-    )
+    name = original.name
+    retired, copy = retired_name(name), copy_name(name, token)
     engine.rename(name, retired)
     # If it is gone, a late drop of an earlier reindex has met it, and the copy is all that is left.
     renamed = engine.describe(retired)

@@ -34,7 +34,7 @@ from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Colum
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.ids import ID
 from manifold_milvus.search.metadata import as_metadata
-from manifold_milvus.search.projection import Projection
+from manifold_milvus.search.projection import NO_FIELDS
 from manifold_milvus.store import swap
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, STAMP, Layout
@@ -73,11 +73,11 @@ class Writer:
 
     def upsert(self, batch: Batch, partition: str | None) -> None:
         """Replace rows. Each stays in its partition unless one is named."""
-        homes = np.full(len(batch), partition or DEFAULT_PARTITION, object)
-        found = self.collection.description
+        ids, found = batch.ids, self.collection.description
+        homes = np.full(len(ids), partition or DEFAULT_PARTITION, object)
         if not partition and found.partition_count > 1 and not found.partition_key:
-            stored = self.read(lambda c: _homes(c, batch.ids))
-            homes[positions(batch.ids, stored[ID])] = stored[PARTITION]
+            stored = self.read(lambda c: c.strongly().fetch(ids, NO_FIELDS, extra=[PARTITION]))
+            homes[positions(ids, stored[ID])] = stored[PARTITION]
         self.put(batch, homes.tolist())
 
     def put(self, batch: Batch, partitions: Sequence[str], *, new: bool = False) -> None:
@@ -301,20 +301,16 @@ def _sizes(collection: Collection, batch: Batch) -> Array:
     return sizes
 
 
-def _homes(collection: Collection, ids: Array) -> Columns:
-    """The rows that any client has stored by now, with their partitions."""
-    return collection.strongly().fetch(ids, Projection(), extra=[PARTITION])
-
-
 def taken(collection: Collection, ids: Array) -> Array:
+    """Those that any client has stored by now."""
     latest = collection.strongly()
-    # Each strong read waits for the server's clock, and one clears a large run of new ids.
+    # One count clears a large run of new ids, whose lists a server is slow to parse.
     if len(ids) > _MANY_IDS:
         low, high = min(ids.tolist()), max(ids.tolist())
         within = latest.scope().where(Compare(Key(ID), ">=", low), Compare(Key(ID), "<=", high))
         if not latest.count(within):
             return ids[:0]
-    return ids[positions(_homes(collection, ids)[ID], ids) >= 0]
+    return latest.existing(ids)
 
 
 def _expired(collection: Collection, condition: Filter = EVERYTHING) -> Scope:
