@@ -47,6 +47,7 @@ nav:
   - importing.md
   - operations.md
   - performance.md
+  - data-sets.md
   - format.md
   - architecture.md
   - api.md

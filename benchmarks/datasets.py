@@ -14,7 +14,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fa
 
 def folder():
     if "MANIFOLD_MILVUS_DATA" not in os.environ:
-        raise SystemExit("Set MANIFOLD_MILVUS_DATA to the data folder; see docs/performance.md.")
+        raise SystemExit("Set MANIFOLD_MILVUS_DATA to the data folder; see docs/data-sets.md.")
     return Path(os.environ["MANIFOLD_MILVUS_DATA"])
 
 
