@@ -175,7 +175,8 @@ class Writer:
             self.collection = collection
             seen = self.wait_until_writable()
             result = step(seen)
-            self.has_changed, self.collection = True, seen.reopened_if_stale()
+            self.has_changed = True  # before the reopening, which may raise
+            self.collection = seen.reopened_if_stale()
             if _write_phase(self.collection) != _write_phase(seen):
                 raise StaleError("a reindex may have missed the write")
             return result

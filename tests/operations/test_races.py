@@ -18,6 +18,7 @@ from manifold_milvus import (
     InvalidInputError,
     ManifoldClient,
     ManifoldMilvusError,
+    StoreError,
     admin,
 )
 from manifold_milvus.admin import reindexing
@@ -88,6 +89,29 @@ def test_a_read_outlasts_several_replacements(lite, other):
         return count
 
     assert lite.catalog.read("c", count_and_replace) == 8
+
+
+@pytest.mark.parametrize(
+    ("verb", "write"),
+    [
+        ("Delete", lambda client: client.delete("c", [1])),
+        ("Insert", lambda client: client.upsert("c", POINTS[:1], [1])),
+        ("Insert", lambda client: client.insert("c", POINTS[:1], [99])),
+    ],
+    ids=["delete", "upsert", "insert"],
+)
+def test_a_write_is_not_repeated_on_a_collection_that_takes_the_name(lite, other, verb, write):
+    fill(lite, "green")
+
+    def swap_names():
+        other.milvus.rename_collection("c", "backup")
+        other.milvus.rename_collection("green", "c")
+
+    with faults.after_first(verb, swap_names), pytest.raises(StoreError):
+        write(lite)
+    rows = other.query("c")
+    assert [row["id"] for row in rows] == list(range(60))
+    np.testing.assert_allclose([row["point"] for row in rows], POINTS)
 
 
 def test_a_build_is_refused_if_the_metric_has_changed_meanwhile(lite, other, monkeypatch):
