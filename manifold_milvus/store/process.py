@@ -32,11 +32,15 @@ class ProcessState:
     """It lives as long as a client of its database does."""
 
     # By a collection's name, which outlasts a reindex.
-    claims: defaultdict[str, Claims] = field(default_factory=lambda: defaultdict(Claims))
+    claims: dict[str, Claims] = field(default_factory=dict)
     # By a collection's checksum, which does not.
     backlogs: defaultdict[str, Backlog] = field(default_factory=lambda: defaultdict(Backlog))
     # The tokens of the reindexes that are running.
     reindexes: set[str] = field(default_factory=set)
+
+    def claims_of(self, name: str) -> Claims:
+        """A defaultdict could give two threads one each."""
+        return self.claims.get(name) or self.claims.setdefault(name, Claims())
 
 
 _states: WeakValueDictionary[tuple[str, str], ProcessState] = WeakValueDictionary()

@@ -58,7 +58,7 @@ class Writer:
         # Once something is changed, the call cannot start afresh on another collection.
         self.has_changed = False
         self._process = collection.memory.stores.process
-        self.claims = self._process.claims[collection.name]
+        self.claims = self._process.claims_of(collection.name)
 
     def insert(self, batch: Batch, partition: str | None, *, generated: bool = False) -> None:
         stored = batch.ids[:0] if generated else self.read(lambda c: taken(c, batch.ids))

@@ -1,9 +1,10 @@
 """Another client acts between two requests of a call."""
 
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from manifold_milvus import (
     CollectionBusyError,
     CollectionError,
     CollectionExistsError,
+    DuplicateIdError,
     InvalidInputError,
     ManifoldClient,
     ManifoldMilvusError,
@@ -26,6 +28,7 @@ from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.schema import Field, IndexInfo
 from manifold_milvus.store import builds, catalog, spec_storage, swap
 from manifold_milvus.store.blueprint import Blueprint
+from manifold_milvus.store.claims import Claims
 from manifold_milvus.store.creation import UNFINISHED_PROPERTY
 from manifold_milvus.store.names import retired_name
 from manifold_milvus.store.swap import ReindexLock
@@ -112,6 +115,29 @@ def test_a_write_is_not_repeated_on_a_collection_that_takes_the_name(lite, other
     rows = other.query("c")
     assert [row["id"] for row in rows] == list(range(60))
     np.testing.assert_allclose([row["point"] for row in rows], POINTS)
+
+
+def test_the_first_writers_of_a_name_take_turns(lite, monkeypatch):
+    lite.create_collection("new", SPD(n=3), POINTS)
+    both, stored = threading.Barrier(2, timeout=10), []
+
+    def meet(self, start=Claims.__init__):
+        start(self)
+        both.wait()
+
+    def insert(row):
+        with suppress(DuplicateIdError):
+            stored.append(lite.insert("new", POINTS[row], 1))
+
+    def slow_lookup(verb, send):
+        reply = send()
+        time.sleep(0.05)  # the other writer looks for the id before this one stores it
+        return reply
+
+    monkeypatch.setattr(Claims, "__init__", meet)
+    with faults.intercepted(slow_lookup), ThreadPoolExecutor(2) as pool:
+        list(pool.map(insert, range(2)))
+    assert len(stored) == 1
 
 
 def test_a_build_is_refused_if_the_metric_has_changed_meanwhile(lite, other, monkeypatch):
