@@ -16,7 +16,7 @@ from manifold_milvus import (
     admin,
     cli,
 )
-from manifold_milvus.cli.options import Connection
+from manifold_milvus.cli.options import Session
 from manifold_milvus.schema import METADATA, MISPLACED_PROPERTY
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import STAMP
@@ -161,7 +161,7 @@ def test_check_names_each_missing_privilege(simulated, capsys):
 def test_the_token_is_sent_and_never_printed(simulated, monkeypatch, capsys):
     server, _ = simulated("3.0.5")
     monkeypatch.setenv("MILVUS_TOKEN", "user:hunter2")
-    with Connection(server.uri).open() as client:
+    with Session(server.uri).open() as client:
         assert client.milvus._config.token == "user:hunter2"
     assert cli.main(["describe", "user:hunter2", "--uri", server.uri]) == 1
     assert "hunter2" not in capsys.readouterr().err
