@@ -117,10 +117,14 @@ def nearest_in_leaves(
     members: Array,
     lows: Array,
     highs: Array,
+    mask: Array,
     costs: Array,
     rows: Array,
 ) -> None:
-    """``leaves`` is (leaves, axes, places), and ``members`` has the row of each place, or −1."""
+    """``leaves`` is (leaves, axes, places), and ``members`` has the row of each place, or −1.
+
+    Unless ``mask`` is empty, only the rows that it marks are taken.
+    """
     floors, gaps = np.empty(len(leaves), np.float32), np.empty(leaves.shape[2], np.float32)
     point = np.empty(len(axes), np.float32)
     for query in range(start, stop):
@@ -137,6 +141,8 @@ def nearest_in_leaves(
                 continue
             _leaf_gaps(point, leaves, leaf, gaps)
             for place in range(len(gaps)):
-                if gaps[place] < best[0] and members[leaf, place] >= 0:
-                    replace_worst(best, chosen, gaps[place], members[leaf, place])
+                if gaps[place] < best[0]:
+                    row = members[leaf, place]
+                    if row >= 0 and (not len(mask) or mask[row]):
+                        replace_worst(best, chosen, gaps[place], row)
         sort_heap(best, chosen)

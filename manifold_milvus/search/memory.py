@@ -18,7 +18,7 @@ from manifold_milvus.search.projection import NO_FIELDS, Projection, Record
 from manifold_milvus.search.request import Request
 from manifold_milvus.search.selection import Schema, Selection
 from manifold_milvus.search.source import Part, PointGroup
-from manifold_milvus.search.vector_index import MaskedIndex, VectorIndex, build_index
+from manifold_milvus.search.vector_index import VectorIndex, build_index, restricted
 
 
 class MemoryCorpus:
@@ -119,7 +119,7 @@ class MemoryRows:
         self._index: VectorIndex = corpus.index
         self.size = len(corpus.canonical)
         if mask is not None:
-            self._index = MaskedIndex(corpus.index, corpus.vectors, self.adapter.metric, mask)
+            self._index = restricted(corpus.index, corpus.vectors, self.adapter.metric, mask)
             self.size = int(np.count_nonzero(mask))
         # One more than there are rows shows that a shortlist has run out.
         self.longest_shortlist = min(self.size + 1, corpus.index.longest_shortlist)
@@ -130,7 +130,7 @@ class MemoryRows:
     def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:
         vectors, index = self._corpus.by_inner_product
         if self._mask is not None:
-            index = MaskedIndex(index, vectors, "IP", self._mask)
+            index = restricted(index, vectors, "IP", self._mask)
         slots, _ = index.nearest(points.astype(np.float32), count)
         return slots, np.full(slots.shape, np.nan)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from copy import copy
 from typing import Protocol
 
 import numpy as np
@@ -24,7 +24,7 @@ _SMALL_SCAN = 2**18
 # How much slower a number is in a row that is read by itself than in a matrix product.
 _SCATTERED = 40
 _FEWEST_QUERIES_A_PRODUCT = 32
-# Below this share of the rows, a scan of the marked ones beats a long shortlist of all.
+# Below this share of the rows, a scan of the marked ones beats passing over the others.
 _NARROW_MASK = 1 / 8
 
 
@@ -51,11 +51,25 @@ def build_index(vectors: Array, metric: str, *, exact: bool) -> VectorIndex:
     return Scan(vectors, metric) if leading is None else OutlineScan(vectors, leading)
 
 
-class TreeIndex:
-    """The leaves of a k-d tree along principal axes, each with its bounding box."""
+def restricted(index: VectorIndex, vectors: Array, metric: str, mask: Array) -> VectorIndex:
+    """An exact index of those of its ``vectors`` that a mask marks."""
+    assert isinstance(index, ExactIndex)
+    if np.count_nonzero(mask) <= _NARROW_MASK * len(mask):
+        return SubsetScan(vectors, metric, mask)
+    view = copy(index)
+    view.mask = mask
+    return view
 
+
+class ExactIndex:
     exact = True
     longest_shortlist = sys.maxsize
+    # The rows that may be found. If it is empty, all may.
+    mask: Array = np.empty(0, bool)
+
+
+class TreeIndex(ExactIndex):
+    """The leaves of a k-d tree along principal axes, each with its bounding box."""
 
     def __init__(self, vectors: Array, axes: Array) -> None:
         turned = (vectors @ axes).astype(np.float32)
@@ -75,15 +89,13 @@ class TreeIndex:
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
         costs, rows = np.empty((len(vectors), count)), np.empty((len(vectors), count), int)
         kernel = dispatch.compiled("scans").nearest_in_leaves
-        dispatch.run(kernel, len(vectors), 5e-7 * count, vectors, *self._tree, out=(costs, rows))
+        inputs = vectors, *self._tree, self.mask
+        dispatch.run(kernel, len(vectors), 5e-7 * count, *inputs, out=(costs, rows))
         return rows, costs
 
 
-class Scan:
+class Scan(ExactIndex):
     """One matrix product gives every row's cost."""
-
-    exact = True
-    longest_shortlist = sys.maxsize
 
     def __init__(self, vectors: Array, metric: str) -> None:
         self._vectors = vectors
@@ -107,8 +119,11 @@ class Scan:
         seconds = 3e-10 * size + 1e-9 * count * whole[:1].size
         step = max(BLOCK_NUMBERS // (size + 1), _FEWEST_QUERIES_A_PRODUCT)
         for part in spans(len(vectors), step):
-            out = floors(part), costs[part], rows[part]
-            dispatch.run(kernel, len(out[0]), seconds, vectors[part], whole, out=out)
+            table = floors(part)
+            if len(self.mask):
+                table += np.where(self.mask, np.float32(0), np.float32(np.inf))
+            out = table, costs[part], rows[part]
+            dispatch.run(kernel, len(table), seconds, vectors[part], whole, out=out)
         return rows, costs
 
 
@@ -141,38 +156,17 @@ class OutlineScan(Scan):
         )
 
 
-class MaskedIndex:
-    """The rows of an exact index that a mask marks."""
+class SubsetScan(Scan):
+    """A scan of a copy of the few rows that a mask marks."""
 
-    exact = True
-    longest_shortlist = sys.maxsize
-
-    def __init__(self, whole: VectorIndex, vectors: Array, metric: str, mask: Array) -> None:
-        self._whole, self._vectors, self._metric, self._mask = whole, vectors, metric, mask
-        self._share = np.count_nonzero(mask) / max(len(mask), 1)
+    def __init__(self, vectors: Array, metric: str, mask: Array) -> None:
+        marked = np.flatnonzero(mask)
+        super().__init__(vectors[marked], metric)
+        self._rows = np.append(marked, -1)  # for the padding to find
 
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        if self._share < _NARROW_MASK or len(self._vectors) * _NARROW_MASK < count:
-            return self._by_scan(vectors, count)
-        rows, costs = self._whole.nearest(vectors, int(1.5 * count / self._share) + 8)
-        marked = (rows >= 0) & self._mask[rows]
-        is_enough = marked.sum(axis=1) >= count
-        order = np.argsort(~marked, axis=1, kind="stable")[:, :count]
-        rows, costs = np.take_along_axis(rows, order, 1), np.take_along_axis(costs, order, 1)
-        if not is_enough.all():
-            rows[~is_enough], costs[~is_enough] = self._by_scan(vectors[~is_enough], count)
-        return rows, costs
-
-    def _by_scan(self, vectors: Array, count: int) -> tuple[Array, Array]:
-        marked, scan = self._scan
-        places, costs = scan.nearest(vectors, count)
-        return marked[places], costs
-
-    @cached_property
-    def _scan(self) -> tuple[Array, Scan]:
-        """The marked rows, with a last −1 for the padding to find, and a scan of them alone."""
-        marked = np.flatnonzero(self._mask)
-        return np.append(marked, -1), Scan(self._vectors[marked], self._metric)
+        places, costs = super().nearest(vectors, count)
+        return self._rows[places], costs
 
 
 class GraphIndex:

@@ -2,8 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
-from manifold_milvus import SPD, DuplicateIdError, InvalidInputError, Snapshot, admin
+from manifold_milvus import SPD, DuplicateIdError, Euclidean, InvalidInputError, Snapshot, admin
 from manifold_milvus.store.layout import Layout
 from tests import oracles
 from tests.oracles import assert_brute_force
@@ -49,6 +50,20 @@ def test_each_query_has_its_own_mask(rng, share):
     assert_brute_force(
         local.search(QUERIES, mask=mask[0]), np.where(mask[0], DISTANCES, np.inf), 10
     )
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3, 0.9])
+@pytest.mark.parametrize(
+    ("dim", "decay", "index"), [(6, 1, "TreeIndex"), (70, 1, "Scan"), (150, 0.7, "OutlineScan")]
+)
+def test_every_kind_of_index_passes_over_masked_rows(rng, dim, decay, index, share):
+    queries, points = np.split(rng.normal(size=(3005, dim)) * decay ** np.arange(dim), [5])
+    local, distances = Snapshot.of(Euclidean(n=dim), points), cdist(queries, points)
+    assert type(local._corpus.index).__name__ == index
+    # The rows near the first query go, so its hits lie behind many that are masked.
+    mask = distances[0] > np.quantile(distances[0], 1 - share)
+    assert_brute_force(local.search(queries, mask=mask), np.where(mask, distances, np.inf), 10)
+    assert_brute_force(local.search(queries), distances, 10)
 
 
 def test_groups_and_offsets():
