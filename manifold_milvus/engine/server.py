@@ -172,9 +172,17 @@ class ServerEngine(Engine):
 
     def scan_if_small(self, scope: Scope, fields: Sequence[str]) -> Columns | None:
         engine = self.caught_up()
-        if (count := engine.count(scope)) > self._rows_per_reply(scope, fields) // 2:
+        limit = min(self._likely_rows_per_reply(scope, fields), self.capabilities.most_hits)
+        if (count := engine.count(scope)) > limit // 2:
             return None
-        return _by_key(scope, engine._all_rows(scope, fields, count))
+        try:
+            rows = engine._query(scope, fields, limit) if count else scope.collection.empty(fields)
+        except RefusedError as error:
+            if _TOO_LARGE.search(error.reason):
+                return None
+            raise
+        is_whole = count <= len(rows[scope.collection.key.name]) < limit
+        return _by_key(scope, rows) if is_whole else None
 
     def _pages(self, scope: Scope, fields: Sequence[str], size: int) -> Iterator[Columns]:
         """All rows of one range of keys after another."""

@@ -233,6 +233,16 @@ def test_every_request_of_a_scan(pair, monkeypatch, level):
         assert without(request, *differences) == without(page, *differences)
 
 
+def test_a_query_of_short_texts_takes_a_count_and_one_reply(simulated):
+    server, client = simulated("2.6.22")
+    plain.create(client.milvus, "c", 4, text=65_535)
+    plain.insert(client.milvus, "c", np.tile(VECTORS, (40, 1)), text=["short"] * 1200)
+    client.get("c", 0, ["text"])
+    server.requests.clear()
+    assert [row["id"] for row in client.query("c", "id >= 0", ["text"])] == list(range(1200))
+    assert len(server.requests["Query"]) == 2
+
+
 def test_requests_are_sized_by_what_replies_hold_and_halved_if_too_large(simulated):
     server, client = simulated("2.6.22")
     plain.create(client.milvus, "c", 4, index_type="HNSW", text=65_535)
@@ -254,6 +264,7 @@ def test_requests_are_sized_by_what_replies_hold_and_halved_if_too_large(simulat
         return read
 
     server.Search, server.Query = map(limited, (server.Search, server.Query))
+    assert [row["text"] for row in client.query("c", "id >= 0", ["text"])] == texts
     found = client.search("c", VECTORS, limit=1, output_fields=["text"])
     assert [hits[0]["entity"]["text"] for hits in found] == texts
     assert [row["text"] for row in client.get("c", range(30), ["text"])] == texts
