@@ -39,20 +39,18 @@ class SearchResults(list[list[Hit]]):
         self.certified: Array = neighbours.certified
         self.n_geodesics: Array = neighbours.n_geodesics
 
-        ids = neighbours.ids.tolist()
+        ids, given = neighbours.ids.tolist(), neighbours.entities
+        entities = [{} for _ in ids] if given is None else given.tolist()
         if has_distances:
             self._columns["distance"] = neighbours.distances
-            pairs = zip(ids, neighbours.distances.tolist(), strict=True)
-            hits = [{"id": id_, "distance": distance, "entity": {}} for id_, distance in pairs]
+            rows = zip(ids, neighbours.distances.tolist(), entities, strict=True)
+            hits = [{"id": id_, "distance": distance, "entity": own} for id_, distance, own in rows]
         else:
-            hits = [{"id": id_, "entity": {}} for id_ in ids]
+            hits = [{"id": id_, "entity": own} for id_, own in zip(ids, entities, strict=True)]
         if neighbours.scores is not None:
             self._columns["score"] = neighbours.scores
             for hit, score in zip(hits, neighbours.scores.tolist(), strict=True):
                 hit["score"] = score
-        if neighbours.entities is not None:
-            for hit, entity in zip(hits, neighbours.entities.tolist(), strict=True):
-                hit["entity"] = entity
         super().__init__([hits[start:stop] for start, stop in self._bounds()])
 
     @property
