@@ -169,6 +169,9 @@ class MemoryRows:
     def groups(self, slots: Array, key: str) -> Array:
         return np.asarray(self._corpus.groups(key)[slots])
 
+    def values(self, slots: Array, key: str) -> list[Any]:
+        return [self._corpus.batch.metadata[slot].get(key) for slot in slots.tolist()]
+
     def entities(self, slots: Array) -> list[Record | None]:
         batch, projection = self._corpus.batch, self._projection
         entities = [projection.select(batch.metadata[slot]) for slot in slots.tolist()]

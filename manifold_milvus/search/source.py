@@ -86,6 +86,9 @@ class RowSource(Protocol):
     def groups(self, slots: Array, key: str) -> Array:
         """A number for each slot's value of ``key``, or −1 for a row that is gone."""
 
+    def values(self, slots: Array, key: str) -> list[Any]:
+        """Each slot's value of one of the request's keys, or None if it has changed or gone."""
+
     def entities(self, slots: Array) -> list[Record | None]:
         """The request's fields for each slot. None says that the row has changed or gone."""
 

@@ -1,6 +1,5 @@
 """The steps from rows to a ``SpectralIndex``: nodes, then graphs with their spectra, then φ."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -69,7 +68,7 @@ class Builder:
         self.adapter, self.rows, self.options, self._stamps = adapter, rows, options, stamps
         self.points = adapter.manifold.canonical(rows.points)
         self.tenants = _numbered("partition_by", options.partition_by, rows)[1]
-        self._items = _numbered("group_by", options.group_by, rows, options.item_of)
+        self._items = _numbered("group_by", options.group_by, rows, options.partition_by)
         self._tolerance = graph.copy_tolerance(adapter, self.points) if len(rows) else 0.0
 
         tenant_size = len(rows) // (self.tenants.max(initial=0) + 1)
@@ -170,9 +169,12 @@ def _enough_rank(graphs: list[sparse.csr_array]) -> int:
 
 
 def _numbered(
-    option: str, key: str | None, rows: Batch, value: Callable[[Any], Any] | None = None
+    option: str, key: str | None, rows: Batch, within: str | None = None
 ) -> tuple[list[Any], Array]:
-    """The values of a field that every row has, and each row's number among them."""
+    """The values of a field that every row has, and each row's number among them.
+
+    Where they count only ``within`` the values of another field, they are pairs.
+    """
     if key is None:
         return [], np.zeros(len(rows), int)
     for id_, row in zip(rows.ids.tolist(), rows.metadata, strict=True):
@@ -182,6 +184,6 @@ def _numbered(
                 "integer or a string in every row"
             )
     numbers: dict[Any, int] = {}
-    values = map(value or itemgetter(key), rows.metadata)
+    values = map(itemgetter(within, key) if within else itemgetter(key), rows.metadata)
     of_row = np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), int)
     return list(numbers), of_row

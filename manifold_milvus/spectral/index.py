@@ -59,12 +59,12 @@ class BuildOptions(FrozenModel):
     def item_keys(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.partition_by, self.group_by)))
 
-    def item_of(self, metadata: dict[str, Any]) -> Any:
-        """A row's item, if it has one: its name or, where there are tenants, (tenant, name)."""
-        parts = tuple(map(metadata.get, self.item_keys))
-        if not self.group_by or not set(map(type, parts)) <= {int, str}:
-            return None
-        return parts if self.partition_by else parts[0]
+    def items_of(self, columns: list[list[Any]]) -> list[Any]:
+        """From the values of ``item_keys``, each row's item: a name, (tenant, name), or None."""
+        parts = [[own if type(own) in (int, str) else None for own in values] for values in columns]
+        if not self.partition_by:
+            return parts[0]
+        return [None if None in pair else pair for pair in zip(*parts, strict=True)]
 
 
 class Quality(FrozenModel):

@@ -129,21 +129,22 @@ def _pooled(
         ceilings = np.sqrt(np.bincount(owners) * np.bincount(owners, by_row**2))
     else:
         ceilings = np.bincount(owners, by_row * index.array("item_weights")[members])
-    others = np.setdiff1d(reached, known)
-    waiting = np.append(known, others[np.argsort(-ceilings[others], kind="stable")])
+    waiting = np.unique(reached)
+    waiting = waiting[np.argsort(-ceilings[waiting], kind="stable")]
 
     pooled: dict[Any, float] = {}
-    count = 2 * limit
-    while len(waiting):
-        page = np.flatnonzero(np.isin(owners, waiting[:count]))
+    chosen = np.union1d(known, waiting[:limit])
+    while len(chosen):
+        page = np.flatnonzero(np.isin(owners, chosen))
         weights = _weights(index, rows, members[page])
         page, weights = page[~np.isnan(weights)], weights[~np.isnan(weights)]
         totals = np.bincount(owners[page], by_row[page] * weights)
         pooled |= {index.items[item]: float(totals[item]) for item in np.unique(owners[page])}
 
-        waiting, count = waiting[count:], 2 * count
+        waiting = waiting[~np.isin(waiting, chosen)]
         if len(pooled) >= limit:
             waiting = waiting[ceilings[waiting] > sorted(pooled.values())[-limit]]
+        chosen = waiting[: 2 * len(chosen)]
     return pooled
 
 
@@ -173,7 +174,8 @@ def _weights(index: SpectralIndex, rows: RowSource, members: Array) -> Array:
 
 
 def _items_of(index: SpectralIndex, rows: RowSource, slots: Array) -> list[Any]:
-    return [index.settings.options.item_of(entity or {}) for entity in rows.entities(slots)]
+    options = index.settings.options
+    return options.items_of([rows.values(slots, key) for key in options.item_keys])
 
 
 def _prepared(corpus: Corpus, number: int, query: Any) -> Array:

@@ -211,6 +211,14 @@ class Layout:
         present = (name for name in self.scalars if name in columns)
         return {name: self.scalars[name].values(columns[name]) for name in present}
 
+    def values(self, columns: Columns, key: str) -> list[Any]:
+        """Each row's value of one key, or None."""
+        declared = self._declared_values(columns, Projection(keys=(key,)))
+        if key in declared:
+            return declared[key]
+        rows = columns[METADATA].tolist() if METADATA in columns else [{}] * len(columns[ID])
+        return [row.get(key) for row in rows]
+
     def entities(self, columns: Columns, projection: Projection) -> list[Record]:
         """What a projection asks for of each row. A field called "point" goes before the point."""
         entities = list(map(projection.select, self.metadata(columns, projection)))

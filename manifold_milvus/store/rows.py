@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -274,33 +275,40 @@ class StoredRows:
         numbers = padded(self._group_numbers, len(self._slots.ids), _NOT_GROUPED)
         self._group_numbers = numbers
         if len(new := np.unique(slots[numbers[slots] == _NOT_GROUPED])):
-            numbers[new] = [
-                -1 if entity is None else self._groups.number(entity.get(key))
-                for entity in self._entities(new, Projection(keys=(key,)))
-            ]
+            is_there, fields = self._fields(new)
+            numbers[new] = -1
+            if np.count_nonzero(is_there):
+                numbers[new[is_there]] = self._groups.numbers(self._layout.values(fields, key))
         return np.asarray(numbers[slots])
 
-    def entities(self, slots: Array) -> list[Record | None]:
-        entities = self._entities(slots, self._projection)
-        if not (rewritten := self._slots.rewritten):
-            return entities
-        if len(self._group_numbers):  # a row in the wrong group may have displaced any hit
-            return [None] * len(slots)
-        pairs = zip(slots.tolist(), entities, strict=True)
-        return [None if slot in rewritten else entity for slot, entity in pairs]
+    def values(self, slots: Array, key: str) -> list[Any]:
+        return self._for_each(slots, lambda fields: self._layout.values(fields, key))
 
-    def _entities(self, slots: Array, projection: Projection) -> list[Record | None]:
+    def entities(self, slots: Array) -> list[Record | None]:
+        return self._for_each(slots, lambda fields: self._layout.entities(fields, self._projection))
+
+    def _for_each(self, slots: Array, read: Callable[[Columns], list[Any]]) -> list[Any]:
+        """What is read from each slot's fields, or None if its row has changed or gone."""
+        is_there, fields = self._fields(slots)
+        found = np.full(len(slots), None)
+        if np.count_nonzero(is_there):
+            found[is_there] = objects(read(fields))
+        if rewritten := self._slots.rewritten:
+            # A row in the wrong group may have displaced any hit.
+            is_grouped = len(self._group_numbers) > 0
+            found[np.isin(slots, list(rewritten)) | is_grouped] = None
+        return list(found.tolist())
+
+    def _fields(self, slots: Array) -> tuple[Array, Columns]:
+        """Marks of the slots whose rows are there, and the fields of those."""
         if len(missing := slots[~self._slots.has_fields[slots]]):
             wanted = self._projection
             if len(self._cached_points):  # a row may have changed since its point was measured
                 wanted = self._layout.showing_changes(wanted)
             rows = self._collection.fetch(np.unique(self.ids(missing)), wanted, self._scope)
             self._keep(rows, has_fields=True)
-        entities, is_there = np.full(len(slots), None), self._slots.has_fields[slots]
-        if np.count_nonzero(is_there):
-            fields = take(self._slots.fields, slots[is_there])
-            entities[is_there] = objects(self._layout.entities(fields, projection))
-        return list(entities)
+        is_there = self._slots.has_fields[slots]
+        return is_there, take(self._slots.fields, slots[is_there])
 
     def _only_fields(self, rows: Columns) -> Columns:
         unwanted = {STAMP, *self._layout.point_names} - set(self._field_names)
