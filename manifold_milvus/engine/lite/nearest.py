@@ -51,9 +51,8 @@ def _nearest(part: Part, mask: Array, scope: Scope, query: VectorQuery) -> tuple
         return costs**2 if metric == "L2" else costs - (metric == "COSINE"), members
     field = scope.collection.by_name[name]
     vectors = part.directions(field) if metric == "COSINE" else part.vectors(field)
-    costs, members = faiss.knn(
-        query.vectors, vectors if is_whole else vectors[mask], count, _METRICS[metric]
-    )
+    vectors = vectors if is_whole else vectors.compress(mask, axis=0)
+    costs, members = faiss.knn(query.vectors, vectors, count, _METRICS[metric])
     if not is_whole:
         members = np.append(np.flatnonzero(mask), -1)[members]
     return costs if metric == "L2" else -costs, members
