@@ -28,13 +28,15 @@ class Column:
         # To Python, 1 equals true. Lists and dicts each count as distinct.
         keys = [id(v) if isinstance(v, list | dict) else (type(v), v) for v in values]
         distinct = dict(zip(keys, values, strict=True))
-        numbers = {key: number for number, key in enumerate(distinct)}
+        codes = {key: code for code, key in enumerate(distinct)}
         self._distinct = list(distinct.values())
-        self._codes = np.fromiter(map(numbers.__getitem__, keys), int, len(keys))
+        self._codes = np.fromiter(map(codes.__getitem__, keys), int, len(keys))
         # Numbers of one type, which NumPy compares exactly with one of the same.
         types = set(map(type, self._distinct))
         self._type = types.pop() if types in ({int}, {float}) else None
-        self._numbers = np.array(values) if self._type else None
+        numbers = np.array(values if self._type else [])
+        # JSON may hold an integer of 2⁶³ or more, for which NumPy would round them all.
+        self._numbers = numbers if self._type and numbers.dtype == self._type else None
 
     def passing(self, test: Test) -> Array:
         if self._numbers is not None:

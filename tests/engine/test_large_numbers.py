@@ -2,11 +2,13 @@
 
 import operator
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 
-from manifold_milvus import Euclidean, InvalidInputError
+from manifold_milvus import Euclidean, InvalidInputError, ManifoldClient
+from tests import plain
 
 OPERATORS = {
     "==": operator.eq,
@@ -109,3 +111,12 @@ def test_a_delete_by_a_float_removes_the_right_integers(client, name):
     client.insert(name, np.ones((50, 2)), range(50), {"time": times})
     client.delete(name, filter="time > {v}", filter_params={"v": float(BIG + 256)})
     assert [row["time"] for row in client.query(name)] == times[:26]
+
+
+def test_an_owners_integer_beyond_64_signed_bits_rounds_no_other(tmp_path):
+    with ManifoldClient(tmp_path / "a.db") as client:
+        plain.create(client.milvus, "c", 4, dynamic=True)
+        plain.insert(client.milvus, "c", np.eye(4), hash=[2**63 + 1, -1, 2**60 + 1, 2**60])
+        for search in (partial(client.search, "c"), client.snapshot("c").search):
+            assert search(np.eye(4)[0], f"hash == {2**60}").ids.tolist() == [[3]]
+            assert search(np.eye(4)[0], f"hash > {2**60}").ids.tolist() == [[0, 2]]
