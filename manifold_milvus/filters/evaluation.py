@@ -11,6 +11,7 @@ from manifold_milvus.filters.tree import (
     All,
     AnyOf,
     Compare,
+    CompareKeys,
     Filter,
     Key,
     Member,
@@ -38,6 +39,10 @@ class Column:
         # JSON may hold an integer of 2⁶³ or more, for which NumPy would round them all.
         self._numbers = numbers if self._type and numbers.dtype == self._type else None
 
+    @property
+    def values(self) -> list[Any]:
+        return [self._distinct[code] for code in self._codes.tolist()]
+
     def passing(self, test: Test) -> Array:
         if self._numbers is not None:
             if isinstance(test, Compare) and self._is_exact(test.value):
@@ -49,6 +54,13 @@ class Column:
     def _is_exact(self, value: Any) -> bool:
         is_small_int = type(value) is int and abs(value) < 2**53
         return type(value) is self._type or is_small_int
+
+
+def mask_by_columns(column_of: Callable[[Key], Column], test: Test) -> Array:
+    """Which rows pass a test, given a way to get a key's column."""
+    if isinstance(test, CompareKeys):
+        return mask_of(test, lambda key: column_of(key).values)
+    return column_of(test.key).passing(test)
 
 
 def passing(filter: Filter, collection: Description, rows: Columns) -> Array:

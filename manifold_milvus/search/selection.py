@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from manifold_milvus import filters
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.errors import AccessDeniedError, InvalidInputError
-from manifold_milvus.filters import Filter, Key, evaluation, tree
+from manifold_milvus.filters import Filter, Key, evaluation
 from manifold_milvus.filters.parsing import undeclared
 from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.schema import DEFAULT_PARTITION
@@ -69,16 +70,15 @@ class Selection:
                 yield np.array(some), condition, marks[some[0]]
 
     def passing(self, condition: Filter) -> Array:
-        return evaluation.combined(condition, len(self._batch), self._passing_test)
+        evaluate = partial(evaluation.mask_by_columns, self._column)
+        return evaluation.combined(condition, len(self._batch), evaluate)
 
-    def _passing_test(self, test: tree.Test) -> Array:
-        if isinstance(test, tree.CompareKeys):
-            return evaluation.mask_of(test, self._values)
-        if (column := self._columns.get(test.key)) is None:
+    def _column(self, key: Key) -> evaluation.Column:
+        if (column := self._columns.get(key)) is None:
             if len(self._columns) > _MOST_COLUMNS:
                 self._columns = {}
-            column = self._columns[test.key] = evaluation.Column(self._values(test.key))
-        return column.passing(test)
+            column = self._columns[key] = evaluation.Column(self._values(key))
+        return column
 
     def _values(self, key: Key) -> list[Any]:
         if key.name == self.schema.key:

@@ -92,13 +92,13 @@ class Part:
         if field.type == "VARCHAR" and not field.nullable and isinstance(test, tree.Compare):
             return np.asarray(_ARROW_ORDERS[test.op](self.table[field.name], test.value), bool)
 
-        def values(key: Key) -> Any:
-            return self._remembered(
-                key, partial(evaluation.values_of, key, collection, self.column)
-            )
+        def column_of(key: Key) -> Any:
+            values = partial(evaluation.values_of, key, collection, self.column)
+            return self._remembered(key, lambda: evaluation.Column(values()))
 
         # By its text, because to Python a test for 1 equals one for true.
-        return np.asarray(self._remembered(repr(test), partial(evaluation.mask_of, test, values)))
+        evaluate = partial(evaluation.mask_by_columns, column_of, test)
+        return np.asarray(self._remembered(repr(test), evaluate))
 
     def directions(self, field: Field) -> Array:
         if (name := f"{field.name} of unit length") not in self._vectors:
