@@ -33,7 +33,7 @@ _LARGEST_REPLY_BYTES = 60 * 2**20
 # Rows may be this many times as large as those seen so far. If they are larger, Milvus or gRPC
 # refuses the reply in these words.
 _HEADROOM = 4
-_TOO_LARGE = re.compile("maxOutputSize|larger than max")
+_TOO_LARGE = re.compile("maxOutputSize|exceed the limit size|larger than max")
 # Enough to share a request's cost, few enough to overlap with the next.
 _QUERIES_PER_REQUEST = 512
 _REQUESTS_AT_ONCE = 2
