@@ -17,6 +17,7 @@ from manifold_milvus import (
     cli,
 )
 from manifold_milvus.cli.options import Session
+from manifold_milvus.engine.server import ServerEngine
 from manifold_milvus.schema import METADATA, MISPLACED_PROPERTY
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import STAMP
@@ -337,7 +338,8 @@ def test_a_scan_in_pages_passes_over_no_id(tmp_path, monkeypatch, version):
         2**62,
         *range(2**63 - 20, 2**63 - 1),
     ]
-    monkeypatch.setattr("manifold_milvus.engine.server.ServerEngine._rows_per_reply", lambda *_: 8)
+    monkeypatch.setattr(ServerEngine, "_rows_per_reply", lambda *_: 8)
+    monkeypatch.setattr(ServerEngine, "_likely_rows_per_reply", lambda *_: 8)
     with (
         proxy.pretending(tmp_path / "a", version) as server,
         ManifoldClient(server.uri) as client,
