@@ -13,8 +13,8 @@ from manifold_milvus.manifolds.validation import refuse
 
 def unit_vectors(vectors: Array) -> Array:
     # Scaling first keeps the squares of tiny entries from underflowing.
-    scaled = vectors / np.abs(vectors).max(axis=-1, keepdims=True)
-    return np.asarray(scaled / norms(scaled)[..., None])
+    scaled = vectors / np.maximum(vectors.max(axis=-1), -vectors.min(axis=-1))[..., None]
+    return np.asarray(np.divide(scaled, norms(scaled)[..., None], out=scaled))
 
 
 def arcs(x: Array, y: Array) -> Array:
