@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from math import ceil
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -35,7 +36,7 @@ _LARGEST_REPLY_BYTES = 60 * 2**20
 _HEADROOM = 4
 _TOO_LARGE = re.compile("maxOutputSize|exceed the limit size|larger than max")
 # Enough to share a request's cost, few enough to overlap with the next.
-_QUERIES_PER_REQUEST = 512
+_QUERIES_PER_REQUEST, _IDS_PER_REQUEST = 512, 1024
 _REQUESTS_AT_ONCE = 2
 # A server's queries use this key as a mark of their own, and never return its row.
 _LARGEST_KEY = 2**63 - 1
@@ -231,7 +232,9 @@ class ServerEngine(Engine):
         return rows
 
     def _lookup(self, scope: Scope, ids: Array, fields: Sequence[str]) -> Columns:
-        most = min(self._likely_rows_per_reply(scope, fields), self.capabilities.most_hits)
+        # A server answers a query on one core, so two halves come sooner than the whole.
+        share = max(_IDS_PER_REQUEST, ceil(len(ids) / _REQUESTS_AT_ONCE))
+        most = min(share, self._likely_rows_per_reply(scope, fields), self.capabilities.most_hits)
         reader = self.caught_up() if len(ids) > most else self
         found = joined(
             _in_parts(lambda part: reader._rows_with(scope, ids[part], fields), len(ids), most)
