@@ -1,9 +1,7 @@
 """Compiled spectral scores at chosen nodes. Only ``spectral.scores`` imports this.
 
-A query is a line of ``seeds`` with ``weights``, padded with −1: the vector y. ``indptr``, ``links``
-and ``data`` are 𝒲 in CSR form, and its nodes lie in runs between ``starts``, one for each tenant.
-A node's score is its hops, (g₀I + g₁𝒲 + g₂𝒲²)y with the three ``gains``, plus its tail,
-φ·(``tails`` ∘ φᵀy).
+A query is a line of ``seeds`` with ``weights``, padded with −1: the vector y. A node's score is its
+hops, (g₀I + g₁𝒲 + g₂𝒲²)y, plus its tail, φ·(``tails`` ∘ φᵀy).
 """
 
 import numpy as np
@@ -12,12 +10,16 @@ from manifold_milvus.arrays import Array
 from manifold_milvus.kernels.heaps import replace_worst, sort_heap
 from manifold_milvus.kernels.jit import kernel, summing_kernel
 
+# 𝒲 in CSR form (indptr, links, data), and the three gains g.
+Graph = tuple[Array, Array, Array, Array]
+# Where each tenant's nodes start, φ, and each tenant's tails.
+Spectrum = tuple[Array, Array, Array]
+
 
 @kernel
-def _spread(
-    seeds: Array, weights: Array, indptr: Array, links: Array, data: Array, gains: Array, out: Array
-) -> None:
+def _spread(seeds: Array, weights: Array, graph: Graph, out: Array) -> None:
     """Add (g₁I + g₂𝒲)y to ``out``. The last hop is left to the few nodes that are scored."""
+    indptr, links, data, gains = graph
     for place, seed in enumerate(seeds):
         if seed >= 0:
             out[seed] += gains[1] * weights[place]
@@ -26,7 +28,8 @@ def _spread(
 
 
 @kernel
-def _clear(seeds: Array, indptr: Array, links: Array, spread: Array) -> None:
+def _clear(seeds: Array, graph: Graph, spread: Array) -> None:
+    indptr, links, _, _ = graph
     for seed in seeds:
         if seed >= 0:
             spread[seed] = 0
@@ -35,16 +38,8 @@ def _clear(seeds: Array, indptr: Array, links: Array, spread: Array) -> None:
 
 
 @kernel
-def _hops(
-    node: int,
-    seeds: Array,
-    weights: Array,
-    indptr: Array,
-    links: Array,
-    data: Array,
-    gains: Array,
-    spread: Array,
-) -> float:
+def _hops(node: int, seeds: Array, weights: Array, graph: Graph, spread: Array) -> float:
+    indptr, links, data, gains = graph
     total = 0.0
     for place, seed in enumerate(seeds):
         if seed == node:
@@ -55,10 +50,9 @@ def _hops(
 
 
 @summing_kernel
-def _embed(
-    seeds: Array, weights: Array, starts: Array, vectors: Array, tails: Array
-) -> tuple[Array, Array]:
+def _embed(seeds: Array, weights: Array, spectrum: Spectrum) -> tuple[Array, Array]:
     """The tenants that have seeds, and the query's vector for each."""
+    starts, vectors, tails = spectrum
     tenants = np.empty(len(seeds), np.intp)
     count = 0
     sums = np.zeros((len(seeds), vectors.shape[1]), np.float32)
@@ -79,7 +73,8 @@ def _embed(
 
 
 @summing_kernel
-def _tail(node: int, tenants: Array, sums: Array, starts: Array, vectors: Array) -> float:
+def _tail(node: int, tenants: Array, sums: Array, spectrum: Spectrum) -> float:
+    starts, vectors, _ = spectrum
     total = np.float32(0)
     for row, tenant in enumerate(tenants):
         if starts[tenant] <= node < starts[tenant + 1]:
@@ -90,58 +85,35 @@ def _tail(node: int, tenants: Array, sums: Array, starts: Array, vectors: Array)
 
 @kernel
 def add_hops(
-    start: int,
-    stop: int,
-    seeds: Array,
-    weights: Array,
-    indptr: Array,
-    links: Array,
-    data: Array,
-    gains: Array,
-    nodes: Array,
-    out: Array,
+    start: int, stop: int, y: tuple[Array, Array], graph: Graph, nodes: Array, out: Array
 ) -> None:
-    spread = np.zeros(len(indptr) - 1, np.float32)
+    spread = np.zeros(len(graph[0]) - 1, np.float32)
     for query in range(start, stop):
-        own, shares = seeds[query], weights[query]
-        _spread(own, shares, indptr, links, data, gains, spread)
+        seeds, weights = y[0][query], y[1][query]
+        _spread(seeds, weights, graph, spread)
         for column, node in enumerate(nodes[query]):
             if node >= 0:
-                out[query, column] += _hops(node, own, shares, indptr, links, data, gains, spread)
-        _clear(own, indptr, links, spread)
+                out[query, column] += _hops(node, seeds, weights, graph, spread)
+        _clear(seeds, graph, spread)
 
 
 @kernel
 def add_tails(
-    start: int,
-    stop: int,
-    seeds: Array,
-    weights: Array,
-    starts: Array,
-    vectors: Array,
-    tails: Array,
-    nodes: Array,
-    out: Array,
+    start: int, stop: int, y: tuple[Array, Array], spectrum: Spectrum, nodes: Array, out: Array
 ) -> None:
     for query in range(start, stop):
-        tenants, sums = _embed(seeds[query], weights[query], starts, vectors, tails)
+        tenants, sums = _embed(y[0][query], y[1][query], spectrum)
         for column, node in enumerate(nodes[query]):
-            out[query, column] += _tail(node, tenants, sums, starts, vectors)
+            out[query, column] += _tail(node, tenants, sums, spectrum)
 
 
 @kernel
 def climb(
     start: int,
     stop: int,
-    seeds: Array,
-    weights: Array,
-    indptr: Array,
-    links: Array,
-    data: Array,
-    gains: Array,
-    starts: Array,
-    vectors: Array,
-    tails: Array,
+    y: tuple[Array, Array],
+    graph: Graph,
+    spectrum: Spectrum,
     scales: Array,
     costs: Array,
     nodes: Array,
@@ -150,24 +122,25 @@ def climb(
 
     Diffusion falls off along every path from the seeds, so the best nodes form a connected set.
     """
+    indptr, links, _, _ = graph
     size = len(indptr) - 1
     spread, seen_by = np.zeros(size, np.float32), np.zeros(size, np.int32)
     queue, queued_costs = np.empty(size, np.int32), np.empty(size)
     for query in range(start, stop):
-        own, shares, best = seeds[query], weights[query], costs[query]
-        _spread(own, shares, indptr, links, data, gains, spread)
-        tenants, sums = _embed(own, shares, starts, vectors, tails)
+        seeds, weights, best = y[0][query], y[1][query], costs[query]
+        _spread(seeds, weights, graph, spread)
+        tenants, sums = _embed(seeds, weights, spectrum)
 
         # The seeds are scored first, and their neighbours always follow.
-        around, are_seeds = own.astype(np.int32), True
+        around, are_seeds = seeds.astype(np.int32), True
         place = length = 0
         while True:
             for node in around:
                 if node < 0 or seen_by[node] == query + 1:
                     continue
                 seen_by[node] = query + 1
-                score = _hops(node, own, shares, indptr, links, data, gains, spread)
-                cost = -scales[node] * (score + _tail(node, tenants, sums, starts, vectors))
+                score = _hops(node, seeds, weights, graph, spread)
+                cost = -scales[node] * (score + _tail(node, tenants, sums, spectrum))
                 if are_seeds or cost < best[0]:
                     queue[length] = node
                     queued_costs[length] = -np.inf if are_seeds else cost
@@ -184,4 +157,4 @@ def climb(
             are_seeds = False
             place += 1
         sort_heap(best, nodes[query])
-        _clear(own, indptr, links, spread)
+        _clear(seeds, graph, spread)

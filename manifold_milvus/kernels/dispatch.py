@@ -85,6 +85,8 @@ def _garbage_collection_paused() -> Iterator[None]:
 
 
 def _read_only(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_read_only, value))
     if not isinstance(value, np.ndarray):
         return value
     view = np.ascontiguousarray(value).view()

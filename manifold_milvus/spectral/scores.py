@@ -83,7 +83,7 @@ class FilteredScores:
         scores, count = np.zeros(nodes.shape), len(nodes)
         seconds = 3e-6 + 3e-10 * nodes.shape[1] * index.settings.rank
         y = self.seeds, self._scaled_weights
-        dispatch.run(kernels.add_hops, count, seconds, *y, *self._hops, nodes, out=(scores,))
+        dispatch.run(kernels.add_hops, count, seconds, y, self._graph, nodes, out=(scores,))
 
         seeds, wanted, starts = self.seeds, nodes, index.array("starts")
         if index.remote:  # the rows of φ that are fetched get numbers of their own
@@ -92,8 +92,8 @@ class FilteredScores:
             starts, vectors = fetched.searchsorted(starts), index.remote.at(fetched)
         else:
             vectors = index.array("vectors")
-        tail = seeds, y[1], starts, vectors, self.low_pass.tails
-        dispatch.run(kernels.add_tails, count, seconds, *tail, wanted, out=(scores,))
+        y, spectrum = (seeds, y[1]), (starts, vectors, self.low_pass.tails)
+        dispatch.run(kernels.add_tails, count, seconds, y, spectrum, wanted, out=(scores,))
         return np.asarray(scores * self.low_pass.scales[nodes])
 
     def top(self, count: int) -> tuple[Array, Array]:
@@ -126,8 +126,8 @@ class FilteredScores:
     def _top_by_climbing(self, count: int) -> tuple[Array, Array]:
         index, shape = self.index, (len(self.seeds), max(count, _NARROWEST_CLIMB))
         costs, nodes = np.full(shape, np.inf), np.full(shape, -1)
-        tail = index.array("starts"), index.array("vectors"), self.low_pass.tails
-        inputs = self.seeds, self._scaled_weights, *self._hops, *tail, self.low_pass.scales
+        spectrum = index.array("starts"), index.array("vectors"), self.low_pass.tails
+        inputs = (self.seeds, self._scaled_weights), self._graph, spectrum, self.low_pass.scales
         seconds = 3e-9 * shape[1] * index.settings.rank
         kernel = dispatch.compiled("diffusing").climb
         dispatch.run(kernel, len(nodes), seconds, *inputs, out=(costs, nodes))
@@ -157,7 +157,7 @@ class FilteredScores:
         return np.asarray(self.weights * self.low_pass.scales[self.seeds])
 
     @property
-    def _hops(self) -> tuple[Array, ...]:
+    def _graph(self) -> tuple[Array, ...]:
         return *map(self.index.array, ("indptr", "links", "link_weights")), self.low_pass.gains
 
     def _tenants(self) -> Iterator[tuple[int, int, int]]:
