@@ -17,7 +17,7 @@ from manifold_milvus.search.ids import POINT, as_ids, ids_of_hits
 from manifold_milvus.search.projection import NO_FIELDS, Projection, Record
 from manifold_milvus.search.request import Request
 from manifold_milvus.search.selection import Schema, Selection
-from manifold_milvus.search.source import Part, PointGroup
+from manifold_milvus.search.source import Part, PointGroup, RowSource
 from manifold_milvus.search.vector_index import VectorIndex, build_index, restricted
 
 
@@ -102,13 +102,8 @@ class MemoryCorpus:
         return MemoryRows(self, mask, projection)
 
 
-class MemoryRows:
-    """A ``RowSource`` of the rows that a ``mask`` marks. Its slots are their row numbers."""
-
-    buckets = None
-    has_stamps = True
-    may_repeat_keys = trusts_costs = False
-    tie_margin = 0.0
+class MemoryRows(RowSource):
+    """The rows that a ``mask`` marks. Its slots are their row numbers."""
 
     def __init__(
         self, corpus: MemoryCorpus, mask: Array | None = None, projection: Projection = NO_FIELDS
@@ -117,12 +112,15 @@ class MemoryRows:
         self.adapter, self.history, self.exact = corpus.adapter, corpus.history, corpus.index.exact
         self.has_own_ranking = corpus.selection.schema.ranks_by_inner_product
         self._index: VectorIndex = corpus.index
-        self.size = len(corpus.canonical)
         if mask is not None:
             self._index = restricted(corpus.index, corpus.vectors, self.adapter.metric, mask)
-            self.size = int(np.count_nonzero(mask))
         # One more than there are rows shows that a shortlist has run out.
         self.longest_shortlist = min(self.size + 1, corpus.index.longest_shortlist)
+
+    @property
+    def size(self) -> int:
+        mask = self._mask
+        return len(self._corpus.canonical) if mask is None else int(np.count_nonzero(mask))
 
     def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)
@@ -134,25 +132,10 @@ class MemoryRows:
         slots, _ = index.nearest(points.astype(np.float32), count)
         return slots, np.full(slots.shape, np.nan)
 
-    def may_hide_rows(self, slots: Array, count: int) -> Array:
-        return np.zeros(len(slots), bool)
-
-    def read_whole(self) -> Self:
-        return self
-
     def scan(self) -> Iterator[Array]:
         points = self._corpus.canonical
         slots = np.arange(len(points)) if self._mask is None else np.flatnonzero(self._mask)
         return (slots[block] for block in blocks(len(slots), points[:1].size))
-
-    def expect_seeds(self) -> None:
-        pass
-
-    def expect_points(self) -> None:
-        pass
-
-    def prefetch(self, slots: Array) -> None:
-        pass
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         yield PointGroup(slice(None), self._corpus.canonical, slots)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
@@ -23,7 +25,8 @@ class PointGroup(NamedTuple):
 class RowSource(Protocol):
     """The rows that pass one filter, for one batch of queries.
 
-    A *slot* is a small integer that stands for a row during the batch.
+    A *slot* is a small integer that stands for a row during the batch. The defaults suit rows
+    that are at hand and never change.
     """
 
     adapter: Adapter
@@ -32,14 +35,14 @@ class RowSource(Protocol):
     exact: bool
     longest_shortlist: int
     # Whether a row shows that it was rewritten, without its point being read.
-    has_stamps: bool
-    may_repeat_keys: bool
+    has_stamps: bool = True
+    may_repeat_keys: bool = False
     # Whether the collection ranks in a way of its own, which a proof would not bear out.
     has_own_ranking: bool
     # Whether a cost from ``nearest`` may stand for a distance, without the point being read.
-    trusts_costs: bool
+    trusts_costs: bool = False
     # How much cheaper than a hit of ``nearest`` a later or a missing row may be.
-    tie_margin: float
+    tie_margin: float = 0.0
 
     @property
     def size(self) -> int:
@@ -48,6 +51,7 @@ class RowSource(Protocol):
     @property
     def buckets(self) -> Callable[[Array], Array] | None:
         """Under LSH: from some vectors to a table of the slots that share a bucket with each."""
+        return None
 
     def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
         """Tables of slots and costs, cheapest first, padded with −1 and infinity.
@@ -62,18 +66,22 @@ class RowSource(Protocol):
         """For each line of hits of ``nearest``: whether they are so often stored twice that they
         may have filled all ``count`` places, and kept other rows as cheap as they are out.
         """
+        return np.zeros(len(slots), bool)
 
     def scan(self) -> Iterator[Array]:
         """Every slot once, in blocks and in order of id."""
 
     def expect_seeds(self) -> None:
         """Only the first of the hits matter much, so an approximate index may try less hard."""
+        return
 
     def expect_points(self) -> None:
         """Every candidate's point will be read, so nothing else need come with the hits."""
+        return
 
     def prefetch(self, slots: Array) -> None:
         """Get these points ready in one go."""
+        return
 
     def points(self, slots: Array) -> Iterator[PointGroup]:
         """The points of these slots, which may repeat. A row that is gone is left out."""
@@ -94,6 +102,7 @@ class RowSource(Protocol):
 
     def read_whole(self) -> "RowSource":
         """The same rows, each read by its id in one piece, whatever a search says of it."""
+        return self
 
     def have_moved(self, slots: Array, stamps: Array, digests: Array) -> Array:
         """Which rows hold another point than when they had these stamps and digests."""
