@@ -1,9 +1,9 @@
 """The cheapest vectors in memory, by a tree, a scan or a graph."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from typing import Protocol
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -28,10 +28,13 @@ _FEWEST_QUERIES_A_PRODUCT = 32
 _NARROW_MASK = 1 / 8
 
 
-class VectorIndex(Protocol):
-    exact: bool
-    longest_shortlist: int
+class VectorIndex(ABC):
+    exact = True
+    longest_shortlist = sys.maxsize
+    # The rows that an exact index may find. If it is empty, all may be found.
+    mask: Array = np.empty(0, bool)
 
+    @abstractmethod
     def nearest(self, vectors: Array, count: int) -> tuple[Array, Array]:
         """Rows and costs, cheapest first, padded with −1 and infinity."""
 
@@ -53,7 +56,7 @@ def build_index(vectors: Array, metric: str, *, exact: bool) -> VectorIndex:
 
 def restricted(index: VectorIndex, vectors: Array, metric: str, mask: Array) -> VectorIndex:
     """An exact index of those of its ``vectors`` that a mask marks."""
-    assert isinstance(index, ExactIndex)
+    assert index.exact
     if np.count_nonzero(mask) <= _NARROW_MASK * len(mask):
         return SubsetScan(vectors, metric, mask)
     view = copy(index)
@@ -61,14 +64,7 @@ def restricted(index: VectorIndex, vectors: Array, metric: str, mask: Array) -> 
     return view
 
 
-class ExactIndex:
-    exact = True
-    longest_shortlist = sys.maxsize
-    # The rows that may be found. If it is empty, all may.
-    mask: Array = np.empty(0, bool)
-
-
-class TreeIndex(ExactIndex):
+class TreeIndex(VectorIndex):
     """The leaves of a k-d tree along principal axes, each with its bounding box."""
 
     def __init__(self, vectors: Array, axes: Array) -> None:
@@ -94,7 +90,7 @@ class TreeIndex(ExactIndex):
         return rows, costs
 
 
-class Scan(ExactIndex):
+class Scan(VectorIndex):
     """One matrix product gives every row's cost."""
 
     def __init__(self, vectors: Array, metric: str) -> None:
@@ -169,7 +165,7 @@ class SubsetScan(Scan):
         return self._rows[places], costs
 
 
-class GraphIndex:
+class GraphIndex(VectorIndex):
     """faiss's HNSW."""
 
     exact = False
