@@ -1,7 +1,7 @@
 """A collection's fields and indexes, and its rows as columns."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -168,13 +168,3 @@ class Description:
         if name not in self.by_name and not self.dynamic:
             raise InvalidInputError(f"the filter names {name!r}, which is no field")
         return self.by_name.get(name, DYNAMIC_FIELD)
-
-    def with_lengths(self, lengths: Mapping[str, int]) -> Self:
-        """Knowing that some texts are shorter than declared lets a reply hold more rows."""
-        fields = (
-            Field.of(found.name, found.type, max_length=lengths[found.name])
-            if found.name in lengths
-            else found
-            for found in self.fields
-        )
-        return replace(self, fields=tuple(fields))

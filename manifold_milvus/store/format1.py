@@ -125,10 +125,6 @@ def _item_weights(
 
 
 class Format1Collection(Collection):
-    def __post_init__(self) -> None:
-        self.description = self.description.with_lengths(self.layout.point_lengths)
-        super().__post_init__()
-
     @cached_property
     def _read_partitions(self) -> tuple[str, ...]:
         return self.partitions

@@ -125,17 +125,14 @@ class Layout:
         self._folds_norms = spec.metric != spec.adapter.metric
         self.vector_dim = padded_dim(spec.adapter.dim + self._folds_norms)
 
-    @cached_property
-    def point_lengths(self) -> dict[str, int]:
+    def schema(self) -> tuple[Field, ...]:
         parts = spans(self.width, codec.DOUBLES_PER_FIELD)
         lengths = (codec.text_length(part.stop - part.start) for part in parts)
-        return dict(zip(self.fields.points, lengths, strict=True))
-
-    def schema(self) -> tuple[Field, ...]:
+        points = zip(self.fields.points, lengths, strict=True)
         own = [
             id_field(self.spec.id_type),
             Field.of(self.fields.vector, "FLOAT_VECTOR", dim=self.vector_dim),
-            *(Field.of(name, "VARCHAR", max_length=n) for name, n in self.point_lengths.items()),
+            *(Field.of(name, "VARCHAR", max_length=n) for name, n in points),
             Field.of(PARTITION, "VARCHAR", max_length=255),
             Field.of(STAMP, "INT64"),
         ]
