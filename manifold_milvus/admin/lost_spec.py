@@ -11,7 +11,6 @@ from manifold_milvus.schema import Description
 from manifold_milvus.store import codec, creation, format1
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import stored_width
-from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import Spec
 
 
@@ -19,7 +18,7 @@ def stand_in_spec(engine: Engine, choice: ManifoldChoice, found: Description) ->
     """A spec under which points, ids and metadata read right. Its vectors mean nothing."""
     fields = creation.require_fields(found)
     users_rows = Scope(found).where(format1.NOT_THE_SPEC)
-    rows = load_and_scan(engine, users_rows, fields.points, limit=1)
+    rows = engine.load_and_scan(users_rows, fields.points, limit=1)
     if not (texts := fields.point_texts(rows)):
         raise InvalidInputError(f"{found.name!r} has no rows to save; drop it and create it again")
     manifold = _sized(choice, codec.count_doubles(texts[0]))

@@ -289,6 +289,19 @@ class Engine(ABC):
         It holds each row that was there throughout, and ends although rows keep arriving.
         """
 
+    def load_and_scan(
+        self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None
+    ) -> Columns:
+        """A strong scan. It loads only after a refusal, since even asking takes a privilege."""
+        engine, name = self.using(None, "Strong"), scope.collection.name
+        try:
+            return engine.scan(scope, fields, limit)
+        except RefusedError:
+            if engine.is_loaded(name):
+                raise
+        engine.load(name)
+        return engine.scan(scope, fields, limit)
+
     def scan_if_small(self, scope: Scope, fields: Sequence[str]) -> Columns | None:
         """As ``scan`` with any fields, where that takes fewer requests than listing keys first."""
         return None

@@ -30,7 +30,6 @@ from manifold_milvus.store.fields import Scalar
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.layout import STAMP, Fields, Layout
 from manifold_milvus.store.names import ATTACHED_PROPERTY
-from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import Spec, checksum
 from manifold_milvus.store.versions import UNKNOWN
 
@@ -112,7 +111,7 @@ def vector_index(engine: Engine, found: Description, field: str) -> IndexInfo:
 
 
 def _have_unit_length(engine: Engine, found: Description, field: str) -> bool:
-    vectors = load_and_scan(engine, Scope(found), [field], _UNIT_SAMPLE)[field]
+    vectors = engine.load_and_scan(Scope(found), [field], _UNIT_SAMPLE)[field]
     return bool(len(vectors) and np.abs(norms(vectors.astype(float)) - 1).max() <= _UNIT_TOLERANCE)
 
 

@@ -22,7 +22,6 @@ from manifold_milvus.spectral.index import BuildOptions, Settings, SpectralIndex
 from manifold_milvus.spectral.pooling import weights_of_rows
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION, Fields
-from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
 
 _SPEC_PARTITION = f"{RESERVED_PREFIX}spec"
@@ -40,7 +39,7 @@ def read_spec(engine: Engine, description: Description, fields: Fields) -> str |
         return list(rows[fields.points[0]])
 
     first = Scope(description, one_of(ID, [spec_id(0)]))
-    parts = list(load_and_scan(engine, first, fields.points[:1], limit=1)[fields.points[0]])
+    parts = list(engine.load_and_scan(first, fields.points[:1], limit=1)[fields.points[0]])
     if not parts:  # its partition alone may be released
         engine.load(description.name, engine.replicas(description.name))
         parts = read(range(1))
@@ -79,7 +78,7 @@ def read_build(collection: Collection, text: str) -> tuple[SpectralIndex, str]:
     if (table := engine.describe(old["table"])) is None:
         raise BuildGoneError
     scope = Scope(table).where(one_of("state", [0]))
-    ids = load_and_scan(engine, scope)[ID]
+    ids = engine.load_and_scan(scope)[ID]
     rows = engine.fetch(scope, ids, ["vector", "links", "node", "digest", "item"])
 
     nodes, first = np.unique(rows["node"], return_index=True)

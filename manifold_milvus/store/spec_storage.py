@@ -10,7 +10,6 @@ from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.schema import Description, Field, IndexInfo, objects
 from manifold_milvus.store.codec import LONGEST_TEXT
 from manifold_milvus.store.names import OWNER_PROPERTY, spec_name
-from manifold_milvus.store.released import load_and_scan
 from manifold_milvus.store.spec import checksum
 
 SPEC_PROPERTY = "manifold_milvus.spec"
@@ -54,5 +53,5 @@ def read(engine: Engine, collection: Description, wanted: str) -> str | None:
         except (ValueError, zlib.error):
             return None
     elif (table := engine.describe(spec_name(wanted))) and engine.indexes(table.name):
-        text = "".join(load_and_scan(engine, Scope(table), ["text"])["text"])
+        text = "".join(engine.load_and_scan(Scope(table), ["text"])["text"])
     return text if checksum(text) == wanted else None
