@@ -1,7 +1,5 @@
 """A LangChain retriever over langchain-milvus's collection. It needs the extra ``langchain``."""
 
-# mypy: allow-subclassing-any
-
 import asyncio
 from copy import copy
 from functools import cache, cached_property, partial

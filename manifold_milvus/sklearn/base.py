@@ -1,8 +1,5 @@
 """What all estimators share: a manifold, and points that are checked against it."""
 
-# scikit-learn ships no annotations.
-# mypy: allow-subclassing-any
-
 from typing import Any, Self
 
 import numpy as np

@@ -1,8 +1,5 @@
 """Nearest-neighbour estimators, in memory or in Milvus."""
 
-# scikit-learn ships no annotations.
-# mypy: allow-subclassing-any
-
 import hashlib
 import os
 from numbers import Integral
