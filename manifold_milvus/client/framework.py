@@ -7,8 +7,8 @@ from manifold_milvus.arrays import Id
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import MilvusClient
 from manifold_milvus.errors import CollectionNotFoundError, InvalidInputError
-from manifold_milvus.filters import all_of
 from manifold_milvus.filters.spelling import Expression
+from manifold_milvus.filters.tree import all_of
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search.request import RankingName

@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.client.base import Connected
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import all_of, one_of
+from manifold_milvus.filters.tree import all_of, one_of
 from manifold_milvus.reports import Deleted, Inserted, Updated, Upserted
 from manifold_milvus.search.batch import Batch, reusable
 from manifold_milvus.search.ids import ID, as_ids, distinct, require_order

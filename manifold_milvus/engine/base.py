@@ -25,7 +25,8 @@ from manifold_milvus.errors import (
     RefusedError,
     UnsupportedError,
 )
-from manifold_milvus.filters import Filter, tree
+from manifold_milvus.filters import tree
+from manifold_milvus.filters.tree import Filter
 from manifold_milvus.schema import (
     MISPLACED_PROPERTY,
     Columns,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.filters import EVERYTHING, Filter, all_of
+from manifold_milvus.filters.tree import EVERYTHING, Filter, all_of
 from manifold_milvus.schema import Columns, Description, IndexInfo, joined
 
 # A quarter of the 64 MB that a server accepts, which also keeps each side's buffers small.

@@ -21,9 +21,10 @@ from manifold_milvus.engine.messages import Consistency
 from manifold_milvus.engine.model import MESSAGE_BYTES, Hits, Scope, VectorQuery
 from manifold_milvus.engine.sessions import SESSIONS, Session
 from manifold_milvus.errors import InvalidInputError, RefusedError, StaleError, StoreError
-from manifold_milvus.filters import Compare, Filter, Key, nulls, one_of, tree
+from manifold_milvus.filters import nulls, tree
 from manifold_milvus.filters.evaluation import passing, values_of
 from manifold_milvus.filters.spelling import Expression, doubtful_rows
+from manifold_milvus.filters.tree import Compare, Filter, Key, one_of
 from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Description, joined, take
 from manifold_milvus.search.ids import RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads

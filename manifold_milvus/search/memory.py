@@ -9,7 +9,7 @@ import numpy as np
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, blocks, digests, sorted_positions
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import EVERYTHING, Filter
+from manifold_milvus.filters.tree import EVERYTHING, Filter
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.history import ShortlistHistory

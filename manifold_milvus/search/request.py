@@ -11,7 +11,7 @@ import numpy as np
 from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import Filter
+from manifold_milvus.filters.tree import Filter
 from manifold_milvus.search.projection import NO_FIELDS, Projection
 
 DEFAULT_LIMIT = 10

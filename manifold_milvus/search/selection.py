@@ -8,11 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from manifold_milvus import filters
 from manifold_milvus.arrays import Array, positions
 from manifold_milvus.errors import AccessDeniedError, InvalidInputError
-from manifold_milvus.filters import Filter, Key, evaluation
-from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters import evaluation, parsing
+from manifold_milvus.filters.tree import Filter, Key
 from manifold_milvus.manifolds.validation import as_numbers
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.batch import Batch
@@ -90,14 +89,14 @@ class Selection:
         return list(map(key.within, values)) if key.path else values
 
     def parse(self, text: str | None, params: Mapping[str, Any] | None) -> Filter:
-        condition = filters.parse(text, params, self._bound)
+        condition = parsing.parse(text, params, self._bound)
         if text:
-            filters.refuse_native_tests(condition)
+            parsing.refuse_native_tests(condition)
         return condition
 
     def _bound(self, key: Key, value: Any) -> Any:
         declared = self.schema.fields.get(key.name)
-        return declared.bound(key, value) if declared else undeclared(key, value)
+        return declared.bound(key, value) if declared else parsing.undeclared(key, value)
 
     def _in_partitions(self, names: Sequence[str]) -> Array:
         if self.schema.partitions is None:

@@ -18,7 +18,7 @@ from manifold_milvus.adapters.own_vector import OwnVectorAdapter
 from manifold_milvus.arrays import Array, FrozenModel, Id, norms
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import CollectionError, InvalidInputError, SpecError, StoreError
-from manifold_milvus.filters import EVERYTHING, Filter
+from manifold_milvus.filters.tree import EVERYTHING, Filter
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.schema import ALL_FIELDS, METADATA, Columns, Description, IndexInfo, take

@@ -17,7 +17,7 @@ import numpy as np
 from manifold_milvus.arrays import Array, FrozenModel, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Scope, VectorQuery
 from manifold_milvus.errors import BuildGoneError, DamagedDataError, RefusedError, SpecError
-from manifold_milvus.filters import Compare, Key
+from manifold_milvus.filters.tree import Compare, Key
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import Description, Field, objects
 from manifold_milvus.search.ids import ID

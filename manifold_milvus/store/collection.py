@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from manifold_milvus import filters
 from manifold_milvus.adapters import Adapter
 from manifold_milvus.arrays import Array, draw, positions, spans
 from manifold_milvus.engine import MESSAGE_BYTES, Engine, Hits, Scope, VectorQuery
@@ -23,7 +22,8 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, one_of, tree
+from manifold_milvus.filters import parsing, tree
+from manifold_milvus.filters.tree import EVERYTHING, Compare, Filter, Key, one_of
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.history import ShortlistHistory
@@ -214,11 +214,11 @@ class Collection:
         self.engine.set_properties(self.description, properties)
 
     def parse(self, filter: str | None, params: Mapping[str, Any] | None) -> Filter:
-        parsed = filters.parse(filter, params, self.layout.bound)
+        parsed = parsing.parse(filter, params, self.layout.bound)
         if parsed is EVERYTHING:
             return parsed
         if not self.is_attached:
-            filters.refuse_native_tests(parsed)
+            parsing.refuse_native_tests(parsed)
         return tree.rewritten(parsed, partial(self.engine.resolve, self.description))
 
     def scope(self, filter: Filter = EVERYTHING, partitions: Sequence[str] = ()) -> Scope:

@@ -14,8 +14,8 @@ import numpy as np
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine import declared_field
 from manifold_milvus.errors import InvalidInputError
-from manifold_milvus.filters import Key
 from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters.tree import Key
 from manifold_milvus.schema import LARGEST_VALUE_BYTES, NUMBER_TYPES, Field
 from manifold_milvus.search.ids import is_unicode
 from manifold_milvus.search.metadata import as_metadata, is_reserved_key

@@ -14,7 +14,7 @@ from scipy import sparse
 from manifold_milvus.arrays import Array, Id, PackedArray, positions
 from manifold_milvus.engine import Engine, Scope
 from manifold_milvus.errors import BuildGoneError, CollectionError
-from manifold_milvus.filters import one_of
+from manifold_milvus.filters.tree import one_of
 from manifold_milvus.schema import Description
 from manifold_milvus.search.ids import ID, RESERVED_PREFIX, id_array
 from manifold_milvus.search.projection import Projection

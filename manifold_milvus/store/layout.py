@@ -11,8 +11,8 @@ import numpy as np
 
 from manifold_milvus.arrays import Array, Id, digests, spans
 from manifold_milvus.errors import InvalidInputError, SpecError
-from manifold_milvus.filters import Key
 from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters.tree import Key
 from manifold_milvus.manifolds import Manifold
 from manifold_milvus.schema import METADATA, Columns, Description, Field, objects
 from manifold_milvus.search.batch import Batch

@@ -3,7 +3,7 @@
 import time
 
 from manifold_milvus.errors import InvalidInputError, RefusedError
-from manifold_milvus.filters import one_of
+from manifold_milvus.filters.tree import one_of
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import PARTITION

@@ -28,7 +28,8 @@ from manifold_milvus.errors import (
     StaleError,
     StoreError,
 )
-from manifold_milvus.filters import EVERYTHING, Compare, Filter, Key, evaluation, tree
+from manifold_milvus.filters import evaluation, tree
+from manifold_milvus.filters.tree import EVERYTHING, Compare, Filter, Key
 from manifold_milvus.progress import progress
 from manifold_milvus.schema import DEFAULT_PARTITION, LARGEST_VALUE_BYTES, Columns, objects
 from manifold_milvus.search.batch import Batch

@@ -19,7 +19,7 @@ from pymilvus import DataType, MilvusClient
 from manifold_milvus import ManifoldClient
 from manifold_milvus.engine import Scope, VectorQuery, sessions
 from manifold_milvus.engine import server as server_engine
-from manifold_milvus.filters import Compare, Key
+from manifold_milvus.filters.tree import Compare, Key
 from manifold_milvus.schema import METADATA, objects
 from tests import plain, proxy
 

@@ -8,8 +8,7 @@ import pytest
 
 from manifold_milvus import Euclidean
 from manifold_milvus.engine import Capabilities
-from manifold_milvus.filters import parse
-from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters.parsing import parse, undeclared
 from manifold_milvus.filters.spelling import Expression
 from manifold_milvus.schema import Description, Field
 

@@ -22,11 +22,10 @@ from manifold_milvus import (
     SpecError,
     StoreError,
     admin,
-    filters,
 )
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedSpecError, RefusedError, StaleError
-from manifold_milvus.filters.parsing import undeclared
+from manifold_milvus.filters.parsing import parse, undeclared
 from manifold_milvus.store import spec_storage, swap
 from manifold_milvus.store.build_table import table_in_service
 from manifold_milvus.store.collection import Collection
@@ -352,7 +351,7 @@ def test_a_reindex_refuses_to_lose_a_function_that_an_administrator_has_added(fi
 
 def test_a_test_that_only_milvus_knows_confirms_no_deletion(served):
     _, client = served
-    native = filters.parse("random_sample(0.9)", None, undeclared)
+    native = parse("random_sample(0.9)", None, undeclared)
     collection = client.catalog.open("c")
     with pytest.raises(TypeError, match="only an engine"):
         confirmed_ids(collection, Scope(collection.description, native))

@@ -17,8 +17,9 @@ from manifold_milvus.engine.lite.database import Database
 from manifold_milvus.engine.lite.rows import Rows
 from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.errors import InvalidInputError, StaleError, StoreError
-from manifold_milvus.filters import Filter, one_of, tree
+from manifold_milvus.filters import tree
 from manifold_milvus.filters.spelling import Expression
+from manifold_milvus.filters.tree import Filter, one_of
 from manifold_milvus.schema import Columns, Description, IndexInfo
 
 T = TypeVar("T")

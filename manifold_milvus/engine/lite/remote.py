@@ -10,7 +10,7 @@ import numpy as np
 from manifold_milvus.arrays import spans
 from manifold_milvus.engine.model import Hits, Scope, VectorQuery
 from manifold_milvus.engine.server import ServerEngine
-from manifold_milvus.filters import one_of
+from manifold_milvus.filters.tree import one_of
 from manifold_milvus.schema import Columns, take
 
 T = TypeVar("T")
