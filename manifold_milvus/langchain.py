@@ -53,10 +53,6 @@ class ManifoldRetriever(BaseRetriever):
         The dense vector to rerank by, if the store has several. By default the one that was
         attached or built on, and else the first.
 
-    Raises
-    ------
-    InvalidInputError
-        On use, if a filter or another option cannot be used.
     """
 
     model_config = ConfigDict(extra="forbid")

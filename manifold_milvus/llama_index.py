@@ -38,10 +38,6 @@ class ManifoldRerank(BaseNodePostprocessor):
         For a query that comes without its embedding. Without one, "spectral" and "local" do
         without the query, and the others use the model of ``Settings``.
 
-    Raises
-    ------
-    InvalidInputError
-        On use, if ``by`` needs the query and there is none.
     """
 
     model_config = ConfigDict(extra="forbid")

@@ -49,6 +49,8 @@ def evaluate(
 ) -> Evaluation:
     """Judge spectral ranking on your own queries, measure search against brute force, and advise.
 
+    It needs three or more rows, and judgements for two or more of any queries that you give.
+
     Parameters
     ----------
     queries : int, optional
@@ -69,15 +71,6 @@ def evaluate(
     filter, filter_params : optional
         For your queries, as in ``search``.
 
-    Returns
-    -------
-    Evaluation
-        With a ``recommendation`` in words.
-
-    Raises
-    ------
-    InvalidInputError
-        If there are fewer than three rows, or fewer than two of your queries have judgements.
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
     if count < 3:

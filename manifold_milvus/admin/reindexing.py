@@ -65,7 +65,8 @@ def reindex(
 ) -> CollectionDescription:
     """Fit a new pole and vector on the stored points, and describe the collection as it is then.
 
-    Whatever is not named stays as it was. Searches and writes go on meanwhile.
+    Whatever is not named stays as it was. Searches and writes go on meanwhile. If another reindex,
+    or an abort, takes over, it raises ``CollectionBusyError``.
 
     Parameters
     ----------
@@ -74,10 +75,6 @@ def reindex(
     vector, index_type, index_params : optional
         As in ``create_collection``.
 
-    Raises
-    ------
-    CollectionBusyError
-        If another reindex, or an abort, takes over.
     """
     old = _open(client, name, manifold)
     chosen = _changed(old.manifold, manifold)
@@ -110,13 +107,7 @@ def set_index(
     index_type: str,
     index_params: Mapping[str, Any] | None = None,
 ) -> CollectionDescription:
-    """Change the index and keep the pole. It is a ``reindex``, so searches and writes go on.
-
-    Raises
-    ------
-    InvalidInputError
-        If the engine has no such index.
-    """
+    """Change the index and keep the pole. It is a ``reindex``, so searches and writes go on."""
     old = _open(client, name)
     sample = _sample(old, old.manifold).points
     index = old.index.changed(index_type, index_params)

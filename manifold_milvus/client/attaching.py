@@ -19,7 +19,8 @@ class AttachingVerbs(CollectionVerbs):
         """Choose the vector field or the manifold by which an ordinary collection is searched.
 
         Without this, it is searched by its only dense vector. Its schema and rows are never
-        changed, and its owner goes on writing. Every later client finds it attached.
+        changed, and its owner goes on writing. Every later client finds it attached. If it has a
+        spectral build for another field or manifold, this raises ``CollectionError``.
 
         Parameters
         ----------
@@ -28,12 +29,6 @@ class AttachingVerbs(CollectionVerbs):
         manifold : Manifold or str, optional
             By default "sphere" under COSINE and IP, and "euclidean" under L2.
 
-        Raises
-        ------
-        InvalidInputError
-            If the vector field or the manifold must be named, or does not suit.
-        CollectionError
-            If it has a spectral build for another field or manifold.
         """
         attach(self._engine.using(timeout), collection_name, vector_field, manifold)
         self.catalog.forget(collection_name)
@@ -42,10 +37,7 @@ class AttachingVerbs(CollectionVerbs):
     def detach(self, collection_name: str, timeout: float | None = None) -> None:
         """Remove all that ``attach`` and ``build_spectral`` added to a collection, if anything.
 
-        Raises
-        ------
-        CollectionError
-            If it is a manifold collection, not an attached one.
+        A manifold collection cannot be detached, and raises ``CollectionError``.
         """
         self.catalog.stores.disk.discard(detach(self._engine.using(timeout), collection_name))
         self.catalog.forget(collection_name)

@@ -38,7 +38,9 @@ class CollectionVerbs(Connected):
         mmap: bool = False,
         timeout: float | None = None,
     ) -> CollectionDescription:
-        """Create an empty collection.
+        """Create an empty collection, or raise ``CollectionExistsError`` if the name is taken.
+
+        An option that the engine cannot honour is refused.
 
         Parameters
         ----------
@@ -71,12 +73,6 @@ class CollectionVerbs(Connected):
         mmap : bool, default False
             Whether a server maps the rows from disk.
 
-        Raises
-        ------
-        CollectionExistsError
-            If the name is taken.
-        InvalidInputError
-            If an argument cannot be used, or the engine cannot honour it.
         """
         engine = self._engine.using(timeout)
         creation.require_free(engine, collection_name)
@@ -113,10 +109,7 @@ class CollectionVerbs(Connected):
     def drop_collection(self, collection_name: str, timeout: float | None = None) -> None:
         """Drop a collection of ours, if it exists, with its spectral build. It takes no alias.
 
-        Raises
-        ------
-        CollectionError
-            If it is not ours, or only attached.
+        One that is not ours, or only attached, raises ``CollectionError``.
         """
         dropped = creation.drop(self._engine.using(timeout), collection_name)
         self.catalog.stores.disk.discard(dropped)
@@ -125,12 +118,8 @@ class CollectionVerbs(Connected):
     def rename_collection(self, old_name: str, new_name: str, timeout: float | None = None) -> None:
         """Give a collection another name. Its aliases and its spectral build follow.
 
-        ``old_name`` cannot be an alias, and ``new_name`` has letters, digits and underscores.
-
-        Raises
-        ------
-        CollectionExistsError
-            If the new name is taken.
+        ``old_name`` cannot be an alias, and ``new_name`` has letters, digits and underscores. If
+        that is taken, it raises ``CollectionExistsError``.
         """
         self.catalog.run(old_name, lambda c: _rename(c, old_name, new_name), timeout)
         self.catalog.forget(old_name)

@@ -54,13 +54,13 @@ class ManifoldClient(
     Any verb raises ``CollectionNotFoundError`` if its collection is missing, and ``StoreError`` if
     Milvus refuses or cannot be reached. It raises ``InvalidInputError`` for an argument that cannot
     be used. For a point that is not on the manifold that is an ``InvalidPointError``, whose
-    ``index`` is the first bad row.
+    ``index`` is the first bad row. A write that fails part-way raises ``PartialWriteError``.
 
     Parameters
     ----------
     uri : str, path, or MilvusClient, default "http://localhost:19530"
-        A path that ends in ``.db`` (Milvus Lite), a server's address, or a client that stays the
-        caller's to close.
+        A path that ends in ``.db`` (Milvus Lite, which one process holds at a time), a server's
+        address, or a client that stays the caller's to close.
     timeout : float, default 60
         Seconds to wait for each request.
     cache_bytes : int, default 256 MiB
@@ -73,10 +73,6 @@ class ManifoldClient(
     **options
         For ``MilvusClient``, such as ``token`` and ``db_name``.
 
-    Raises
-    ------
-    StoreError
-        If Milvus cannot be reached, or another process holds the Lite database.
     """
 
     def __init__(

@@ -13,13 +13,7 @@ class PartitionVerbs(Connected):
     def create_partition(
         self, collection_name: str, partition_name: str, timeout: float | None = None
     ) -> None:
-        """Create a partition, unless it exists.
-
-        Raises
-        ------
-        InvalidInputError
-            If the name cannot be used, or the collection has a partition key.
-        """
+        """Create a partition, unless it exists. A collection with a partition key takes none."""
         self._write(collection_name, lambda w: create_partition(w, partition_name), timeout)
 
     def list_partitions(self, collection_name: str, timeout: float | None = None) -> list[str]:

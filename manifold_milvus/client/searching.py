@@ -72,11 +72,6 @@ class SearchingVerbs(Connected):
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
 
-        Returns
-        -------
-        SearchResults
-            A list of hits for each query, with ``ids``, ``distances``, any ``scores``, and
-            ``certified``.
         """
         ids = reusable(ids)
         request = Request(

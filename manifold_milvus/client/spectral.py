@@ -92,15 +92,6 @@ class SpectralVerbs(Connected):
         if_stale : float, optional
             Keep the present build unless this share of the rows, or of one tenant's, has changed.
 
-        Returns
-        -------
-        SpectralReport
-            What was chosen and found, with a ``summary``.
-
-        Raises
-        ------
-        InvalidInputError
-            If an argument is out of range, a row lacks a key, or there are too few points.
         """
         settings = {
             "rank": rank,

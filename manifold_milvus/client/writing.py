@@ -32,7 +32,9 @@ class WritingVerbs(Connected):
         partition_name: str | None = None,
         timeout: float | None = None,
     ) -> Inserted:
-        """Add rows. Nothing is written if any is invalid, or any id is already stored.
+        """Add rows. Nothing is written if any is invalid.
+
+        An id that is stored already, or comes twice, raises ``DuplicateIdError``.
 
         Parameters
         ----------
@@ -45,12 +47,6 @@ class WritingVerbs(Connected):
         partition_name : str, optional
             Where the rows go.
 
-        Raises
-        ------
-        DuplicateIdError
-            If an id is stored already, or comes twice.
-        PartialWriteError
-            If the write fails part-way. Upserting the batch again is safe.
         """
         ids, metadata, partition = reusable(ids), reusable(metadata), _named(partition_name)
 
@@ -75,15 +71,7 @@ class WritingVerbs(Connected):
     ) -> Upserted:
         """Add rows, or replace stored ones whole. They are given as to ``insert``, with their ids.
 
-        Parameters
-        ----------
-        partition_name : str, optional
-            Where the rows go. By default, a stored row stays in its own.
-
-        Raises
-        ------
-        PartialWriteError
-            If the write fails part-way. Upserting the batch again is safe.
+        Without a ``partition_name``, a stored row stays in its own partition.
         """
         ids, metadata, partition = reusable(ids), reusable(metadata), _named(partition_name)
 
@@ -105,14 +93,8 @@ class WritingVerbs(Connected):
     ) -> Updated:
         """Change some metadata of stored rows. Their points, partitions and other keys stay.
 
-        ``ids`` and ``metadata`` are given as to ``insert``.
-
-        Raises
-        ------
-        InvalidInputError
-            If an id is not stored, or a value has the wrong type. Nothing is written.
-        PartialWriteError
-            If the write fails part-way. Upserting the batch again is safe.
+        ``ids`` and ``metadata`` are given as to ``insert``. If an id is not stored, or a value has
+        the wrong type, nothing is written.
         """
         ids, metadata = reusable(ids), reusable(metadata)
         return self.catalog.run(
@@ -132,12 +114,7 @@ class WritingVerbs(Connected):
     ) -> Deleted:
         """Delete rows, either by ids or by filter. ``delete_count`` counts those that existed.
 
-        Parameters
-        ----------
-        ids : int, str, or a list of them, optional
-            Ids of rows.
-        partition_name : str, optional
-            Only rows of this partition are deleted.
+        With a ``partition_name``, only rows of that partition are deleted.
         """
         ids, partition = reusable(ids), _named(partition_name)
 

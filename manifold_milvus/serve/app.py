@@ -43,7 +43,7 @@ def create_app(
     collections: Sequence[str] = (),
     client_options: dict[str, Any] | None = None,
 ) -> FastAPI:
-    """The service as an ASGI application.
+    """The service as an ASGI application. It warms up when it starts, which ``/ready`` shows.
 
     Parameters
     ----------
@@ -60,10 +60,6 @@ def create_app(
         For ``ManifoldClient``, such as Milvus's own ``token``. Its ``timeout``, by default 10 s,
         is also the longest that a request may take.
 
-    Returns
-    -------
-    fastapi.FastAPI
-        It connects and warms up when it starts, and ``/ready`` says when that is done.
     """
     if isinstance(collections, str):  # each part of it would pass for a name that is listed
         raise InvalidInputError(f"collections is a list of names, such as [{collections!r}]")
