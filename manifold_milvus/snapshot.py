@@ -22,7 +22,6 @@ from manifold_milvus.search.batch import Batch, reusable
 from manifold_milvus.search.ids import IdType, as_ids, distinct, require_order
 from manifold_milvus.search.memory import MemoryCorpus, index_vectors
 from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
-from manifold_milvus.search.projection import Projection, as_names
 from manifold_milvus.search.request import (
     UNLIMITED,
     FilterParams,
@@ -203,10 +202,10 @@ class Snapshot:
         filter_params: Mapping[str, Any] | None = None,
     ) -> SearchResults:
         """Regional search, as ``ManifoldClient.search_items``."""
-        request = Request(
-            Wanted(whole_number("limit", limit)), filter=filter, filter_params=filter_params
-        )
-        return search_items(self._corpus, request, data, self._require_build())
+        request = Request.of(Wanted(whole_number("limit", limit)), None, filter, filter_params)
+        if self._build is None:
+            raise no_build()
+        return search_items(self._corpus, request, data, self._build)
 
     @observed
     def search(
@@ -248,19 +247,13 @@ class Snapshot:
                 "the snapshot has sorted its rows by id, so this mask could follow either order; "
                 'pass filter="id in {ids}" with filter_params, or give the rows in order of id'
             )
-        request = Request(
-            Wanted.of(limit, radius, candidates, offset, group_by_field),
-            Projection.of(output_fields, group_by_field),
-            filter,
-            filter_params,
-            as_names("partition_names", partition_names),
-            search_params,
-            mask,
-        )
+        wanted = Wanted.of(limit, radius, candidates, offset, group_by_field)
+        selection = filter, filter_params, partition_names
+        request = Request.of(wanted, output_fields, *selection, search_params)._replace(mask=mask)
         timeout = checked_timeout(timeout)
         if consistency_level is not None:
             self._refresh(consistency_level=consistency_level, timeout=timeout)
-        ranking = ranking_named(rerank, lambda: self._build, request.wanted)
+        ranking = ranking_named(rerank, lambda: self._build, wanted)
         return pipeline.search(self._corpus, request, data, ids, ranking)
 
     @observed
@@ -278,9 +271,7 @@ class Snapshot:
     ) -> SearchResults:
         """Order candidates that came from elsewhere, as ``ManifoldClient.rerank``."""
         wanted = Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field)
-        request = Request(
-            wanted, Projection.of(output_fields, group_by_field), filter, filter_params
-        )
+        request = Request.of(wanted, output_fields, filter, filter_params)
         ranking = ranking_named(by, lambda: self._build, None)
         return pipeline.rerank(self._corpus, request, data, candidate_ids, ranking)
 
@@ -310,11 +301,6 @@ class Snapshot:
         """The sets of near copies, as the client gives them."""
         adapter, points, ids = self._corpus.passing(filter, filter_params)
         return all_pairs.duplicates(adapter, points, ids, checked_radius(radius))
-
-    def _require_build(self) -> Build:
-        if self._build is None:
-            raise no_build()
-        return self._build
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds the rows, and no connection.

@@ -87,7 +87,7 @@ def evaluate(
             data = named_queries(collection, data, ReadOptions())
         key = collection.description.key.name
         judgements = Judgements.of(collection.manifold, data, relevant, ranking, key)
-        request = Request(wanted, Projection.of(None, group_by_field), filter, filter_params)
+        request = Request.of(wanted, None, filter, filter_params)
         relevance = collection.run(lambda current: on_queries(current, judgements, request))
     elif any(given is not None for given in (ranking, group_by_field, filter_params)) or filter:
         raise InvalidInputError(

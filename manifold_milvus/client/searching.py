@@ -10,7 +10,6 @@ from manifold_milvus.client.base import Connected, copied
 from manifold_milvus.client.iterators import HitPager, Pages, checked_limit
 from manifold_milvus.search import pipeline
 from manifold_milvus.search.batch import reusable
-from manifold_milvus.search.projection import Projection, as_names
 from manifold_milvus.search.request import (
     UNLIMITED,
     FilterParams,
@@ -74,18 +73,13 @@ class SearchingVerbs(Connected):
 
         """
         ids = reusable(ids)
-        request = Request(
-            Wanted.of(limit, radius, candidates, offset, group_by_field),
-            Projection.of(output_fields, group_by_field),
-            filter,
-            filter_params,
-            as_names("partition_names", partition_names),
-            search_params,
-        )
+        wanted = Wanted.of(limit, radius, candidates, offset, group_by_field)
+        selection = filter, filter_params, partition_names
+        request = Request.of(wanted, output_fields, *selection, search_params)
 
         def search(collection: Collection) -> SearchResults:
             rank = partial(pipeline.search, StoredCorpus(collection), request, data, ids)
-            return builds.ranked(collection, rerank, request.wanted, rank)
+            return builds.ranked(collection, rerank, wanted, rank)
 
         return self.catalog.read(collection_name, search, timeout, consistency_level)
 
@@ -110,19 +104,13 @@ class SearchingVerbs(Connected):
 
         Each list has ``certified``, which says that no nearer row was passed over.
         """
-        query = copied(data)
-        request = Request(
-            Wanted.of(1, radius, group_by=group_by_field),
-            Projection.of(output_fields, group_by_field),
-            copied(filter),
-            copied(filter_params),
-            as_names("partition_names", partition_names),
-            copied(search_params),
-        )
+        query, wanted = copied(data), Wanted.of(1, radius, group_by=group_by_field)
+        selection = copied(filter), copied(filter_params), partition_names
+        request = Request.of(wanted, output_fields, *selection, copied(search_params))
         collection = self.catalog.read(collection_name, lambda c: c, timeout, consistency_level)
 
         def search(count: int) -> SearchResults:
-            longer = request._replace(wanted=request.wanted._replace(limit=count))
+            longer = request._replace(wanted=wanted._replace(limit=count))
             return collection.reopened().run(
                 lambda current: pipeline.search(StoredCorpus(current), longer, query)
             )
@@ -167,13 +155,8 @@ class SearchingVerbs(Connected):
             distance. With ``data``, it has its ``distance`` too.
         """
         lists = reusable(candidate_ids)
-        request = Request(
-            Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field),
-            Projection.of(output_fields, group_by_field),
-            filter,
-            filter_params,
-            as_names("partition_names", partition_names),
-        )
+        wanted = Wanted.of(UNLIMITED if limit is None else limit, group_by=group_by_field)
+        request = Request.of(wanted, output_fields, filter, filter_params, partition_names)
 
         def rerank(collection: Collection) -> SearchResults:
             rank = partial(pipeline.rerank, StoredCorpus(collection), request, data, lists)

@@ -14,7 +14,7 @@ from manifold_milvus.client.loading import adapter_for_memory, read_all
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search.batch import reusable
 from manifold_milvus.search.ids import ID
-from manifold_milvus.search.projection import Projection, as_names
+from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import Request, Wanted, whole_number
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.spectral.building import BuildRequest
@@ -142,12 +142,8 @@ class SpectralVerbs(Connected):
             A hit's id is an item, and it has a ``score``. After a build with ``partition_by``, its
             ``entity`` holds that key.
         """
-        request = Request(
-            Wanted(whole_number("limit", limit)),
-            filter=filter,
-            filter_params=filter_params,
-            partitions=as_names("partition_names", partition_names),
-        )
+        wanted = Wanted(whole_number("limit", limit))
+        request = Request.of(wanted, None, filter, filter_params, partition_names)
         queries = reusable(data)
 
         def search(collection: Collection) -> SearchResults:

@@ -12,7 +12,7 @@ from manifold_milvus import deadlines
 from manifold_milvus.arrays import Array
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.filters.tree import Filter
-from manifold_milvus.search.projection import NO_FIELDS, Projection
+from manifold_milvus.search.projection import NO_FIELDS, Projection, as_names
 
 DEFAULT_LIMIT = 10
 UNLIMITED = 2**62
@@ -72,6 +72,20 @@ class Request(NamedTuple):
     partitions: Sequence[str] = ()
     search_params: Mapping[str, Any] | None = None
     mask: Any = None
+
+    @classmethod
+    def of(
+        cls,
+        wanted: Wanted,
+        output_fields: Sequence[str] | None = None,
+        filter: Filters = "",
+        filter_params: FilterParams = None,
+        partition_names: Sequence[str] | None = None,
+        search_params: Mapping[str, Any] | None = None,
+    ) -> Self:
+        fields = Projection.of(output_fields, wanted.group_by)
+        partitions = as_names("partition_names", partition_names)
+        return cls(wanted, fields, filter, filter_params, partitions, search_params)
 
     def of_queries(self, queries: Array, count: int) -> Self:
         """For some of ``count`` queries, which may each have a filter of their own."""
