@@ -18,7 +18,6 @@ from manifold_milvus.arrays import Array, blocks, norms
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats import ReadOptions
-from manifold_milvus.progress import progress
 from manifold_milvus.reports import Evaluation, Relevance, Trial, _Drift
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.projection import Projection
@@ -148,17 +147,15 @@ def _brute_force(collection: Collection, query_rows: Batch, limit: int) -> Array
     """Each probe's distance to its ``limit``-th neighbour, streaming every row past it."""
     manifold, best = collection.manifold, np.full((len(query_rows), limit), np.inf)
     queries = manifold.canonical(query_rows.points)
-    with progress("brute force", collection.count()) as advance:
-        for rows in collection.pages(Projection(point=True)):
-            batch = collection.layout.batch(rows)
-            points = manifold.canonical(batch.points)
-            for part in blocks(len(queries), len(points)):
-                first, second = np.mgrid[part, : len(points)].reshape(2, -1)
-                distances = manifold.pair_distances(queries, first, points, second)
-                distances[query_rows.ids[first] == batch.ids[second]] = np.inf
-                rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
-                best[part] = np.sort(rivals)[:, :limit]
-            advance(len(batch))
+    for rows in collection.pages(Projection(point=True), task="brute force"):
+        batch = collection.layout.batch(rows)
+        points = manifold.canonical(batch.points)
+        for part in blocks(len(queries), len(points)):
+            first, second = np.mgrid[part, : len(points)].reshape(2, -1)
+            distances = manifold.pair_distances(queries, first, points, second)
+            distances[query_rows.ids[first] == batch.ids[second]] = np.inf
+            rivals = np.hstack([best[part], distances.reshape(-1, len(points))])
+            best[part] = np.sort(rivals)[:, :limit]
     return best[:, -1]
 
 

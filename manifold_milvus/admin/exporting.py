@@ -14,7 +14,6 @@ from manifold_milvus.errors import StaleError
 from manifold_milvus.formats.chunks import Chunk, FileError
 from manifold_milvus.formats.exports import write_npz, write_parquet
 from manifold_milvus.formats.files import StrPath
-from manifold_milvus.progress import progress
 from manifold_milvus.reports import ExportReport
 from manifold_milvus.schema import DEFAULT_PARTITION
 from manifold_milvus.search.ids import ID
@@ -71,12 +70,10 @@ def export_collection(
 def _chunks(collection: Collection) -> Iterator[Chunk]:
     ids = collection.ids()
     written = [ids[:0]]
-    with progress("exporting", len(ids)) as advance:
-        for rows in collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids):
-            batch = collection.layout.batch(rows)
-            yield Chunk(batch.points, rows[ID].tolist(), batch.metadata, rows[PARTITION].tolist())
-            written.append(rows[ID])
-            advance(len(batch))
+    for rows in collection.pages(WHOLE_ROWS, extra=[PARTITION], ids=ids, task="exporting"):
+        batch = collection.layout.batch(rows)
+        yield Chunk(batch.points, rows[ID].tolist(), batch.metadata, rows[PARTITION].tolist())
+        written.append(rows[ID])
     # A row may be missing only because it has been deleted meanwhile.
     if missing := collection.count_among(ids[positions(np.concatenate(written), ids) < 0]):
         raise StaleError(

@@ -9,7 +9,6 @@ from manifold_milvus.admin.verification import checkable_pages, row_damage
 from manifold_milvus.arrays import Array, digests, positions
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError, StoreError
-from manifold_milvus.progress import progress
 from manifold_milvus.schema import METADATA, Columns, take
 from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -70,12 +69,10 @@ class Mirror:
         is_first, self._is_empty = self._is_empty, False
         self._target.delete(removed)
         originals, hashes = [source.no_versions], [np.empty(0, np.int64)]
-        with progress("copying", len(written)) as advance:
-            for rows in source.pages(WHOLE_ROWS, extra=[PARTITION], ids=written):
-                originals.append(source.edits_of(rows, [PARTITION]))
-                hashes.append(self._copy(source, rows, new=is_first))
-                advance(len(rows[ID]))
-                self._heartbeat()
+        for rows in source.pages(WHOLE_ROWS, extra=[PARTITION], ids=written, task="copying"):
+            originals.append(source.edits_of(rows, [PARTITION]))
+            hashes.append(self._copy(source, rows, new=is_first))
+            self._heartbeat()
         copied = Versions.joined(originals)
         copies = self._checked(copied.ids, np.concatenate(hashes))
         self._originals = Versions.joined([self._originals.without(copied.ids, removed), copied])
@@ -101,17 +98,13 @@ class Mirror:
 
     def _checked(self, ids: Array, expected: Array) -> Versions:
         target, found, versions = self._target, [expected[:0]], [self._target.no_versions]
-        with progress("checking the copy", len(ids)) as advance:
-            for rows in checkable_pages(target, ids, self._everything):
-                if damage := next(row_damage(target, rows), None):
-                    id_, problem = damage
-                    raise StoreError(
-                        f"in the copy, id {id_!r} {problem}. The original is unchanged"
-                    )
-                found.append(self._digests(target.layout.points(rows), rows)[0])
-                versions.append(target.edits_of(rows, [PARTITION]))
-                advance(len(rows[ID]))
-                self._heartbeat()
+        for rows in checkable_pages(target, ids, self._everything):
+            if damage := next(row_damage(target, rows), None):
+                id_, problem = damage
+                raise StoreError(f"in the copy, id {id_!r} {problem}. The original is unchanged")
+            found.append(self._digests(target.layout.points(rows), rows)[0])
+            versions.append(target.edits_of(rows, [PARTITION]))
+            self._heartbeat()
         if not np.array_equal(np.concatenate(found), expected):
             raise StoreError("the copy differs from the original, which is unchanged; try again")
         return Versions.joined(versions)

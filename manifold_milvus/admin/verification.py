@@ -9,7 +9,6 @@ from manifold_milvus.arrays import Array, Id, norms
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedDataError, SpecError, StaleError
-from manifold_milvus.progress import progress
 from manifold_milvus.reports import Verification
 from manifold_milvus.schema import Columns
 from manifold_milvus.search.ids import ID
@@ -53,12 +52,10 @@ def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
 
     problems += collection.strays()
     checked, homes = 0, set[str]()
-    with progress("verifying", len(ids)) as advance:
-        for rows in checkable_pages(collection, ids):
-            damaged += row_damage(collection, rows)
-            homes.update(rows[PARTITION])
-            checked += len(rows[ID])
-            advance(len(rows[ID]))
+    for rows in checkable_pages(collection, ids):
+        damaged += row_damage(collection, rows)
+        homes.update(rows[PARTITION])
+        checked += len(rows[ID])
     problems += [
         f"rows are left of the dropped partition {name!r}; create it, and drop it with this library"
         for name in sorted(homes - set(collection.reopened().partitions))
@@ -84,7 +81,7 @@ def checkable_pages(
 ) -> Iterator[Columns]:
     buckets = [BUCKETS] if collection.spec.hashes else []
     extra = [collection.layout.fields.vector, PARTITION, *buckets]
-    return collection.pages(WHOLE_ROWS, scope, extra, ids)
+    return collection.pages(WHOLE_ROWS, scope, extra, ids, "verifying")
 
 
 def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:

@@ -5,7 +5,6 @@ import numpy as np
 from manifold_milvus.adapters import Adapter, fit_adapter
 from manifold_milvus.arrays import Array
 from manifold_milvus.engine import Scope
-from manifold_milvus.progress import progress
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store.collection import Collection
@@ -23,15 +22,13 @@ def read_all(
     count = 0
     metadata: list[Record] = []
     nothing: Record = {}  # rows without metadata share it, to save memory
-    with progress("reading", len(ids)) as advance:
-        for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
-            batch = collection.layout.batch(page)
-            rows = slice(count, count + len(batch))
-            points[rows], found[rows] = batch.points, batch.ids
-            stamps[rows] = collection.layout.stamps(page)
-            count += len(batch)
-            metadata += [projection.select(row) or nothing for row in batch.metadata]
-            advance(len(batch))
+    for page in collection.pages(Projection(True, projection.keys), scope, ids=ids):
+        batch = collection.layout.batch(page)
+        rows = slice(count, count + len(batch))
+        points[rows], found[rows] = batch.points, batch.ids
+        stamps[rows] = collection.layout.stamps(page)
+        count += len(batch)
+        metadata += [projection.select(row) or nothing for row in batch.metadata]
     return Batch(points[:count], found[:count], metadata), stamps[:count]
 
 

@@ -11,7 +11,6 @@ from manifold_milvus.client.base import Connected, scope_of
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.manifolds.means import as_given, group_means
-from manifold_milvus.progress import progress
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import group_key
@@ -82,16 +81,12 @@ def _read(
     """The rows' canonical points, and their values of ``key``."""
     manifold, ids, values = collection.manifold, collection.ids(scope), list[Any]()
     points = _allocate(spool, len(ids), manifold.prepare(manifold.origin()))
-    with progress("reading", len(ids)) as advance:
-        for page in collection.pages(Projection(True, (key,) if key else ()), scope, ids=ids):
-            batch, start = collection.layout.batch(page), len(values)
-            values += [row.get(key) if key else None for row in batch.metadata]
-            if odd := [value for value in values[start:] if isinstance(value, list | dict)]:
-                raise InvalidInputError(
-                    f"group_by needs single values, and a row has {odd[0]!r:.60}"
-                )
-            points[start : len(values)] = manifold.canonical(batch.points)
-            advance(len(batch))
+    for page in collection.pages(Projection(True, (key,) if key else ()), scope, ids=ids):
+        batch, start = collection.layout.batch(page), len(values)
+        values += [row.get(key) if key else None for row in batch.metadata]
+        if odd := [value for value in values[start:] if isinstance(value, list | dict)]:
+            raise InvalidInputError(f"group_by needs single values, and a row has {odd[0]!r:.60}")
+        points[start : len(values)] = manifold.canonical(batch.points)
     return points[: len(values)], values
 
 

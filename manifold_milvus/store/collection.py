@@ -24,6 +24,7 @@ from manifold_milvus.errors import (
 )
 from manifold_milvus.filters import parsing, tree
 from manifold_milvus.filters.tree import EVERYTHING, Compare, Filter, Key, one_of
+from manifold_milvus.progress import progress
 from manifold_milvus.schema import DEFAULT_PARTITION, Columns, Description, IndexInfo
 from manifold_milvus.search.batch import Batch
 from manifold_milvus.search.history import ShortlistHistory
@@ -368,13 +369,18 @@ class Collection:
         scope: Scope | None = None,
         extra: Sequence[str] = (),
         ids: Array | None = None,
+        task: str = "reading",
     ) -> Iterator[Columns]:
-        """Every row, or those with ``ids``, in pages of bounded size."""
+        """Every row, or those with ``ids``, in pages of bounded size. ``task`` labels the bar."""
         ids = self.ids(scope) if ids is None else ids
         reader = self.caught_up() if len(ids) > self.rows_per_page else self
         parts = (ids[part] for part in spans(len(ids), self.rows_per_page))
         fetch = partial(reader.fetch, projection=projection, scope=scope, extra=extra)
-        return (page for page in map_ahead(fetch, parts) if len(page[ID]))
+        with progress(task, len(ids)) as advance:
+            for page in map_ahead(fetch, parts):
+                if len(page[ID]):
+                    yield page
+                    advance(len(page[ID]))
 
     @property
     def rows_per_page(self) -> int:
