@@ -81,6 +81,17 @@ def sorted_positions(known: Array, wanted: Array) -> Array:
     return np.where(known[rows] == wanted, rows, -1)
 
 
+def padded(values: Array, length: int, filler: int = 0) -> Array:
+    if len(values) == length:
+        return values
+    # Zeros take no memory until they are written.
+    longer = np.zeros((length, *values.shape[1:]), values.dtype)
+    longer[: len(values)] = values
+    if filler:
+        longer[len(values) :] = filler
+    return longer
+
+
 def pair_keys(queries: Array, slots: Array) -> Array:
     """One integer for each pair of a query and a slot."""
     return np.asarray((queries << 40) + slots)

@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from manifold_milvus.arrays import Array
+from manifold_milvus.arrays import Array, padded
 
 # A dict's entry, its key and its value, and a stamp.
 _ENTRY_BYTES = 128
@@ -34,10 +34,9 @@ class CachedPoints:
         if not start:  # many searches add only once, and then need no copy
             self.points, self._stamps = np.ascontiguousarray(points), stamps
         elif stop > len(self.points):
-            # Memory that is never written is never taken from the system.
             capacity = min(16 * stop, most_bytes // (_ENTRY_BYTES + points[:1].nbytes))
-            self.points = _grown(self.points[:start], capacity)
-            self._stamps = _grown(self._stamps[:start], capacity)
+            self.points = padded(self.points[:start], capacity)
+            self._stamps = padded(self._stamps[:start], capacity)
 
         # In this order, a reader that finds a row also finds its stamp and its point.
         if start:
@@ -70,9 +69,3 @@ class RowCache:
                 self._tables, self.used_bytes = {}, 0
             self.used_bytes += size
             self.table(checksum).append(ids, stamps, points, self.most_bytes)
-
-
-def _grown(array: Array, length: int) -> Array:
-    grown = np.zeros((length, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from manifold_milvus import telemetry
-from manifold_milvus.arrays import Array, positions, spans
+from manifold_milvus.arrays import Array, padded, positions, spans
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import StaleError
 from manifold_milvus.filters.tree import one_of
@@ -21,7 +21,7 @@ from manifold_milvus.store.buckets import bucket_members
 from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.layout import STAMP
 from manifold_milvus.store.row_cache import RowCache
-from manifold_milvus.store.slots import Slots, padded
+from manifold_milvus.store.slots import Slots
 
 _SEARCH_CACHE_BYTES = 128 * 2**20
 _NOT_GROUPED = -2

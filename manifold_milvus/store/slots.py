@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from manifold_milvus.arrays import Array, Id
+from manifold_milvus.arrays import Array, Id, padded
 from manifold_milvus.schema import Columns
 from manifold_milvus.store.versions import UNKNOWN
 
@@ -66,11 +66,3 @@ class Slots:
             former, latest = self.fields[name][slots[known]], fields[name][known]
             differs = (former != latest) & (former == former)  # NaN differs from itself
             self.rewritten.update(slots[known[differs.nonzero()[0]]].tolist())
-
-
-def padded(values: Array, length: int, filler: int) -> Array:
-    if len(values) == length:
-        return values
-    longer = np.full((length, *values.shape[1:]), filler, values.dtype)
-    longer[: len(values)] = values
-    return longer
