@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -54,17 +54,13 @@ def _ungrouped(command: Command) -> Command:
     return run
 
 
-def _of_manifold(text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="The manifold", **more)
+def _panel(title: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=title, **more)
 
 
-def _of_schema(text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="A new collection", **more)
-
-
-def _of_files(text: str, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel="Reading files")
-
+_of_manifold = partial(_panel, "The manifold")
+_of_schema = partial(_panel, "A new collection")
+_of_files = partial(_panel, "Reading files")
 
 Name = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
 Uri = Annotated[

@@ -12,7 +12,7 @@ from manifold_milvus.admin.checking.conditions import ANY_ROW
 from manifold_milvus.admin.checking.model import Search, WrongAnswerError, expect
 from manifold_milvus.admin.checking.untidy import OthersCollection, OwnCollection, UntidyCollection
 from manifold_milvus.admin.exporting import export_collection
-from manifold_milvus.admin.importing import import_collection, import_files
+from manifold_milvus.admin.importing.job import import_collection, import_files
 from manifold_milvus.admin.verification import verify
 from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
