@@ -11,7 +11,7 @@ from manifold_milvus.arrays import Array, padded, positions, spans
 from manifold_milvus.engine import Scope
 from manifold_milvus.errors import StaleError
 from manifold_milvus.filters.tree import one_of
-from manifold_milvus.schema import Columns, objects, take
+from manifold_milvus.schema import NUMBER_TYPES, Columns, objects, take
 from manifold_milvus.search.groups import Groups
 from manifold_milvus.search.ids import ID
 from manifold_milvus.search.neighbours import as_table
@@ -25,7 +25,8 @@ from manifold_milvus.store.slots import Slots
 
 _SEARCH_CACHE_BYTES = 128 * 2**20
 _NOT_GROUPED = -2
-# Of a longer shortlist few rows end up as hits, so their fields are better read afterwards.
+# Of a longer shortlist few rows end up as hits, so fields are better read afterwards,
+# unless they are numbers, which cost next to nothing.
 _LONGEST_LIST_WITH_FIELDS = 128
 
 
@@ -123,7 +124,9 @@ class StoredRows:
             return []
         if queries * count * self._layout.point_bytes <= self._capabilities.small_reply_bytes:
             return list(dict.fromkeys([*self._layout.point_names, *self._field_names]))
-        are_needed = count <= _LONGEST_LIST_WITH_FIELDS or self._is_grouped
+        fields = self._collection.description.by_name
+        are_numbers = all(fields[name].type in NUMBER_TYPES for name in self._field_names)
+        are_needed = count <= _LONGEST_LIST_WITH_FIELDS or self._is_grouped or are_numbers
         return self._field_names if are_needed and not self._projection.point else []
 
     def own_ranking(self, points: Array, count: int) -> tuple[Array, Array]:

@@ -413,3 +413,24 @@ def test_a_count_keeps_to_its_partitions(simulated, version):
     client.insert("c", oracles.covariances(3), range(8, 11), partition_name="few")
     assert (client.count("c", partition_names=["few"]), client.count("c")) == (3, 13)
     assert admin.verify(client, "c")["ok"]
+
+
+def test_numbers_come_with_the_hits_of_a_long_shortlist(simulated):
+    server, client = simulated("2.6.12")
+    client.create_collection("c", SPD(n=3), POINTS, fields={"label": int})
+    client.insert("c", POINTS, range(len(POINTS)), {"label": np.arange(len(POINTS)) % 7})
+    client.search("c", QUERIES, candidates=400)  # which caches the points
+    server.requests["Query"].clear()
+    results = client.search("c", QUERIES, output_fields=["label"], candidates=400)
+    assert all(hit["entity"] == {"label": hit["id"] % 7} for hits in results for hit in hits)
+    assert not any("label" in request.output_fields for request in server.requests["Query"])
+
+
+def test_many_ids_are_looked_up_in_two_halves(simulated):
+    server, client = simulated("2.6.12")
+    client.create_collection("c", SPD(n=3))
+    client.insert("c", [POINTS[0]] * 3000, range(0, 6000, 2))
+    server.requests["Query"].clear()
+    rows = client.get("c", range(5998, -1, -2), ["point"])
+    assert [row["id"] for row in rows] == list(range(5998, -1, -2))
+    assert [request.expr.count(",") + 1 for request in server.requests["Query"]] == [1500, 1500]
