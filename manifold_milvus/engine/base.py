@@ -323,14 +323,12 @@ class Engine(ABC):
     def search(self, scope: Scope, query: VectorQuery) -> Hits: ...
 
     @abstractmethod
-    def put(
-        self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
-    ) -> None:
+    def put(self, collection: Description, columns: Columns, *, new: bool = False) -> None:
         """Store rows in one request, each replacing any with its key. ``new`` keys have none."""
 
     @abstractmethod
     def delete(self, scope: Scope, ids: Array) -> None:
-        """Remove those of the rows that are in the scope, which names one partition at most."""
+        """Remove those of the rows that pass the scope's filter, in whichever partition."""
 
     def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
         """What a row's undeclared keys take as they are stored."""

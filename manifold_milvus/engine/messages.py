@@ -79,24 +79,22 @@ def server_time() -> Any:
     return pb.AllocTimestampRequest()
 
 
-def write(verb: str, collection: Description, rows: Columns, partition: str) -> Any:
+def write(verb: str, collection: Description, rows: Columns) -> Any:
     """``verb`` is Insert or Upsert."""
     request = getattr(pb, f"{verb}Request")(
-        collection_name=collection.name,
-        partition_name=partition,
-        num_rows=len(rows[collection.key.name]),
+        collection_name=collection.name, num_rows=len(rows[collection.key.name])
     )
     codec.write_columns(collection, rows, request.fields_data)
     return request
 
 
 def as_upsert(insert: Any) -> Any:
-    names = ("collection_name", "partition_name", "num_rows", "fields_data")
+    names = ("collection_name", "num_rows", "fields_data")
     return pb.UpsertRequest(**{name: getattr(insert, name) for name in names})
 
 
-def delete(collection: Description, filter: str, partition: str) -> Any:
-    return pb.DeleteRequest(collection_name=collection.name, partition_name=partition, expr=filter)
+def delete(collection: Description, filter: str) -> Any:
+    return pb.DeleteRequest(collection_name=collection.name, expr=filter)
 
 
 def _read(scope: Scope, consistency: Consistency) -> dict[str, Any]:

@@ -98,19 +98,17 @@ class ServerEngine(Engine):
 
     # Writing
 
-    def put(
-        self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
-    ) -> None:
+    def put(self, collection: Description, columns: Columns, *, new: bool = False) -> None:
         # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
         verb = "Insert" if new or self.capabilities.has_unique_keys else "Upsert"
         rows = nulls.marked_columns(collection, columns)
-        self._write(verb, collection, messages.write(verb, collection, rows, partition))
+        self._write(verb, collection, messages.write(verb, collection, rows))
 
     def delete(self, scope: Scope, ids: Array) -> None:
-        collection, (partition,) = scope.collection, scope.partitions or ("",)
+        collection = scope.collection
         for part in spans(len(ids), self.capabilities.most_hits):
             filter = self._filter(scope.where(one_of(collection.key.name, ids[part].tolist())))
-            self._write("Delete", collection, messages.delete(collection, filter, partition))
+            self._write("Delete", collection, messages.delete(collection, filter))
 
     def metadata_bytes(self, metadata: Mapping[str, Any]) -> int:
         return super().metadata_bytes(nulls.marked(metadata, {}))

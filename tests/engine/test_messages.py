@@ -181,8 +181,8 @@ def test_writes(pair):
     upsert = milvus.insert if "Lite" in engine.capabilities.name else milvus.upsert
     for new, theirs in ((True, milvus.insert), (False, upsert)):
         pair.compare(
-            partial(engine.put, collection, columns, "_default", new=new),
-            partial(theirs, name, rows, partition_name="_default"),
+            partial(engine.put, collection, columns, new=new),
+            partial(theirs, name, rows),
             "schema_timestamp",
         )
     for ids in ([4], [6, 8]):
@@ -192,9 +192,7 @@ def test_writes(pair):
         )
     pair.compare(
         partial(engine.delete, pair.scope, np.array([10])),
-        partial(
-            milvus.delete, name, filter='(id in [10]) and (name > "a")', partition_name="_default"
-        ),
+        partial(milvus.delete, name, filter='(id in [10]) and (name > "a")'),
     )
 
 

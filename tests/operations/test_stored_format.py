@@ -12,7 +12,7 @@ import pytest
 
 from manifold_milvus import CollectionError, ManifoldClient, StoreError, admin
 from manifold_milvus.engine import Scope
-from manifold_milvus.schema import take
+from manifold_milvus.schema import METADATA, take
 from manifold_milvus.store.names import SPECTRAL_PROPERTY
 
 
@@ -78,7 +78,13 @@ def transplant(source, client, name):
     for partition in old.partitions("whole"):
         if partition != "_default":
             new.create_partition(name, partition)
-        new.put(copy, take(rows, rows["_mm_partition"] == partition), partition, new=True)
+        inside = take(rows, rows["_mm_partition"] == partition)
+        records = [
+            dict(zip(inside, row, strict=True))
+            for row in zip(*(column.tolist() for column in inside.values()), strict=True)
+        ]
+        records = [record.pop(METADATA) | record for record in records]
+        client.milvus.insert(name, records, partition_name=partition)
     new.load(name)
 
 

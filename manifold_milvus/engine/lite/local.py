@@ -132,11 +132,9 @@ class LiteEngine(Engine):
     def search(self, scope: Scope, query: VectorQuery) -> Hits:
         return self._read("Search", scope, lambda rows: nearest.search(rows, scope, query))
 
-    def put(
-        self, collection: Description, columns: Columns, partition: str = "", *, new: bool = False
-    ) -> None:
+    def put(self, collection: Description, columns: Columns, *, new: bool = False) -> None:
         # Lite's insert replaces a row whole, while its upsert keeps the old row's metadata.
-        request = messages.write("Insert", collection, columns, partition)
+        request = messages.write("Insert", collection, columns)
         self._write("Insert", collection, lambda: request)
 
     def delete(self, scope: Scope, ids: Array) -> None:
@@ -147,7 +145,7 @@ class LiteEngine(Engine):
             if scope != Scope(collection):
                 chosen = self._rows(collection).lookup(scope, ids, ())[key]
             filter = Expression(one_of(key, chosen.tolist()), collection, self.capabilities.dialect)
-            return messages.delete(collection, filter.text, "")
+            return messages.delete(collection, filter.text)
 
         if len(ids):
             self._write("Delete", collection, request)
