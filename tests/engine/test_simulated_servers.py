@@ -317,7 +317,7 @@ def test_a_scan_that_lacks_a_hit_of_the_search_proves_nothing(simulated, cache_b
 def test_check_notices_scans_and_negations_that_go_wrong(simulated):
     server, client = simulated("3.0.5")
     server.misread = lambda text: text.replace("not (id in [1,2])", "id >= 0")
-    assert statuses(admin.check(client))["negated filters"] == "failed"
+    assert statuses(admin.check(client))["filters"] == "failed"
     answer = server.Query
 
     def empty_when_bounded(request):

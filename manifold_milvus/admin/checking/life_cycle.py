@@ -46,6 +46,8 @@ _FILTERS = {
     "json_contains(key, 3)": [5],
     "not json_contains(key, 3)": [0, 1, 2, 3, 4, 6],
     'key like "3%"': [4],
+    "id not in [1, 2]": [0, 3, 4, 5, 6],
+    'not (tenant in ["t1", "t2"])': [0, 3, 6],
 }
 
 
@@ -109,7 +111,6 @@ class _Trial:
             "typed fields": self.typed_fields,
             "scans": self.scans,
             "filters": self.filters,
-            "negated filters": self.negated_filters,
             "partitions": self.partitions,
             "reindex with an alias": self.reindex_with_an_alias,
             "spectral ranking": self.spectral_ranking,
@@ -174,21 +175,14 @@ class _Trial:
         expect("ids by pages", _IDS, [row["id"] for page in pages for row in page])
         return "every row is found at each consistency level"
 
-    def negated_filters(self) -> str:
-        for text, expected in {
-            "id < 5 and id not in [1, 2]": [0, 3, 4],
-            'id < 5 and not (tenant in ["t1", "t2"])': [0, 3],
-        }.items():
-            expect(text, expected, self._ids(text))
-            (hits,) = self._client.search(self._name, self._queries[0], text).ids
-            expect(f"hits of {text}", expected, sorted(hits.tolist()))
-        return "queries and searches leave out the listed values"
-
     def filters(self) -> str:
         self._client.update(self._name, range(len(_ODD_VALUES)), _ODD_VALUES)
         for text, expected in _FILTERS.items():
-            expect(text, expected, self._ids(f"id < {len(_ODD_VALUES)} and ({text})"))
-        return "missing keys and None are treated as on every engine"
+            condition = f"id < {len(_ODD_VALUES)} and ({text})"
+            expect(text, expected, self._ids(condition))
+            (hits,) = self._client.search(self._name, self._queries[0], condition).ids
+            expect(f"hits of {text}", expected, sorted(hits.tolist()))
+        return "negations, missing keys and None are treated as on every engine"
 
     def partitions(self) -> str:
         self._client.create_partition(self._name, "moved")
