@@ -57,6 +57,8 @@ class ReadingVerbs(Connected):
     ) -> list[dict[str, Any]]:
         """The rows that pass ``filter``, in ascending order of id, however many they are.
 
+        Each is a dict with its id, point and metadata, or with ``output_fields``.
+
         Parameters
         ----------
         ids : int, str, or a list of them, optional
@@ -66,10 +68,6 @@ class ReadingVerbs(Connected):
         offset : int, default 0
             How many to pass over first.
 
-        Returns
-        -------
-        list of dict
-            Each with its id, point and metadata, or with ``output_fields``.
         """
         ids, fields = reusable(ids), as_names("output_fields", output_fields)
         scope = scope_of(filter, filter_params, partition_names)

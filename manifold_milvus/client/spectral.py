@@ -129,18 +129,10 @@ class SpectralVerbs(Connected):
     ) -> SearchResults:
         """Regional search, which needs ``build_spectral(group_by=...)``.
 
-        An item is scored from those of its rows that pass the filter.
+        ``data`` has a stack of descriptors for each query, of shape (n_regions, *point_shape).
 
-        Parameters
-        ----------
-        data : list of array_like, each of shape (n_regions, *point_shape)
-            A stack of descriptors for each query.
-
-        Returns
-        -------
-        SearchResults
-            A hit's id is an item, and it has a ``score``. After a build with ``partition_by``, its
-            ``entity`` holds that key.
+        A hit's id is an item, whose ``score`` comes from those of its rows that pass the filter.
+        After a build with ``partition_by``, its ``entity`` holds that key.
         """
         wanted = Wanted(whole_number("limit", limit))
         request = Request.of(wanted, None, filter, filter_params, partition_names)

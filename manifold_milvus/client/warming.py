@@ -38,10 +38,6 @@ def warm_up(*manifolds: Manifold) -> None:
 
     The first call on a machine compiles them, which takes some seconds.
 
-    Parameters
-    ----------
-    *manifolds
-        Those that will be searched.
     """
     for manifold in manifolds or _MANIFOLDS:
         points = _points(manifold, 24)

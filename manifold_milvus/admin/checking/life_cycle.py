@@ -61,10 +61,7 @@ def check(client: ManifoldClient, seed: int = 0) -> CheckReport:
     A line is "denied" for want of a privilege, and "unavailable" if the engine lacks a feature,
     which the library then refuses by name. ``ok`` says that none failed or was denied.
 
-    Parameters
-    ----------
-    seed : int, default 0
-        Of the first untidy collection. A failure names its own, so that it can be drawn again.
+    ``seed`` draws the first untidy collection. A failure names its own, so that it can be repeated.
     """
     started, trial = time.monotonic(), _Trial(client, whole_number("seed", seed, least=0))
     try:
