@@ -10,8 +10,8 @@ from benchmarks import datasets, harness
 from benchmarks.harness import print_table, timed
 from manifold_milvus import SPD, warm_up
 from manifold_milvus.search.history import ShortlistHistory
-from manifold_milvus.store.claims import Claims
 from manifold_milvus.store.collection import Collection
+from manifold_milvus.store.process import Claims
 
 CALLS = 50
 

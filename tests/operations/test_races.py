@@ -28,9 +28,9 @@ from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.schema import Field, IndexInfo
 from manifold_milvus.store import builds, catalog, spec_storage, swap
 from manifold_milvus.store.blueprint import Blueprint
-from manifold_milvus.store.claims import Claims
 from manifold_milvus.store.creation import UNFINISHED_PROPERTY
 from manifold_milvus.store.names import retired_name
+from manifold_milvus.store.process import Claims
 from manifold_milvus.store.swap import ReindexLock
 from tests import faults, oracles
 
