@@ -3,7 +3,6 @@
 import os
 from typing import Any, Self
 
-from manifold_milvus.client.attaching import AttachingVerbs
 from manifold_milvus.client.collections import CollectionVerbs
 from manifold_milvus.client.exploring import ExploringVerbs
 from manifold_milvus.client.means import MeanVerbs
@@ -31,7 +30,6 @@ class ManifoldClient(
     ReadingVerbs,
     SearchingVerbs,
     WritingVerbs,
-    AttachingVerbs,
     CollectionVerbs,
 ):
     """Stores points of a manifold in Milvus, and finds their nearest neighbours.
