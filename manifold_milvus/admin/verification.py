@@ -41,7 +41,12 @@ def verify(client: ManifoldClient, name: str) -> Verification:
 
 def _inspect(collection: Collection) -> tuple[int, list[str], list[Damage]]:
     collection = collection.caught_up()
-    problems, ids, damaged = _build_problems(collection), collection.ids(), list[Damage]()
+    problems, damaged = list[str](), list[Damage]()
+    try:
+        builds.check(collection)
+    except (DamagedDataError, StaleError) as error:
+        problems.append(str(error))
+    ids = collection.ids()
     if collection.count() != len(ids) and (count := collection.count_among(ids)) > len(ids):
         remedy = "upsert each through pymilvus" if collection.is_attached else "run reindex"
         problems.append(f"Milvus counts {count} rows for {len(ids)} ids; {remedy} to keep one")
@@ -109,11 +114,3 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
         right &= [computed == held for computed, held in pairs]
     for row in sound[~right]:
         yield ids[row], "has a vector that does not match its point; run reindex"
-
-
-def _build_problems(collection: Collection) -> list[str]:
-    try:
-        builds.check(collection)
-    except (DamagedDataError, StaleError) as error:
-        return [str(error)]
-    return []
