@@ -434,3 +434,10 @@ def test_many_ids_are_looked_up_in_two_halves(simulated):
     rows = client.get("c", range(5998, -1, -2), ["point"])
     assert [row["id"] for row in rows] == list(range(5998, -1, -2))
     assert [request.expr.count(",") + 1 for request in server.requests["Query"]] == [1500, 1500]
+
+
+def test_an_import_ends_with_one_flush(simulated, tmp_path):
+    server, client = simulated("2.6.12")
+    np.save(path := tmp_path / "points.npy", np.random.default_rng(0).normal(size=(12_000, 2)))
+    admin.import_files(client, "c", [path], "euclidean")
+    assert len(server.requests["Flush"]) == 1

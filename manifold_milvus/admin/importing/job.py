@@ -36,6 +36,7 @@ from manifold_milvus.store.collection import Collection
 from manifold_milvus.store.indexes import Index
 from manifold_milvus.store.names import DESCRIPTOR_PROPERTY, LABELS_PROPERTY, check_name
 from manifold_milvus.store.spec import Spec
+from manifold_milvus.store.writer import Writer
 
 
 class _Origin(NamedTuple):
@@ -318,7 +319,10 @@ class _Import:
                 written += collection.run(partial(writer.write, rows))
                 stored += len(rows.batch)
                 advance(len(rows.batch))
-        return collection.reopened(), written
+        collection = collection.reopened()
+        if collection.backlog.is_due(collection.engine.capabilities):
+            Writer(collection).flush(wait=False)
+        return collection, written
 
 
 def _existing(client: ManifoldClient, name: str) -> Collection | None:
