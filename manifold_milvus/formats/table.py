@@ -16,7 +16,7 @@ from manifold_milvus.formats.chunks import Refusal, counts_up, question
 from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size
 from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.formats.text import Row, is_number, is_vector, read_rows
-from manifold_milvus.search.ids import WHOLE
+from manifold_milvus.search.ids import is_whole
 
 # A code is made of digits, but is text, such as 007. A stray word makes no column text.
 Kind = Literal["whole", "real", "code", "vector", "text", "empty"]
@@ -136,7 +136,7 @@ class Table:
         def value(line: int, cell: str) -> Any:
             if cell.lower() in _MISSING:
                 return None
-            if self.kinds[column] != "real" and WHOLE.fullmatch(cell):
+            if self.kinds[column] != "real" and is_whole(cell):
                 return int(cell)
             is_real = is_number(cell) and not _CODE.fullmatch(cell)
             return self._number(cell, line) if is_real else cell
@@ -185,7 +185,7 @@ def _kind(cells: Sequence[str]) -> Kind:
         return "real" if "nan" in map(str.lower, cells) else "empty"
     if 2 * len(numbers) < len(filled):
         return "vector" if 2 * sum(map(is_vector, filled)) > len(filled) else "text"
-    if all(map(WHOLE.fullmatch, numbers)):
+    if all(map(is_whole, numbers)):
         return "whole"
     return "code" if any(map(_CODE.fullmatch, numbers)) else "real"
 

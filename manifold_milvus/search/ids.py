@@ -23,7 +23,7 @@ LONGEST_ID_BYTES = 512
 # As a list, so many take gigabytes. A range or an iterator can stand for far more.
 TOO_MANY_VALUES = 10**8
 # An integer as a program writes it. With a leading zero it is a code, and stays text.
-WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}")
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 IdType = Literal["int", "str"]
 
@@ -86,8 +86,10 @@ def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
 
 
 def is_whole(id_: Any) -> bool:
-    """Whether an id from a file is an integer, or the plain text of one. "007" is text."""
-    return type(id_) is int or (isinstance(id_, str) and WHOLE.fullmatch(id_) is not None)
+    """Whether a value is an integer, or the plain text of one within 64 bits. "007" is text."""
+    if isinstance(id_, str):
+        return _WHOLE.fullmatch(id_) is not None and abs(int(id_)) < 2**63
+    return type(id_) is int
 
 
 def converted(ids: Sequence[Any], id_type: IdType) -> list[Any]:

@@ -11,7 +11,7 @@ from manifold_milvus.arrays import Array, Id
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats.names import listed
 from manifold_milvus.manifolds import Manifold
-from manifold_milvus.search.ids import ID, LOWEST_INT_ID, IdType, id_array
+from manifold_milvus.search.ids import ID, LOWEST_INT_ID, IdType, id_array, is_whole
 from manifold_milvus.spectral.pairs import Argument, Scored, as_text, read_pairs
 
 _FEWEST_QUERIES = 2
@@ -93,9 +93,5 @@ def typed(texts: Any, id_type: IdType) -> Array:
     """As ids of this type, without those that cannot be one."""
     if id_type == "str":
         return id_array(texts, "str")
-    numbers = (int(text) for text in texts if _is_integer(text))
-    return id_array((number for number in numbers if LOWEST_INT_ID <= number < 2**63), "int")
-
-
-def _is_integer(text: str) -> bool:
-    return text.removeprefix("-").isdecimal() and str(int(text)) == text
+    numbers = (int(text) for text in texts if is_whole(text))
+    return id_array((number for number in numbers if number >= LOWEST_INT_ID), "int")

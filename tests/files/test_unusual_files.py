@@ -333,3 +333,12 @@ def test_matrices_in_rows_may_have_a_named_column_of_ids(tmp_path):
     text = "who,a,b,c,d\nx,2,1,1,3\ny,4,1,1,5"
     found = read(tmp_path, ".csv", text, SPD(n=2), {"id_column": "who"})
     assert found.tolist() == [[[2, 1], [1, 3]], [[4, 1], [1, 5]]]
+
+
+def test_every_integer_of_64_bits_is_read_as_one(lite, tmp_path):
+    largest = [9 * 10**18, 2**63 - 1, -9 * 10**18]
+    lines = [f"{number},{number},{2**63},1.5,{row}.5" for row, number in enumerate([5, *largest])]
+    (path := tmp_path / "hashes.csv").write_text("\n".join(["id,owner,beyond,x,y", *lines]))
+    admin.import_files(lite, "c", [path], PLANE)
+    rows = lite.query("c", output_fields=["owner", "beyond"])
+    assert rows == [{"id": n, "owner": n, "beyond": str(2**63)} for n in sorted([5, *largest])]
