@@ -41,11 +41,9 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
         raise Refusal(f"has numbers in column {nameless[0]}, which has no name; add one")
     roles = Roles(names, table.kinds, wanted, 0 if _starts_with_ids(table) else None)
-    filled = [column for column in roles.others if table.kinds[column] != "empty"]
-    kept = by_name(names, roles.others if table.has_header else filled)
+    named = by_name(names, roles.others)
     if not table.has_header:
-        kept = {f"column_{name}" if name.isdecimal() else name: c for name, c in kept.items()}
-
+        named = {f"column_{name}" if name.isdecimal() else name: c for name, c in named.items()}
     rows, first = table.rows(), roles.coordinates[0]
     width = max(len(names), table.vector(table.head[0], first).size if roles.packed else 0)
     while block := list(islice(rows, rows_per_chunk((width,)) // 8 + 1)):
@@ -53,6 +51,9 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
             values, problems = stacked([table.vector(row, first) for row in block])
         else:
             values, problems = table.numbers(block, roles.coordinates), {}
+        # A column may be empty at the top of the table, and filled further down.
+        filled = [c for c in roles.others if table.is_filled(block, c)]
+        kept = {name: c for name, c in named.items() if table.has_header or c in filled}
         chunk = roles.chunk(
             values,
             ids=None if roles.id is None else table.ids(block, roles.id),

@@ -97,6 +97,9 @@ class Table:
         require_size(self._path.stat().st_size, LARGEST_TEXT_BYTES)
         return list(self.rows())
 
+    def is_filled(self, block: Sequence[Row], column: int) -> bool:
+        return self.kinds[column] != "empty" or _kind(cells_of(block, column)) != "empty"
+
     def ids(self, block: Sequence[Row], column: int) -> list[str]:
         """Data frames write whole numbers as 7.0, which is the id 7."""
         for line, cells in block:

@@ -342,3 +342,17 @@ def test_every_integer_of_64_bits_is_read_as_one(lite, tmp_path):
     admin.import_files(lite, "c", [path], PLANE)
     rows = lite.query("c", output_fields=["owner", "beyond"])
     assert rows == [{"id": n, "owner": n, "beyond": str(2**63)} for n in sorted([5, *largest])]
+
+
+@pytest.mark.parametrize("has_header", [False, True])
+def test_a_column_that_is_filled_only_far_down_is_not_lost_silently(lite, tmp_path, has_header):
+    points = np.random.default_rng(0).normal(size=(210, 768))
+    lines = [",".join(map(str, point)) + "," for point in points]
+    lines[200:] = [f"{line}cat" for line in lines[200:]]
+    header = [",".join(f"f{column}" for column in range(768)) + ","] * has_header
+    (path := tmp_path / "late.csv").write_text("\n".join(header + lines))
+    report = admin.import_files(lite, "c", [path], "euclidean")
+    if has_header:
+        assert report["plan"]["left out"] == "the unnamed column 769"
+    else:
+        assert lite.count("c", 'text_769 == "cat"') == 10
