@@ -38,10 +38,10 @@ _ROWS_A_BATCH = 2**14
 
 
 class Local(SpectralRanking):
-    """Over the graph of the first ``length`` rows. Later ones keep their order."""
+    """Over the graph of the first ``n_seeds`` rows. Later ones keep their order."""
 
-    def __init__(self, length: int = local.SHORTLIST) -> None:
-        self._length = length
+    def __init__(self, n_seeds: int) -> None:
+        self.n_seeds = n_seeds
 
     @classmethod
     def for_search(cls, wanted: Wanted) -> "Local":
@@ -52,24 +52,20 @@ class Local(SpectralRanking):
             )
         return cls(length)
 
-    @property
-    def n_seeds(self) -> int:
-        return self._length
-
     def most_queries(self, wanted: Wanted) -> int:
-        return _ROWS_A_BATCH // self._length
+        return _ROWS_A_BATCH // self.n_seeds
 
     def best(self, queries: Queries, wanted: Wanted, depth: int | None = None) -> Neighbours:
         queries.rows.expect_points()
         return super().best(queries, wanted, depth)
 
     def lists(self, rows: RowSource, found: Neighbours) -> Lists:
-        nodes = np.where(found.ranks < self._length, found.ranks, -1)
+        nodes = np.where(found.ranks < self.n_seeds, found.ranks, -1)
         distances = found.table(found.distances, np.inf)
         return Lists(found.table(found.ids), found.table(nodes), distances, found.n_geodesics)
 
-    def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
-        return TableScores(local.diffused(rows, seeds.slots, weights))
+    def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
+        return TableScores(local.diffused(rows, seeds.slots, self.seed_weights(seeds)))
 
 
 class Spectral(SpectralRanking, BuiltRanking):
@@ -80,13 +76,10 @@ class Spectral(SpectralRanking, BuiltRanking):
     def __init__(self, index: SpectralIndex) -> None:
         super().__init__(index)
         self.strength = index.settings.options.nearest_weight / _USUAL_NEAREST_WEIGHT
+        self.n_seeds = min(_SEEDS, index.settings.options.candidates or _SEEDS)
 
-    @property
-    def n_seeds(self) -> int:
-        return min(_SEEDS, self.index.settings.options.candidates or _SEEDS)
-
-    def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
-        weights = np.broadcast_to(weights, seeds.nodes.shape)
+    def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
+        weights = np.broadcast_to(self.seed_weights(seeds), seeds.nodes.shape)
         return FilteredScores(self.index, self._low_pass, seeds.nodes, weights)
 
     def best_of(self, lists: Lists, queries: Queries, wanted: Wanted, depth: int) -> Neighbours:
@@ -133,10 +126,9 @@ class Spectral(SpectralRanking, BuiltRanking):
 class Fsr(BuiltRanking):
     """Fast Spectral Ranking as its paper has it: φφᵀy, with y from the query's nearest rows."""
 
-    @property
-    def n_seeds(self) -> int:
-        settings = self.index.settings
-        return min(settings.query_neighbours, settings.options.candidates or 64)
+    def __init__(self, index: SpectralIndex) -> None:
+        super().__init__(index)
+        self.n_seeds = min(index.settings.query_neighbours, index.settings.options.candidates or 64)
 
     def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
         return FilteredScores(self.index, self._low_pass, seeds.nodes, closeness(seeds.distances))

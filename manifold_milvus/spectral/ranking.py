@@ -59,10 +59,7 @@ class GraphRanking(ABC):
     """A ``Ranking``. Its first ``head`` hits come from the seeds, so they need no other row."""
 
     head, needs_queries = 0, True
-
-    @property
-    @abstractmethod
-    def n_seeds(self) -> int: ...
+    n_seeds: int
 
     @abstractmethod
     def lists(self, rows: RowSource, found: Neighbours) -> Lists: ...

@@ -4,8 +4,6 @@ It starts from a ranking, and keeps that in the score. With i a row's rank from 
 y = i^−decay, and score = F / (1 + ln i)², where F is y diffused.
 """
 
-from abc import abstractmethod
-
 import numpy as np
 
 from manifold_milvus.arrays import Array, norms
@@ -15,7 +13,6 @@ from manifold_milvus.search.request import UNLIMITED, Wanted
 from manifold_milvus.search.source import RowSource
 from manifold_milvus.spectral.local import vectors_of
 from manifold_milvus.spectral.ranking import DEEPENING, GraphRanking, Lists, keeping_places
-from manifold_milvus.spectral.scores import Scores
 
 # Of a ranking from elsewhere, so many rows are looked at. They cost no search.
 GIVEN_ROWS = 100
@@ -29,12 +26,9 @@ class SpectralRanking(GraphRanking):
     # How quickly the seeds' weights fall, and how strongly the plain ranking holds.
     decay, strength = 1.5, 1.0
 
-    @abstractmethod
-    def spread(self, rows: RowSource, seeds: Lists, weights: Array) -> Scores:
-        """F, from a weight for each column."""
-
-    def diffused(self, rows: RowSource, seeds: Lists) -> Scores:
-        return self.spread(rows, seeds, np.arange(1, seeds.nodes.shape[1] + 1) ** -self.decay)
+    def seed_weights(self, seeds: Lists) -> Array:
+        """y, with a weight for each column."""
+        return np.arange(1, seeds.nodes.shape[1] + 1) ** -self.decay
 
     def scores(self, diffused: Array) -> Array:
         ranks = np.arange(1, diffused.shape[1] + 1)
