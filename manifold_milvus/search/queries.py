@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manifold_milvus.adapters.base import Probes
-from manifold_milvus.arrays import Array, pair_keys, positions, spans
+from manifold_milvus.arrays import Array, spans
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.search.candidates import Candidates
 from manifold_milvus.search.neighbours import Neighbours
@@ -113,13 +113,10 @@ class Queries:
         """With a distance for each that is NaN, and without those of them that are gone."""
         if not np.count_nonzero(is_unknown := np.isnan(found.distances)):
             return found
-        unknown = found.keep(is_unknown)
-        measured = self.among(unknown.table(unknown.ids), Wanted(UNLIMITED))
-        pairs = pair_keys(measured.queries, measured.ids), pair_keys(unknown.queries, unknown.ids)
-        distances = found.distances.copy()
-        distances[is_unknown] = np.append(measured.distances, np.nan)[positions(*pairs)]
-        n_geodesics = found.n_geodesics + measured.n_geodesics
-        return found._replace(distances=distances, n_geodesics=n_geodesics).keep(distances >= 0)
+        best, distances = TopK(self.rows, self.points, Wanted(UNLIMITED)), found.distances.copy()
+        distances[is_unknown] = best.geodesics(found.queries[is_unknown], found.ids[is_unknown])
+        n_geodesics = found.n_geodesics + best.n_geodesics
+        return found._replace(distances=distances, n_geodesics=n_geodesics).keep(distances < np.inf)
 
     def _usual_candidates(self, wanted: Wanted) -> int | None:
         """A manifold whose distance has no useful bound names a shortlist that serves."""

@@ -24,7 +24,7 @@ class TopK:
         self._distances = np.empty((len(points), 0))
         # Where a distance is only an upper bound, the lowest that it might truly be.
         self._lowest_doubts: Array | None = None
-        self._n_geodesics = np.zeros(len(points), int)
+        self.n_geodesics = np.zeros(len(points), int)
         self.bounds = np.full(len(points), wanted.radius)
 
     @property
@@ -44,9 +44,9 @@ class TopK:
         """
         if not all_true(self.bounds):  # some query may have only copies
             hopeful, distances = ~self.cannot_displace(queries, slots), np.full(len(slots), np.inf)
-            distances[hopeful] = self._geodesics(queries[hopeful], slots[hopeful])
+            distances[hopeful] = self.geodesics(queries[hopeful], slots[hopeful])
         else:
-            distances = self._geodesics(queries, slots)
+            distances = self.geodesics(queries, slots)
         self.enter(queries, slots, distances)
         return distances
 
@@ -87,14 +87,14 @@ class TopK:
         hits = self._slots >= 0
         counts = np.bincount(hits.nonzero()[0], minlength=len(hits))
         return Neighbours(
-            self._slots[hits], self._distances[hits], counts, certified, self._n_geodesics
+            self._slots[hits], self._distances[hits], counts, certified, self.n_geodesics
         )
 
     @property
     def _has_only_copies(self) -> Array:
         return np.asarray(self.is_full & (self.bounds == 0))
 
-    def _geodesics(self, queries: Array, slots: Array) -> Array:
+    def geodesics(self, queries: Array, slots: Array) -> Array:
         manifold, distances = self._rows.adapter.manifold, np.full(len(slots), np.inf)
         with telemetry.stage("geodesics"):
             for places, points, rows in self._rows.points(slots):
@@ -108,7 +108,7 @@ class TopK:
                     self._note_doubts(asking, floors, measured)
                     measured = np.where(measured >= 0, measured, np.inf)
                 distances[places] = measured
-                self._n_geodesics += np.bincount(asking, minlength=len(self.bounds))
+                self.n_geodesics += np.bincount(asking, minlength=len(self.bounds))
         return distances
 
     def _note_doubts(self, queries: Array, floors: Array, found: Array) -> None:
