@@ -1,7 +1,7 @@
 """A batch of queries, and the two things that can be asked of the geometry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Queries:
 
     def take(self, queries: Array | slice) -> "Queries":
         left_out = None if self.left_out is None else self.left_out[queries]
-        return Queries(self.rows, self.points[queries], left_out)
+        return replace(self, points=self.points[queries], left_out=left_out)
 
     def nearest(self, wanted: Wanted) -> Neighbours:
         if self.rows.buckets:

@@ -168,8 +168,7 @@ def _weights(index: SpectralIndex, rows: RowSource, members: Array) -> Array:
         descriptors = np.zeros((len(outdated), rows.adapter.dim))
         for places, points, chosen in rows.points(slots[outdated]):
             descriptors[places] = rows.adapter.encode_canonical(points[chosen])
-        items = np.unique(owners[outdated], return_inverse=True)[1]
-        weights[outdated] = pooling_weights(items, descriptors, "gmp")
+        weights[outdated] = pooling_weights(owners[outdated], descriptors)
     return weights
 
 

@@ -13,26 +13,26 @@ _PAGE_ROWS = 8192
 
 def weights_of_rows(adapter: Adapter, points: Array, item_of_row: Array, pooling: Pooling) -> Array:
     """``pooling_weights`` for canonical points, in pages that split no item."""
-    weights = np.empty(len(points))
+    weights = np.ones(len(points))
+    if pooling == "sum":
+        return weights
     page_of_row = (np.cumsum(np.bincount(item_of_row)) // _PAGE_ROWS)[item_of_row]
     for page in np.unique(page_of_row):
         rows = np.flatnonzero(page_of_row == page)
-        items = np.unique(item_of_row[rows], return_inverse=True)[1]
-        weights[rows] = pooling_weights(items, adapter.encode_canonical(points[rows]), pooling)
+        weights[rows] = pooling_weights(item_of_row[rows], adapter.encode_canonical(points[rows]))
     return weights
 
 
-def pooling_weights(item_of_row: Array, descriptors: Array, pooling: Pooling) -> Array:
-    """Each row's weight in its item's score, for items numbered from 0.
+def pooling_weights(item_of_row: Array, descriptors: Array) -> Array:
+    """Each row's weight in its item's score.
 
     Generalised max pooling (Murray and Perronnin 2014) solves (K + I)w = 1 with K the cosines
     between an item's descriptors, so that many alike regions count little more than one.
     """
     weights, order = np.ones(len(item_of_row)), np.argsort(item_of_row, kind="stable")
-    if pooling == "gmp":
-        for rows in np.split(order, np.cumsum(np.bincount(item_of_row))[:-1]):
-            lengths = np.maximum(norms(descriptors[rows].astype(float)), np.finfo(float).tiny)
-            weights[rows] = _equalising_weights(descriptors[rows] / lengths[:, None])
+    for rows in np.split(order, np.flatnonzero(np.diff(item_of_row[order])) + 1):
+        lengths = np.maximum(norms(descriptors[rows].astype(float)), np.finfo(float).tiny)
+        weights[rows] = _equalising_weights(descriptors[rows] / lengths[:, None])
     return weights
 
 

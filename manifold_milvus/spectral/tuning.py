@@ -143,11 +143,7 @@ def _settings(builder: Builder, kept: Array) -> Iterator[tuple[Spectra, float]]:
 class _RepeatedQueries(Queries):
     """They are ranked many times, so their plain ranking is kept, and nothing else measured."""
 
-    found: dict[Wanted, Neighbours] = field(default_factory=dict)
-
-    def take(self, queries: Array | slice) -> "_RepeatedQueries":
-        some = super().take(queries)
-        return _RepeatedQueries(some.rows, some.points, some.left_out)
+    found: dict[Wanted, Neighbours] = field(default_factory=dict, init=False)
 
     def nearest(self, wanted: Wanted) -> Neighbours:
         if wanted not in self.found:

@@ -64,8 +64,7 @@ def test_the_eigensolver_finds_repeated_eigenvalues(rng):
 def test_generalised_max_pooling_discounts_repeated_regions():
     descriptors = np.array([[1, 0], [2, 0], [3, 0], [0, 1], [0, 5]])
     items = np.array([0, 0, 0, 0, 1])
-    assert pooling_weights(items, descriptors, "sum").tolist() == [1] * 5
-    np.testing.assert_allclose(pooling_weights(items, descriptors, "gmp"), [0.25] * 3 + [0.5] * 2)
+    np.testing.assert_allclose(pooling_weights(items, descriptors), [0.25] * 3 + [0.5] * 2)
 
 
 def test_fixed_columns_keep_their_places_and_scores_never_rise():
