@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
 from scipy.spatial.distance import cdist
 
@@ -89,10 +88,6 @@ class Adapter(FrozenModel):
     def rounding(self) -> float:
         """An allowance for float64 error in a vector or a distance."""
         return 0.0
-
-    def encode(self, points: ArrayLike) -> Array:
-        """The float64 vectors of points as users hold them, shape (count, dim)."""
-        return self.encode_canonical(self.manifold.prepare(points))
 
     def encode_canonical(self, points: Array) -> Array:
         if len(points) == 1:

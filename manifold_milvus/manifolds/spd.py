@@ -22,12 +22,7 @@ from manifold_milvus.manifolds.canonical import on_canonical
 from manifold_milvus.manifolds.descent import descend_to_mean
 from manifold_milvus.manifolds.spd_metrics import METRICS, MatrixMetric
 from manifold_milvus.manifolds.spd_range import SharedRange
-from manifold_milvus.manifolds.validation import (
-    LARGEST_ENTRY,
-    SLOPPINESS,
-    as_stack,
-    refuse,
-)
+from manifold_milvus.manifolds.validation import LARGEST_ENTRY, SLOPPINESS, refuse
 
 _FILL_IN = "if these are correlations, descriptors.correlation_matrices fills that in"
 _NO_DIAGONAL = f"has 0 all over its diagonal; {_FILL_IN}"
@@ -136,7 +131,7 @@ class SPD(Manifold):
         try:
             valid = self.validate(sample)
         except InvalidPointError as error:
-            stack: Array = as_stack(sample, self.point_shape, self.dtype).astype(self.dtype)
+            stack: Array = self.stack(sample).astype(self.dtype)
             usable = stack[(np.abs(stack) < LARGEST_ENTRY).all(axis=(-2, -1))]
             # A Cholesky factor depends on the basis, and a range has no basis of its own.
             if self.shrinkage or self.shared_range or self.metric == "logchol" or len(usable) < 2:

@@ -90,7 +90,6 @@ def _nearest(
 def _bridges(corpus: MemoryCorpus, sets: Array, may_ask: Array, radius: float) -> list[Edges]:
     """The shortest edge out of each set, until none within ``radius`` is left (Borůvka)."""
     bridges: list[Edges] = []
-    may_ask = may_ask.copy()
     while may_ask.any() and (sets != sets[0]).any():
         for number in np.unique(sets[may_ask]):
             asking = np.flatnonzero((sets == number) & may_ask)

@@ -19,6 +19,7 @@ from pydantic import Field
 from scipy import sparse
 
 from manifold_milvus.arrays import Array, FrozenModel, PackedArray, ranges, sorted_positions
+from manifold_milvus.schema import objects
 from manifold_milvus.spectral.pooling import Pooling
 
 VERSION = 3
@@ -171,5 +172,4 @@ def pack_values(values: Sequence[Any]) -> Array:
 
 
 def unpack_values(packed: Array) -> Array:
-    values = json.loads(packed.tobytes())
-    return np.fromiter(values, object, len(values))
+    return objects(json.loads(packed.tobytes()))

@@ -208,7 +208,7 @@ def test_lsh_reranks_exactly_the_union_of_the_buckets(client, name, params):
     fill(client, name, index_type="LSH", index_params=params)
     spec = client.catalog.open(name).spec
     digits = [
-        (spec.adapter.encode(side) @ spec.hashes.directions.array).reshape(
+        (spec.adapter.encode_canonical(side) @ spec.hashes.directions.array).reshape(
             -1, params["L"], params["K"]
         )
         for side in (QUERIES, POINTS)

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvalsh
 
 from manifold_milvus.admin.checking.comparisons import drop_scratch, try_draw
 from manifold_milvus.admin.checking.model import WrongAnswerError, expect
+from manifold_milvus.admin.checking.spaces import affine_invariant
 from manifold_milvus.admin.reindexing import reindex
 from manifold_milvus.admin.verification import verify
 from manifold_milvus.client import ManifoldClient
@@ -265,7 +265,6 @@ class _Trial:
     def _compare_search(self, name: str) -> str:
         results = self._client.search(name, self._queries)
         for query, found in zip(self._queries, results.ids, strict=True):
-            logs = np.log([eigvalsh(point, query) for point in self._points])
-            nearest = np.argsort(np.linalg.norm(logs, axis=1))[:10]
+            nearest = np.argsort(affine_invariant(query, self._points))[:10]
             expect("nearest ids", nearest.tolist(), found.tolist())
         return "equal to brute force"

@@ -40,7 +40,7 @@ def _angles(query: Array, points: Array) -> Array:
     return np.asarray(2 * np.arctan2(norm(points - query, axis=1), norm(points + query, axis=1)))
 
 
-def _affine_invariant(query: Array, points: Array) -> Array:
+def affine_invariant(query: Array, points: Array) -> Array:
     whitening = np.linalg.inv(np.linalg.cholesky(query))
     excess = np.linalg.eigvalsh(whitening @ (points - query) @ whitening.T)
     return np.asarray(norm(np.log1p(excess), axis=1))
@@ -73,7 +73,7 @@ SPHERE = Space(Sphere(n=3), _angles, 2)
 SPACES = (
     EUCLIDEAN,
     SPHERE,
-    Space(SPD(n=3), _affine_invariant, 2),
+    Space(SPD(n=3), affine_invariant, 2),
     Space(Grassmann(n=5, k=2), _principal_angles, 1),
     Space(Hyperbolic(n=3), _poincare, 2),
     Space(Kendall(n_landmarks=5), _procrustes, 1),

@@ -1,9 +1,8 @@
 """A collection as users have them, drawn from a seed, and the things that happen to it."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -154,14 +153,13 @@ class OwnCollection(UntidyCollection):
 
     def reindex(self) -> None:
         """While another tool edits rows. An edit that is refused must not happen either."""
-        is_done, batches = threading.Event(), np.array(self.some_ids(300), object).reshape(-1, 1)
+        batches = np.array(self.some_ids(300), object).reshape(-1, 1)
         with ThreadPoolExecutor(1) as pool:
             work = pool.submit(reindex, self.client, self.name)
-            work.add_done_callback(lambda _: is_done.set())
             for ids in batches.tolist():
                 with suppress(RefusedError):  # the collection may be between its two names
                     self._rewrite("upsert", ids, self._fields)
-                if is_done.wait(0.01):
+                if wait([work], 0.01).done:
                     break
             work.result()
 
