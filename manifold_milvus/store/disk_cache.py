@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -88,12 +88,9 @@ class DiskCache:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         if shutil.disk_usage(path.parent).free < 1.1 * info.bytes:
             raise OSError("the disk is too full")  # a mapped write would end the process
-        with NamedTemporaryFile(dir=path.parent, delete=False) as temporary:
-            partial = Path(temporary.name)
-        try:
-            fill(array := np.lib.format.open_memmap(partial, "w+", info.dtype, info.shape))
+        with TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            fill(array := np.lib.format.open_memmap(draft, "w+", info.dtype, info.shape))
             array.flush()
             del array
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            draft.replace(path)
