@@ -9,7 +9,6 @@ import logging
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from typing import Any
 from manifold_milvus.adapters.fitting import sample_size, usable_vectors
 from manifold_milvus.admin.lost_spec import stand_in_spec
 from manifold_milvus.admin.mirror import Mirror
-from manifold_milvus.arrays import Array
 from manifold_milvus.client import ManifoldClient
 from manifold_milvus.engine import Engine
 from manifold_milvus.errors import (
@@ -25,6 +23,7 @@ from manifold_milvus.errors import (
     CollectionError,
     CollectionNotFoundError,
     InvalidInputError,
+    InvalidPointError,
     RefusedError,
     StaleError,
     StoreError,
@@ -80,20 +79,18 @@ def reindex(
     chosen = _changed(old.manifold, manifold)
     index = old.index.changed(index_type, index_params)
     sample = _sample(old, chosen)
-    if problems := _sample_problems(chosen, sample.points):
-        row, problem = min(problems.items())
-        raise InvalidInputError(f"the stored point of id {sample.ids.tolist()[row]!r} {problem}")
     if vector is None:
         named = old.spec.named_vector
         vector = named if named in usable_vectors(chosen, index.use) else "auto"
-    spec = creation.plan_spec(
-        old.engine.capabilities,
-        chosen,
-        sample.points if len(sample) else None,
-        vector=vector,
-        id_type=old.spec.id_type,
-        index=index,
-    )
+    capabilities, id_type = old.engine.capabilities, old.spec.id_type
+    try:
+        points = sample.points if len(sample) else None
+        spec = creation.plan_spec(
+            capabilities, chosen, points, vector=vector, id_type=id_type, index=index
+        )
+    except InvalidPointError as error:
+        id_ = sample.ids.item(error.index)
+        raise InvalidInputError(f"the stored point of id {id_!r} {error.problem}") from None
     _Rebuild(_taken_over(old)).run(spec)
     is_same_space = bool(old.layout.text) and spec.adapter.manifold == old.manifold
     if table_in_service(old.properties) and not is_same_space:
@@ -173,12 +170,6 @@ def _changed(current: Manifold, wanted: Manifold | ManifoldChoice | str | None) 
             f"the points have shape {current.point_shape}, which {chosen!r} does not take"
         )
     return chosen
-
-
-def _sample_problems(manifold: Manifold, points: Array) -> dict[int, str]:
-    with suppress(InvalidInputError):
-        manifold = manifold.fit(points)
-    return manifold.problems(points)
 
 
 class _Rebuild:
