@@ -240,7 +240,7 @@ class _Rebuild:
                 raise CollectionBusyError(_OUSTED) from error
             raise
         self._has_copy = True
-        return catalog.Catalog(engine, old.memory.stores).open(self._copy)
+        return catalog.Catalog(old.memory.stores).open(self._copy)
 
     def _fill(self, copy: Collection) -> Mirror:
         mirror = Mirror(copy, self._heartbeat)

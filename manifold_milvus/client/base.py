@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesVi
 from copy import copy
 from typing import Any
 
-from manifold_milvus.engine import Engine, Scope
+from manifold_milvus.engine import Scope
 from manifold_milvus.search.projection import as_names
 from manifold_milvus.store.catalog import Catalog
 from manifold_milvus.store.collection import Collection
 
 
 class Connected:
-    _engine: Engine
     catalog: Catalog
 
 

@@ -76,7 +76,7 @@ class CollectionVerbs(Connected):
             Whether a server maps the rows from disk.
 
         """
-        engine = self._engine.using(timeout)
+        engine = self.catalog.engine.using(timeout)
         creation.require_free(engine, collection_name)
         blueprint = Blueprint.declared(fields, partition_key, ttl, num_shards, replica_number, mmap)
         spec = creation.plan_spec(
@@ -92,11 +92,11 @@ class CollectionVerbs(Connected):
 
     def has_collection(self, collection_name: str, timeout: float | None = None) -> bool:
         """Whether the name is taken, by an alias or by any collection, ours or not."""
-        return swap.find(self._engine.using(timeout), collection_name) is not None
+        return swap.find(self.catalog.engine.using(timeout), collection_name) is not None
 
     def list_collections(self, timeout: float | None = None) -> list[str]:
         """The names of the collections that this library made or attached, in order."""
-        return creation.our_collections(self._engine.using(timeout))
+        return creation.our_collections(self.catalog.engine.using(timeout))
 
     def describe_collection(
         self, collection_name: str, timeout: float | None = None
@@ -113,7 +113,7 @@ class CollectionVerbs(Connected):
 
         One that is not ours, or only attached, raises ``CollectionError``.
         """
-        dropped = creation.drop(self._engine.using(timeout), collection_name)
+        dropped = creation.drop(self.catalog.engine.using(timeout), collection_name)
         self.catalog.stores.disk.discard(dropped)
         self.catalog.forget(collection_name)
 
@@ -148,7 +148,7 @@ class CollectionVerbs(Connected):
             By default "sphere" under COSINE and IP, and "euclidean" under L2.
 
         """
-        attach(self._engine.using(timeout), collection_name, vector_field, manifold)
+        attach(self.catalog.engine.using(timeout), collection_name, vector_field, manifold)
         self.catalog.forget(collection_name)
         return self.describe_collection(collection_name, timeout=timeout)
 
@@ -157,7 +157,8 @@ class CollectionVerbs(Connected):
 
         A manifold collection cannot be detached, and raises ``CollectionError``.
         """
-        self.catalog.stores.disk.discard(detach(self._engine.using(timeout), collection_name))
+        dropped = detach(self.catalog.engine.using(timeout), collection_name)
+        self.catalog.stores.disk.discard(dropped)
         self.catalog.forget(collection_name)
 
 

@@ -85,18 +85,17 @@ class ManifoldClient(
     ) -> None:
         budget = whole_number("spectral_bytes", spectral_bytes, least=0)
         points = RowCache(whole_number("cache_bytes", cache_bytes, least=0))
-        self._engine = connect(uri, timeout, **options)
-        stores = Stores(self._engine, points, DiskCache(cache_dir), budget)
-        self.catalog = Catalog(self._engine, stores)
+        engine = connect(uri, timeout, **options)
+        self.catalog = Catalog(Stores(engine, points, DiskCache(cache_dir), budget))
 
     @property
     def milvus(self) -> MilvusClient:
         """The wrapped client, for aliases and the like. Writing through it skips the encoding."""
-        return self._engine.milvus
+        return self.catalog.engine.milvus
 
     def close(self) -> None:
         """Disconnect. A ``MilvusClient`` that was passed in stays open."""
-        self._engine.close()
+        self.catalog.engine.close()
 
     def __enter__(self) -> Self:
         return self

@@ -98,7 +98,7 @@ class SpectralVerbs(Connected):
         settings = {name: arguments[name] for name in BuildOptions.model_fields}
         given = {name: value for name, value in settings.items() if value is not ...}
         request = BuildRequest(given, data, reusable(relevant), if_stale)
-        found = self.catalog.open(collection_name, self._engine.using(timeout))
+        found = self.catalog.open(collection_name, self.catalog.engine.using(timeout))
         if not helpers.checksum_of(found.description):  # a build belongs to one field and manifold
             attach(found.engine, found.name, found.vector_index.field, found.manifold)
         return self.catalog.run(collection_name, lambda c: _build(c, request), timeout)

@@ -21,7 +21,7 @@ class OursOnlyClient(AsyncManifoldClient):
 
     def _connect(self) -> ManifoldClient:
         client = super()._connect()
-        client.catalog = _OursOnlyCatalog(client.catalog.engine, client.catalog.stores)
+        client.catalog = _OursOnlyCatalog(client.catalog.stores)
         return client
 
 

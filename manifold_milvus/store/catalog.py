@@ -46,8 +46,8 @@ _LONGEST_CREATION_SECONDS = 30
 class Catalog:
     """Opens collections by name, and remembers their specs."""
 
-    def __init__(self, engine: Engine, stores: Stores) -> None:
-        self.engine, self.stores = engine, stores
+    def __init__(self, stores: Stores) -> None:
+        self.engine, self.stores = stores.engine, stores
         self._opened: dict[str, Collection] = {}
         self._describing = threading.RLock()
         # The field to read of a collection that is neither ours nor attached, if it has several.
@@ -57,7 +57,7 @@ class Catalog:
 
     def afresh(self) -> "Catalog":
         """One that reads the stored specs, and not this client's memory of them."""
-        return Catalog(self.engine, self.stores)
+        return Catalog(self.stores)
 
     def run(
         self,
