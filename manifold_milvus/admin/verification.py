@@ -11,7 +11,7 @@ from manifold_milvus.engine import Scope
 from manifold_milvus.errors import DamagedDataError, SpecError, StaleError
 from manifold_milvus.reports import Verification
 from manifold_milvus.schema import Columns
-from manifold_milvus.search.ids import ID
+from manifold_milvus.search.ids import ID, LARGEST_ID
 from manifold_milvus.store import builds
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
 from manifold_milvus.store.layout import BUCKETS, PARTITION
@@ -99,7 +99,7 @@ def row_damage(collection: Collection, rows: Columns) -> Iterator[Damage]:
         yield ids[row], f"has a point that {cause}; upsert or delete it"
 
     # A server cannot return the vector of the largest id.
-    is_unknown = np.isnan(rows[layout.fields.vector]).all(axis=1) & (rows[ID] == 2**63 - 1)
+    is_unknown = np.isnan(rows[layout.fields.vector]).all(axis=1) & (rows[ID] == LARGEST_ID)
     sound = np.setdiff1d(np.flatnonzero(~is_unknown), list(problems))
     if not len(sound):
         return

@@ -26,7 +26,7 @@ from manifold_milvus.filters.evaluation import passing, values_of
 from manifold_milvus.filters.spelling import Expression, doubtful_rows
 from manifold_milvus.filters.tree import Compare, Filter, Key, one_of
 from manifold_milvus.schema import ALL_FIELDS, DEFAULT_PARTITION, Columns, Description, joined, take
-from manifold_milvus.search.ids import RESERVED_PREFIX
+from manifold_milvus.search.ids import LARGEST_ID, RESERVED_PREFIX
 from manifold_milvus.threads import map_in_threads
 
 T = TypeVar("T")
@@ -39,8 +39,6 @@ _TOO_LARGE = re.compile("maxOutputSize|exceed the limit size|larger than max")
 # Enough to share a request's cost, few enough to overlap with the next.
 _QUERIES_PER_REQUEST, _IDS_PER_REQUEST = 512, 1024
 _REQUESTS_AT_ONCE = 2
-# A server's queries use this key as a mark of their own, and never return its row.
-_LARGEST_KEY = 2**63 - 1
 _MOST_LARGE_NUMBERS = 100_000
 
 
@@ -159,7 +157,7 @@ class ServerEngine(Engine):
         return int(sum(self._send("Query", request).fields_data[0].scalars.long_data.data))
 
     def scan(self, scope: Scope, fields: Sequence[str] = (), limit: int | None = None) -> Columns:
-        key, most = scope.collection.key.name, _LARGEST_KEY if limit is None else limit
+        key, most = scope.collection.key.name, LARGEST_ID if limit is None else limit
         # A reply keeps room for the rows that arrive after they were counted.
         size = max(1, min(3 * self._rows_per_reply(scope, fields) // 4, most))
         pages, found = [], 0
@@ -239,7 +237,7 @@ class ServerEngine(Engine):
             _in_parts(lambda part: reader._rows_with(scope, ids[part], fields), len(ids), most)
         )
         key = scope.collection.key.name
-        if ids.dtype != object and _LARGEST_KEY in ids and _LARGEST_KEY not in found[key]:
+        if ids.dtype != object and LARGEST_ID in ids and LARGEST_ID not in found[key]:
             return joined([found, self._row_of_largest_key(scope, fields)])
         return found
 
@@ -255,7 +253,7 @@ class ServerEngine(Engine):
     def _row_of_largest_key(self, scope: Scope, fields: Sequence[str]) -> Columns:
         """The row that no query returns, if there is one, by way of a search."""
         collection = scope.collection
-        alone = scope.where(one_of(collection.key.name, [_LARGEST_KEY]))
+        alone = scope.where(one_of(collection.key.name, [LARGEST_ID]))
         if collection.key.type != "INT64" or not self.using(None, "Session")._count(alone):
             return collection.empty(fields)
         dims = {own.name: own.dim for own in collection.fields if own.type == "FLOAT_VECTOR"}
@@ -265,7 +263,7 @@ class ServerEngine(Engine):
         scalars = [name for name in collection.with_key(fields) if name not in dims]
         row = self.search(alone, VectorQuery(index, anywhere, 1, effort, scalars)).columns
         if not len(row[collection.key.name]):
-            raise StoreError(f"Milvus counts the id {_LARGEST_KEY}, but does not return its row")
+            raise StoreError(f"Milvus counts the id {LARGEST_ID}, but does not return its row")
         # A search reads vectors by a query, so they stay unknown.
         return row | {
             name: np.full((1, dims[name]), np.nan, "f4") for name in dims if name in fields

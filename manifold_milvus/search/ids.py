@@ -18,6 +18,8 @@ ID, POINT = "id", "point"
 RESERVED_PREFIX = "_mm_"
 # The integer ids below this are kept for the library.
 LOWEST_INT_ID = -(2**63) + 2**16
+# A server's queries use this key as a mark of their own, and never return its row.
+LARGEST_ID = 2**63 - 1
 LOWEST_GENERATED_ID = 2**61
 LONGEST_ID_BYTES = 512
 # As a list, so many take gigabytes. A range or an iterator can stand for far more.

@@ -22,7 +22,7 @@ from manifold_milvus.filters.tree import EVERYTHING, Filter
 from manifold_milvus.manifolds import Euclidean, Manifold, Sphere
 from manifold_milvus.manifolds.choice import ManifoldChoice, as_choice
 from manifold_milvus.schema import ALL_FIELDS, METADATA, Columns, Description, IndexInfo, take
-from manifold_milvus.search.ids import ID, RESERVED_PREFIX, as_id_type
+from manifold_milvus.search.ids import ID, LARGEST_ID, RESERVED_PREFIX, as_id_type
 from manifold_milvus.search.projection import Projection, Record
 from manifold_milvus.store import creation
 from manifold_milvus.store.collection import Collection
@@ -38,7 +38,6 @@ VERSION = 1
 _ROUNDING = {"FLOAT_VECTOR": 0.0, "FLOAT16_VECTOR": 2.0**-11, "BFLOAT16_VECTOR": 2.0**-8}
 _UNQUANTISED = ("FLAT", "HNSW", "IVF_FLAT")
 _UNIT_SAMPLE, _UNIT_TOLERANCE = 1000, 0.01
-_LARGEST_ID = 2**63 - 1
 # The column of a field that is called id and is not the key.
 _OTHER_ID = f"{RESERVED_PREFIX}{ID}"
 
@@ -202,9 +201,9 @@ class AttachedLayout(Layout):
     def usable(self, columns: Columns) -> Columns:
         """Its owner may store vectors that are no points, such as zeros under COSINE."""
         bad = self.manifold.problems(self.points(columns)) if self._vector_field in columns else {}
-        if any(columns[ID][row] == _LARGEST_ID for row in bad):
+        if any(columns[ID][row] == LARGEST_ID for row in bad):
             raise StoreError(
-                f"Milvus returns no vector for the id {_LARGEST_ID}; give that row another id"
+                f"Milvus returns no vector for the id {LARGEST_ID}; give that row another id"
             )
         return take(columns, np.delete(np.arange(len(columns[ID])), list(bad))) if bad else columns
 
