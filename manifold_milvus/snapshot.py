@@ -19,9 +19,9 @@ from manifold_milvus.manifolds import Manifold
 from manifold_milvus.reports import SpectralReport
 from manifold_milvus.search import all_pairs, pipeline
 from manifold_milvus.search.batch import Batch, reusable
-from manifold_milvus.search.ids import IdType, as_ids, distinct, require_order
+from manifold_milvus.search.ids import IdType, as_ids
 from manifold_milvus.search.memory import MemoryCorpus, index_vectors
-from manifold_milvus.search.metadata import Checks, Metadata, as_metadata
+from manifold_milvus.search.metadata import Checks, Metadata
 from manifold_milvus.search.request import (
     UNLIMITED,
     FilterParams,
@@ -82,13 +82,11 @@ class Snapshot:
         ``ids`` and ``metadata`` are as for ``ManifoldClient.insert``, but the ids are by default
         the row numbers.
         """
-        adapter, _ = fit_adapter(manifold, points if len(manifold.stack(points)) else None)
-        stack = adapter.manifold.validate(points)
-        require_order(ids)
-        keys = np.arange(len(stack)) if ids is None else distinct(as_ids(ids), len(stack))
-        return cls(
-            Changes(adapter, Batch(stack, keys, as_metadata(metadata, len(stack))), keys[:0])
-        )
+        stack = manifold.stack(points)
+        adapter, _ = fit_adapter(manifold, stack if len(stack) else None)
+        keys = np.arange(len(stack)) if ids is None else ids
+        batch, _ = Batch.of(adapter.manifold, None, stack, keys, metadata, {})
+        return cls(Changes(adapter, batch, batch.ids[:0]))
 
     @property
     def adapter(self) -> Adapter:
