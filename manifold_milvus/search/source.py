@@ -118,11 +118,8 @@ class Part(NamedTuple):
 class Corpus(Protocol):
     """A collection or a snapshot, for the length of one call."""
 
-    @property
-    def manifold(self) -> Manifold: ...
-
-    @property
-    def parts_at_once(self) -> int: ...
+    manifold: Manifold
+    parts_at_once: int
 
     def as_ids(self, given: Any) -> Array:
         """A user's ids, checked. Hits of pymilvus's or ours stand for their ids."""

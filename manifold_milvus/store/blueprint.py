@@ -84,10 +84,6 @@ class Blueprint(FrozenModel):
     def scalars(self) -> dict[str, Scalar]:
         return {field.name: Scalar(field, self.times.get(field.name)) for field in self.fields}
 
-    @property
-    def has_partition_key(self) -> bool:
-        return any(field.partition_key for field in self.fields)
-
     def moved(self, capabilities: Capabilities) -> Self:
         """For a copy that may be on another engine, with those tunings which that one has."""
         is_offered = {MMAP_PROPERTY: capabilities.mmap, REPLICAS_PROPERTY: capabilities.distributed}

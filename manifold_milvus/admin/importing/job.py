@@ -184,7 +184,8 @@ class _Import:
         self._blueprint = Blueprint.declared(*schema, self.mmap, known.blueprint)
         if self.existing and self._blueprint != known.blueprint:
             raise InvalidInputError(f"{name!r} exists with other fields or options; leave them out")
-        if self._blueprint.has_partition_key and (self.partition or self.origin.partitions):
+        has_partition_key = any(field.partition_key for field in self._blueprint.fields)
+        if has_partition_key and (self.partition or self.origin.partitions):
             raise InvalidInputError("a collection with a partition key has no named partitions")
         if self.upsert and self.append:
             raise InvalidInputError("--upsert replaces rows and --append keeps them; choose one")
