@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import repeat
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,7 +115,7 @@ def draw(count: int, at_most: int, seed: int = 0) -> Array:
 
 
 @contextmanager
-def one_line_errors() -> Iterator[None]:
+def _one_line_errors() -> Iterator[None]:
     """pydantic's complaint about an argument, as an error of ours."""
     try:
         yield
@@ -134,18 +134,24 @@ class FrozenModel(BaseModel):
         frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
     )
 
-    @classmethod
-    def checked(cls, **fields: Any) -> Self:
-        """Build from users' arguments, with a one-line error for a bad one."""
-        with one_line_errors():
-            return cls(**fields)
+    if not TYPE_CHECKING:  # checkers keep the signature that the fields give
+
+        def __init__(self, /, **fields: Any) -> None:
+            with _one_line_errors():
+                super().__init__(**fields)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            with _one_line_errors():
+                super().__setattr__(name, value)
+
+        __init__.__pydantic_base_init__ = True
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         return ((name, getattr(self, name)) for name in type(self).model_fields)
 
     def replaced(self, **changes: Any) -> Self:
         """A changed copy. Unlike ``model_copy``, it remembers nothing that was derived."""
-        return self.checked(**dict(self) | changes)
+        return type(self)(**dict(self) | changes)
 
 
 class PackedArray(FrozenModel):

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, PlainSerializer
 
 from manifold_milvus import deadlines
-from manifold_milvus.arrays import Array, FrozenModel, blocks, one_line_errors
+from manifold_milvus.arrays import Array, FrozenModel, blocks
 from manifold_milvus.errors import InvalidInputError, InvalidPointError, SpecError
 from manifold_milvus.manifolds.claims import claim, has_maps_of_one_form, withdraw_claims
 from manifold_milvus.manifolds.descent import descend_to_mean
@@ -47,18 +47,6 @@ class Manifold(FrozenModel):
     axes: ClassVar[tuple[str | int, ...]]
     # The nearest class whose maps all take its canonical points.
     _canonical_class: ClassVar[type["Manifold"]]
-
-    if not TYPE_CHECKING:  # checkers keep the signature that the fields give
-
-        def __init__(self, /, **fields: Any) -> None:
-            with one_line_errors():
-                super().__init__(**fields)
-
-        def __setattr__(self, name: str, value: Any) -> None:
-            with one_line_errors():
-                super().__setattr__(name, value)
-
-        __init__.__pydantic_base_init__ = True
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

@@ -26,7 +26,7 @@ class ManifoldChoice:
         return ManifoldChoice(self.kind, sizes | self.fields)
 
     def sized(self, shape: tuple[int, ...]) -> Manifold:
-        return manifold_class(self.kind).checked(**self.with_shape(shape).fields)
+        return manifold_class(self.kind)(**self.with_shape(shape).fields)
 
     def over(self, current: Manifold) -> "ManifoldChoice":
         """With the fields that are not named as ``current`` has them, if it is of this kind."""

@@ -75,6 +75,6 @@ def _changed(
 ) -> Manifold | ManifoldChoice:
     if isinstance(manifold, Manifold):
         choice = ManifoldChoice(manifold.kind, changes).over(manifold)
-        return type(manifold).checked(**choice.fields)
+        return type(manifold)(**choice.fields)
     choice = as_choice(manifold)
     return ManifoldChoice(choice.kind, choice.fields | changes)

@@ -43,7 +43,7 @@ class BuildRequest:
         if self.has_queries:
             chosen["label"] = None
         known = BuildOptions.model_fields
-        return BuildOptions.checked(
+        return BuildOptions(
             **{key: value for key, value in chosen.items() if value is not None or key not in known}
         )
 

@@ -47,7 +47,7 @@ class Index(FrozenModel):
             raise InvalidInputError(f"index_params is a dict, not {params!r:.60}")
         name, given = str(index_type).upper(), dict(params or {})
         if name == "LSH":
-            return cls(type=name, params=HashParams.checked(**given).model_dump())
+            return cls(type=name, params=HashParams(**given).model_dump())
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
             raise InvalidInputError(f"index_type is a name such as HNSW, not {index_type!r}")
         known = _build_params(name)

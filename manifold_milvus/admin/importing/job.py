@@ -21,6 +21,7 @@ from manifold_milvus.admin.importing.pages import Pages
 from manifold_milvus.admin.importing.plan import Plan
 from manifold_milvus.admin.importing.rows import RowWriter
 from manifold_milvus.client import ManifoldClient
+from manifold_milvus.engine import Capabilities
 from manifold_milvus.errors import InvalidInputError
 from manifold_milvus.formats.chunks import Chunk, reading
 from manifold_milvus.formats.files import StrPath, exported_spec, find_files
@@ -88,7 +89,8 @@ def import_files(
         raise InvalidInputError("paths is a list of files and folders, with at least one")
     options = options or ReadOptions()
     companions = Companions(ids, metadata, options)
-    origin = _origin_of(client, find_files(paths[:1], companions.paths)[0][0].path)
+    first_file = find_files(paths[:1], companions.paths)[0][0]
+    origin = _origin_of(client.catalog.engine.capabilities, first_file.path)
     job = _Import(client, name, manifold, origin, **settings)
     stored = job.existing.properties if job.existing else {}
     # An export's points have been through its descriptor already.
@@ -118,13 +120,13 @@ class _Spooled:
             yield chunk
 
 
-def _origin_of(client: ManifoldClient, path: Path) -> _Origin:
+def _origin_of(capabilities: Capabilities, path: Path) -> _Origin:
     with reading(path):
         if not (stored := exported_spec(path)):
             return _Origin()
         return _Origin(
             Spec.parse(json.dumps(stored["spec"]), str(path)),
-            Blueprint(**stored.get("schema", {})).moved(client.catalog.engine.capabilities),
+            Blueprint.model_validate(stored.get("schema", {})).moved(capabilities),
             stored["partitions"],
             stored.get("descriptor"),
             stored.get("labels"),
