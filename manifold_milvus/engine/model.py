@@ -61,8 +61,6 @@ class Hits:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
         return cls(
             np.concatenate([part.counts for part in parts]),
             np.concatenate([part.scores for part in parts]),

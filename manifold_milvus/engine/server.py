@@ -385,8 +385,6 @@ def _in_parts(request: Callable[[slice], T], count: int, step: int) -> list[T]:
                 raise
         return replies(slice(part.start, middle)) + replies(slice(middle, part.stop))
 
-    if 0 < count <= step:
-        return replies(slice(0, count))
     return list(chain(*map_in_threads(replies, spans(count, step), _REQUESTS_AT_ONCE)))
 
 
