@@ -155,6 +155,7 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
         names, rows = table.names, list(table.rows())
         if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):
             names[0] = "id"
+        table.survey(range(len(names)))
         return {n: table.values(rows, c) for n, c in by_name(names, range(len(names))).items()}
 
 

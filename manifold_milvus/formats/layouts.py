@@ -41,7 +41,9 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
         raise Refusal(f"has numbers in column {nameless[0]}, which has no name; add one")
     roles = Roles(names, table.kinds, wanted, 0 if _starts_with_ids(table) else None)
-    named = by_name(names, roles.others)
+    table.survey(roles.others)
+    filled = [column for column in roles.others if table.kinds[column] != "empty"]
+    named = by_name(names, roles.others if table.has_header else filled)
     if not table.has_header:
         named = {f"column_{name}" if name.isdecimal() else name: c for name, c in named.items()}
     rows, first = table.rows(), roles.coordinates[0]
@@ -51,13 +53,10 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
             values, problems = stacked([table.vector(row, first) for row in block])
         else:
             values, problems = table.numbers(block, roles.coordinates), {}
-        # A column may be empty at the top of the table, and filled further down.
-        filled = [c for c in roles.others if table.is_filled(block, c)]
-        kept = {name: c for name, c in named.items() if table.has_header or c in filled}
         chunk = roles.chunk(
             values,
             ids=None if roles.id is None else table.ids(block, roles.id),
-            metadata=records({name: table.values(block, c) for name, c in kept.items()}),
+            metadata=records({name: table.values(block, c) for name, c in named.items()}),
             problems=problems,
             single=len(table.head) == 1,
             left_out=[f"the unnamed column {c + 1}" for c in filled if not names[c]],
@@ -113,8 +112,9 @@ def _blocks(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     def form(block: list[Row]) -> tuple[int, list[str]]:
         return len(block), [] if label_column is None else cells_of(block, label_column)
 
-    used = [*columns, label_column]
-    unused = [c for c, kind in enumerate(table.kinds) if kind != "empty" and c not in used]
+    others = [c for c in range(len(table.names)) if c not in columns and c != label_column]
+    table.survey(others)
+    unused = [column for column in others if table.kinds[column] != "empty"]
     for (length, labels), alike in groupby(blocks, form):
         points = table.numbers(list(chain(*alike)), columns).reshape(-1, length, len(columns))
         if wanted.family == "square" and table.has_header:
@@ -166,6 +166,7 @@ def _landmark_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
         return
     rows, axis_names = table.all_rows(), [names[axis] for axis in axes]
     column_of = by_name(names, (column for column in range(len(names)) if column not in axes))
+    table.survey(column_of.values())
     values = {name: table.values(rows, column) for name, column in column_of.items()}
     rest = pd.DataFrame(values, range(len(rows)), dtype=object)
     specimen, landmark = _naming_columns(table, rest, wanted)

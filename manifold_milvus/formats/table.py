@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -21,7 +21,7 @@ from manifold_milvus.search.ids import is_whole
 # A code is made of digits, but is text, such as 007. A stray word makes no column text.
 Kind = Literal["whole", "real", "code", "vector", "text", "empty"]
 NUMERIC = ("whole", "real", "code")
-_CODE = re.compile(r"[+-]?(0\d.*|\d{16,})", re.ASCII)
+_CODE = re.compile(r"[+-]?(0\d.*|\d{16,})|\+\d{8,}", re.ASCII)
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 _HEAD_ROWS, _HEAD_CELLS = 50, 2**17
 # What stands before a comment's names, as in "# format:", and the units among them.
@@ -97,8 +97,17 @@ class Table:
         require_size(self._path.stat().st_size, LARGEST_TEXT_BYTES)
         return list(self.rows())
 
-    def is_filled(self, block: Sequence[Row], column: int) -> bool:
-        return self.kinds[column] != "empty" or _kind(cells_of(block, column)) != "empty"
+    def survey(self, columns: Iterable[int]) -> None:
+        """Judge columns of metadata by all their cells, since one word makes a column text."""
+        # For each column that may hold numbers: one cell of each form.
+        samples = {c: dict[object, str]() for c in columns if self.kinds[c] in (*NUMERIC, "empty")}
+        for _, cells in self.rows() if samples else ():
+            for column, own in samples.items():
+                if (cell := cells[column]).lower() not in _MISSING:
+                    own[is_number(cell), is_whole(cell), not _CODE.fullmatch(cell)] = cell
+        for column, own in samples.items():
+            found = list(own.values())
+            self.kinds[column] = _kind(found) if all(map(is_number, found)) else "text"
 
     def ids(self, block: Sequence[Row], column: int) -> list[str]:
         """Data frames write whole numbers as 7.0, which is the id 7."""
@@ -131,18 +140,15 @@ class Table:
         return np.array([self._number(number, row.line, ".") for number in numbers])
 
     def values(self, block: Sequence[Row], column: int) -> list[Any]:
-        """A column of metadata: numbers if its first cells all are, and otherwise text."""
-        head = [cell for cell in cells_of(self.head, column) if cell.lower() not in _MISSING]
-        if self.kinds[column] == "code" or not all(map(is_number, head)):
+        """A column of metadata, once it has been surveyed."""
+        kind = self.kinds[column]
+        if kind not in ("whole", "real", "empty"):
             return [cell or None for cell in cells_of(block, column)]
 
         def value(line: int, cell: str) -> Any:
             if cell.lower() in _MISSING:
                 return None
-            if self.kinds[column] != "real" and is_whole(cell):
-                return int(cell)
-            is_real = is_number(cell) and not _CODE.fullmatch(cell)
-            return self._number(cell, line) if is_real else cell
+            return int(cell) if kind == "whole" else self._number(cell, line)
 
         return [value(line, cells[column]) for line, cells in block]
 
