@@ -67,7 +67,11 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
 def _starts_with_ids(table: Table) -> bool:
     first = cells_of(table.head, 0)
     if not table.names[0]:  # as R and pandas write row names
-        return any(first) and not counts_up(first)
+        if not counts_up(first):
+            return any(first)
+        every = [cells[0] for _, cells in table.rows()]
+        # Numbers that start again are those of frames that were concatenated.
+        return not counts_up(every) and len(set(every)) == len(every)
     is_before_vector = table.kinds[1:] == ["vector"] and table.head[0].cells[1][-1:].isdigit()
     is_name = is_before_vector or (not table.has_header and table.kinds[0] == "text")
     return table.has_words or (is_name and len(set(first)) > 0.9 * len(first))
