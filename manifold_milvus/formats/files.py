@@ -18,7 +18,7 @@ from manifold_milvus.formats.json_files import read_json
 from manifold_milvus.formats.layouts import read_table
 from manifold_milvus.formats.options import ReadOptions, WantedPoints
 from manifold_milvus.formats.points import completed
-from manifold_milvus.formats.table import Table
+from manifold_milvus.formats.table import Table, plain_ids
 from manifold_milvus.formats.text import open_text
 
 StrPath = str | PathLike[str]
@@ -165,4 +165,5 @@ def read_ids(path: Path) -> list[Any]:
         if path.suffix.lower() == ".npy":
             return list(np.lib.format.open_memmap(path, "r").ravel().tolist())
         with open_text(path) as stream:
-            return [id_ for line in stream if (id_ := line.strip(" \t\n"))]
+            ids = [id_ for line in stream if (id_ := line.strip(" \t\n"))]
+        return plain_ids(ids, ids)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from manifold_milvus.arrays import Array
-from manifold_milvus.formats.chunks import Refusal, counts_up, question
+from manifold_milvus.formats.chunks import Refusal, as_file_ids, counts_up, question
 from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size
 from manifold_milvus.formats.options import ReadOptions
 from manifold_milvus.formats.text import Row, is_number, is_vector, read_rows
@@ -31,7 +31,7 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII),
 }
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d{0,14})\.0+")
+_FLOAT = re.compile(r"(0|-?[1-9]\d*)\.0+|-?\d(\.\d+)?e\+\d+", re.ASCII)
 
 
 class Table:
@@ -110,15 +110,11 @@ class Table:
             self.kinds[column] = _kind(found) if all(map(is_number, found)) else "text"
 
     def ids(self, block: Sequence[Row], column: int) -> list[str]:
-        """Data frames write whole numbers as 7.0, which is the id 7."""
         for line, cells in block:
             if not cells[column] or (not self.has_header and "\n" in cells[column]):
                 cause = "an unmatched quote" if cells[column] else "no id"
                 raise Refusal(f"line {line} has {cause}; mend or remove the line")
-        cells = cells_of(block, column)
-        if not all(map(_WHOLE_FLOAT.fullmatch, cells_of(self.head, column))):
-            return cells
-        return [cell.partition(".")[0] if _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells]
+        return plain_ids(cells_of(block, column), cells_of(self.head, column))
 
     def numbers(self, block: Sequence[Row], columns: Sequence[int]) -> Array:
         """Missing cells become NaN, which validation then names by row."""
@@ -185,6 +181,17 @@ class Table:
 
 def cells_of(block: Sequence[Row], column: int) -> list[str]:
     return [cells[column] for _, cells in block]
+
+
+def plain_ids(cells: list[str], top: list[str]) -> list[str]:
+    """Data frames and NumPy write the id 7 as 7.0 or 7e+00, which the ``top`` of a column shows."""
+
+    def plain(cell: str) -> str:
+        return str(as_file_ids([float(cell)])[0]) if _FLOAT.fullmatch(cell) else cell
+
+    if not all(is_whole(plain(cell)) for cell in top):
+        return cells
+    return [own if is_whole(own := plain(cell)) else cell for cell in cells]
 
 
 def _kind(cells: Sequence[str]) -> Kind:
