@@ -150,7 +150,8 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
     with reading(path):
         if path.suffix.lower() == ".parquet":
             found = pq.read_table(path)
-            return {name: parquet.plain_values(found[name]) for name in found.column_names}
+            index = {name: list(own) for name, own in parquet.range_index(path).items()}
+            return index | {name: parquet.plain_values(found[name]) for name in found.column_names}
         table = Table(path, ReadOptions(header=True, decimal=options.decimal), of_labels=True)
         names, rows = table.names, list(table.rows())
         if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):

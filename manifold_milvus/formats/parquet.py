@@ -26,15 +26,31 @@ def parquet_spec(path: Path) -> Any:
     return json.loads((pq.read_schema(path).metadata or {}).get(SPEC_KEY, "null"))
 
 
+def range_index(path: Path) -> dict[str, range]:
+    """A named index of evenly spaced numbers, of which pandas stores just the ends."""
+    schema, count = pq.read_schema(path), pq.read_metadata(path).num_rows
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == count:  # other tools keep the note when they take rows out
+                return {str(index["name"]): values}
+    return {}
+
+
 def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     schema = pq.read_schema(path)
     names, is_export = schema.names, SPEC_KEY in (schema.metadata or {})
     kinds = ["text" if field.name == _INDEX else _kind(field.type) for field in schema]
+    index = range_index(path)
+    names += index
+    kinds += ["text" for _ in index]
     has_row_names = _INDEX in names and _kind(schema.field(_INDEX).type) == "text"
     roles = Roles(names, kinds, wanted, names.index(_INDEX) if has_row_names else None)
     others = [names[column] for column in roles.others]
 
     def chunk_of(batch: pa.RecordBatch, start: int) -> Chunk:
+        for name, own in index.items():
+            batch = batch.append_column(name, pa.array(own[start : start + len(batch)]))
         if roles.packed:
             values = _nested(batch[roles.coordinates[0]], start)
         else:
