@@ -153,8 +153,9 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
             index = {name: list(own) for name, own in parquet.range_index(path).items()}
             return index | {name: parquet.plain_values(found[name]) for name in found.column_names}
         table = Table(path, ReadOptions(header=True, decimal=options.decimal), of_labels=True)
-        names, rows = table.names, list(table.rows())
-        if not names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):
+        rows = list(table.rows())
+        names = table.all_names(rows)
+        if not table.names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):
             names[0] = "id"
         table.survey(range(len(names)))
         return {n: table.values(rows, c) for n, c in by_name(names, range(len(names))).items()}

@@ -169,6 +169,7 @@ def _landmark_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     if len(axes := selected(dict(enumerate(names)), patterns)) not in (2, 3):
         return
     rows, axis_names = table.all_rows(), [names[axis] for axis in axes]
+    names = table.names = table.all_names(rows)
     column_of = by_name(names, (column for column in range(len(names)) if column not in axes))
     table.survey(column_of.values())
     values = {name: table.values(rows, column) for name, column in column_of.items()}

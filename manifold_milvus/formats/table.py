@@ -97,6 +97,14 @@ class Table:
         require_size(self._path.stat().st_size, LARGEST_TEXT_BYTES)
         return list(self.rows())
 
+    def all_names(self, rows: Sequence[Row]) -> list[str]:
+        """A column without a name goes by its number, unless it is empty or counts the rows."""
+        names = list(self.names)
+        for column in (column for column, name in enumerate(names) if not name):
+            if any(cells := cells_of(rows, column)) and not counts_up(cells):
+                names[column] = f"column_{column + 1}"
+        return names
+
     def survey(self, columns: Iterable[int]) -> None:
         """Judge columns of metadata by all their cells, since one word makes a column text."""
         # For each column that may hold numbers: one cell of each form.
