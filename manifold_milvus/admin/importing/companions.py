@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ class Companions:
         self._joined_to: dict[str, str] = {}
         # For each word of the table: a column that has it.
         self._column_with = {v: name for name in columns for v in columns[name] if type(v) is str}
+        # For each column, in a join by order: the points' own values of that name, or their ids.
+        self._columns, self._of_points = columns, {name: list[str]() for name in columns}
         self.has_table, self._is_by_order = bool(table), False
         if len(self._row_of) < len(self._keys):
             again = Counter(self._keys).most_common(1)[0][0]
@@ -48,6 +51,7 @@ class Companions:
 
         is_named_by_file = chunk.single and (chunk.local_ids or not chunk.ids)
         path, names = self.paths[-1], [file_name] if is_named_by_file else chunk.ids or []
+        own = chunk.metadata or [{}] * len(chunk.points)
         if self._keys and names:
             added = [self._row_for(str(name), file_name) for name in names]
         elif self._keys and any("specimen" in row for row in chunk.metadata or ()):
@@ -59,9 +63,10 @@ class Companions:
                 if name in self._column_with and name not in row.values():
                     option = f"--id-column {shlex.quote(self._column_with[str(name)])}"
                     raise FileError(path, f"has {name!r} in another point's row; pass `{option}`")
+            for column, values in self._of_points.items():
+                values[part] = [str(row.get(column, id_)) for row, id_ in zip_longest(own, names)]
             account = f"{chunk.ids_from if chunk.ids else ''} with {path} joined by order".strip()
             chunk = replace(chunk, ids=self._keys[part] or chunk.ids, ids_from=account)
-        own = chunk.metadata or [{}] * len(added)
         return replace(chunk, metadata=[row | more for row, more in zip(own, added, strict=True)])
 
     def _row_for(self, id_: str, file_name: str) -> dict[str, Any]:
@@ -77,6 +82,11 @@ class Companions:
             raise FileError(self.paths[0], f"has {len(self._ids)} ids for {count} points")
         if self._is_by_order and len(self._rows) != count:
             raise FileError(self.paths[-1], f"has {len(self._rows)} rows for {count} points")
+        for name, own in self._of_points.items():
+            given = list(map(str, as_file_ids(self._columns[name])))
+            if own != given and len(set(own)) == count and set(own) == set(given):
+                remedy = f"pass `--id-column {shlex.quote(name)}`, or add a column id to both files"
+                raise FileError(self.paths[-1], f"lists the points in another order; {remedy}")
 
 
 def _part_of(path: Path, values: list[Any], part: slice, hint: str = "") -> list[Any]:
