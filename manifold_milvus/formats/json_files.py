@@ -1,6 +1,7 @@
 """JSON Lines, and JSON that holds records, points, points by id, or 3D Slicer's markups."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,11 +14,12 @@ import numpy as np
 from manifold_milvus.formats.chunks import Chunk, Refusal, as_file_ids
 from manifold_milvus.formats.landmarks import read_markups
 from manifold_milvus.formats.limits import LARGEST_TEXT_BYTES, require_size, rows_per_chunk
-from manifold_milvus.formats.names import find_name, id_name, points_name
+from manifold_milvus.formats.names import ID_NAMES, find_name, id_name, points_name
 from manifold_milvus.formats.options import WantedPoints
 from manifold_milvus.formats.points import stacked
 from manifold_milvus.formats.poses import with_pose
 from manifold_milvus.formats.text import open_text
+from manifold_milvus.search.ids import is_whole
 
 
 def json_content(path: Path) -> Any:
@@ -27,7 +29,14 @@ def json_content(path: Path) -> Any:
             _parsed(*top[0])
             return (_parsed(*line) for line in _lines(path))
     require_size(path.stat().st_size, LARGEST_TEXT_BYTES)
-    return json.loads("".join(text for _, text in _lines(path)))
+    return json.loads("".join(text for _, text in _lines(path)), object_pairs_hook=_object)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        again = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise Refusal(f"has the key {again!r} twice in one object; keep one")
+    return found
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -51,14 +60,24 @@ def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
         return read_markups(content["markups"])
     # Two lists alone, such as a mean and a spread, are one record.
     is_record = isinstance(content, dict) and len(content) == 2
+    beside: dict[str, Any] = {}
     while isinstance(content, dict) and (name := _way_in(content, wanted)):
-        content, is_record = content[name], False
+        content, beside, is_record = content.pop(name), beside | content, False
         wanted = replace(wanted, key=(wanted.key or "")[len(name) + 1 :] or None)
     if _is_by_id(content) and not is_record:
-        by_id = ({"id": id_, "point": point} for id_, point in content.items())
-        key = None if find_name(content, wanted.key) else wanted.key
-        return _records(by_id, replace(wanted, key=key))
-    return _records(content if isinstance(content, list | Iterator) else [content], wanted)
+        wanted = replace(wanted, key=None if find_name(content, wanted.key) else wanted.key)
+        # As a data frame writes its other columns.
+        alike = [k for k, v in beside.items() if isinstance(v, dict) and v.keys() == content.keys()]
+        content = _by_id(content, {name: beside.pop(name) for name in alike})
+    chunks = _records(content if isinstance(content, list | Iterator) else [content], wanted)
+    return (replace(chunk, left_out=[f"the key {name}" for name in beside]) for chunk in chunks)
+
+
+def _by_id(points: dict[str, Any], columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if (key := find_name(points, *ID_NAMES)) and all(map(is_whole, points[key])):
+        raise Refusal("has a list for each column; save it with a record for each point")
+    for id_, point in points.items():
+        yield {"id": id_} | {name: own[id_] for name, own in columns.items()} | {"point": point}
 
 
 def _way_in(content: dict[str, Any], wanted: WantedPoints) -> str | None:
