@@ -113,6 +113,9 @@ def _blocks(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
         problem = "has blocks of unequal length, which may be one shape"
         raise question(problem, "--shape", [f"{len(rows)},{len(columns)}"])
 
+    if label_column is not None and len(set(cells_of(blocks[0], label_column))) == 1:
+        label_column = None  # it names the block, and not its rows
+
     def form(block: list[Row]) -> tuple[int, list[str]]:
         return len(block), [] if label_column is None else cells_of(block, label_column)
 
