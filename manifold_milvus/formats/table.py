@@ -80,10 +80,12 @@ class Table:
         for row in islice(self._all_rows(), self._skip, None):
             line, cells = row
             extra = len(cells) - width
-            if cells[0].startswith("#") and (extra or self._spaced) and not is_number(cells[-1]):
+            if cells[0].startswith("#") and (extra or self._spaced) and _is_comment(cells):
                 continue
             if extra == 0:
                 yield row
+            elif extra < 0 and self._spaced and self.has_header:
+                raise Refusal(f"line {line} has fewer than {width} cells; write NA in each gap")
             elif extra < 0 or not any(cells[width:]):
                 yield Row(line, (cells + [""] * -extra)[:width])
             elif self._spaced and not self.has_header and not is_number(cells[extra]):
@@ -216,6 +218,12 @@ def _kind(cells: Sequence[str]) -> Kind:
 
 def _numerals(cells: list[str]) -> list[str]:
     return [cell for cell in cells if is_number(cell) or is_vector(cell)]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """An id may start with # too."""
+    has_numbers = cells[0].strip("#") and 2 * len(_numerals(cells)) >= len(cells)
+    return not (has_numbers or is_number(cells[-1]))
 
 
 def _uncommented(cells: list[str], spaced: bool) -> list[str]:
