@@ -71,7 +71,7 @@ def as_ids(ids: Any, id_type: IdType | None = None) -> Array:
         raise InvalidInputError(f"ids are one id or a list of them, not a {type(ids).__name__}")
     if isinstance(ids, str | bytes) or not np.iterable(ids):
         ids = [ids.tolist() if hasattr(ids, "tolist") else ids]
-    is_whole = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i"
+    is_whole = type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype.kind == "i"
     if is_whole and id_type != "str" and ids.min(initial=0) >= LOWEST_INT_ID:
         return np.array(ids, np.int64)
     values = [value.item() if isinstance(value, np.generic) else value for value in listed(ids)]

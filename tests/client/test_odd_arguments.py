@@ -146,3 +146,9 @@ def test_a_limit_of_minus_one_is_no_limit_as_in_pymilvus(filled):
     assert filled.query("c", output_fields=["count(*)"], limit=-1) == [{"count(*)": 4}]
     with pytest.raises(InvalidInputError, match="limit"):
         filled.query("c", limit=-2)
+
+
+def test_a_masked_id_is_refused_by_its_row(filled):
+    assert ids_in(filled.get("c", np.ma.array([1, 2]))) == [1, 2]
+    with pytest.raises(InvalidInputError, match="row 1"):
+        filled.delete("c", np.ma.array([1, 2], mask=[False, True]))
