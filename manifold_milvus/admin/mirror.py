@@ -8,7 +8,7 @@ import numpy as np
 from manifold_milvus.admin.verification import checkable_pages, row_damage
 from manifold_milvus.arrays import Array, digests, positions
 from manifold_milvus.engine import Scope
-from manifold_milvus.errors import InvalidInputError, StoreError
+from manifold_milvus.errors import InvalidInputError, InvalidPointError, StoreError
 from manifold_milvus.schema import METADATA, Columns, take
 from manifold_milvus.search.ids import ID
 from manifold_milvus.store.collection import WHOLE_ROWS, Collection
@@ -79,10 +79,12 @@ class Mirror:
         self._copies = Versions.joined([self._copies.without(copied.ids, removed), copies])
 
     def _copy(self, source: Collection, rows: Columns, *, new: bool) -> Array:
-        target, points = self._target, source.layout.points(rows)
-        if problems := target.manifold.problems(points):
-            row, problem = min(problems.items())
-            raise InvalidInputError(f"the stored point of id {rows[ID].tolist()[row]!r} {problem}")
+        target = self._target
+        try:
+            points = target.manifold.validate(source.layout.points(rows))
+        except InvalidPointError as error:
+            id_ = rows[ID].tolist()[error.index]
+            raise InvalidInputError(f"the stored point of id {id_!r} {error.problem}") from None
         # A row keeps its stamp, and with it its age.
         columns = {name: rows[name] for name in self._carried} | target.layout.point_columns(points)
         columns[STAMP] = np.where(rows[STAMP] == UNKNOWN, new_stamps(len(points)), rows[STAMP])

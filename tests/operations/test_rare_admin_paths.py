@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import typer
 
-from manifold_milvus import SPD, ManifoldClient, ManifoldMilvusError, StoreError, admin, cli
+from manifold_milvus import HPD, SPD, ManifoldClient, ManifoldMilvusError, StoreError, admin, cli
 from manifold_milvus.admin.mirror import Mirror
 from manifold_milvus.formats.options import Quaternion, Triangle
 from manifold_milvus.search.ids import IdType
@@ -120,6 +120,16 @@ def test_a_reindex_to_a_manifold_that_a_row_is_not_on_changes_nothing(lite):
     with pytest.raises(ManifoldMilvusError, match="point of id 1"):
         admin.reindex(lite, "c", SPD(n=2))
     assert lite.get_manifold("c").metric == "euclid"
+
+
+@pytest.mark.parametrize(("old", "new"), [(SPD(n=2), HPD(n=2)), (HPD(n=2), SPD(n=2))])
+def test_a_reindex_goes_between_real_and_complex_points(lite, old, new):
+    points = np.array([np.eye(2), [[2, 1], [1, 3]], np.diag([4, 5])])
+    lite.create_collection("c", old, points)
+    lite.insert("c", points, range(3))
+    admin.reindex(lite, "c", new)
+    assert lite.get_manifold("c") == new
+    np.testing.assert_array_equal([row["point"] for row in lite.get("c", range(3))], points)
 
 
 @pytest.mark.parametrize(
