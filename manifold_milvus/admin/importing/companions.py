@@ -45,6 +45,8 @@ class Companions:
         part = slice(position, position + len(chunk.points))
         if self._ids is not None:
             ids = _part_of(self.paths[0], self._ids, part)
+            if chunk.ids and not chunk.local_ids:
+                chunk = replace(chunk, left_out=[*chunk.left_out, f"the ids from {chunk.ids_from}"])
             chunk = replace(chunk, ids=ids, local_ids=False, ids_from=str(self.paths[0]))
         if not self.has_table:
             return chunk
