@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache, partial
 from importlib.util import find_spec, module_from_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -15,7 +16,7 @@ from manifold_milvus.formats.names import find_name
 from manifold_milvus.formats.options import ReadOptions
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
-_HEAD_BYTES, _SNIFFED_CHARACTERS, _LONGEST_CELL = 2**22, 2**14, 2**24
+_HEAD_BYTES, _SNIFFED_CHARACTERS, _SNIFFED_LINES, _LONGEST_CELL = 2**22, 2**14, 2**8, 2**24
 _SEPARATORS = {"tab": "\t", "space": " "}
 _DIGITS = r"\d+([.,]\d+|\.)?|[.,]\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+(,\d+)?"
 _NUMBER = re.compile(
@@ -69,12 +70,19 @@ def read_rows(path: Path, options: ReadOptions, *, of_labels: bool = False) -> t
         head = "".join(filter(str.strip, stream.readlines(_SNIFFED_CHARACTERS)))
     separator = options.separator or _separator(head, of_labels)
     separator = _SEPARATORS.get(separator, separator)
-    # Between spaces and tabs a quote may be a word like any other.
+    reader = _quoted_rows if _has_quoted_cells(path, separator, head) else plain_rows
+    return partial(reader, path, separator), separator == " "
+
+
+def _has_quoted_cells(path: Path, separator: str, head: str) -> bool:
+    """Between spaces and tabs a quote may be a word like any other."""
     if separator == " ":
-        quoted = re.search(r'"\S*"', head.partition("\n")[0]) is not None
-    else:
-        quoted = separator != "\t" or '"' not in head or _QUOTED_CELL.search(head) is not None
-    return partial(_quoted_rows if quoted else plain_rows, path, separator), separator == " "
+        return re.search(r'"\S*"', head.partition("\n")[0]) is not None
+    if separator != "\t":
+        return True
+    with open_text(path) as stream:
+        lines = islice((line for line in stream if '"' in line), _SNIFFED_LINES)
+        return _QUOTED_CELL.search("".join(lines)) is not None
 
 
 def _separator(head: str, of_labels: bool) -> str:
