@@ -21,6 +21,8 @@ from manifold_milvus.formats.poses import with_pose
 from manifold_milvus.formats.text import open_text
 from manifold_milvus.search.ids import is_whole
 
+_TOP_RECORDS = 16
+
 
 def json_content(path: Path) -> Any:
     """The file's one value, or for JSON Lines an iterator of values."""
@@ -109,11 +111,15 @@ def _records(values: Iterable[Any], wanted: WantedPoints) -> Iterator[Chunk]:
     rows: Iterator[Any] = (row if isinstance(row, dict) else {"point": row} for row in values)
     if wanted.has_rotation_matrix and not wanted.key:
         rows = map(with_pose, rows)
-    if (first := next(rows, None)) is None:
+    if not (top := list(islice(rows, _TOP_RECORDS))):
         raise Refusal("is empty")
+    # Each key's first value that is not empty, since a record may lack its point.
+    first: dict[str, Any] = {
+        key: next((row[key] for row in top if row.get(key)), []) for key in top[0]
+    }
     name = points_name(list(first), [key for key in first if _has_numbers(first[key])], wanted)
     key, step = id_name(list(first), wanted), rows_per_chunk((np.size(first[name]),)) // 8 + 1
-    rows, start = chain([first], rows), 0
+    rows, start = chain(top, rows), 0
     while block := list(islice(rows, step)):
         ids = [row.pop(key, None) for row in block] if key else []
         if None in ids:
