@@ -160,3 +160,25 @@ def test_a_gap_between_spaces_is_refused(load):
     )
     with pytest.raises(InvalidInputError, match="line 3 has fewer than 4 cells"):
         load("a.txt")
+
+
+def test_ids_that_a_file_of_ids_replaces_are_listed_as_left_out(load, tmp_path):
+    frame(2, id=[101, 205]).to_csv("a.csv", index=False)
+    (tmp_path / "ids.txt").write_text("a\nb\n")
+    assert load("a.csv", ids="ids.txt")[0] == "the ids from the column id"
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"), [('"Heroes" live', '"Heroes" live'), ('"a ""b""\nc"', 'a "b"\nc')]
+)
+def test_quotes_far_down_between_tabs_are_read_as_at_the_top(load, tmp_path, cell, text):
+    lines = ["title\tf1\tf2", *["plain words\t0.5\t1.5"] * 2000, f"{cell}\t0.5\t2.5"]
+    (tmp_path / "a.tsv").write_text("\n".join(lines))
+    assert load("a.tsv")[1][-1]["title"] == text
+
+
+def test_a_first_record_without_its_point_makes_no_other_list_the_point(load, tmp_path):
+    lines = '{"vector": null, "box": [1, 2, 3, 4]}\n{"vector": [0.5, 1], "box": [1, 2, 3, 5]}\n'
+    (tmp_path / "a.jsonl").write_text(lines)
+    with pytest.raises(InvalidInputError, match="`--key vector` or `--key box`"):
+        load("a.jsonl")
