@@ -1,5 +1,7 @@
 """A LangChain retriever over langchain-milvus's collection. It needs the extra ``langchain``."""
 
+# mypy: allow-subclassing-any
+
 import asyncio
 from copy import copy
 from functools import cache, cached_property, partial

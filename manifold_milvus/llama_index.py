@@ -1,5 +1,7 @@
 """A LlamaIndex postprocessor over its Milvus collection. It needs the extra ``llama-index``."""
 
+# mypy: allow-subclassing-any
+
 from functools import cached_property, partial
 from typing import Any
 

@@ -1,5 +1,8 @@
 """How every kernel is compiled."""
 
+# Numba ships no annotations for its events.
+# mypy: allow-subclassing-any
+
 import sys
 from collections.abc import Callable
 from functools import cache

@@ -5,7 +5,7 @@ have shape (rows, columns, WIDTH), and ``get`` and ``put`` move all lanes of one
 """
 
 # Numba passes its own type objects and IR builders, and ships no annotations for them.
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls, allow-subclassing-any
 
 import operator
 

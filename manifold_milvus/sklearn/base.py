@@ -1,5 +1,8 @@
 """What all estimators share: a manifold, and points that are checked against it."""
 
+# scikit-learn ships no annotations.
+# mypy: allow-subclassing-any
+
 from typing import Any, Self
 
 import numpy as np

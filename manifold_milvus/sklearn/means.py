@@ -1,5 +1,8 @@
 """The two baselines that rest on means: the tangent space, and the nearest class mean."""
 
+# scikit-learn ships no annotations.
+# mypy: allow-subclassing-any
+
 from typing import Any, Self
 
 import numpy as np

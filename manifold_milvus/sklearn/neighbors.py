@@ -1,5 +1,8 @@
 """Nearest-neighbour estimators, in memory or in Milvus."""
 
+# scikit-learn ships no annotations.
+# mypy: allow-subclassing-any
+
 import hashlib
 import os
 from numbers import Integral

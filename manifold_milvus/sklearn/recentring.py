@@ -1,5 +1,8 @@
 """Recentring as a step of a pipeline."""
 
+# scikit-learn ships no annotations.
+# mypy: allow-subclassing-any
+
 from typing import Any, ClassVar, Self
 
 import numpy as np
