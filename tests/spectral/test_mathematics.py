@@ -10,7 +10,7 @@ from manifold_milvus.adapters import fit_adapter
 from manifold_milvus.search.vector_index import GraphIndex
 from manifold_milvus.spectral import graph
 from manifold_milvus.spectral.eigen import eigenvalues_above, leading_eigenpairs
-from manifold_milvus.spectral.pooling import pooling_weights
+from manifold_milvus.spectral.pooling import pooling_weights, weights_of_rows
 from manifold_milvus.spectral.quality import Judged, relevance
 from manifold_milvus.spectral.ranking import keeping_places
 
@@ -64,6 +64,7 @@ def test_the_eigensolver_finds_repeated_eigenvalues(rng):
 def test_generalised_max_pooling_discounts_repeated_regions():
     descriptors = np.array([[1, 0], [2, 0], [3, 0], [0, 1], [0, 5]])
     items = np.array([0, 0, 0, 0, 1])
+    assert weights_of_rows(None, descriptors, items, "sum").tolist() == [1] * 5
     np.testing.assert_allclose(pooling_weights(items, descriptors), [0.25] * 3 + [0.5] * 2)
 
 
