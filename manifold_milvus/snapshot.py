@@ -246,8 +246,9 @@ class Snapshot:
                 'pass filter="id in {ids}" with filter_params, or give the rows in order of id'
             )
         wanted = Wanted.of(limit, radius, candidates, offset, group_by_field)
-        selection = filter, filter_params, partition_names
-        request = Request.of(wanted, output_fields, *selection, search_params)._replace(mask=mask)
+        request = Request.of(
+            wanted, output_fields, filter, filter_params, partition_names, search_params
+        )._replace(mask=mask)
         timeout = checked_timeout(timeout)
         if consistency_level is not None:
             self._refresh(consistency_level=consistency_level, timeout=timeout)

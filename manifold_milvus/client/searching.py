@@ -74,8 +74,9 @@ class SearchingVerbs(Connected):
         """
         ids = reusable(ids)
         wanted = Wanted.of(limit, radius, candidates, offset, group_by_field)
-        selection = filter, filter_params, partition_names
-        request = Request.of(wanted, output_fields, *selection, search_params)
+        request = Request.of(
+            wanted, output_fields, filter, filter_params, partition_names, search_params
+        )
 
         def search(collection: Collection) -> SearchResults:
             rank = partial(pipeline.search, StoredCorpus(collection), request, data, ids)
@@ -105,8 +106,14 @@ class SearchingVerbs(Connected):
         Each list has ``certified``, which says that no nearer row was passed over.
         """
         query, wanted = copied(data), Wanted.of(1, radius, group_by=group_by_field)
-        selection = copied(filter), copied(filter_params), partition_names
-        request = Request.of(wanted, output_fields, *selection, copied(search_params))
+        request = Request.of(
+            wanted,
+            output_fields,
+            copied(filter),
+            copied(filter_params),
+            partition_names,
+            copied(search_params),
+        )
         collection = self.catalog.read(collection_name, lambda c: c, timeout, consistency_level)
 
         def search(count: int) -> SearchResults:

@@ -18,7 +18,6 @@ from manifold_milvus.search.projection import Projection
 from manifold_milvus.search.request import Request, Wanted, whole_number
 from manifold_milvus.search.results import SearchResults
 from manifold_milvus.spectral.building import BuildRequest
-from manifold_milvus.spectral.index import BuildOptions
 from manifold_milvus.spectral.items import search_items
 from manifold_milvus.spectral.report import Staleness, report
 from manifold_milvus.store import builds, helpers
@@ -94,8 +93,20 @@ class SpectralVerbs(Connected):
             Keep the present build unless this share of the rows, or of one tenant's, has changed.
 
         """
-        arguments = locals()
-        settings = {name: arguments[name] for name in BuildOptions.model_fields}
+        settings = {
+            "rank": rank,
+            "alpha": alpha,
+            "neighbours": neighbours,
+            "query_neighbours": query_neighbours,
+            "label": label,
+            "partition_by": partition_by,
+            "candidates": candidates,
+            "nearest_weight": nearest_weight,
+            "backbone": backbone,
+            "group_by": group_by,
+            "pooling": pooling,
+            "index_type": index_type,
+        }
         given = {name: value for name, value in settings.items() if value is not ...}
         request = BuildRequest(given, data, reusable(relevant), if_stale)
         found = self.catalog.open(collection_name, self.catalog.engine.using(timeout))
