@@ -112,6 +112,7 @@ class MemoryRows(RowSource):
         self.adapter, self.history, self.exact = corpus.adapter, corpus.history, corpus.index.exact
         self.has_own_ranking = corpus.selection.schema.ranks_by_inner_product
         self._index: VectorIndex = corpus.index
+        self._size = len(corpus.canonical) if mask is None else int(np.count_nonzero(mask))
         if mask is not None:
             self._index = restricted(corpus.index, corpus.vectors, self.adapter.metric, mask)
         # One more than there are rows shows that a shortlist has run out.
@@ -119,8 +120,7 @@ class MemoryRows(RowSource):
 
     @property
     def size(self) -> int:
-        mask = self._mask
-        return len(self._corpus.canonical) if mask is None else int(np.count_nonzero(mask))
+        return self._size
 
     def nearest(self, vectors: Array, count: int, cutoffs: Array | None) -> tuple[Array, Array]:
         return self._index.nearest(vectors, count)
