@@ -157,7 +157,7 @@ def read_columns(path: Path, options: ReadOptions) -> dict[str, list[Any]]:
         names = table.all_names(rows)
         if not table.names[0] and table.kinds[0] == "text" and "id" not in map(str.lower, names):
             names[0] = "id"
-        table.survey(range(len(names)))
+        table.survey(rows, range(len(names)))
         return {n: table.values(rows, c) for n, c in by_name(names, range(len(names))).items()}
 
 

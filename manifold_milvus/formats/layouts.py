@@ -41,7 +41,7 @@ def _point_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     if nameless := [column + 1 for column in table.numeric if column and not names[column]]:
         raise Refusal(f"has numbers in column {nameless[0]}, which has no name; add one")
     roles = Roles(names, table.kinds, wanted, 0 if _starts_with_ids(table) else None)
-    table.survey(roles.others)
+    table.survey(table.rows(), roles.others)
     filled = [column for column in roles.others if table.kinds[column] != "empty"]
     named = by_name(names, roles.others if table.has_header else filled)
     if not table.has_header:
@@ -120,7 +120,7 @@ def _blocks(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
         return len(block), [] if label_column is None else cells_of(block, label_column)
 
     others = [c for c in range(len(table.names)) if c not in columns and c != label_column]
-    table.survey(others)
+    table.survey(chain(*blocks), others)
     unused = [column for column in others if table.kinds[column] != "empty"]
     for (length, labels), alike in groupby(blocks, form):
         points = table.numbers(list(chain(*alike)), columns).reshape(-1, length, len(columns))
@@ -174,7 +174,7 @@ def _landmark_rows(table: Table, wanted: WantedPoints) -> Iterator[Chunk]:
     rows, axis_names = table.all_rows(), [names[axis] for axis in axes]
     names = table.names = table.all_names(rows)
     column_of = by_name(names, (column for column in range(len(names)) if column not in axes))
-    table.survey(column_of.values())
+    table.survey(rows, column_of.values())
     values = {name: table.values(rows, column) for name, column in column_of.items()}
     rest = pd.DataFrame(values, range(len(rows)), dtype=object)
     specimen, landmark = _naming_columns(table, rest, wanted)

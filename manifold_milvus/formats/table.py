@@ -107,14 +107,17 @@ class Table:
                 names[column] = f"column_{column + 1}"
         return names
 
-    def survey(self, columns: Iterable[int]) -> None:
+    def survey(self, rows: Iterable[Row], columns: Iterable[int]) -> None:
         """Judge columns of metadata by all their cells, since one word makes a column text."""
         # For each column that may hold numbers: one cell of each form.
         samples = {c: dict[object, str]() for c in columns if self.kinds[c] in (*NUMERIC, "empty")}
-        for _, cells in self.rows() if samples else ():
+        if not samples:
+            return
+        for _, cells in rows:
             for column, own in samples.items():
                 if (cell := cells[column]).lower() not in _MISSING:
-                    own[is_number(cell), is_whole(cell), not _CODE.fullmatch(cell)] = cell
+                    form = is_number(cell), is_whole(cell), bool(_CODE.fullmatch(cell))
+                    own[form] = cell
         for column, own in samples.items():
             found = list(own.values())
             self.kinds[column] = _kind(found) if all(map(is_number, found)) else "text"
