@@ -64,7 +64,8 @@ def read_json(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     is_record = isinstance(content, dict) and len(content) == 2
     beside: dict[str, Any] = {}
     while isinstance(content, dict) and (name := _way_in(content, wanted)):
-        content, beside, is_record = content.pop(name), beside | content, False
+        beside |= {key: value for key, value in content.items() if key != name}
+        content, is_record = content[name], False
         wanted = replace(wanted, key=(wanted.key or "")[len(name) + 1 :] or None)
     if _is_by_id(content) and not is_record:
         wanted = replace(wanted, key=None if find_name(content, wanted.key) else wanted.key)

@@ -42,7 +42,7 @@ def read_parquet(path: Path, wanted: WantedPoints) -> Iterator[Chunk]:
     names, is_export = schema.names, SPEC_KEY in (schema.metadata or {})
     kinds = ["text" if field.name == _INDEX else _kind(field.type) for field in schema]
     index = range_index(path)
-    names += index
+    names += list(index)
     kinds += ["text" for _ in index]
     has_row_names = _INDEX in names and _kind(schema.field(_INDEX).type) == "text"
     roles = Roles(names, kinds, wanted, names.index(_INDEX) if has_row_names else None)

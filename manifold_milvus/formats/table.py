@@ -198,13 +198,17 @@ def cells_of(block: Sequence[Row], column: int) -> list[str]:
 
 def plain_ids(cells: list[str], top: list[str]) -> list[str]:
     """Data frames and NumPy write the id 7 as 7.0 or 7e+00, which the ``top`` of a column shows."""
-
-    def plain(cell: str) -> str:
-        return str(as_file_ids([float(cell)])[0]) if _FLOAT.fullmatch(cell) else cell
-
-    if not all(is_whole(plain(cell)) for cell in top):
+    if not all(is_whole(_as_integer(cell)) for cell in top):
         return cells
-    return [own if is_whole(own := plain(cell)) else cell for cell in cells]
+    return list(map(_as_integer, cells))
+
+
+def _as_integer(cell: str) -> str:
+    """Unchanged, unless it is a float that stands for exactly one integer."""
+    if not _FLOAT.fullmatch(cell):
+        return cell
+    (number,) = as_file_ids([float(cell)])
+    return str(number) if isinstance(number, int) else cell
 
 
 def _kind(cells: Sequence[str]) -> Kind:
@@ -225,8 +229,10 @@ def _numerals(cells: list[str]) -> list[str]:
 
 def _is_comment(cells: list[str]) -> bool:
     """An id may start with # too."""
-    has_numbers = cells[0].strip("#") and 2 * len(_numerals(cells)) >= len(cells)
-    return not (has_numbers or is_number(cells[-1]))
+    may_be_id = cells[0].strip("#") != ""
+    is_half_numbers = 2 * len(_numerals(cells)) >= len(cells)
+    is_row = is_number(cells[-1]) or (may_be_id and is_half_numbers)
+    return not is_row
 
 
 def _uncommented(cells: list[str], spaced: bool) -> list[str]:

@@ -79,7 +79,7 @@ class Companions:
             raise FileError(self.paths[-1], f"{problem}; give each file a table of its own")
         return self._row_of[id_]
 
-    def require_count(self, count: int) -> None:
+    def require_match(self, count: int) -> None:
         if self._ids is not None and len(self._ids) != count:
             raise FileError(self.paths[0], f"has {len(self._ids)} ids for {count} points")
         if self._is_by_order and len(self._rows) != count:

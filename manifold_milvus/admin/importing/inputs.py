@@ -77,7 +77,7 @@ class Inputs:
                     chunk = replace(chunk, ids=[file.name], ids_from="the file's name")
                 yield chunk
                 position += len(chunk.points)
-        self._companions.require_count(position)
+        self._companions.require_match(position)
 
     def points(self, manifold: Manifold, skipped: Skipped = None) -> tuple[Array, list[Id]]:
         """The valid points, each with its id or else its position in the input."""
