@@ -54,7 +54,6 @@ class ManifoldRetriever(BaseRetriever):
     vector_field : str, optional
         The dense vector to rerank by, if the store has several. By default the one that was
         attached or built on, and else the first.
-
     """
 
     model_config = ConfigDict(extra="forbid")

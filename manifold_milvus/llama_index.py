@@ -39,7 +39,6 @@ class ManifoldRerank(BaseNodePostprocessor):
     embed_model : BaseEmbedding, optional
         For a query that comes without its embedding. Without one, "spectral" and "local" do
         without the query, and the others use the model of ``Settings``.
-
     """
 
     model_config = ConfigDict(extra="forbid")

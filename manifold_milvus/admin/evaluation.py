@@ -69,7 +69,6 @@ def evaluate(
         The key whose values the judgements name, such as the document of each chunk.
     filter, filter_params : optional
         For your queries, as in ``search``.
-
     """
     collection, count = client.catalog.run(name, lambda found: (found, found.count()))
     if count < 3:

@@ -73,7 +73,6 @@ def reindex(
         Changes the metric or shrinkage, and is needed if the spec is damaged.
     vector, index_type, index_params : optional
         As in ``create_collection``.
-
     """
     old = _open(client, name, manifold)
     chosen = _changed(old.manifold, manifold)

@@ -74,7 +74,6 @@ class CollectionVerbs(Connected):
             On a cluster.
         mmap : bool, default False
             Whether a server maps the rows from disk.
-
         """
         engine = self.catalog.engine.using(timeout)
         creation.require_free(engine, collection_name)
@@ -146,7 +145,6 @@ class CollectionVerbs(Connected):
             Which dense vector is the point, if there are several.
         manifold : Manifold or str, optional
             By default "sphere" under COSINE and IP, and "euclidean" under L2.
-
         """
         attach(self.catalog.engine.using(timeout), collection_name, vector_field, manifold)
         self.catalog.forget(collection_name)

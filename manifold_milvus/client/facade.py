@@ -70,7 +70,6 @@ class ManifoldClient(
         A build whose vectors exceed this is ranked inside Milvus.
     **options
         For ``MilvusClient``, such as ``token`` and ``db_name``.
-
     """
 
     def __init__(

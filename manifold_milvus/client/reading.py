@@ -67,7 +67,6 @@ class ReadingVerbs(Connected):
             How many rows. By default, and with -1, all.
         offset : int, default 0
             How many to pass over first.
-
         """
         ids, fields = reusable(ids), as_names("output_fields", output_fields)
         scope = scope_of(filter, filter_params, partition_names)

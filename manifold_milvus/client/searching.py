@@ -70,7 +70,6 @@ class SearchingVerbs(Connected):
             build. All four give a ``score``.
         filter_params : dict or list of dicts, optional
             Values for ``{name}`` in the filter, or some for each query.
-
         """
         ids = reusable(ids)
         wanted = Wanted.of(limit, radius, candidates, offset, group_by_field)

@@ -91,7 +91,6 @@ class SpectralVerbs(Connected):
             Their judgements, in any form that ``admin.evaluate`` takes.
         if_stale : float, optional
             Keep the present build unless this share of the rows, or of one tenant's, has changed.
-
         """
         settings = {
             "rank": rank,

@@ -37,7 +37,6 @@ def warm_up(*manifolds: Manifold) -> None:
     """Load the kernels that these manifolds need, or all, so that no later request waits for them.
 
     The first call on a machine compiles them, which takes some seconds.
-
     """
     for manifold in manifolds or _MANIFOLDS:
         points = _points(manifold, 24)

@@ -46,7 +46,6 @@ class WritingVerbs(Connected):
             A value for each row: JSON, or of a declared field's type.
         partition_name : str, optional
             Where the rows go.
-
         """
         ids, metadata, partition = reusable(ids), reusable(metadata), _named(partition_name)
 

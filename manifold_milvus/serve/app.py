@@ -59,7 +59,6 @@ def create_app(
     client_options : dict, optional
         For ``ManifoldClient``, such as Milvus's own ``token``. Its ``timeout``, by default 10 s,
         is also the longest that a request may take.
-
     """
     if isinstance(collections, str):  # each part of it would pass for a name that is listed
         raise InvalidInputError(f"collections is a list of names, such as [{collections!r}]")
